@@ -1,0 +1,30 @@
+# Each tests/ROOM/test_NAME.c is a cmocka program, ROOM_NAME; each tests/fuzz/fuzz_NAME.c a fuzzer.
+enable_testing()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support CONFIGURE_DEPENDS tests/support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC tests)
+target_link_libraries(test_support PUBLIC quantry_core PkgConfig::CMOCKA)
+
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/test_*.c)
+foreach(test ${tests})
+  string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${test})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} tests/${test})
+  target_link_libraries(${name} test_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
+
+file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
+foreach(source ${fuzzers})
+  get_filename_component(name ${source} NAME_WE)
+  if(QUANTRY_SANITIZE)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source}) # so that the compiler and the linter still see it
+  endif()
+  target_link_libraries(${name} test_support)
+endforeach()
