@@ -1,0 +1,21 @@
+// Zip archives in memory, through libzip: the container of .npz and .pt2 files.
+#pragma once
+
+#include "base/buffer.h"
+
+typedef struct qy_zip qy_zip;
+
+// `bytes` must outlast the arena, which owns the archive and all that is read from it.
+qy_status qy_zip_open(qy_bytes bytes, qy_arena *arena, qy_zip **out, qy_error *err);
+int64_t qy_zip_count(const qy_zip *zip);
+const char *qy_zip_name(const qy_zip *zip, int64_t index);
+int64_t qy_zip_find(const qy_zip *zip, const char *name); // -1 if absent
+qy_status qy_zip_read(qy_zip *zip, int64_t index, qy_bytes *out, qy_error *err);
+
+typedef struct {
+    const char *name;
+    qy_bytes bytes;
+} qy_zip_member;
+
+// Members are stored uncompressed and undated, so the same members give the same bytes.
+qy_status qy_zip_write(const qy_zip_member *members, int count, qy_buffer *out, qy_error *err);

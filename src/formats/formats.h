@@ -1,0 +1,51 @@
+// Model files. A reader lowers a file into the graph and a writer lowers out of it; nothing else
+// knows a format. Messages name the node; callers add the file.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/warnings.h"
+#include "graph/graph.h"
+
+typedef struct {
+    const char *path; // where weights beside the model are looked for; NULL for bytes in memory
+    // Optional. Called once the inputs are added, before any node, to set their symbolic sizes.
+    qy_status (*shape_inputs)(void *context, qy_graph *graph, qy_error *err);
+    void *context;
+    // Optional: the caller will cut the graph at these tensors, so what follows them need not load.
+    const char *const *outputs;
+    int n_outputs;
+    qy_warnings *warnings;
+} qy_read_options;
+
+typedef struct {
+    const char *path; // the file's name, which some formats repeat inside
+    bool float_io;    // keep float inputs and outputs where the format's habit is integers
+    qy_warnings *warnings;
+} qy_write_options;
+
+typedef struct {
+    const char *name;                  // also names the format's rules, if it has any
+    const char *extension;             // with its dot
+    bool (*recognise)(qy_bytes bytes); // NULL, like `read`, for a format that is only written
+    // Fills an empty graph, copying what it keeps. A quantized file gives a frozen model.
+    qy_status (*read)(qy_bytes bytes, const qy_read_options *options, qy_graph *graph,
+                      qy_error *err);
+    // Takes a float or a frozen model. Writing an unfitted one tells, before any training, whether
+    // the format can express it.
+    qy_status (*write)(const qy_graph *graph, const qy_write_options *options, qy_buffer *out,
+                       qy_error *err);
+    // Optional, for a format that defines its own arithmetic: the `bit_exact` graph of what `write`
+    // gives for a frozen model, with the inputs and outputs of `graph`, for scoring.
+    qy_status (*as_written)(const qy_graph *graph, const qy_write_options *options, qy_graph **out,
+                            qy_error *err);
+} qy_file_format;
+
+extern const qy_file_format qy_onnx_format, qy_pt2_format, qy_tflite_format, qy_c_array_format;
+
+// By the path's extension.
+qy_status qy_format_for_output(const char *path, const qy_file_format **out, qy_error *err);
+
+// Reads a model in whichever format it is. Without `shape_inputs`, symbolic sizes other than the
+// batch are tried at a few common values.
+qy_status qy_read_model(qy_bytes bytes, const qy_read_options *options, qy_allocator allocator,
+                        qy_graph **out, qy_error *err);

@@ -1,0 +1,30 @@
+// Rewrites of a float graph that keep its function at every binding. They leave alone whatever has
+// a grid, keep the names of the nodes that they replace, and leave the graph tidy.
+#pragma once
+
+#include "graph/graph.h"
+
+// Undoes exporters' spellings: a matmul by a constant becomes linear, a constant added or
+// multiplied after a layer joins its weight and bias, activations and norms written out in
+// arithmetic become their operators, padding joins its convolution, and copies, and transposes that
+// cancel, go. Every BatchNorm stays.
+qy_status qy_simplify(qy_graph *graph, qy_error *err);
+
+// The conv, transposed conv or linear layer that `norm`, a batch_norm, can fold into, or NULL. The
+// way between them holds only copies and slices that spare the channels, each with one reader.
+qy_node *qy_fold_target(const qy_node *norm);
+
+// y = gain[c] * (the layer's product without its bias) + bias[c], with the running statistics.
+// `norm` may be NULL. Both arrays take an entry per output channel.
+void qy_fold_coefficients(const qy_node *layer, const qy_node *norm, float *gain, float *bias);
+
+// Folds every BatchNorm that has a target, into new constants.
+qy_status qy_fold_batch_norms(qy_graph *graph, qy_error *err);
+
+// Puts a depthwise convolution that changes nothing before each BatchNorm without a target, so that
+// it trains like any other and ships as an operator that every NPU runs.
+qy_status qy_host_batch_norms(qy_graph *graph, qy_error *err);
+
+// Makes the named tensors (or the outputs of the named nodes) the only outputs, and drops what is
+// carried.
+qy_status qy_cut_outputs(qy_graph *graph, const char *const *names, int count, qy_error *err);

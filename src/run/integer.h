@@ -1,0 +1,24 @@
+// The integer executor: runs a `bit_exact` graph with the device's own arithmetic.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct qy_integer_run qy_integer_run;
+
+// Borrows the graph. `threads` is 0 for all.
+qy_status qy_integer_create(const qy_graph *graph, int samples, int threads, qy_integer_run **out,
+                            qy_error *err);
+void qy_integer_destroy(qy_integer_run *run);
+
+// Real numbers in and out, laid out as for qy_run_input and qy_run_output.
+void *qy_integer_input(qy_integer_run *run, int index);
+const void *qy_integer_output(const qy_integer_run *run, int index);
+
+// Sees every sampled value that has a grid, as [samples][the value's elements], row-major.
+typedef struct {
+    void (*see)(void *context, const qy_value *value, const int32_t *codes);
+    void *context;
+} qy_code_watcher;
+
+// `watcher` may be NULL.
+qy_status qy_integer_forward(qy_integer_run *run, const qy_code_watcher *watcher, qy_error *err);
