@@ -8,6 +8,8 @@
 // The mapping lasts as long as the arena. Refuses folders, pipes and Git LFS pointers.
 qy_status qy_file_map(const char *path, qy_arena *arena, qy_bytes *out, qy_error *err);
 
+#define QY_DRAFT_PREFIX ".quantry-draft-"
+
 // A file under a temporary name beside its path. Unless it is committed, destroying the arena
 // removes it, and whatever stood at the path stays as it was.
 typedef struct {

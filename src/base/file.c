@@ -1,0 +1,137 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// A path that is wrong is the caller's to mend; a disk that is full or failing is not.
+static qy_status fail_by_errno(const char *doing, qy_error *err) {
+    const int cause = errno;
+    const bool bad_path = cause == ENOENT || cause == ENOTDIR || cause == EISDIR ||
+                          cause == EACCES || cause == ELOOP || cause == ENAMETOOLONG ||
+                          cause == EROFS;
+    qy_error_set(err, "cannot %s: %s", doing, strerror(cause));
+    if (cause == ENOMEM) return QY_OUT_OF_MEMORY;
+    return bad_path ? QY_INVALID_ARGUMENT : QY_IO_ERROR;
+}
+
+static void unmap(void *mapping) {
+    const qy_bytes *bytes = mapping;
+    munmap((void *)bytes->data, bytes->size);
+}
+
+static qy_status map_open_file(int fd, qy_arena *arena, qy_bytes *out, qy_error *err) {
+    struct stat info;
+    if (fstat(fd, &info) != 0) return fail_by_errno("read it", err);
+    if (!S_ISREG(info.st_mode))
+        return qy_fail(err, QY_INVALID_ARGUMENT, "is %s; name a file",
+                       S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+    *out = (qy_bytes){(const uint8_t *)"", 0};
+    if (info.st_size == 0) return QY_OK;
+
+    qy_bytes *mapping;
+    QY_NEW(mapping, arena, 1, err);
+    void *start = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (start == MAP_FAILED) return fail_by_errno("read it", err);
+    *out = *mapping = (qy_bytes){start, (size_t)info.st_size};
+    return qy_arena_defer(arena, unmap, mapping, err);
+}
+
+qy_status qy_file_map(const char *path, qy_arena *arena, qy_bytes *out, qy_error *err) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a pipe must not block us
+    if (fd < 0) return fail_by_errno("open it", err);
+    const qy_status status = map_open_file(fd, arena, out, err);
+    close(fd);
+    QY_TRY(status);
+
+    static const char lfs[] = "version https://git-lfs";
+    if (out->size >= strlen(lfs) && memcmp(out->data, lfs, strlen(lfs)) == 0)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "is a Git LFS pointer, not the file itself; run `git lfs pull`");
+    return QY_OK;
+}
+
+static void discard(void *thing) {
+    const qy_draft *draft = thing;
+    if (draft->stream) fclose(draft->stream);
+    if (draft->temporary) unlink(draft->temporary);
+}
+
+// Renaming over a link, a device or a folder would destroy it, so a link is followed and the others
+// are refused.
+static qy_status resolve(const char *path, qy_arena *arena, const char **out, qy_error *err) {
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return qy_fail(err, QY_INVALID_ARGUMENT, "is not a regular file; name another output");
+    char real[PATH_MAX];
+    *out = qy_strdup(arena, realpath(path, real) ? real : path);
+    return *out ? QY_OK : qy_no_memory(err);
+}
+
+// Not mkstemp, whose files are private whatever the umask says.
+static qy_status create_beside(qy_draft *draft, qy_arena *arena, qy_error *err) {
+    const char *slash = strrchr(draft->path, '/');
+    const int folder = slash ? (int)(slash + 1 - draft->path) : 0;
+    for (int attempt = 0;; attempt++) {
+        char *name = qy_sprintf(arena, "%.*s" QY_DRAFT_PREFIX "%ld-%d", folder, draft->path,
+                                (long)getpid(), attempt);
+        if (!name) return qy_no_memory(err);
+        draft->stream = fopen(name, "w+xe");
+        if (draft->stream) {
+            draft->temporary = name;
+            return QY_OK;
+        }
+        if (errno != EEXIST) return fail_by_errno("write there", err);
+    }
+}
+
+qy_status qy_draft_open(const char *path, qy_arena *arena, qy_draft **out, qy_error *err) {
+    qy_draft *draft;
+    QY_NEW(draft, arena, 1, err);
+    QY_TRY(resolve(path, arena, &draft->path, err));
+    QY_TRY(qy_arena_defer(arena, discard, draft, err));
+    QY_TRY(create_beside(draft, arena, err));
+    struct stat old;
+    if (stat(draft->path, &old) == 0) fchmod(fileno(draft->stream), old.st_mode & 0777);
+    *out = draft;
+    return QY_OK;
+}
+
+qy_status qy_draft_finish(qy_draft *draft, qy_error *err) {
+    FILE *stream = draft->stream;
+    if (!stream) return QY_OK;
+    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0)
+        return qy_fail(err, QY_IO_ERROR, "cannot write it: %s", strerror(errno));
+    draft->stream = NULL;
+    return fclose(stream) == 0 ? QY_OK : fail_by_errno("write it", err);
+}
+
+qy_status qy_draft_commit(qy_draft *draft, qy_error *err) {
+    QY_TRY(qy_draft_finish(draft, err));
+    if (rename(draft->temporary, draft->path) != 0) return fail_by_errno("replace it", err);
+    draft->temporary = NULL;
+    return QY_OK;
+}
+
+qy_status qy_file_write(const char *path, qy_bytes bytes, qy_allocator allocator, qy_error *err) {
+    qy_arena arena = qy_arena_make(allocator);
+    qy_draft *draft;
+    qy_status status = qy_draft_open(path, &arena, &draft, err);
+    if (status == QY_OK) {
+        if (bytes.size) fwrite(bytes.data, 1, bytes.size, draft->stream);
+        status = qy_draft_commit(draft, err);
+    }
+    qy_arena_destroy(&arena);
+    return status;
+}
+
+bool qy_has_extension(const char *path, const char *extension) {
+    const size_t length = strlen(path), tail = strlen(extension);
+    return length >= tail && strcasecmp(path + length - tail, extension) == 0;
+}
