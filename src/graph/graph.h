@@ -117,7 +117,8 @@ qy_bytes qy_graph_kept(const qy_graph *graph, const char *key); // no data if ab
 
 bool qy_graph_is_frozen(const qy_graph *graph);
 
-// Editing. The new value must be computed before the nodes that come to read it.
+// Editing. The new value must be computed before the nodes that come to read it. Replacing spares
+// the node that makes the new value, which may therefore read the old one.
 void qy_set_operand(qy_node *node, int operand, qy_value *value);
 void qy_replace_value(qy_graph *graph, qy_value *old, qy_value *with); // in uses and in outputs
 void qy_remove_node(qy_graph *graph, qy_node *node);                   // whose outputs are unused

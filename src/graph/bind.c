@@ -1,0 +1,104 @@
+// Shape inference, and the folding of whatever is known before any sample is.
+#include "graph/node.h"
+
+static qy_source source_of(const qy_node *node, bool *symbolic) {
+    qy_source source = QY_CONSTANT;
+    *symbolic = false;
+    for (int i = 0; i < node->n_in; i++) {
+        const qy_value *in = node->in[i];
+        if (!in) continue;
+        qy_source needed = in->source;
+        if (qy_operand_role(node, i) == QY_SHAPE_ONLY)
+            needed = in->symbolic ? QY_BOUND : QY_CONSTANT;
+        source = QY_MIN(source, needed);
+        *symbolic |= in->symbolic;
+    }
+    return source;
+}
+
+static qy_tensor tensor_of(const qy_value *value) {
+    if (!value) return (qy_tensor){0};
+    return (qy_tensor){value->dtype, value->shape, qy_value_count(value), value->data, NULL};
+}
+
+static qy_status compute(qy_graph *graph, qy_node *node, qy_arena *scratch, qy_error *err) {
+    qy_tensor *in, *out;
+    uint8_t *room = NULL;
+    QY_NEW(in, scratch, node->n_in + node->n_out, err);
+    if (node->op->scratch) QY_NEW(room, scratch, node->op->scratch(node), err);
+    out = in + node->n_in;
+    for (int i = 0; i < node->n_in; i++) in[i] = tensor_of(node->in[i]);
+    for (int i = 0; i < node->n_out; i++) {
+        qy_value *value = node->out[i];
+        value->data = qy_alloc(&graph->arena, qy_value_count(value), qy_element_size(value->dtype));
+        if (!value->data) return qy_no_memory(err);
+        out[i] = tensor_of(value);
+    }
+    bool fault = false;
+    node->op->eval(&(qy_call){node->attrs, in, out, node->n_in, node->n_out, room, &fault});
+    if (!fault) return QY_OK;
+    return qy_fail(err, QY_INVALID_MODEL, "an index is out of range, or an integer divisor is 0");
+}
+
+qy_status qy_node_infer(qy_graph *graph, qy_node *node, qy_error *err) {
+    bool symbolic;
+    const qy_source source = source_of(node, &symbolic);
+    QY_TRY(node->op->infer(node, err));
+    for (int i = 0; i < node->n_out; i++) {
+        QY_TRY(qy_shape_check(&node->out[i]->shape, err));
+        node->out[i]->source = source;
+        node->out[i]->symbolic = symbolic;
+        node->out[i]->data = NULL;
+    }
+    if (source == QY_SAMPLED) return QY_OK;
+    qy_arena scratch = qy_arena_make(graph->arena.allocator);
+    const qy_status status = compute(graph, node, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+// A value that was on a grid while it had a producer has codes once it has none.
+static qy_status become_constant(qy_graph *graph, qy_value *value, qy_error *err) {
+    value->producer = NULL;
+    if (!value->grid) return QY_OK;
+    int32_t *codes;
+    float *reals = value->data;
+    const size_t count = qy_value_count(value);
+    const qy_step step = value->grid->steps[0];
+    QY_NEW(codes, &graph->arena, count, err);
+    for (size_t i = 0; i < count; i++) {
+        codes[i] = qy_quantize(reals[i], step, &value->grid->format);
+        reals[i] = (float)((int64_t)codes[i] - step.zero) * step.scale;
+    }
+    value->codes = codes;
+    return QY_OK;
+}
+
+qy_status qy_graph_bind(qy_graph *graph, qy_error *err) {
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const qy_port *port = &graph->inputs.at[i];
+        QY_TRY_AT(qy_shape_check(&port->value->shape, err), err, "input '%s'", port->name);
+    }
+    for (qy_node *node = graph->first; node; node = node->next) {
+        QY_TRY(qy_error_at_node(err, qy_node_infer(graph, node, err), node));
+        if (node->out[0]->source != QY_CONSTANT) continue;
+        for (int i = 0; i < node->n_out; i++) QY_TRY(become_constant(graph, node->out[i], err));
+        qy_remove_node(graph, node);
+    }
+    return qy_graph_tidy(graph, err);
+}
+
+static void fix_port(qy_port *port) {
+    port->shape = port->value->shape;
+    for (int axis = 0; axis < QY_MAX_RANK; axis++) port->symbols[axis] = NULL;
+}
+
+qy_status qy_graph_fix_shapes(qy_graph *graph, qy_error *err) {
+    for (int i = 0; i < graph->inputs.count; i++) {
+        graph->inputs.at[i].value->symbolic = false;
+        fix_port(&graph->inputs.at[i]);
+    }
+    QY_TRY(qy_graph_bind(graph, err));
+    for (int i = 0; i < graph->outputs.count; i++) fix_port(&graph->outputs.at[i]);
+    return QY_OK;
+}

@@ -1,0 +1,70 @@
+#include "graph/grid.h"
+
+#include <math.h>
+
+// Products of two scales, and quotients of such products, must stay normal floats.
+#define FINEST_SCALE 0x1p-40
+#define WIDEST_RANGE 0x1p100
+
+qy_format qy_format_make(int bits, bool is_signed, bool symmetric, bool narrow) {
+    const int held = QY_MIN(bits, 32); // codes are int32_t, whatever holds them on the device
+    const int64_t top = (INT64_C(1) << (held - is_signed)) - 1;
+    return (qy_format){
+        .bits = bits,
+        .lo = is_signed ? (int32_t)(-top - !narrow) : 0,
+        .hi = (int32_t)QY_MIN(top, INT32_MAX),
+        .symmetric = symmetric,
+    };
+}
+
+bool qy_format_equal(const qy_format *a, const qy_format *b) {
+    return a->bits == b->bits && a->lo == b->lo && a->hi == b->hi && a->symmetric == b->symmetric;
+}
+
+static float usable_scale(const qy_format *format, double scale) {
+    return (float)fmax(scale, fmax(format->min_scale, FINEST_SCALE));
+}
+
+qy_step qy_step_for_range(const qy_format *format, float lo, float hi) {
+    double below = fmin(fmax(-lo, 0), WIDEST_RANGE), above = fmin(fmax(hi, 0), WIDEST_RANGE);
+    // Any step holds a tensor of zeros. A tiny one would starve the bias that is scaled by it.
+    if (below + above == 0) above = 1;
+    if (format->symmetric) {
+        const int32_t zero = format->lo < 0 ? 0 : format->hi / 2 + 1;
+        const double scale = fmax(below / ((double)zero - format->lo), above / (format->hi - zero));
+        return (qy_step){usable_scale(format, scale), zero};
+    }
+    const double levels = (double)format->hi - format->lo;
+    const float scale = usable_scale(format, (below + above) / levels);
+    return (qy_step){scale, (int32_t)(format->lo + fmin(rint(below / scale), levels))};
+}
+
+// Keep the division: x * (1 / scale) can fall on the other side of a tie.
+int32_t qy_quantize(float x, qy_step step, const qy_format *format) {
+    if (isnan(x)) return step.zero;
+    const double code = (double)rintf(x / step.scale) + step.zero;
+    return (int32_t)QY_CLAMP(code, format->lo, format->hi);
+}
+
+// `symmetric` is how a step was chosen, and a file does not record it.
+bool qy_grid_equal(const qy_grid *a, const qy_grid *b) {
+    if (!a || !b) return a == b;
+    if (a->format.bits != b->format.bits || a->format.lo != b->format.lo ||
+        a->format.hi != b->format.hi || a->count != b->count)
+        return false;
+    if (a->count > 1 && (a->axis != b->axis || a->block != b->block)) return false;
+    for (size_t i = 0; i < a->count; i++)
+        if (a->steps[i].scale != b->steps[i].scale || a->steps[i].zero != b->steps[i].zero)
+            return false;
+    return true;
+}
+
+qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element) {
+    if (grid->count == 1) return grid->steps[0];
+    const size_t inner = qy_shape_span(shape, grid->axis + 1, shape->rank);
+    const size_t size = (size_t)shape->dim[grid->axis], along = element / inner % size;
+    if (grid->block == 0) return grid->steps[along];
+    const size_t blocks = (size_t)qy_ceil_div((int64_t)size, grid->block);
+    const size_t block = element / inner / size * blocks + along / (size_t)grid->block;
+    return grid->steps[block * inner + element % inner];
+}
