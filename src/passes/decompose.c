@@ -1,0 +1,155 @@
+// Each function returns what stands for the node's first result, or NULL to decline.
+#include "passes/decompose.h"
+
+#include "passes/moves.h"
+#include "passes/unroll.h"
+
+static qy_value *unary(qy_builder *b, const qy_op *op, qy_value *x) {
+    return QY_APPLY(b, op, NULL, x);
+}
+
+static qy_value *times(qy_builder *b, qy_value *x, qy_value *y) {
+    return y ? QY_APPLY(b, &qy_op_mul, NULL, x, y) : x;
+}
+
+static qy_value *plus(qy_builder *b, qy_value *x, qy_value *y) {
+    return y ? QY_APPLY(b, &qy_op_add, NULL, x, y) : x;
+}
+
+static qy_value *silu(qy_builder *b, const qy_node *node) {
+    return times(b, node->in[0], unary(b, &qy_op_sigmoid, node->in[0]));
+}
+
+static qy_value *hard_swish(qy_builder *b, const qy_node *node) {
+    const qy_unary_attrs line = {1.0f / 6, 0.5f};
+    return times(b, node->in[0], QY_APPLY(b, &qy_op_hard_sigmoid, &line, node->in[0]));
+}
+
+// Division by a constant; other divisions stay.
+static qy_value *divide(qy_builder *b, const qy_node *node) {
+    if (!qy_is_constant(node->in[1]) || node->in[1]->dtype != QY_F32) return NULL;
+    return times(b, node->in[0], unary(b, &qy_op_reciprocal, node->in[1]));
+}
+
+static qy_value *power(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    const qy_value *exponent = node->in[1];
+    if (!qy_is_constant(exponent) || qy_value_count(exponent) != 1 ||
+        exponent->shape.rank > x->shape.rank)
+        return NULL;
+    const float p = exponent->dtype == QY_F32 ? *(const float *)exponent->data
+                                              : (float)*(const int64_t *)exponent->data;
+    if (p == 2) return times(b, x, x);
+    if (p == 3) return times(b, times(b, x, x), x);
+    if (p == 0.5f) return unary(b, &qy_op_sqrt, x);
+    return p == -0.5f ? unary(b, &qy_op_rsqrt, x) : NULL;
+}
+
+static qy_value *reduce_l2(qy_builder *b, const qy_node *node) {
+    qy_value *squares = times(b, node->in[0], node->in[0]);
+    return unary(b, &qy_op_sqrt, QY_APPLY(b, &qy_op_reduce_sum, node->attrs, squares));
+}
+
+static qy_value *log_softmax(qy_builder *b, const qy_node *node) {
+    const qy_reduce_attrs along = {1u << ((const qy_axis_attrs *)node->attrs)->axis, true};
+    qy_value *x = node->in[0];
+    x = QY_APPLY(b, &qy_op_sub, NULL, x, QY_APPLY(b, &qy_op_reduce_max, &along, x));
+    qy_value *total = QY_APPLY(b, &qy_op_reduce_sum, &along, unary(b, &qy_op_exp, x));
+    return QY_APPLY(b, &qy_op_sub, NULL, x, unary(b, &qy_op_log, total));
+}
+
+// x / sqrt(mean(x^2) + epsilon) over `first_axis` and all after it, perhaps less its mean first.
+static qy_value *normalise(qy_builder *b, qy_value *x, int first_axis, bool centre, float epsilon) {
+    if (!x) return NULL;
+    const qy_reduce_attrs over = {(1u << x->shape.rank) - (1u << first_axis), true};
+    if (centre) x = QY_APPLY(b, &qy_op_sub, NULL, x, QY_APPLY(b, &qy_op_reduce_mean, &over, x));
+    qy_value *variance = QY_APPLY(b, &qy_op_reduce_mean, &over, times(b, x, x));
+    return times(b, x, unary(b, &qy_op_rsqrt, plus(b, variance, qy_scalar(b, epsilon))));
+}
+
+static qy_value *layer_norm(qy_builder *b, const qy_node *node) {
+    const qy_norm_attrs *a = node->attrs;
+    const bool centre = node->op == &qy_op_layer_norm;
+    qy_value *y = times(b, normalise(b, node->in[0], a->axis, centre, a->epsilon), node->in[1]);
+    return centre ? plus(b, y, node->in[2]) : y;
+}
+
+static qy_value *per_channel(qy_builder *b, qy_value *vector, int rank) {
+    if (!vector) return NULL;
+    qy_shape column = qy_shape_lifted(&(qy_shape){0}, rank - 1);
+    column.dim[0] = (int64_t)qy_value_count(vector);
+    return qy_reshaped(b, vector, column);
+}
+
+static qy_value *group_norm(qy_builder *b, const qy_node *node) {
+    const qy_norm_attrs *a = node->attrs;
+    qy_value *x = node->in[0];
+    const qy_shape shape = x->shape;
+    if (a->groups != shape.dim[1])
+        x = qy_reshaped(b, x,
+                        QY_SHAPE(shape.dim[0], a->groups, shape.dim[1] / a->groups,
+                                 (int64_t)qy_shape_span(&shape, 2, shape.rank)));
+    qy_value *y = qy_reshaped(b, normalise(b, x, 2, true, a->epsilon), shape);
+    y = times(b, y, per_channel(b, node->in[1], shape.rank));
+    return plus(b, y, per_channel(b, node->in[2], shape.rank));
+}
+
+static qy_value *batch_norm(qy_builder *b, const qy_node *node) {
+    const qy_norm_attrs *a = node->attrs;
+    qy_value *const *in = node->in;
+    qy_value *gain =
+        times(b, in[1], unary(b, &qy_op_rsqrt, plus(b, in[4], qy_scalar(b, a->epsilon))));
+    qy_value *shift = QY_APPLY(b, &qy_op_sub, NULL, in[2], times(b, in[3], gain));
+    const int rank = in[0]->shape.rank;
+    return plus(b, times(b, in[0], per_channel(b, gain, rank)), per_channel(b, shift, rank));
+}
+
+typedef struct {
+    const qy_op *op;
+    qy_value *(*spell)(qy_builder *b, const qy_node *node);
+    bool reads_sizes;
+} decomposition;
+
+static const decomposition decompositions[] = {
+    {&qy_op_silu, silu},
+    {&qy_op_hard_swish, hard_swish},
+    {&qy_op_div, divide},
+    {&qy_op_pow, power},
+    {&qy_op_reduce_l2, reduce_l2},
+    {&qy_op_log_softmax, log_softmax},
+    {&qy_op_layer_norm, layer_norm},
+    {&qy_op_rms_norm, layer_norm},
+    {&qy_op_batch_norm, batch_norm},
+    {&qy_op_group_norm, group_norm, true},
+    {&qy_op_lstm, qy_unroll, true},
+    {&qy_op_gru, qy_unroll, true},
+};
+
+static const decomposition *decomposition_of(const qy_node *node) {
+    if (node->out[0]->dtype != QY_F32 || node->out[0]->source != QY_SAMPLED) return NULL;
+    for (size_t i = 0; i < QY_COUNT(decompositions); i++)
+        if (decompositions[i].op == node->op) return &decompositions[i];
+    return NULL;
+}
+
+qy_status qy_decompose(qy_graph *graph, bool (*wanted)(const void *context, const qy_node *node),
+                       const void *context, qy_error *err) {
+    bool fix_shapes = false;
+    for (const qy_node *node = graph->first; node; node = node->next) {
+        const decomposition *d = decomposition_of(node);
+        fix_shapes |= d && d->reads_sizes && node->in[0]->symbolic && wanted(context, node);
+    }
+    if (fix_shapes) QY_TRY(qy_graph_fix_shapes(graph, err));
+
+    for (qy_node *node = graph->first; node; node = node->next) {
+        const decomposition *d = decomposition_of(node);
+        if (!d || node->out[0]->grid || !wanted(context, node)) continue;
+        qy_builder b = qy_builder_at(graph, node, err);
+        qy_value *y = d->spell(&b, node);
+        QY_TRY(qy_error_at_node(err, b.status, node));
+        if (!y) continue;
+        y->name = node->out[0]->name;
+        qy_replace_value(graph, node->out[0], y);
+    }
+    return qy_graph_tidy(graph, err);
+}

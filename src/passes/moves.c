@@ -1,0 +1,104 @@
+#include "passes/moves.h"
+
+qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
+    qy_set_grid(b, value, grid);
+    if (b->status != QY_OK) return NULL;
+    if (!grid || !qy_is_constant(value)) return value;
+
+    const size_t count = qy_value_count(value);
+    int32_t *codes = qy_alloc(&b->graph->arena, count, sizeof *codes);
+    if (!codes) {
+        qy_builder_note(b, qy_no_memory(b->err));
+        return NULL;
+    }
+    float *reals = value->data;
+    for (size_t i = 0; i < count; i++) {
+        const qy_step step = qy_grid_step(grid, &value->shape, i);
+        codes[i] = qy_quantize(reals[i], step, &grid->format);
+        reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
+    }
+    value->codes = codes;
+    return value;
+}
+
+qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
+    if (b->status != QY_OK) return NULL;
+    if (qy_shape_equal(&x->shape, &shape)) return x;
+    const qy_reshape_attrs attrs = {.allow_zero = true};
+    qy_value *y = QY_APPLY(b, &qy_op_reshape, &attrs, x, qy_ints(b, shape.dim, shape.rank));
+    return qy_on_grid(b, y, x->grid);
+}
+
+qy_value *qy_transposed(qy_builder *b, qy_value *x, qy_perm perm) {
+    if (b->status != QY_OK) return NULL;
+    if (qy_perm_is_identity(&perm)) return x;
+    qy_value *y = QY_APPLY(b, &qy_op_transpose, &perm, x);
+    if (!y || !x->grid) return y;
+    qy_grid grid = *x->grid;
+    if (grid.count > 1) grid.axis = qy_perm_inverse(&perm).axis[grid.axis];
+    return qy_on_grid(b, y, &grid);
+}
+
+qy_value *qy_sliced(qy_builder *b, qy_value *x, const qy_slice_attrs *from, qy_shape shape) {
+    if (b->status != QY_OK) return NULL;
+    int64_t starts[QY_MAX_RANK], ends[QY_MAX_RANK], axes[QY_MAX_RANK], steps[QY_MAX_RANK];
+    int n = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const int64_t start = from->start[axis], step = shape.dim[axis] > 1 ? from->step[axis] : 1;
+        if (step == 1 && shape.dim[axis] == x->shape.dim[axis]) continue;
+        const int64_t end = start + shape.dim[axis] * step;
+        starts[n] = start;
+        ends[n] = end < 0 ? INT32_MIN : end; // a small negative end would count from the back
+        axes[n] = axis;
+        steps[n++] = step;
+    }
+    if (n == 0) return x;
+    qy_value *y = QY_APPLY(b, &qy_op_slice, NULL, x, qy_ints(b, starts, n), qy_ints(b, ends, n),
+                           qy_ints(b, axes, n), qy_ints(b, steps, n));
+    return qy_on_grid(b, y, x->grid);
+}
+
+qy_value *qy_narrowed(qy_builder *b, qy_value *x, int axis, int64_t start, int64_t count) {
+    if (b->status != QY_OK) return NULL;
+    qy_slice_attrs from = {0};
+    for (int i = 0; i < x->shape.rank; i++) from.step[i] = 1;
+    from.start[axis] = start;
+    qy_shape shape = x->shape;
+    shape.dim[axis] = count;
+    return qy_sliced(b, x, &from, shape);
+}
+
+qy_value *qy_padded(qy_builder *b, qy_value *x, const qy_pad_attrs *by) {
+    if (b->status != QY_OK) return NULL;
+    const int rank = x->shape.rank;
+    int64_t pads[2 * QY_MAX_RANK];
+    bool grows = false;
+    for (int axis = 0; axis < rank; axis++) {
+        pads[axis] = by->begin[axis];
+        pads[rank + axis] = by->end[axis];
+        grows |= by->begin[axis] || by->end[axis];
+    }
+    if (!grows) return x;
+    const qy_pad_attrs attrs = {.mode = by->mode, .value = by->value};
+    return qy_on_grid(b, QY_APPLY(b, &qy_op_pad, &attrs, x, qy_ints(b, pads, 2 * rank)), x->grid);
+}
+
+qy_value *qy_joined(qy_builder *b, qy_value *const *parts, int count, int axis) {
+    if (b->status != QY_OK) return NULL;
+    if (count == 1) return parts[0];
+    qy_value *y = qy_apply(b, &qy_op_concat, &(qy_axis_attrs){axis}, parts, count);
+    return y ? qy_on_grid(b, y, parts[0]->grid) : NULL;
+}
+
+qy_perm qy_perm_in_order(int rank) {
+    qy_perm perm = {.rank = rank};
+    for (int i = 0; i < rank; i++) perm.axis[i] = i;
+    return perm;
+}
+
+qy_shape qy_shape_lifted(const qy_shape *shape, int rank) {
+    qy_shape lifted = {.rank = rank};
+    const int added = rank - shape->rank;
+    for (int i = 0; i < rank; i++) lifted.dim[i] = i < added ? 1 : shape->dim[i - added];
+    return lifted;
+}
