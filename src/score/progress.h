@@ -16,6 +16,7 @@ typedef struct {
     void *context;
 } qy_progress;
 
-// Returns QY_INTERRUPTED when asked to stop.
+// These return QY_INTERRUPTED when asked to stop.
+qy_status qy_progress_tick(const qy_progress *progress, const qy_tick *tick, qy_error *err);
 qy_status qy_progress_report(const qy_progress *progress, const char *phase, int64_t done,
                              int64_t total, qy_error *err);

@@ -41,6 +41,9 @@ typedef struct {
 qy_status qy_score_model(const qy_graph *model, const qy_graph *reference, qy_feed *reference_feed,
                          const qy_trial *trial, qy_arena *arena, qy_score *out, qy_error *err);
 
+// Whether a softmax or a sigmoid made these scores; otherwise they are taken as logits.
+bool qy_is_probability(const qy_value *value);
+
 #define QY_PROFILE_BINS 64
 
 // One tensor of a frozen model beside the tensor of the same name in the float model.
