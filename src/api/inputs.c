@@ -1,0 +1,208 @@
+// Opens models, rules and data as the settings describe them, and leaves each with an arena.
+#include "api/inputs.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/nearest.h"
+#include "passes/passes.h"
+
+static void destroy_graph(void *graph) { qy_graph_destroy(graph); }
+static void destroy_data(void *data) { qy_data_destroy(data); }
+static void destroy_feed(void *feed) { qy_feed_destroy(feed); }
+static void destroy_labels(void *labels) { qy_labels_destroy(labels); }
+
+const char *qy_origin_name(const qy_origin *origin) {
+    if (origin->path) return origin->path;
+    return origin->arrays ? "the given arrays" : "the model";
+}
+
+qy_status qy_keep_graph(qy_arena *arena, qy_graph *graph, qy_error *err) {
+    return qy_arena_defer(arena, destroy_graph, graph, err);
+}
+
+static qy_status find_port(const qy_port *ports, int count, const char *kind, const char *name,
+                           int *out, qy_error *err) {
+    qy_nearest nearest = {.typed = name};
+    for (*out = 0; *out < count; ++*out) {
+        if (strcmp(ports[*out].name, name) == 0) return QY_OK;
+        qy_nearest_offer(&nearest, ports[*out].name);
+    }
+    return qy_fail(err, QY_INVALID_ARGUMENT, "the model has no %s '%s'; the nearest is '%s'", kind,
+                   name, nearest.best ? nearest.best : "");
+}
+
+static qy_status give_shape(const qy_shape_option *given, qy_graph *graph, qy_error *err) {
+    int index = 0;
+    if (given->input)
+        QY_TRY(
+            find_port(graph->inputs.at, graph->inputs.count, "input", given->input, &index, err));
+    else if (graph->inputs.count != 1)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "the model has %d inputs; name one, as IN=1x3x96",
+                       graph->inputs.count);
+    const qy_port *port = &graph->inputs.at[index];
+    bool fits = port->shape.rank == given->shape.rank;
+    for (int i = 0; fits && i < port->shape.rank; i++)
+        fits = port->shape.dim[i] < 0 || port->shape.dim[i] == given->shape.dim[i];
+    if (!fits)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "input '%s' is %s, which cannot be %s", port->name,
+                       qy_shape_text(&port->shape).text, qy_shape_text(&given->shape).text);
+    port->value->shape = given->shape;
+    return QY_OK;
+}
+
+typedef struct {
+    const qy_shape_options *shapes;
+    const qy_data *data;
+} input_sizes;
+
+static qy_status shape_inputs(void *context, qy_graph *graph, qy_error *err) {
+    const input_sizes *sizes = context;
+    if (sizes->data) QY_TRY(qy_data_shape_inputs(sizes->data, graph, err));
+    for (int i = 0; i < sizes->shapes->count; i++)
+        QY_TRY_AT(give_shape(&sizes->shapes->at[i], graph, err), err, "--shape");
+    return QY_OK;
+}
+
+static qy_status read_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
+                            qy_arena *mapping, qy_graph **out, qy_error *err) {
+    const qy_settings *settings = work->settings;
+    qy_bytes bytes = origin->bytes;
+    if (origin->path) QY_TRY(qy_file_map(origin->path, mapping, &bytes, err));
+    input_sizes sizes = {&settings->shapes, data};
+    const qy_read_options options = {
+        .path = origin->path,
+        .shape_inputs = data || settings->shapes.count > 0 ? shape_inputs : NULL,
+        .context = &sizes,
+        .outputs = settings->outputs.at,
+        .n_outputs = settings->outputs.count,
+        .warnings = work->warnings,
+    };
+    return qy_read_model(bytes, &options, mapping->allocator, out, err);
+}
+
+qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
+                        qy_arena *home, qy_graph **out, qy_error *err) {
+    qy_arena mapping = qy_arena_make(home->allocator);
+    qy_status status = read_model(work, origin, data, &mapping, out, err);
+    qy_arena_destroy(&mapping);
+    if (status == QY_OK) status = qy_keep_graph(home, *out, err);
+    const qy_strings *outputs = &work->settings->outputs;
+    if (status == QY_OK && outputs->count > 0)
+        status = qy_cut_outputs(*out, outputs->at, outputs->count, err);
+    return qy_error_at(err, status, "%s", qy_origin_name(origin));
+}
+
+qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats, qy_arena *arena,
+                        const qy_rules **out, qy_error *err) {
+    const char **names;
+    QY_NEW(names, arena, formats->count, err);
+    for (int i = 0; i < formats->count; i++) names[i] = formats->at[i]->name;
+    request.formats = names;
+    request.n_formats = formats->count;
+    return qy_rules_load(&request, arena, out, err);
+}
+
+static qy_status find_pair(const qy_graph *model, const qy_state_option *state, qy_feedback *out,
+                           qy_error *err) {
+    const qy_port *inputs = model->inputs.at, *outputs = model->outputs.at;
+    QY_TRY(find_port(outputs, model->outputs.count, "output", state->output, &out->output, err));
+    QY_TRY(find_port(inputs, model->inputs.count, "input", state->input, &out->input, err));
+    const qy_value *from = outputs[out->output].value, *to = inputs[out->input].value;
+    if (qy_value_count(from) == qy_value_count(to) &&
+        qy_is_float(from->dtype) == qy_is_float(to->dtype))
+        return QY_OK;
+    return qy_fail(err, QY_INVALID_ARGUMENT, "the output is %s%s, but the input is %s%s",
+                   qy_dtype_name(from->dtype), qy_shape_text(&from->shape).text,
+                   qy_dtype_name(to->dtype), qy_shape_text(&to->shape).text);
+}
+
+qy_status qy_find_feedback(const qy_work *work, const qy_graph *model, const qy_feedback **out,
+                           qy_error *err) {
+    const qy_state_options *states = &work->settings->states;
+    qy_feedback *pairs;
+    QY_NEW(pairs, work->arena, states->count, err);
+    for (int i = 0; i < states->count; i++) {
+        const qy_state_option *state = &states->at[i];
+        QY_TRY_AT(find_pair(model, state, &pairs[i], err), err, "--state %s=%s", state->output,
+                  state->input);
+        for (int earlier = 0; earlier < i; earlier++)
+            if (pairs[earlier].input == pairs[i].input)
+                return qy_fail(err, QY_INVALID_ARGUMENT, "--state feeds input '%s' twice",
+                               state->input);
+    }
+    *out = pairs;
+    return QY_OK;
+}
+
+static qy_status open_data(const qy_origin *origin, const qy_preprocess *preprocess,
+                           qy_arena *arena, qy_data **out, qy_error *err) {
+    if (origin->path)
+        QY_TRY(qy_data_open(origin->path, preprocess, arena->allocator, out, err));
+    else
+        QY_TRY(
+            qy_data_wrap(origin->arrays, origin->n_arrays, preprocess, arena->allocator, out, err));
+    return qy_arena_defer(arena, destroy_data, *out, err);
+}
+
+qy_status qy_dataset_open(const qy_work *work, const qy_origin *samples, const qy_origin *labels,
+                          qy_dataset *out, qy_error *err) {
+    *out = (qy_dataset){.origin = samples};
+    QY_TRY(open_data(samples, &work->settings->preprocess, work->arena, &out->samples, err));
+    if (!labels || !qy_origin_given(labels)) return QY_OK;
+    return open_data(labels, NULL, work->arena, &out->label_data, err);
+}
+
+qy_status qy_dataset_feed(const qy_work *work, qy_dataset *set, const qy_graph *model,
+                          qy_error *err) {
+    QY_TRY(qy_find_feedback(work, model, &set->feedback, err));
+    bool *optional;
+    QY_NEW(optional, work->arena, model->inputs.count, err);
+    for (int i = 0; i < work->settings->states.count; i++) optional[set->feedback[i].input] = true;
+    QY_TRY(qy_feed_create(set->samples, model, optional, work->warnings, &set->feed, err));
+    return qy_arena_defer(work->arena, destroy_feed, set->feed, err);
+}
+
+static qy_status tie_labels(const qy_work *work, qy_dataset *set, const qy_graph *model,
+                            bool as_values, qy_error *err) {
+    const qy_data *source = set->label_data ? set->label_data : set->samples;
+    qy_labels *labels;
+    QY_TRY(qy_labels_create(source, model, set->feed, as_values, &labels, err));
+    QY_TRY(qy_arena_defer(work->arena, destroy_labels, labels, err));
+    set->labels = labels;
+    return QY_OK;
+}
+
+qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *model,
+                         bool label_values, qy_error *err) {
+    QY_TRY(qy_dataset_feed(work, set, model, err));
+    if (set->label_data) return tie_labels(work, set, model, label_values, err);
+    if (label_values || !qy_data_has_classes(set->samples)) return QY_OK;
+    // Nobody asked for these labels, and pictures sorted into folders also calibrate a detector.
+    const qy_status status = tie_labels(work, set, model, false, err);
+    if (status != QY_INVALID_DATA) return status;
+    const qy_error why = *err;
+    return qy_warn(work->warnings, err, "the folders are not used as labels: %s", why.message);
+}
+
+qy_status qy_make_batch(const qy_graph *model, int count, qy_arena *arena, void ***out,
+                        qy_error *err) {
+    QY_NEW(*out, arena, model->inputs.count, err);
+    for (int i = 0; i < model->inputs.count; i++) {
+        const qy_value *input = model->inputs.at[i].value;
+        (*out)[i] =
+            qy_alloc(arena, (size_t)count, qy_value_count(input) * qy_element_size(input->dtype));
+        if (!(*out)[i]) return qy_no_memory(err);
+    }
+    return QY_OK;
+}
+
+qy_array qy_joined_array(const qy_value *value, const qy_feed *feed, int64_t rows) {
+    const qy_shape *shape = &value->shape;
+    const int64_t per_sample = qy_feed_rows_per_sample(feed);
+    const bool batched = shape->rank > 0 && shape->dim[0] == per_sample;
+    qy_array array = {.dtype = qy_is_float(value->dtype) ? QY_F32 : QY_I64, .rank = 1};
+    array.dim[0] = batched ? rows : qy_ceil_div(rows, per_sample);
+    for (int i = batched ? 1 : 0; i < shape->rank; i++) array.dim[array.rank++] = shape->dim[i];
+    return array;
+}

@@ -1,0 +1,53 @@
+// Chooses the samples to score on, and moves the scores into a report.
+#include "api/measure.h"
+
+#define PROFILE_SAMPLES 64
+
+qy_status qy_plan_trial(const qy_work *work, const qy_dataset *set, int64_t most, qy_trial *out,
+                        qy_error *err) {
+    const int64_t available = qy_feed_samples(set->feed);
+    *out = (qy_trial){.feed = set->feed,
+                      .labels = set->labels,
+                      .count = most > 0 ? QY_MIN(most, available) : available,
+                      .feedback = set->feedback,
+                      .n_feedback = work->settings->states.count,
+                      .threads = work->settings->fit.threads,
+                      .progress = work->progress};
+    if (out->count == available || out->n_feedback > 0) return QY_OK;
+    int64_t *samples;
+    QY_NEW(samples, work->arena, out->count, err);
+    const double stride = (double)available / (double)out->count;
+    for (int64_t i = 0; i < out->count; i++) samples[i] = (int64_t)(((double)i + 0.5) * stride);
+    out->samples = samples;
+    return QY_OK;
+}
+
+qy_status qy_measure_scores(const qy_work *work, const qy_measurement *m, qy_report *report,
+                            qy_error *err) {
+    qy_trial trial;
+    QY_TRY(qy_plan_trial(work, m->set, m->most_samples, &trial, err));
+    qy_score score;
+    QY_TRY(qy_score_model(m->model, m->reference, m->reference_feed, &trial, work->arena, &score,
+                          err));
+    double *figures = report->figures;
+    figures[QY_ACCURACY] = score.accuracy;
+    figures[QY_FLOAT_ACCURACY] = score.reference_accuracy;
+    figures[QY_AGREEMENT] = score.agreement;
+    figures[QY_SQNR_DB] = score.sqnr_db;
+    const int64_t rows = trial.count * qy_feed_rows_per_sample(trial.feed);
+    figures[QY_SAMPLES] = (double)QY_MIN(rows, qy_feed_rows(trial.feed));
+    for (int i = 0; m->reference && i < report->outputs.count; i++)
+        report->outputs.at[i].sqnr_db = score.output_sqnr_db[i];
+    report->scored_on = qy_strdup(report->arena, qy_origin_name(m->set->origin));
+    return report->scored_on ? QY_OK : qy_no_memory(err);
+}
+
+qy_status qy_measure_layers(const qy_work *work, const qy_measurement *m, qy_report *report,
+                            qy_error *err) {
+    if (!work->settings->report && !work->settings->layers) return QY_OK;
+    report->lists_layers = work->settings->layers;
+    qy_trial trial;
+    QY_TRY(qy_plan_trial(work, m->set, PROFILE_SAMPLES, &trial, err));
+    trial.labels = NULL;
+    return qy_profile_layers(m->model, m->reference, &trial, report->arena, &report->layers, err);
+}

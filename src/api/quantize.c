@@ -1,0 +1,28 @@
+// The ptq and qat commands.
+#include "api/session.h"
+
+static qy_status fit_and_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
+                                  qy_error *err) {
+    QY_TRY(qy_session_rehearse(session, fit, err));
+    QY_TRY(session->job.options.train ? qy_fit_train(fit, err) : qy_fit_calibrate(fit, err));
+    return qy_session_conclude(session, fit, result, err);
+}
+
+static qy_status quantize(const qy_work *work, bool train, qy_result *result, qy_error *err) {
+    qy_session *session;
+    QY_TRY(qy_session_open(work, train, &session, err));
+    qy_fit *fit;
+    QY_TRY(qy_session_fit(session, &fit, err));
+    const qy_status status = fit_and_conclude(session, fit, result, err);
+    qy_fit_destroy(fit);
+    QY_TRY(status);
+    return qy_session_deliver(session, result, err);
+}
+
+qy_status qy_do_ptq(const qy_work *work, qy_result *result, qy_error *err) {
+    return quantize(work, false, result, err);
+}
+
+qy_status qy_do_qat(const qy_work *work, qy_result *result, qy_error *err) {
+    return quantize(work, true, result, err);
+}

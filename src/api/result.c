@@ -1,0 +1,129 @@
+// The result handle: a report to ask and to render, and a model to write.
+#include <math.h>
+#include <string.h>
+
+#include "api/inputs.h"
+#include "api/outputs.h"
+#include "base/file.h"
+#include "report/harmless.h"
+
+qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) {
+    qy_result *result = qy_owner_create(task->arena.allocator, sizeof *result);
+    if (!result) return qy_no_memory(err);
+    result->rendered = qy_buffer_make(task->arena.allocator);
+    result->report = qy_report_make(task->command->info.name, &result->arena);
+    result->float_io = task->settings.float_io;
+    qy_status status = QY_OK;
+    if (qy_origin_given(&task->settings.model)) {
+        result->report.model = qy_strdup(&result->arena, qy_origin_name(&task->settings.model));
+        if (!result->report.model) status = qy_no_memory(err);
+    }
+    return qy_result_hand_over(result, status, out, err);
+}
+
+void qy_result_destroy(qy_result *result) {
+    if (result) qy_buffer_destroy(&result->rendered);
+    qy_owner_destroy(result);
+}
+
+// The lines are copies in the result's own arena.
+static void mend_warnings(qy_result *result) {
+    const qy_warnings *warnings = &result->report.warnings;
+    for (int i = 0; i < warnings->lines.count; i++) qy_mend_line((char *)warnings->lines.at[i]);
+}
+
+qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out, qy_error *err) {
+    *out = status == QY_OK ? result : NULL;
+    if (status == QY_OK)
+        mend_warnings(result);
+    else
+        qy_result_destroy(result);
+    return qy_leave(status, err);
+}
+
+double qy_result_figure(const qy_result *result, const char *key) {
+    for (int i = 0; i < QY_N_FIGURES; i++)
+        if (strcmp(qy_figure_keys[i], key) == 0) return result->report.figures[i];
+    return NAN;
+}
+
+const char *qy_result_warning(const qy_result *result, int index) {
+    const qy_warnings *warnings = &result->report.warnings;
+    return index >= 0 && index < warnings->lines.count ? warnings->lines.at[index] : NULL;
+}
+
+const qy_node_info *qy_result_node(const qy_result *result, int index) {
+    const qy_report *report = &result->report;
+    return index >= 0 && index < report->nodes.count ? &report->nodes.at[index].info : NULL;
+}
+
+static qy_buffer *fresh_buffer(qy_result *result) {
+    qy_buffer_destroy(&result->rendered);
+    result->rendered = qy_buffer_make(result->arena.allocator);
+    return &result->rendered;
+}
+
+static qy_status render(const qy_report *report, qy_rendering as, qy_buffer *out, qy_error *err) {
+    switch (as) {
+    case QY_AS_TEXT: return qy_render_text(report, out, err);
+    case QY_AS_JSON: return qy_render_json(report, false, out, err);
+    case QY_AS_HTML: return qy_render_html(report, out, err);
+    }
+    return qy_fail(err, QY_INVALID_ARGUMENT, "%d is no rendering", (int)as);
+}
+
+qy_status qy_result_render(qy_result *result, qy_rendering as, const char **text, qy_error *err) {
+    *text = NULL;
+    QY_TRY(render(&result->report, as, fresh_buffer(result), err));
+    *text = qy_buffer_text(&result->rendered);
+    return QY_OK;
+}
+
+static bool obeys(const qy_result *result, const qy_file_format *format) {
+    for (int i = 0; i < result->formats.count; i++)
+        if (strcmp(result->formats.at[i]->name, format->name) == 0) return true;
+    return !qy_graph_is_frozen(result->model);
+}
+
+static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, qy_buffer *out,
+                        qy_error *err) {
+    const qy_file_format *format;
+    QY_TRY(qy_format_for_output(name, &format, err));
+    qy_warnings *warnings = &result->report.warnings;
+    qy_graph *model = result->model;
+    if (!obeys(result, format)) {
+        QY_TRY(qy_graph_copy(result->model, &model, err));
+        QY_TRY(qy_keep_graph(scratch, model, err));
+        const qy_file_formats only = {.at = &format, .count = 1};
+        QY_TRY(qy_conform_to(model, NULL, &only, scratch, warnings, err));
+    }
+    const qy_write_options options = {name, result->float_io, warnings};
+    return format->write(model, &options, out, err);
+}
+
+static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {
+    if (!result->model)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "%s gives no model to write",
+                       result->report.command);
+    qy_arena scratch = qy_arena_make(result->arena.allocator);
+    const qy_status status = encode(result, name, &scratch, out, err);
+    qy_arena_destroy(&scratch);
+    mend_warnings(result);
+    return status;
+}
+
+qy_status qy_result_export(qy_result *result, const char *file_name, const void **bytes,
+                           size_t *size, qy_error *err) {
+    const qy_status status = export(result, file_name, fresh_buffer(result), err);
+    *bytes = status == QY_OK ? result->rendered.data : NULL;
+    *size = status == QY_OK ? result->rendered.size : 0;
+    return qy_leave(qy_error_at(err, status, "%s", file_name), err);
+}
+
+qy_status qy_result_save(qy_result *result, const char *path, qy_error *err) {
+    qy_buffer file = qy_buffer_make(result->arena.allocator);
+    qy_status status = export(result, path, &file, err);
+    if (status == QY_OK) status = qy_file_write(path, qy_buffer_bytes(&file), file.allocator, err);
+    qy_buffer_destroy(&file);
+    return qy_leave(qy_error_at(err, status, "%s", path), err);
+}

@@ -1,0 +1,161 @@
+// Sets a fit up from the settings, and turns it into a result. Everything that can be refused is
+// refused before the first sample is fitted, and no file changes before all is known to be well.
+#include "api/session.h"
+
+#include "api/measure.h"
+#include "api/outputs.h"
+#include "passes/passes.h"
+
+// How many of the fitted samples are scored when there is no --eval.
+#define SCORED_SAMPLES 512
+#define SCORED_SAMPLES_IN_HASTE 32
+
+// `ptq --effort fast` is for those who want a file at once, and spends nothing that it need not.
+static bool in_haste(const qy_session *s) {
+    const qy_fit_options *options = &s->job.options;
+    return options->effort == QY_EFFORT_FAST && !options->train && !s->work.settings->report;
+}
+
+static qy_status open_data(qy_session *s, qy_error *err) {
+    const qy_settings *settings = s->work.settings;
+    if (qy_origin_given(&settings->data))
+        QY_TRY(qy_dataset_open(&s->work, &settings->data, &settings->labels, &s->data, err));
+    if (qy_origin_given(&settings->eval))
+        QY_TRY(qy_dataset_open(&s->work, &settings->eval, &settings->eval_labels, &s->eval, err));
+    return QY_OK;
+}
+
+static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
+    const qy_settings *settings = s->work.settings;
+    QY_TRY_AT(qy_simplify(s->model, err), err, "%s", qy_origin_name(&settings->model));
+    const bool label_values = settings->fit.loss == QY_LOSS_MSE;
+    if (s->data.samples) QY_TRY(qy_dataset_tie(&s->work, &s->data, s->model, label_values, err));
+    if (s->eval.samples) QY_TRY(qy_dataset_tie(&s->work, &s->eval, s->model, label_values, err));
+    qy_job *job = &s->job;
+    job->model = s->model;
+    job->feed = s->data.feed;
+    job->labels = s->data.labels;
+    job->n_feedback = settings->states.count;
+    job->options = settings->fit;
+    job->options.train = train;
+    job->progress = s->work.progress;
+    job->warnings = s->work.warnings;
+    return qy_find_feedback(&s->work, s->model, &job->feedback, err);
+}
+
+qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_error *err) {
+    const qy_settings *settings = work->settings;
+    qy_session *s;
+    QY_NEW(s, work->arena, 1, err);
+    *out = s;
+    s->work = *work;
+    QY_TRY(qy_list_formats(settings, work->arena, &s->formats, err));
+    QY_TRY(qy_check_destinations(work, err));
+    QY_TRY(qy_open_rules(settings->rules, &s->formats, work->arena, &s->job.rules, err));
+    QY_TRY(open_data(s, err));
+    QY_TRY(qy_open_model(work, &settings->model, s->data.samples, work->arena, &s->model, err));
+    return qy_graph_is_frozen(s->model) ? QY_OK : complete_job(s, train, err);
+}
+
+qy_status qy_session_fit(const qy_session *session, qy_fit **out, qy_error *err) {
+    if (session->job.model) return qy_fit_create(&session->job, out, err);
+    return qy_fail(err, QY_INVALID_MODEL,
+                   "%s is quantized already; give its float model, or use `quantry convert` to "
+                   "change its format",
+                   qy_origin_name(&session->work.settings->model));
+}
+
+// A picture that does not decode, or a NaN, is only found by reading it.
+static qy_status read_through(const qy_session *s, const qy_dataset *set, qy_arena *scratch,
+                              qy_error *err) {
+    void **inputs;
+    QY_TRY(qy_make_batch(s->model, 1, scratch, &inputs, err));
+    const int64_t count = qy_feed_samples(set->feed);
+    for (int64_t sample = 0; sample < count; sample++) {
+        QY_TRY(qy_feed_read(set->feed, &sample, 1, inputs, err));
+        QY_TRY(qy_progress_report(&s->work.progress, "checking", sample + 1, count, err));
+    }
+    return QY_OK;
+}
+
+static qy_status rehearse(const qy_session *s, qy_fit *fit, qy_arena *scratch, qy_error *err) {
+    qy_graph *unfitted;
+    QY_TRY(qy_fit_freeze(fit, &unfitted, err));
+    QY_TRY(qy_keep_graph(scratch, unfitted, err));
+    QY_TRY(qy_rehearse_writing(&s->work, unfitted, &s->formats, err));
+    const bool is_long = s->job.options.train || s->job.options.effort == QY_EFFORT_BEST;
+    return is_long && s->eval.samples ? read_through(s, &s->eval, scratch, err) : QY_OK;
+}
+
+qy_status qy_session_rehearse(const qy_session *session, qy_fit *fit, qy_error *err) {
+    if (in_haste(session)) return QY_OK;
+    qy_arena scratch = qy_arena_make(session->work.arena->allocator);
+    const qy_status status = rehearse(session, fit, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted, qy_arena *home,
+                            qy_report *report, qy_graph **out, qy_error *err) {
+    QY_TRY(qy_fit_freeze(fit, out, err));
+    QY_TRY(qy_keep_graph(home, *out, err));
+    const qy_widths widths = qy_rules_widths(session->job.rules);
+    report->bits = qy_sprintf(report->arena, "w%da%d", widths.weights, widths.activations);
+    if (!report->bits) return qy_no_memory(err);
+    report->quantized = true;
+    report->figures[QY_FLOAT_WEIGHT_BYTES] = qy_weight_bytes(session->model);
+    report->figures[QY_WEIGHT_BYTES] = qy_weight_bytes(*out);
+    QY_TRY(qy_report_ports(report, *out, err));
+    return qy_report_graph(report, *out, session->job.rules, qy_fit_plan(fit), fitted, err);
+}
+
+qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
+                              qy_error *err) {
+    qy_report *report = &result->report;
+    QY_TRY(qy_session_freeze(session, fit, true, &result->arena, report, &result->model, err));
+    for (int i = 0; i < session->formats.count; i++)
+        QY_PUSH(result->formats, &result->arena, err, session->formats.at[i]);
+    if (session->job.options.train) QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
+    if (in_haste(session)) return QY_OK;
+    qy_diagnosis diagnosis = {0};
+    QY_TRY(qy_fit_diagnose(fit, session->work.arena, &diagnosis, err));
+    return qy_report_diagnosis(report, &diagnosis, err);
+}
+
+// Where a format defines its own arithmetic, the scores are those of the file.
+static qy_status model_to_score(const qy_session *s, const qy_result *result, const qy_graph **out,
+                                qy_error *err) {
+    *out = result->model;
+    for (int i = 0; i < s->formats.count; i++) {
+        const qy_file_format *format = s->formats.at[i];
+        if (!format->as_written) continue;
+        const qy_write_options options = {.path = format->name, .float_io = result->float_io};
+        qy_graph *written;
+        QY_TRY_AT(format->as_written(result->model, &options, &written, err), err, "%s",
+                  i < s->work.settings->files.count ? s->work.settings->files.at[i] : format->name);
+        *out = written;
+        return qy_keep_graph(s->work.arena, written, err);
+    }
+    return QY_OK;
+}
+
+static int64_t samples_to_score(const qy_session *s) {
+    if (s->eval.samples) return 0;
+    if (in_haste(s)) return SCORED_SAMPLES_IN_HASTE;
+    const int64_t calibrated = s->job.options.samples;
+    return calibrated > 0 ? QY_CLAMP(calibrated, SCORED_SAMPLES_IN_HASTE, SCORED_SAMPLES)
+                          : SCORED_SAMPLES;
+}
+
+qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_error *err) {
+    qy_report *report = &result->report;
+    report->scored_on_fitted = !session->eval.samples;
+    qy_measurement m = {.model = result->model,
+                        .reference = session->model,
+                        .set = session->eval.samples ? &session->eval : &session->data,
+                        .most_samples = samples_to_score(session)};
+    QY_TRY(qy_measure_layers(&session->work, &m, report, err));
+    QY_TRY(model_to_score(session, result, &m.model, err));
+    QY_TRY(qy_measure_scores(&session->work, &m, report, err));
+    return qy_deliver(&session->work, result, err);
+}

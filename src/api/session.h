@@ -1,0 +1,32 @@
+// A float model on its way to an integer one: all that ptq, qat, inspect and a trainer share.
+#pragma once
+
+#include "api/inputs.h"
+
+// Lives in its work's arena, and must outlive its fits.
+typedef struct {
+    qy_work work;
+    qy_file_formats formats;
+    qy_dataset data, eval; // without `samples` where none were given
+    qy_graph *model;
+    qy_job job;
+} qy_session;
+
+// Opens the rules, the data and the model. A quantized model is left at that, with a job that has
+// only rules; a float one is simplified, and its job is complete.
+qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_error *err);
+
+// Plans the float model, and refuses a quantized one.
+qy_status qy_session_fit(const qy_session *session, qy_fit **out, qy_error *err);
+
+// Finds now whatever would be refused after the fit.
+qy_status qy_session_rehearse(const qy_session *session, qy_fit *fit, qy_error *err);
+
+// Describes the fit as it stands in the report, and returns its frozen model, which `home` keeps.
+qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted, qy_arena *home,
+                            qy_report *report, qy_graph **out, qy_error *err);
+
+// The two halves of the end. The second does not need the fit, whose memory can go in between.
+qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
+                              qy_error *err);
+qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_error *err);

@@ -1,0 +1,98 @@
+// Fills the parts of a report that need no walk over the nodes.
+#include "report/report.h"
+
+#include <math.h>
+#include <stdio.h>
+
+const char *const qy_figure_keys[QY_N_FIGURES] = {
+    [QY_FLOAT_ACCURACY] = "float_accuracy",
+    [QY_ACCURACY] = "accuracy",
+    [QY_AGREEMENT] = "agreement",
+    [QY_SQNR_DB] = "sqnr_db",
+    [QY_SAMPLES] = "samples",
+    [QY_FLOAT_WEIGHT_BYTES] = "float_weight_bytes",
+    [QY_WEIGHT_BYTES] = "weight_bytes",
+    [QY_MACS] = "macs",
+    [QY_NPU_MACS] = "npu_macs",
+    [QY_STEPS] = "steps",
+    [QY_KEPT_STEP] = "kept_step",
+    [QY_STEP_MS] = "step_ms",
+    [QY_RANKS] = "ranks",
+};
+
+qy_report qy_report_make(const char *command, qy_arena *arena) {
+    qy_report report = {.arena = arena, .command = command, .warnings = {.arena = arena}};
+    for (int i = 0; i < QY_N_FIGURES; i++) report.figures[i] = NAN;
+    return report;
+}
+
+static qy_status describe_port(const qy_port *port, qy_arena *arena, qy_port_row *out,
+                               qy_error *err) {
+    const qy_shape *shape = port->shape.rank >= 0 ? &port->shape : &port->value->shape;
+    *out = (qy_port_row){.name = qy_strdup(arena, port->name),
+                         .shape = qy_strdup(arena, qy_shape_text(shape).text),
+                         .sqnr_db = NAN};
+    return out->name && out->shape ? QY_OK : qy_no_memory(err);
+}
+
+qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *err) {
+    qy_port_row row;
+    for (int i = 0; i < model->inputs.count; i++) {
+        QY_TRY(describe_port(&model->inputs.at[i], report->arena, &row, err));
+        QY_PUSH(report->inputs, report->arena, err, row);
+    }
+    for (int i = 0; i < model->outputs.count; i++) {
+        QY_TRY(describe_port(&model->outputs.at[i], report->arena, &row, err));
+        QY_PUSH(report->outputs, report->arena, err, row);
+    }
+    return QY_OK;
+}
+
+qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err) {
+    report->figures[QY_STEPS] = (double)history->steps;
+    report->figures[QY_KEPT_STEP] = (double)history->kept_step;
+    if (history->step_ms > 0) report->figures[QY_STEP_MS] = history->step_ms;
+    for (int i = 0; i < history->curve.count; i++)
+        QY_PUSH(report->curve, report->arena, err, history->curve.at[i]);
+    return QY_OK;
+}
+
+qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err) {
+    for (int i = 0; i < diagnosis->culprits.count; i++) {
+        qy_culprit culprit = diagnosis->culprits.at[i];
+        culprit.name = qy_strdup(report->arena, culprit.name);
+        culprit.node = qy_strdup(report->arena, culprit.node ? culprit.node : "");
+        if (!culprit.name || !culprit.node) return qy_no_memory(err);
+        QY_PUSH(report->diagnosis.culprits, report->arena, err, culprit);
+    }
+    for (int i = 0; i < diagnosis->advice.count; i++) {
+        const char *advice = qy_strdup(report->arena, diagnosis->advice.at[i]);
+        if (!advice) return qy_no_memory(err);
+        QY_PUSH(report->diagnosis.advice, report->arena, err, advice);
+    }
+    return QY_OK;
+}
+
+double qy_weight_bytes(const qy_graph *model) {
+    double bytes = 0;
+    for (int i = 0; i < model->values.count; i++) {
+        const qy_value *value = model->values.at[i];
+        if (!qy_is_constant(value) || !qy_is_float(value->dtype)) continue;
+        const double count = (double)qy_value_count(value);
+        const qy_grid *grid = value->grid;
+        if (!grid) {
+            bytes += count * sizeof(float);
+            continue;
+        }
+        bytes += ceil(count * grid->format.bits / 8);
+        // A bias's scales follow from those of the weight and the input.
+        if (grid->format.bits <= 16) bytes += (double)(grid->count * sizeof(float));
+    }
+    return bytes;
+}
+
+qy_type_string qy_type_text(const qy_format *format) {
+    qy_type_string type;
+    snprintf(type.text, sizeof type.text, "%sint%d", format->lo < 0 ? "" : "u", format->bits);
+    return type;
+}

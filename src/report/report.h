@@ -1,0 +1,115 @@
+// What a command found, as plain data, and the three ways to show it. Names are kept as the user's
+// files spell them; each rendering makes them harmless in its own medium.
+#pragma once
+
+#include "base/buffer.h"
+#include "fit/fit.h"
+#include "quantry/quantry.h"
+
+// Each is NAN where it does not apply.
+typedef enum {
+    QY_FLOAT_ACCURACY,
+    QY_ACCURACY,
+    QY_AGREEMENT,
+    QY_SQNR_DB,
+    QY_SAMPLES,
+    QY_FLOAT_WEIGHT_BYTES,
+    QY_WEIGHT_BYTES,
+    QY_MACS,
+    QY_NPU_MACS,
+    QY_STEPS,
+    QY_KEPT_STEP,
+    QY_STEP_MS,
+    QY_RANKS,
+    QY_N_FIGURES,
+} qy_figure;
+
+extern const char *const qy_figure_keys[QY_N_FIGURES];
+
+typedef struct {
+    qy_node_info info;
+    const char *module; // or NULL
+    const char *shape;  // of its first result; this and the next two may be ""
+    const char *type;   // "int8", "float"; "" inside a unit
+    const char *weights;
+    int unit, group;   // -1 for none
+    bool in_float;     // it computes on real numbers, and the target would rather it did not
+    bool folded;       // a BatchNorm that became part of the row before it
+    bool carried;      // Quantry does not implement it
+    QY_LIST(int) from; // the rows whose results it reads
+} qy_node_row;
+
+// Tensors on one grid.
+typedef struct {
+    const char *type;
+    bool has_step; // false before fitting, unless the range is fixed
+    qy_step step;
+    QY_LIST(const char *) members;
+} qy_group_row;
+
+typedef struct {
+    int n_nodes;
+    int64_t macs;
+} qy_partition_row;
+
+typedef struct {
+    const char *name, *shape;
+    double sqnr_db;
+} qy_port_row;
+
+typedef struct {
+    const char *path;
+    size_t size;
+} qy_file_row;
+
+typedef struct {
+    const char *name, *summary;
+    const char *text; // its file, where one target was asked for
+} qy_target_row;
+
+typedef struct {
+    qy_arena *arena; // holds all that the report points to
+    const char *command;
+    const char *model, *target, *bits; // each may be NULL, like the next
+    const char *scored_on;
+    bool scored_on_fitted; // the scores come from the data that the fit saw
+    bool quantized;
+    bool lists_nodes, lists_layers; // the text has those tables too
+    double figures[QY_N_FIGURES];
+    QY_LIST(qy_port_row) inputs, outputs;
+    QY_LIST(qy_node_row) nodes;
+    QY_LIST(qy_group_row) groups;
+    QY_LIST(qy_partition_row) partitions;
+    qy_layer_profiles layers;
+    qy_diagnosis diagnosis;
+    QY_LIST(qy_curve_point) curve;
+    QY_LIST(qy_file_row) files;
+    QY_LIST(qy_target_row) targets;
+    qy_warnings warnings;
+} qy_report;
+
+qy_report qy_report_make(const char *command, qy_arena *arena);
+
+// These copy what they keep.
+qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *err);
+qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err);
+qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err);
+
+// Places a frozen model, and lists its nodes, groups and partitions. `plan` is the one that it was
+// frozen from, if any; unless that was `fitted`, the model's steps mean nothing and are left out.
+qy_status qy_report_graph(qy_report *report, const qy_graph *frozen, const qy_rules *rules,
+                          const qy_plan *plan, bool fitted, qy_error *err);
+
+// What the model's constants take, packed at their widths, with their scales.
+double qy_weight_bytes(const qy_graph *model);
+
+// "int8", "uint4".
+typedef struct {
+    char text[16];
+} qy_type_string;
+qy_type_string qy_type_text(const qy_format *format);
+
+qy_status qy_render_text(const qy_report *report, qy_buffer *out, qy_error *err);
+// `for_page` adds what only a chart can use, and makes the text safe inside an HTML script element.
+qy_status qy_render_json(const qy_report *report, bool for_page, qy_buffer *out, qy_error *err);
+qy_status qy_render_html(const qy_report *report, qy_buffer *out, qy_error *err);

@@ -1,0 +1,324 @@
+// A report as a terminal shows it: one function for each paragraph, which prints nothing where the
+// report has nothing to say. Warnings are not here, since they go to standard error.
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "report/harmless.h"
+#include "report/report.h"
+#include "report/table.h"
+
+#define MOST_LISTED 6 // in a summary, of anything that a model can have thousands of
+
+typedef struct {
+    char text[32];
+} quantity;
+
+static void line(qy_buffer *out, const char *format, ...) QY_PRINTF(2);
+static void line(qy_buffer *out, const char *format, ...) {
+    char text[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    qy_mend_line(text);
+    qy_buffer_printf(out, "%s\n", text);
+}
+
+static void new_paragraph(qy_buffer *out) {
+    if (out->size > 0) qy_buffer_printf(out, "\n");
+}
+
+static const char *plural(double count) { return count == 1 ? "" : "s"; }
+
+static quantity metric(double x, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    size_t prefix = 0;
+    while (x >= 999.5 && prefix + 1 < QY_COUNT(prefixes)) {
+        x /= 1000;
+        prefix++;
+    }
+    quantity q;
+    snprintf(q.text, sizeof q.text, "%.3g%s%s%s", x, unit[0] ? " " : "", prefixes[prefix], unit);
+    return q;
+}
+
+static quantity measure(double x, int decimals, const char *unit) {
+    quantity q = {""};
+    if (!isnan(x)) snprintf(q.text, sizeof q.text, "%.*f%s", decimals, x, unit);
+    return q;
+}
+
+static quantity decibels(double db) {
+    return db == INFINITY ? (quantity){"exact"} : measure(db, 1, " dB");
+}
+
+// Never rounds a part up to the whole.
+static quantity share(double part, double whole) {
+    return measure(whole > 0 ? floor(1000 * part / whole) / 10 : 100, 1, "%");
+}
+
+static quantity numbered(const char *prefix, int index) {
+    quantity q = {""};
+    if (index >= 0) snprintf(q.text, sizeof q.text, "%s%d", prefix, index);
+    return q;
+}
+
+static void print_targets(const qy_report *report, qy_buffer *out) {
+    qy_table table = qy_table_make("ll", out->allocator);
+    for (int i = 0; i < report->targets.count; i++) {
+        const qy_target_row *target = &report->targets.at[i];
+        if (target->text)
+            qy_buffer_printf(out, "%s", target->text);
+        else
+            QY_CELLS(&table, target->name, target->summary);
+    }
+    qy_table_finish(&table, out);
+}
+
+static void print_title(const qy_report *report, qy_buffer *out) {
+    if (!report->target) return;
+    if (report->bits)
+        line(out, "%s for %s, %s", report->model, report->target, report->bits);
+    else
+        line(out, "%s on %s", report->model, report->target);
+}
+
+static void print_ports(const qy_report *report, qy_buffer *out) {
+    if (!report->lists_nodes) return;
+    new_paragraph(out);
+    qy_table table = qy_table_make("lll", out->allocator);
+    for (int i = 0; i < report->inputs.count; i++)
+        QY_CELLS(&table, "input", report->inputs.at[i].name, report->inputs.at[i].shape);
+    for (int i = 0; i < report->outputs.count; i++)
+        QY_CELLS(&table, "output", report->outputs.at[i].name, report->outputs.at[i].shape);
+    qy_table_finish(&table, out);
+}
+
+static void print_nodes(const qy_report *report, qy_buffer *out) {
+    if (!report->lists_nodes) return;
+    new_paragraph(out);
+    qy_table table = qy_table_make("rlllllrl", out->allocator);
+    QY_CELLS(&table, "unit", "node", "op", "weights", "result", "range", "MACs", "runs on");
+    for (int i = 0; i < report->nodes.count; i++) {
+        const qy_node_row *row = &report->nodes.at[i];
+        const bool continues = i > 0 && row[-1].unit == row->unit;
+        qy_cell(&table, "%s", numbered("", continues ? -1 : row->unit).text);
+        qy_cell(&table, "%s", row->info.name);
+        qy_cell(&table, "%s", row->info.op);
+        qy_cell(&table, "%s", row->weights);
+        qy_cell(&table, "%s%s", row->type, row->type[0] ? row->shape : "");
+        qy_cell(&table, "%s", numbered("g", row->group).text);
+        qy_cell(&table, "%s", row->info.macs ? metric((double)row->info.macs, "").text : "");
+        qy_cell(&table, "%s%s%s", row->info.partition < 0 ? "CPU" : "NPU",
+                row->info.reason[0] ? ": " : "", row->info.reason);
+    }
+    qy_table_finish(&table, out);
+}
+
+static void print_groups(const qy_report *report, qy_buffer *out) {
+    if (!report->lists_nodes || report->groups.count == 0) return;
+    new_paragraph(out);
+    qy_table table = qy_table_make("llrrl", out->allocator);
+    QY_CELLS(&table, "range", "type", "scale", "zero", "tensors");
+    for (int i = 0; i < report->groups.count; i++) {
+        const qy_group_row *group = &report->groups.at[i];
+        qy_cell(&table, "g%d", i);
+        qy_cell(&table, "%s", group->type);
+        if (group->has_step) {
+            qy_cell(&table, "%.6g", (double)group->step.scale);
+            qy_cell(&table, "%" PRId32, group->step.zero);
+        } else {
+            qy_cell(&table, "from data");
+            qy_cell(&table, "%s", "");
+        }
+        for (int m = 0; m < group->members.count; m++) {
+            if (m == 0)
+                qy_cell(&table, "%s", group->members.at[m]);
+            else
+                QY_CELLS(&table, [4] = group->members.at[m]);
+        }
+    }
+    qy_table_finish(&table, out);
+}
+
+static void print_layers(const qy_report *report, qy_buffer *out) {
+    if (!report->lists_layers || report->layers.count == 0) return;
+    new_paragraph(out);
+    qy_table table = qy_table_make("llrrr", out->allocator);
+    QY_CELLS(&table, "tensor", "type", "least", "most", "SQNR so far");
+    for (int i = 0; i < report->layers.count; i++) {
+        const qy_layer_profile *layer = &report->layers.at[i];
+        qy_cell(&table, "%s", layer->value->name);
+        qy_cell(&table, "%s", qy_type_text(&layer->value->grid->format).text);
+        qy_cell(&table, "%.4g", (double)layer->lo);
+        qy_cell(&table, "%.4g", (double)layer->hi);
+        qy_cell(&table, "%s", decibels(layer->sqnr_db).text);
+    }
+    qy_table_finish(&table, out);
+}
+
+static void add_output_scores(const qy_report *report, qy_table *table) {
+    if (report->outputs.count == 1) return;
+    for (int i = 0; i < QY_MIN(report->outputs.count, MOST_LISTED); i++) {
+        const qy_port_row *output = &report->outputs.at[i];
+        if (isnan(output->sqnr_db)) continue;
+        qy_cell(table, "  %s", output->name);
+        qy_cell(table, "%s", "");
+        qy_cell(table, "%s", decibels(output->sqnr_db).text);
+        qy_cell(table, "%s", "");
+    }
+}
+
+static void print_scores(const qy_report *report, qy_buffer *out) {
+    const double *f = report->figures;
+    if (isnan(f[QY_WEIGHT_BYTES])) return;
+    const bool compares = !isnan(f[QY_FLOAT_WEIGHT_BYTES]);
+    new_paragraph(out);
+    qy_table table = qy_table_make("lrrl", out->allocator);
+    if (compares) QY_CELLS(&table, "", "float", report->quantized ? "quantized" : "this model");
+    if (!isnan(f[QY_ACCURACY])) {
+        qy_cell(&table, "accuracy");
+        qy_cell(&table, "%s", measure(100 * f[QY_FLOAT_ACCURACY], 2, "%").text);
+        qy_cell(&table, "%s", measure(100 * f[QY_ACCURACY], 2, "%").text);
+        if (compares)
+            qy_cell(&table, "%+.2f points", 100 * (f[QY_ACCURACY] - f[QY_FLOAT_ACCURACY]));
+        else
+            qy_cell(&table, "%s", "");
+    }
+    if (!isnan(f[QY_AGREEMENT]))
+        QY_CELLS(&table, "same top class", "", measure(100 * f[QY_AGREEMENT], 2, "%").text);
+    if (!isnan(f[QY_SQNR_DB])) {
+        QY_CELLS(&table, "SQNR", "", decibels(f[QY_SQNR_DB]).text,
+                 report->outputs.count > 1 ? "of the worst output" : "");
+        add_output_scores(report, &table);
+    }
+    const double ratio = f[QY_FLOAT_WEIGHT_BYTES] / f[QY_WEIGHT_BYTES];
+    QY_CELLS(&table, "size of weights", compares ? metric(f[QY_FLOAT_WEIGHT_BYTES], "B").text : "",
+             metric(f[QY_WEIGHT_BYTES], "B").text,
+             ratio > 1.05 ? measure(ratio, 1, " times smaller").text : "");
+    qy_table_finish(&table, out);
+}
+
+static void print_method(const qy_report *report, qy_buffer *out) {
+    const double *f = report->figures;
+    if (!report->scored_on) return;
+    new_paragraph(out);
+    line(out, "Scored on %.0f sample%s of %s%s", f[QY_SAMPLES], plural(f[QY_SAMPLES]),
+         report->scored_on,
+         report->scored_on_fitted ? ", the data that was fitted; --eval gives a fair score." : ".");
+    if (isnan(f[QY_STEPS])) return;
+    qy_buffer_printf(out, "Trained for %.0f step%s", f[QY_STEPS], plural(f[QY_STEPS]));
+    if (!isnan(f[QY_STEP_MS])) qy_buffer_printf(out, " of %.1f ms", f[QY_STEP_MS]);
+    if (f[QY_RANKS] > 1) qy_buffer_printf(out, " on %.0f ranks", f[QY_RANKS]);
+    if (f[QY_KEPT_STEP] == 0 && f[QY_STEPS] > 0)
+        qy_buffer_printf(out, "; none improved on the calibrated model, which was kept");
+    else if (f[QY_KEPT_STEP] < f[QY_STEPS])
+        qy_buffer_printf(out, "; kept the best model, from step %.0f", f[QY_KEPT_STEP]);
+    qy_buffer_printf(out, ".\n");
+}
+
+static bool is_in_float(const qy_node_row *row) { return row->in_float; }
+static bool is_carried(const qy_node_row *row) { return row->carried; }
+static bool is_integer_on_cpu(const qy_node_row *row) {
+    return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded;
+}
+
+static int count_nodes(const qy_report *report, bool (*chosen)(const qy_node_row *)) {
+    int count = 0;
+    for (int i = 0; i < report->nodes.count; i++) count += chosen(&report->nodes.at[i]);
+    return count;
+}
+
+static void print_chosen_nodes(const qy_report *report, const char *heading,
+                               bool (*chosen)(const qy_node_row *), qy_buffer *out) {
+    const int count = count_nodes(report, chosen);
+    if (count == 0) return;
+    line(out, "%s, %d node%s:", heading, count, plural(count));
+    qy_table table = qy_table_make("lll", out->allocator);
+    for (int i = 0, listed = 0; i < report->nodes.count && listed < MOST_LISTED; i++) {
+        const qy_node_row *row = &report->nodes.at[i];
+        if (!chosen(row)) continue;
+        QY_CELLS(&table, row->info.name, row->info.op, row->carried ? "" : row->info.reason);
+        listed++;
+    }
+    qy_table_finish(&table, out);
+    if (count > MOST_LISTED)
+        line(out, "  and %d more, which `quantry inspect` lists", count - MOST_LISTED);
+}
+
+static void print_partitions(const qy_report *report, qy_buffer *out) {
+    qy_table table = qy_table_make("lrrr", out->allocator);
+    for (int i = 0; i < report->partitions.count; i++) {
+        const qy_partition_row *partition = &report->partitions.at[i];
+        qy_cell(&table, "partition %d", i);
+        qy_cell(&table, "%d node%s", partition->n_nodes, plural(partition->n_nodes));
+        qy_cell(&table, "%s MACs", metric((double)partition->macs, "").text);
+        qy_cell(&table, "%s", share((double)partition->macs, report->figures[QY_MACS]).text);
+    }
+    qy_table_finish(&table, out);
+}
+
+static void print_placement(const qy_report *report, qy_buffer *out) {
+    const double *f = report->figures;
+    if (!report->target) return;
+    new_paragraph(out);
+    const int partitions = report->partitions.count;
+    if (partitions == 0)
+        line(out, "Nothing runs on the NPU.");
+    else
+        line(out, "On the NPU: %s of %s multiply-accumulates, in %d partition%s.",
+             share(f[QY_NPU_MACS], f[QY_MACS]).text, metric(f[QY_MACS], "").text, partitions,
+             plural(partitions));
+    if (report->lists_nodes) {
+        print_partitions(report, out);
+        return;
+    }
+    print_chosen_nodes(report, "In integers on the CPU", is_integer_on_cpu, out);
+    print_chosen_nodes(report, "Left in float", is_in_float, out);
+    print_chosen_nodes(report, "Carried through as they are", is_carried, out);
+    if (count_nodes(report, is_in_float) + count_nodes(report, is_carried) == 0)
+        line(out, "Nothing is left in float.");
+}
+
+static void print_culprits(const qy_report *report, qy_buffer *out) {
+    if (report->diagnosis.culprits.count == 0) return;
+    new_paragraph(out);
+    line(out, "Costliest tensors, by the output's SQNR when only they are quantized:");
+    qy_table table = qy_table_make("llrr", out->allocator);
+    QY_CELLS(&table, "", "", "alone", "with those above");
+    for (int i = 0; i < QY_MIN(report->diagnosis.culprits.count, MOST_LISTED); i++) {
+        const qy_culprit *culprit = &report->diagnosis.culprits.at[i];
+        qy_cell(&table, "%s", culprit->node[0] ? culprit->node : culprit->name);
+        qy_cell(&table, "%d-bit %s", culprit->bits, culprit->is_weight ? "weights" : "activation");
+        qy_cell(&table, "%s", decibels(culprit->alone_db).text);
+        qy_cell(&table, "%s", decibels(culprit->cumulative_db).text);
+    }
+    qy_table_finish(&table, out);
+}
+
+static void print_advice(const qy_report *report, qy_buffer *out) {
+    if (report->diagnosis.advice.count == 0) return;
+    new_paragraph(out);
+    line(out, "What to try next:");
+    for (int i = 0; i < report->diagnosis.advice.count; i++)
+        line(out, "  - %s", report->diagnosis.advice.at[i]);
+}
+
+static void print_files(const qy_report *report, qy_buffer *out) {
+    if (report->files.count > 0) new_paragraph(out);
+    for (int i = 0; i < report->files.count; i++) {
+        const qy_file_row *file = &report->files.at[i];
+        line(out, "Wrote %s (%s).", file->path, metric((double)file->size, "B").text);
+    }
+}
+
+qy_status qy_render_text(const qy_report *report, qy_buffer *out, qy_error *err) {
+    static void (*const paragraphs[])(const qy_report *, qy_buffer *) = {
+        print_targets, print_title,  print_ports,     print_nodes,    print_groups, print_layers,
+        print_scores,  print_method, print_placement, print_culprits, print_advice, print_files,
+    };
+    for (size_t i = 0; i < QY_COUNT(paragraphs); i++) paragraphs[i](report, out);
+    return qy_buffer_status(out, err);
+}
