@@ -1,0 +1,63 @@
+// Two-dimensional convolutions on channels-last arrays. A convolution ties three tensors together,
+//
+//     x [images][in][in][in_channels]   w [out_channels][in_channels / groups][kernel][kernel]
+//     y [images][out][out][out_channels]
+//
+// and each goal computes one of them from the other two. That covers every layer and its gradients:
+// a 1-D layer has a height of one, a linear layer a kernel of one, and a transposed one swaps x and
+// y.
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/parallel.h"
+
+typedef struct {
+    int64_t images, groups, in_channels, out_channels;
+    int64_t in[2], out[2], kernel[2], stride[2], dilation[2];
+    int64_t pad[2]; // at the beginning; the end's follows from `out`
+} qy_conv_shape;
+
+typedef enum {
+    QY_CONV_Y, // the convolution itself
+    QY_CONV_X, // the loss by x, from the loss by y
+    QY_CONV_W, // the loss by w, likewise
+} qy_conv_goal;
+
+// `w` is in the method's own layout.
+typedef struct {
+    void *x, *w, *y;
+    void *scratch;
+} qy_conv_data;
+
+typedef struct qy_conv_method qy_conv_method;
+
+typedef struct {
+    qy_conv_shape shape;
+    qy_conv_goal goal;
+    int threads;
+
+    // Set by planning.
+    const qy_conv_method *method;
+    size_t packed_size, scratch_size;
+    void *state;
+} qy_conv;
+
+struct qy_conv_method {
+    const char *name;
+    // Optional: whether this method was measured to beat those after it in the table.
+    bool (*suits)(const qy_conv *conv);
+    // Sets `method` and the sizes, or leaves `method` NULL to decline.
+    qy_status (*plan)(qy_conv *conv, qy_arena *arena, qy_error *err);
+    // Copies w into the method's layout or, where w is the goal, out of it.
+    qy_status (*repack)(const qy_conv *conv, const void *from, void *to, qy_error *err);
+    qy_status (*run)(const qy_conv *conv, const qy_conv_data *data, qy_error *err);
+};
+
+// It plans for, and runs on, the calling thread's OpenMP thread count.
+extern const qy_conv_method qy_conv_by_onednn;
+
+static inline size_t qy_conv_taps(const qy_conv_shape *s) { return s->kernel[0] * s->kernel[1]; }
+
+static inline size_t qy_conv_weights(const qy_conv_shape *s) {
+    return s->out_channels * (s->in_channels / s->groups) * qy_conv_taps(s);
+}

@@ -1,0 +1,11 @@
+# oneDNN, and the flags of the files that are compiled for one instruction set each.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+target_include_directories(quantry_core SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(quantry_core PUBLIC ${DNNL_LIBRARY})
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(src/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512dq;-mavx512bw;-mavx512vl;-mfma")
+endif()

@@ -1,0 +1,40 @@
+// The table through which the executor reaches all tuned code. There is one for each instruction
+// set, all compiled from the sources in simd/. Kernels work on plain arrays, allocate nothing, and
+// give the same bits for the same table and thread count.
+#pragma once
+
+#include "kernels/conv.h"
+#include "kernels/pass.h"
+
+typedef struct {
+    const char *name;
+
+    // `y` may be the pass's x. Returns the extremes before rounding.
+    qy_extremes (*pass)(const qy_pass *pass, float *y, qy_team team);
+    void (*pass_grad)(const qy_pass *pass, const qy_pass_grad *grad, qy_team team);
+    // Stores each channel's sum of x, and then each one's sum of squares.
+    void (*moments)(const float *x, size_t count, size_t channels, double *sums, qy_team team);
+    void (*norm_grad)(const qy_norm_grad *grad, float *dx, qy_team team);
+
+    void (*round_weight)(const qy_weight_grid *grid, float *rounded, qy_team team);
+    // From the loss by the rounded weight: adds the straight-through gradient to `weight_grad`, and
+    // stores the loss by each run's scale, [channels][blocks].
+    void (*round_weight_grad)(const qy_weight_grid *grid, const float *rounded_grad,
+                              float *weight_grad, float *run_grads, qy_team team);
+
+    // [planes][rows][columns] to [planes][columns][rows]
+    void (*transpose)(const float *x, float *y, size_t planes, size_t rows, size_t columns,
+                      qy_team team);
+
+    const qy_conv_method *const *convs; // in order of preference, ending in NULL
+} qy_kernels;
+
+// The tables that this CPU can run, best first; NULL past the last.
+const qy_kernels *qy_kernels_at(int index);
+// The best of them, or the one that the environment variable QUANTRY_ISA names.
+const qy_kernels *qy_kernels_best(void);
+
+// Chooses the method for a convolution whose shape, goal and threads are set.
+qy_status qy_conv_plan(const qy_kernels *kernels, qy_conv *conv, qy_arena *arena, qy_error *err);
+
+extern const qy_kernels qy_kernels_avx512, qy_kernels_avx2, qy_kernels_neon, qy_kernels_portable;

@@ -1,0 +1,207 @@
+// Convolutions by oneDNN, 2.x or 3.x. Activations stay channels last; the weight takes whatever
+// layout the library likes best.
+#include <oneapi/dnnl/dnnl.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include "kernels/conv.h"
+
+enum { X, W, Y, PLAIN_W, SCRATCH, N_TENSORS };
+
+// What each goal calls x, w and y.
+static const int argument_of[][3] = {
+    [QY_CONV_Y] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
+    [QY_CONV_X] = {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
+    [QY_CONV_W] = {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
+};
+
+typedef struct {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    dnnl_primitive_t conv, repack;
+    dnnl_memory_t memory[N_TENSORS];
+} primitives;
+
+// What planning acquires and then lets go.
+typedef struct {
+    dnnl_memory_desc_t tensor[PLAIN_W + 1]; // a struct in 2.x, a handle in 3.x
+    dnnl_dims_t stride, gap, pad_begin, pad_end;
+    dnnl_primitive_attr_t attr;
+    dnnl_primitive_desc_t hint, conv, repack;
+} draft;
+
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const dnnl_status_t result_ = (call);                                                      \
+        if (result_ != dnnl_success) return result_;                                               \
+    } while (0)
+
+#define WINDOW(d) (d)->stride, (d)->gap, (d)->pad_begin, (d)->pad_end
+
+#if DNNL_VERSION_MAJOR >= 3
+typedef const_dnnl_memory_desc_t layout;
+#define describe dnnl_memory_desc_create_with_tag
+
+static layout layout_of(const draft *d, int tensor) { return d->tensor[tensor]; }
+static void forget_layout(draft *d, int tensor) { dnnl_memory_desc_destroy(d->tensor[tensor]); }
+
+static dnnl_status_t find(const draft *d, qy_conv_goal goal, dnnl_engine_t engine,
+                          dnnl_primitive_desc_t *out) {
+    const layout x = d->tensor[X], w = d->tensor[W], y = d->tensor[Y];
+    const dnnl_alg_kind_t direct = dnnl_convolution_direct;
+    if (goal == QY_CONV_Y)
+        return dnnl_convolution_forward_primitive_desc_create(
+            out, engine, dnnl_forward_training, direct, x, w, NULL, y, WINDOW(d), d->attr);
+    if (goal == QY_CONV_X)
+        return dnnl_convolution_backward_data_primitive_desc_create(out, engine, direct, x, w, y,
+                                                                    WINDOW(d), d->hint, d->attr);
+    return dnnl_convolution_backward_weights_primitive_desc_create(out, engine, direct, x, w, NULL,
+                                                                   y, WINDOW(d), d->hint, d->attr);
+}
+#else
+typedef const dnnl_memory_desc_t *layout;
+#define describe dnnl_memory_desc_init_by_tag
+
+static layout layout_of(const draft *d, int tensor) { return &d->tensor[tensor]; }
+static void forget_layout(draft *d, int tensor) { d->tensor[tensor] = (dnnl_memory_desc_t){0}; }
+
+static dnnl_status_t find(const draft *d, qy_conv_goal goal, dnnl_engine_t engine,
+                          dnnl_primitive_desc_t *out) {
+    layout x = &d->tensor[X], w = &d->tensor[W], y = &d->tensor[Y];
+    const dnnl_alg_kind_t direct = dnnl_convolution_direct;
+    dnnl_convolution_desc_t op;
+    if (goal == QY_CONV_Y)
+        TRY(dnnl_dilated_convolution_forward_desc_init(&op, dnnl_forward_training, direct, x, w,
+                                                       NULL, y, WINDOW(d)));
+    else if (goal == QY_CONV_X)
+        TRY(dnnl_dilated_convolution_backward_data_desc_init(&op, direct, x, w, y, WINDOW(d)));
+    else
+        TRY(dnnl_dilated_convolution_backward_weights_desc_init(&op, direct, x, w, NULL, y,
+                                                                WINDOW(d)));
+    return dnnl_primitive_desc_create(out, &op, d->attr, engine, d->hint);
+}
+#endif
+
+static qy_status checked(dnnl_status_t result, qy_error *err) {
+    if (result == dnnl_success) return QY_OK;
+    if (result == dnnl_out_of_memory) return qy_no_memory(err);
+    return qy_fail(err, QY_INTERNAL_ERROR, "oneDNN failed with %s", dnnl_status2str(result));
+}
+
+static dnnl_status_t describe_conv(const qy_conv_shape *s, draft *d) {
+    for (int i = 0; i < 2; i++) {
+        const int64_t reach = (s->out[i] - 1) * s->stride[i] + (s->kernel[i] - 1) * s->dilation[i];
+        d->stride[i] = s->stride[i];
+        d->gap[i] = s->dilation[i] - 1;
+        d->pad_begin[i] = s->pad[i];
+        d->pad_end[i] = QY_MAX(reach + 1 - s->in[i] - s->pad[i], 0);
+    }
+    const dnnl_dims_t x = {s->images, s->in_channels, s->in[0], s->in[1]};
+    const dnnl_dims_t y = {s->images, s->out_channels, s->out[0], s->out[1]};
+    const dnnl_dims_t w = {s->groups, s->out_channels / s->groups, s->in_channels / s->groups,
+                           s->kernel[0], s->kernel[1]};
+    const dnnl_dims_t ungrouped = {w[1], w[2], w[3], w[4]};
+    const bool grouped = s->groups > 1;
+    TRY(describe(&d->tensor[X], 4, x, dnnl_f32, dnnl_nhwc));
+    TRY(describe(&d->tensor[Y], 4, y, dnnl_f32, dnnl_nhwc));
+    TRY(describe(&d->tensor[W], 4 + grouped, grouped ? w : ungrouped, dnnl_f32,
+                 dnnl_format_tag_any));
+    TRY(describe(&d->tensor[PLAIN_W], 4 + grouped, grouped ? w : ungrouped, dnnl_f32,
+                 grouped ? dnnl_goihw : dnnl_oihw));
+    TRY(dnnl_primitive_attr_create(&d->attr));
+    return dnnl_primitive_attr_set_scratchpad_mode(d->attr, dnnl_scratchpad_mode_user);
+}
+
+static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
+    TRY(dnnl_engine_create(&p->engine, dnnl_cpu, 0));
+    TRY(describe_conv(&conv->shape, d));
+    if (conv->goal != QY_CONV_Y) TRY(find(d, QY_CONV_Y, p->engine, &d->hint));
+    TRY(find(d, conv->goal, p->engine, &d->conv));
+
+    const int w = argument_of[conv->goal][W];
+    const layout layouts[N_TENSORS] = {
+        [X] = layout_of(d, X),
+        [W] = dnnl_primitive_desc_query_md(d->conv, dnnl_query_exec_arg_md, w),
+        [Y] = layout_of(d, Y),
+        [PLAIN_W] = layout_of(d, PLAIN_W),
+        [SCRATCH] = dnnl_primitive_desc_query_md(d->conv, dnnl_query_scratchpad_md, 0),
+    };
+    for (int i = 0; i < N_TENSORS; i++)
+        TRY(dnnl_memory_create(&p->memory[i], layouts[i], p->engine, DNNL_MEMORY_NONE));
+    conv->packed_size = dnnl_memory_desc_get_size(layouts[W]);
+    conv->scratch_size = dnnl_memory_desc_get_size(layouts[SCRATCH]);
+
+    const bool unpacks = conv->goal == QY_CONV_W;
+    TRY(dnnl_reorder_primitive_desc_create(&d->repack, layouts[unpacks ? W : PLAIN_W], p->engine,
+                                           layouts[unpacks ? PLAIN_W : W], p->engine, NULL));
+    TRY(dnnl_primitive_create(&p->repack, d->repack));
+    TRY(dnnl_primitive_create(&p->conv, d->conv));
+    return dnnl_stream_create(&p->stream, p->engine, dnnl_stream_default_flags);
+}
+
+static void destroy_draft(draft *d) {
+    dnnl_primitive_desc_destroy(d->repack);
+    dnnl_primitive_desc_destroy(d->conv);
+    dnnl_primitive_desc_destroy(d->hint);
+    dnnl_primitive_attr_destroy(d->attr);
+    for (int i = 0; i <= PLAIN_W; i++) forget_layout(d, i);
+}
+
+static void destroy_primitives(void *state) {
+    primitives *p = state;
+    for (int i = 0; i < N_TENSORS; i++) dnnl_memory_destroy(p->memory[i]);
+    dnnl_primitive_destroy(p->repack);
+    dnnl_primitive_destroy(p->conv);
+    dnnl_stream_destroy(p->stream);
+    dnnl_engine_destroy(p->engine);
+}
+
+static qy_status plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
+    primitives *p;
+    QY_NEW(p, arena, 1, err);
+    QY_TRY(qy_arena_defer(arena, destroy_primitives, p, err));
+    draft d = {0};
+    const dnnl_status_t result = build(conv, &d, p);
+    destroy_draft(&d);
+    if (result == dnnl_unimplemented || result == dnnl_invalid_arguments) return QY_OK;
+    QY_TRY(checked(result, err));
+    conv->method = &qy_conv_by_onednn;
+    conv->state = p;
+    return QY_OK;
+}
+
+typedef struct {
+    int argument, tensor;
+    const void *data;
+} binding;
+
+static dnnl_status_t execute(const primitives *p, dnnl_primitive_t primitive,
+                             const binding *bindings, int count) {
+    dnnl_exec_arg_t arguments[N_TENSORS];
+    for (int i = 0; i < count; i++) {
+        arguments[i] = (dnnl_exec_arg_t){bindings[i].argument, p->memory[bindings[i].tensor]};
+        TRY(dnnl_memory_set_data_handle(arguments[i].memory, (void *)bindings[i].data));
+    }
+    TRY(dnnl_primitive_execute(primitive, p->stream, count, arguments));
+    return dnnl_stream_wait(p->stream);
+}
+
+static qy_status repack(const qy_conv *conv, const void *from, void *to, qy_error *err) {
+    const primitives *p = conv->state;
+    const bool unpacks = conv->goal == QY_CONV_W;
+    const binding bindings[] = {{DNNL_ARG_FROM, unpacks ? W : PLAIN_W, from},
+                                {DNNL_ARG_TO, unpacks ? PLAIN_W : W, to}};
+    return checked(execute(p, p->repack, bindings, QY_COUNT(bindings)), err);
+}
+
+static qy_status run(const qy_conv *conv, const qy_conv_data *data, qy_error *err) {
+    const primitives *p = conv->state;
+    const int *argument = argument_of[conv->goal];
+    const binding bindings[] = {{argument[X], X, data->x},
+                                {argument[W], W, data->w},
+                                {argument[Y], Y, data->y},
+                                {DNNL_ARG_SCRATCHPAD, SCRATCH, data->scratch}};
+    return checked(execute(p, p->conv, bindings, QY_COUNT(bindings)), err);
+}
+
+const qy_conv_method qy_conv_by_onednn = {
+    .name = "oneDNN", .plan = plan, .repack = repack, .run = run};

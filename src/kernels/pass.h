@@ -1,0 +1,83 @@
+// What the fused passes compute. One pass takes a tensor through
+//
+//     z = x * gain[c] + offset[c] + addend,   a = activation(z),   y = a rounded to a grid
+//
+// in a single trip over memory, and its gradient recomputes z and a rather than store them.
+#pragma once
+
+#include <math.h>
+
+#include "kernels/parallel.h"
+
+// `alpha` and `beta` mean what they do for the operator of the same name.
+typedef enum {
+    QY_CURVE_CLIP, // also ReLU and, between infinities, no activation
+    QY_CURVE_LEAKY_RELU,
+    QY_CURVE_SIGMOID,
+    QY_CURVE_TANH,
+    QY_CURVE_SILU,
+    QY_CURVE_HARD_SIGMOID,
+    QY_CURVE_HARD_SWISH,
+} qy_curve;
+
+typedef struct {
+    qy_curve curve;
+    float alpha, beta;
+} qy_activation;
+
+#define QY_NO_ACTIVATION ((qy_activation){QY_CURVE_CLIP, -INFINITY, INFINITY})
+
+// y = clamp(round(a / scale), lo, hi) * scale, with ties to even and 0 for NaN. The limits are
+// codes less the zero point.
+typedef struct {
+    float scale; // 0 for no rounding
+    float lo, hi;
+} qy_rounding;
+
+typedef struct {
+    size_t count;
+    size_t channels;            // element i is in channel i % channels
+    const float *x, *addend;    // the addend is optional
+    const float *gain, *offset; // per channel; NULL stands for ones and for zeros
+    qy_activation activation;
+    qy_rounding rounding;
+} qy_pass;
+
+// lo > hi if there was no number.
+typedef struct {
+    float lo, hi;
+} qy_extremes;
+
+// The gradient of a pass. With dz the loss by z, it stores dz or dz * gain[c].
+typedef struct {
+    const float *dy, *more_dy; // the loss by y is their sum; the second is optional
+    float *dx;                 // may be `dy`
+    bool times_gain;
+    // Optional: receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
+    double *sums;
+    const float *centre; // NULL stands for zeros
+    // Optional: the loss by the scale, and by the zero point as a real number, are added to these.
+    double *scale_grad, *zero_grad;
+} qy_pass_grad;
+
+// What a BatchNorm on the batch's statistics still owes its gradient once the sums are known:
+//     dx = dx * gain[c] + (x - centre[c]) * slope[c] + offset[c]
+typedef struct {
+    size_t count, channels;
+    const float *x;
+    const float *gain, *centre, *slope, *offset;
+} qy_norm_grad;
+
+// A weight as it will be on the device, in the scale of the float one:
+//     clamp(round(weight * gain[c] / scale), lo, hi) * scale / gain[c]
+// A channel whose gain is too small to divide by stays as it is. See qy_encoding for the sizes.
+typedef struct {
+    const float *weight, *gain, *scale;
+    size_t channels, row, run, blocks, period;
+    float lo, hi;
+} qy_weight_grid;
+
+#define QY_TINY_GAIN 1e-12f
+
+// The scratch that a pass, its gradients or a tensor's moments may need.
+size_t qy_pass_scratch(size_t count, size_t channels, int threads);

@@ -1,0 +1,172 @@
+// The fused pass and its gradient. Each loop is compiled twice: for clipping, which is nearly every
+// pass, and for any curve.
+#pragma once
+
+#include "kernels/simd/curves.h"
+#include "kernels/stripes.h"
+
+typedef struct {
+    const qy_pass *pass;
+    qy_stripes stripes;
+    const float *gain, *offset, *centre; // patterns
+    float *y;
+    const qy_pass_grad *grad;
+} pass_job;
+
+// A job as local values, which the compiler can keep in registers across stores.
+typedef struct {
+    const float *x, *addend, *gain, *offset;
+    qy_curve curve;
+    bool rounds;
+    vec alpha, beta, scale, lo, hi;
+} pass_view;
+
+static pass_job pass_job_make(const qy_pass *pass, qy_team team) {
+    pass_job job = {pass, qy_stripes_make(pass->count, pass->channels, team.scratch)};
+    job.gain = qy_stripes_repeat(&job.stripes, 0, pass->gain, 1);
+    job.offset = qy_stripes_repeat(&job.stripes, 1, pass->offset, 0);
+    return job;
+}
+
+INLINE pass_view view_of(const pass_job *job, qy_curve curve) {
+    const qy_pass *pass = job->pass;
+    return (pass_view){
+        .x = pass->x,
+        .addend = pass->addend,
+        .gain = job->gain,
+        .offset = job->offset,
+        .curve = curve,
+        .rounds = pass->rounding.scale > 0,
+        .alpha = splat(pass->activation.alpha),
+        .beta = splat(pass->activation.beta),
+        .scale = splat(pass->rounding.scale),
+        .lo = splat(pass->rounding.lo),
+        .hi = splat(pass->rounding.hi),
+    };
+}
+
+// For the n elements at `at`, which stand at `i` in their stripe.
+INLINE curve_point activate(const pass_view *v, size_t at, size_t i, size_t n) {
+    vec z = vec_fma(load(v->x + at, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
+    if (v->addend) z += load(v->addend + at, n);
+    return curve_at(v->curve, v->alpha, v->beta, z);
+}
+
+// Keep the division: a * (1 / scale) can fall on the other side of a tie.
+INLINE vec code_of(const pass_view *v, vec a) {
+    return keep(is_number(a), clamp(vec_round(a / v->scale), v->lo, v->hi));
+}
+
+INLINE void forward_stripes(const pass_job *job, qy_part part, qy_curve curve) {
+    const pass_view v = view_of(job, curve);
+    float *y = job->y;
+    vec least = splat(INFINITY), most = splat(-INFINITY);
+    for (size_t stripe = part.begin; stripe < part.end; stripe++) {
+        const size_t start = stripe * job->stripes.width;
+        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+            vec a = activate(&v, start + i, i, n).value;
+            if (n < LANES) a = choose(first_lanes(n), a, splat(NAN));
+            least = vec_min(a, least);
+            most = vec_max(a, most);
+            store(y + start + i, v.rounds ? code_of(&v, a) * v.scale : a, n);
+        });
+    }
+    qy_extremes found = {INFINITY, -INFINITY};
+    for (int i = 0; i < LANES; i++)
+        found = (qy_extremes){QY_MIN(found.lo, least[i]), QY_MAX(found.hi, most[i])};
+    *qy_stripes_tally(&job->stripes, part.index).extremes = found;
+}
+
+static void forward_part(const void *context, qy_part part) {
+    const pass_job *job = context;
+    const qy_curve curve = job->pass->activation.curve;
+    if (curve == QY_CURVE_CLIP)
+        forward_stripes(job, part, QY_CURVE_CLIP);
+    else
+        forward_stripes(job, part, curve);
+}
+
+static qy_extremes pass_forward(const qy_pass *pass, float *y, qy_team team) {
+    pass_job job = pass_job_make(pass, team);
+    job.y = y;
+    const int parts =
+        qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, forward_part, &job);
+    qy_extremes all = {INFINITY, -INFINITY};
+    for (int part = 0; part < parts; part++) {
+        const qy_extremes *found = qy_stripes_tally(&job.stripes, part).extremes;
+        all = (qy_extremes){QY_MIN(all.lo, found->lo), QY_MAX(all.hi, found->hi)};
+    }
+    return all;
+}
+
+// The loss by the scale, and the gradient that clamping stopped.
+typedef struct {
+    vec by_scale, stopped;
+} step_sums;
+
+// The straight-through gradient, which passes where the rounded code needed no clamping.
+INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) {
+    const vec exact = a / v->scale, rounded = vec_round(exact);
+    const vec code = vec_min(vec_max(rounded, v->lo), v->hi);
+    const ivec inside = code == rounded;
+    if (sums) {
+        sums->by_scale = vec_fma(dy, code - keep(inside, exact), sums->by_scale);
+        sums->stopped += keep(~inside, dy);
+    }
+    return keep(inside, dy);
+}
+
+INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally, qy_curve curve) {
+    const pass_view v = view_of(job, curve);
+    const qy_pass_grad g = *job->grad;
+    const float *centre = job->centre;
+    step_sums sums = {0};
+    for (size_t stripe = part.begin; stripe < part.end; stripe++) {
+        const size_t start = stripe * job->stripes.width;
+        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+            const size_t at = start + i;
+            const curve_point a = activate(&v, at, i, n);
+            vec dz = load(g.dy + at, n);
+            if (g.more_dy) dz += load(g.more_dy + at, n);
+            if (v.rounds) dz = through_rounding(&v, a.value, dz, g.scale_grad ? &sums : NULL);
+            dz *= a.slope;
+            if (g.sums) {
+                accumulate(tally.first + i, dz, LANES);
+                accumulate(tally.second + i, dz * (load(v.x + at, n) - load(centre + i, LANES)),
+                           LANES);
+            }
+            store(g.dx + at, g.times_gain ? dz * load(v.gain + i, LANES) : dz, n);
+        });
+    }
+    tally.totals[2 * job->stripes.channels] += sum_of_lanes(sums.by_scale);
+    tally.totals[2 * job->stripes.channels + 1] += sum_of_lanes(sums.stopped);
+}
+
+static void backward_part(const void *context, qy_part part) {
+    const pass_job *job = context;
+    const qy_curve curve = job->pass->activation.curve;
+    const qy_tally tally = qy_stripes_tally(&job->stripes, part.index);
+    qy_tally_clear(&job->stripes, tally);
+    for (size_t begin = part.begin; begin < part.end; begin += QY_FOLD_STRIPES) {
+        const qy_part some = {begin, QY_MIN(begin + QY_FOLD_STRIPES, part.end)};
+        if (curve == QY_CURVE_CLIP)
+            backward_stripes(job, some, tally, QY_CURVE_CLIP);
+        else
+            backward_stripes(job, some, tally, curve);
+        if (job->grad->sums) qy_tally_fold(&job->stripes, tally);
+    }
+}
+
+static void pass_backward(const qy_pass *pass, const qy_pass_grad *grad, qy_team team) {
+    pass_job job = pass_job_make(pass, team);
+    job.grad = grad;
+    job.centre = qy_stripes_repeat(&job.stripes, 2, grad->centre, 0);
+    const int parts =
+        qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, backward_part, &job);
+    const double *totals = qy_stripes_total(&job.stripes, parts);
+    if (grad->sums) memcpy(grad->sums, totals, 2 * pass->channels * sizeof(double));
+    if (grad->scale_grad) {
+        *grad->scale_grad += totals[2 * pass->channels];
+        *grad->zero_grad -= pass->rounding.scale * totals[2 * pass->channels + 1];
+    }
+}

@@ -1,0 +1,21 @@
+// Compiles every kernel for one instruction set, into the table named TABLE.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "kernels/simd/norms.h"
+#include "kernels/simd/passes.h"
+#include "kernels/simd/transpose.h"
+#include "kernels/simd/weights.h"
+
+// NOLINTNEXTLINE(misc-definitions-in-headers): each file that includes this names its own
+const qy_kernels TABLE = {
+    .name = TABLE_NAME,
+    .pass = pass_forward,
+    .pass_grad = pass_backward,
+    .moments = moments,
+    .norm_grad = norm_grad,
+    .round_weight = round_weight,
+    .round_weight_grad = round_weight_grad,
+    .transpose = transpose,
+    .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn, NULL},
+};

@@ -1,0 +1,79 @@
+// Rounds a weight to its grid, and takes the gradient back through that.
+#pragma once
+
+#include "kernels/pass.h"
+#include "kernels/simd/vector.h"
+
+typedef struct {
+    const qy_weight_grid *grid;
+    const float *rounded_grad;
+    float *out, *run_grads;
+} weight_job;
+
+// The elements that share a scale.
+typedef struct {
+    size_t start, length;
+    float gain, scale;
+} weight_run;
+
+INLINE weight_run run_at(const qy_weight_grid *grid, size_t index) {
+    const size_t c = index / grid->blocks, block = index % grid->blocks;
+    return (weight_run){
+        .start = c * grid->row + block * grid->run,
+        .length = QY_MIN(grid->run, grid->row - block * grid->run),
+        .gain = grid->gain[c],
+        .scale = grid->scale[c % grid->period * grid->blocks + block],
+    };
+}
+
+static void round_weight_part(const void *context, qy_part part) {
+    const weight_job *job = context;
+    const vec lo = splat(job->grid->lo), hi = splat(job->grid->hi);
+    for (size_t index = part.begin; index < part.end; index++) {
+        const weight_run run = run_at(job->grid, index);
+        const float *w = job->grid->weight + run.start;
+        float *out = job->out + run.start;
+        if (fabsf(run.gain) < QY_TINY_GAIN) {
+            memcpy(out, w, run.length * sizeof(float));
+            continue;
+        }
+        const float unit = run.scale / run.gain;
+        EACH_VECTOR(i, n, run.length, {
+            const vec code = clamp(vec_round(load(w + i, n) * run.gain / run.scale), lo, hi);
+            store(out + i, code * unit, n);
+        });
+    }
+}
+
+static void round_weight(const qy_weight_grid *grid, float *rounded, qy_team team) {
+    const weight_job job = {.grid = grid, .out = rounded};
+    qy_parallel(team.threads, grid->channels * grid->blocks, grid->run, round_weight_part, &job);
+}
+
+static void round_weight_grad_part(const void *context, qy_part part) {
+    const weight_job *job = context;
+    const vec lo = splat(job->grid->lo), hi = splat(job->grid->hi);
+    for (size_t index = part.begin; index < part.end; index++) {
+        const weight_run run = run_at(job->grid, index);
+        const float *w = job->grid->weight + run.start, *dy = job->rounded_grad + run.start;
+        float *dw = job->out + run.start;
+        const bool as_it_is = fabsf(run.gain) < QY_TINY_GAIN;
+        const float gain = as_it_is ? 0 : run.gain; // 0 is inside every grid
+        vec by_scale = {0};
+        EACH_VECTOR(i, n, run.length, {
+            const vec exact = load(w + i, n) * gain / run.scale, rounded = vec_round(exact);
+            const vec code = clamp(rounded, lo, hi), grad = load(dy + i, n);
+            const ivec inside = code == rounded;
+            by_scale = vec_fma(grad, code - keep(inside, exact), by_scale);
+            accumulate(dw + i, keep(inside, grad), n);
+        });
+        job->run_grads[index] = as_it_is ? 0 : (float)sum_of_lanes(by_scale) / gain;
+    }
+}
+
+static void round_weight_grad(const qy_weight_grid *grid, const float *rounded_grad,
+                              float *weight_grad, float *run_grads, qy_team team) {
+    const weight_job job = {grid, rounded_grad, weight_grad, run_grads};
+    qy_parallel(team.threads, grid->channels * grid->blocks, grid->run, round_weight_grad_part,
+                &job);
+}
