@@ -11,6 +11,7 @@ typedef struct {
     const float *data;  // [samples][the value's elements], in a layout of the executor's choosing
     int samples;        // 1 for a value that is not sampled
     bool channels_last; // axis 1 of the value's shape is innermost; otherwise it is row-major
+    float lo, hi;       // its extremes, NaN aside; lo > hi if there are none
 } qy_sight;
 
 typedef struct {
@@ -24,14 +25,25 @@ typedef struct {
     void *context;
 } qy_peers;
 
+// Told how long each kernel call took. `kind` is a literal such as "conv, weight gradient"; `node`
+// may be NULL.
+typedef struct {
+    void (*note)(void *context, const char *kind, const qy_node *node, double seconds);
+    void *context;
+} qy_profiler;
+
 typedef struct {
     const qy_graph *graph; // borrowed, like the plan
     qy_plan *plan;         // NULL for a float or a frozen model
     int samples;
-    int threads;    // 0 for all
-    bool train;     // lower the backward pass too
-    bool only_f32;  // no int8 or bf16 kernels
-    qy_peers peers; // optional
+    int threads;       // 0 for all
+    bool train;        // lower the backward pass too
+    bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
+    // No int8 kernels, and no tensors kept as bytes. Without this, a training run takes each `off`
+    // as it is at creation, and a pass fails if one has been switched on since.
+    bool only_f32;
+    qy_peers peers;       // optional
+    qy_profiler profiler; // optional
     // The part to run, from these values to those; by default the inputs and the outputs. A value
     // that is given is rounded to its grid on the way in.
     qy_value *const *from, *const *to;
@@ -57,12 +69,13 @@ void qy_run_refresh(qy_run *run);
 typedef struct {
     bool live_norm; // BatchNorm uses the batch's statistics, and updates its running ones
     // Optional. Sees each value that is rounded to a grid, or would be if its group were not off;
-    // not those that only copy from the same grid. Called on the calling thread.
+    // not constants, nor those that only copy from the same grid. Called on the calling thread.
     qy_watcher watcher;
 } qy_forward_options;
 
 // Fails, naming the node, when an index in the data is out of range.
 qy_status qy_run_forward(qy_run *run, const qy_forward_options *options, qy_error *err);
+// At most once after each forward pass.
 qy_status qy_run_backward(qy_run *run, qy_error *err);
 
 // What a training run's last pass found for a group.
@@ -81,8 +94,9 @@ const float *qy_run_scale_grads(const qy_run *run, int encoding);
 typedef struct {
     qy_value *value;
     qy_role role;
-    float
-        *grad; // as the value is laid out; summed over samples and uses, set by each backward pass
+    // As the value is laid out. Each backward pass sets it to the sum over uses and over this
+    // process's samples.
+    float *grad;
 } qy_parameter;
 
 const qy_parameter *qy_run_parameters(const qy_run *run, int *count);

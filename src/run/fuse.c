@@ -1,0 +1,133 @@
+// Decides which nodes one pass absorbs.
+#include "ops/ops.h"
+#include "run/fused.h"
+#include "run/norm.h"
+
+static const struct {
+    const qy_op *op;
+    qy_curve curve;
+} curves[] = {
+    {&qy_op_relu, QY_CURVE_CLIP},
+    {&qy_op_clip, QY_CURVE_CLIP},
+    {&qy_op_leaky_relu, QY_CURVE_LEAKY_RELU},
+    {&qy_op_sigmoid, QY_CURVE_SIGMOID},
+    {&qy_op_tanh, QY_CURVE_TANH},
+    {&qy_op_silu, QY_CURVE_SILU},
+    {&qy_op_hard_sigmoid, QY_CURVE_HARD_SIGMOID},
+    {&qy_op_hard_swish, QY_CURVE_HARD_SWISH},
+};
+
+static bool find_activation(const qy_node *node, qy_activation *out) {
+    static const qy_unary_attrs of_relu = {0, INFINITY};
+    if (!qy_is_float(node->out[0]->dtype)) return false;
+    for (size_t i = 0; i < QY_COUNT(curves); i++) {
+        if (curves[i].op != node->op) continue;
+        const bool has_attrs = node->op != &qy_op_relu && node->op->attrs_size > 0;
+        const qy_unary_attrs *attrs = has_attrs ? node->attrs : &of_relu;
+        *out = (qy_activation){curves[i].curve, attrs->alpha, attrs->beta};
+        return true;
+    }
+    return false;
+}
+
+int qy_group_of(const qy_lowering *l, const qy_value *value) {
+    return l->config->plan ? l->config->plan->group_of[value->id] : -1;
+}
+
+static bool has_grid(const qy_lowering *l, const qy_value *value) {
+    return qy_group_of(l, value) >= 0 || (value->grid && qy_is_float(value->dtype));
+}
+
+static bool share_grid(const qy_lowering *l, const qy_value *a, const qy_value *b) {
+    return qy_group_of(l, a) == qy_group_of(l, b) && qy_grid_equal(a->grid, b->grid);
+}
+
+// Whether its producer only copies, and perhaps pads, elements that are on the value's grid
+// already.
+static bool is_copied(const qy_lowering *l, const qy_value *value) {
+    const qy_node *node = value->producer;
+    if (!node || qy_held(l, value)->given || value->source != QY_SAMPLED) return false;
+    if (!(node->op->traits & (QY_SELECTS | QY_VIEW)) && node->op != &qy_op_pad) return false;
+    for (int i = 0; i < node->n_in; i++)
+        if (node->in[i] && qy_operand_role(node, i) == QY_ACTIVATION &&
+            !share_grid(l, node->in[i], value))
+            return false;
+    return true;
+}
+
+static bool pads_with_number(const qy_node *node) {
+    return node->op == &qy_op_pad && ((const qy_pad_attrs *)node->attrs)->value != 0;
+}
+
+// The node that alone reads a value which nothing else needs to see, or NULL.
+static const qy_node *follower(const qy_lowering *l, const qy_value *value) {
+    if (value->source != QY_SAMPLED || has_grid(l, value) || qy_held(l, value)->wanted) return NULL;
+    const qy_use *use = qy_sole_use(value);
+    return use && use->operand == 0 && l->pending[use->node->id] ? use->node : NULL;
+}
+
+static void absorb(qy_lowering *l, qy_fused *f, const qy_node *node) {
+    l->pending[node->id] = false;
+    f->y = node->out[0];
+}
+
+static bool absorb_activation(qy_lowering *l, qy_fused *f) {
+    const qy_node *next = follower(l, f->y);
+    if (!next || !find_activation(next, &f->activation)) return false;
+    absorb(l, f, next);
+    return true;
+}
+
+static bool absorb_norm(qy_lowering *l, qy_fused *f) {
+    const qy_node *next = follower(l, f->y);
+    if (!next || !qy_is_fusable_norm(next)) return false;
+    if (f->layout != QY_CHANNELS_LAST && f->y->shape.rank > 2) return false;
+    f->norm = next;
+    absorb(l, f, next);
+    return true;
+}
+
+static qy_fused starting_at(const qy_lowering *l, const qy_value *x, const qy_value *y) {
+    return (qy_fused){x, y, qy_held(l, x)->home, .activation = QY_NO_ACTIVATION};
+}
+
+void qy_finish(qy_lowering *l, const qy_value *value, qy_value *bias) {
+    qy_fused f = starting_at(l, value, value);
+    f.bias = bias;
+    bool computes = absorb_norm(l, &f) || bias;
+    computes |= absorb_activation(l, &f);
+    if (has_grid(l, f.y) && !f.y->codes) {
+        const bool copied = !computes && is_copied(l, value);
+        f.rounds = !copied || pads_with_number(value->producer);
+        // The plan makes a range reach its constants and padding, or lets them saturate.
+        f.observed = !copied && !qy_is_constant(value);
+    }
+    if (computes || f.rounds) qy_emit_fused(l, &f);
+}
+
+static bool is_plain_sum(const qy_node *node) {
+    if (node->op != &qy_op_add || !qy_is_float(node->out[0]->dtype)) return false;
+    for (int i = 0; i < 2; i++)
+        if (node->in[i]->source != QY_SAMPLED ||
+            !qy_shape_equal(&node->in[i]->shape, &node->out[0]->shape))
+            return false;
+    return true;
+}
+
+bool qy_lower_fused(qy_lowering *l, qy_node *node) {
+    qy_fused f = starting_at(l, node->in[0], node->out[0]);
+    if (qy_is_fusable_norm(node)) {
+        f.norm = node;
+        f.layout = QY_CHANNELS_LAST;
+        absorb_activation(l, &f);
+    } else if (is_plain_sum(node)) {
+        f.addend = node->in[1];
+        if (qy_held(l, f.addend)->home == QY_CHANNELS_LAST) f.layout = QY_CHANNELS_LAST;
+        absorb_activation(l, &f);
+    } else if (!find_activation(node, &f.activation)) {
+        return false;
+    }
+    f.rounds = f.observed = has_grid(l, f.y);
+    qy_emit_fused(l, &f);
+    return true;
+}

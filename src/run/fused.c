@@ -1,0 +1,142 @@
+// The tasks of a fused pass and of its gradient.
+#include "run/fused.h"
+
+#include "run/norm.h"
+
+typedef struct {
+    qy_fused fused;
+    qy_pass pass; // without its tensors and its rounding
+    qy_slot x, addend;
+    int samples;
+    const qy_group *group; // NULL in a frozen model, and without rounding
+    qy_group_trace *trace; // likewise
+    bool learns;           // the group wants the gradients by its step
+    qy_norm *norm;
+    float *bias_grad; // where there is no BatchNorm to take care of it
+    double *sums;
+} pass_state;
+
+static qy_rounding rounding_to(qy_step step, const qy_format *format) {
+    return (qy_rounding){step.scale, (double)format->lo - step.zero,
+                         (double)format->hi - step.zero};
+}
+
+static qy_pass bind(const pass_state *s, const float *x, const float *addend) {
+    qy_pass pass = s->pass;
+    pass.x = x;
+    pass.addend = addend;
+    if (s->group && !s->group->off)
+        pass.rounding = rounding_to(s->group->step, &s->group->format);
+    else if (!s->group && s->fused.rounds)
+        pass.rounding = rounding_to(s->fused.y->grid->steps[0], &s->fused.y->grid->format);
+    return pass;
+}
+
+// The watcher must see the tensor before it is rounded, which takes a pass of its own.
+static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y,
+                               const qy_context *context) {
+    const qy_pass second = {pass.count, 1, y, .activation = QY_NO_ACTIVATION,
+                            .rounding = pass.rounding};
+    pass.rounding.scale = 0;
+    const qy_extremes found = context->kernels->pass(&pass, y, context->team);
+    const qy_value *value = s->fused.y;
+    const bool channels_last = s->fused.layout == QY_CHANNELS_LAST && value->shape.rank > 2;
+    const qy_sight sight = {value, y, s->samples, channels_last, found.lo, found.hi};
+    context->options.watcher.see(context->options.watcher.context, &sight);
+    if (second.rounding.scale > 0) context->kernels->pass(&second, y, context->team);
+    return found;
+}
+
+static qy_status run_forward(void *state, void *const *data, const qy_context *context) {
+    const pass_state *s = state;
+    const qy_pass pass = bind(s, data[1], data[2]);
+    const qy_extremes found = s->fused.observed && context->options.watcher.see
+                                  ? run_watched(s, pass, data[0], context)
+                                  : context->kernels->pass(&pass, data[0], context->team);
+    if (s->fused.observed && s->trace) {
+        s->trace->lo = QY_MIN(s->trace->lo, found.lo);
+        s->trace->hi = QY_MAX(s->trace->hi, found.hi);
+    }
+    return QY_OK;
+}
+
+static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
+    const pass_state *s = state;
+    const qy_pass pass = bind(s, data[3], data[4]);
+    const qy_pass_grad grad = {
+        .dx = data[0],
+        .dy = data[1],
+        .more_dy = data[2],
+        .times_gain = s->norm && !qy_norm_is_live(s->norm, context),
+        .sums = s->sums,
+        .centre = s->norm ? s->norm->centre : NULL,
+        .scale_grad = s->learns ? &s->trace->scale_grad : NULL,
+        .zero_grad = s->learns ? &s->trace->zero_grad : NULL,
+    };
+    context->kernels->pass_grad(&pass, &grad, context->team);
+    for (size_t c = 0; s->bias_grad && c < pass.channels; c++) s->bias_grad[c] += s->sums[c];
+    return QY_OK;
+}
+
+static const qy_task_kind forward_task = {"fused pass", run_forward, .in_place = true};
+static const qy_task_kind backward_task = {"fused pass, gradient", run_backward, .in_place = true};
+
+static void lower_grad(qy_lowering *l, void *state) {
+    pass_state *s = state;
+    const qy_fused *f = &s->fused;
+    qy_slot *dy = qy_held(l, f->y)->grad;
+    if (!dy[0]) return;
+    const qy_slot dx = qy_slot_for(l, f->y);
+    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], s->x, s->addend);
+    dy[0] = dy[1] = QY_NO_SLOT;
+    if (s->norm) qy_lower_norm_grad(l, s->norm, s->x, dx);
+    qy_add_grad(l, f->x, f->layout, dx);
+    if (f->addend) qy_add_grad(l, f->addend, f->layout, dx);
+}
+
+static void attach_group(const qy_lowering *l, pass_state *s) {
+    const qy_value *y = s->fused.y;
+    const int group = qy_group_of(l, y);
+    if (group < 0) return;
+    s->group = &l->config->plan->groups.at[group];
+    s->trace = &l->out->traces[group];
+    s->learns = !l->config->fixed_scales && !s->group->fixed && y->source == QY_SAMPLED;
+}
+
+static void attach_channels(qy_lowering *l, pass_state *s) {
+    const qy_fused *f = &s->fused;
+    if (f->norm) {
+        s->norm = qy_lower_norm(l, f->norm, f->bias, s->x);
+        if (!s->norm) return;
+        s->pass.channels = s->norm->channels;
+        s->pass.gain = s->norm->gain;
+        s->pass.offset = s->norm->offset;
+        s->sums = s->norm->sums;
+    } else if (f->bias) {
+        s->pass.channels = qy_value_count(f->bias);
+        s->pass.offset = f->bias->data;
+        s->bias_grad = qy_parameter_grad(l, f->bias, QY_BIAS);
+        s->sums = qy_program_alloc(l->program, 2 * s->pass.channels, sizeof(double));
+    }
+}
+
+void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
+    pass_state *s = qy_program_alloc(l->program, 1, sizeof *s);
+    if (!s) return;
+    s->fused = *f;
+    s->pass = (qy_pass){qy_held_count(l, f->y), 1, .activation = f->activation};
+    s->samples = f->y->source == QY_SAMPLED ? l->config->samples : 1;
+    s->x = qy_fetch(l, f->x, f->layout);
+    if (f->addend) s->addend = qy_fetch(l, f->addend, f->layout);
+    attach_channels(l, s);
+    if (f->rounds) attach_group(l, s);
+    qy_need_scratch(l->program,
+                    qy_pass_scratch(s->pass.count, s->pass.channels, l->config->threads));
+
+    const qy_slot y = qy_slot_for(l, f->y);
+    QY_EMIT(l->program, &forward_task, s, y, s->x, s->addend);
+    const bool needs_grad = s->learns || s->sums || qy_held(l, f->x)->needs_grad ||
+                            (f->addend && qy_held(l, f->addend)->needs_grad);
+    qy_define(l, f->y, f->layout, y, needs_grad);
+    if (qy_held(l, f->y)->needs_grad) qy_tape(l, lower_grad, s);
+}

@@ -1,0 +1,25 @@
+// A run of nodes that one pass computes:
+//
+//     x -> [bias] -> [BatchNorm] -> [activation] -> [grid] -> y
+//     x -> [addend] --------------> [activation] -> [grid] -> y
+//
+// Where the pass only adds a bias or rounds, x and y are one value, which it defines anew.
+#pragma once
+
+#include "run/lowering.h"
+
+typedef struct {
+    const qy_value *x, *y;
+    qy_layout layout;
+    const qy_value *addend;
+    qy_value *bias; // along the innermost axis in `layout`
+    const qy_node *norm;
+    qy_activation activation;
+    bool rounds;
+    bool observed; // its extremes count towards its group's range, and the watcher sees it
+} qy_fused;
+
+void qy_emit_fused(qy_lowering *l, const qy_fused *fused);
+
+// The plan's group for the value, or -1.
+int qy_group_of(const qy_lowering *l, const qy_value *value);

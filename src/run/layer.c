@@ -1,0 +1,127 @@
+// Lowers conv, transposed conv and linear layers with constant parameters, all as 2-D convolutions.
+// The bias is left to the pass that follows, which gathers its gradient on the way.
+#include "ops/ops.h"
+#include "run/weight.h"
+
+typedef struct {
+    const qy_node *node;
+    qy_layout layout;
+    qy_conv_shape shape;
+    bool transposed; // its input is the convolution's y, and its output the convolution's x
+    qy_weight *weight;
+    qy_slot input;
+} layer;
+
+static qy_status run_conv(void *state, void *const *data, const qy_context *context) {
+    const qy_conv *conv = state;
+    const qy_conv_data arrays = {data[0], data[1], data[2], context->team.scratch};
+    return conv->method->run(conv, &arrays, context->err);
+}
+
+static const qy_task_kind output_task = {"conv", run_conv};
+static const qy_task_kind input_grad_task = {"conv, input gradient", run_conv};
+static const qy_task_kind weight_grad_task = {"conv, weight gradient", run_conv};
+
+static qy_conv_shape shape_of_linear(const qy_node *node, int64_t samples) {
+    const qy_shape *x = &node->in[0]->shape, *w = &node->in[1]->shape;
+    const int64_t rows = (int64_t)qy_shape_span(x, 0, x->rank - 1);
+    return (qy_conv_shape){.images = samples,
+                           .groups = 1,
+                           .in_channels = w->dim[1],
+                           .out_channels = w->dim[0],
+                           .in = {1, rows},
+                           .out = {1, rows},
+                           .kernel = {1, 1},
+                           .stride = {1, 1},
+                           .dilation = {1, 1}};
+}
+
+static qy_conv_shape shape_of_conv(const qy_window_attrs *a, const qy_shape *x, const qy_shape *y,
+                                   int64_t samples) {
+    qy_conv_shape s = {.images = samples * x->dim[0],
+                       .groups = a->groups,
+                       .in_channels = x->dim[1],
+                       .out_channels = y->dim[1],
+                       .in = {1, 1},
+                       .out = {1, 1},
+                       .kernel = {1, 1},
+                       .stride = {1, 1},
+                       .dilation = {1, 1}};
+    for (int from = 0, to = 2 - a->rank; from < a->rank; from++, to++) {
+        s.in[to] = x->dim[2 + from];
+        s.out[to] = y->dim[2 + from];
+        s.kernel[to] = a->kernel[from];
+        s.stride[to] = a->stride[from];
+        s.dilation[to] = a->dilation[from];
+        s.pad[to] = a->pad_begin[from];
+    }
+    return s;
+}
+
+static layer describe(const qy_node *node, int64_t samples) {
+    const qy_shape *in = &node->in[0]->shape, *out = &node->out[0]->shape;
+    if (node->op == &qy_op_linear)
+        return (layer){node, QY_ROW_MAJOR, shape_of_linear(node, samples)};
+    if (node->op == &qy_op_conv)
+        return (layer){node, QY_CHANNELS_LAST, shape_of_conv(node->attrs, in, out, samples)};
+    return (layer){node, QY_CHANNELS_LAST, shape_of_conv(node->attrs, out, in, samples), true};
+}
+
+static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal) {
+    qy_program *program = l->program;
+    const qy_conv wanted = {a->shape, goal, l->config->threads};
+    qy_conv *conv = qy_program_keep(program, &wanted, sizeof wanted);
+    if (!conv) return NULL;
+    if (!qy_program_note(program, qy_conv_plan(l->kernels, conv, program->arena, program->err)))
+        return NULL;
+    qy_need_scratch(program, conv->scratch_size);
+    return conv;
+}
+
+// `in` and `out` are the layer's input and output, or their gradients.
+static void emit(qy_lowering *l, const layer *a, const qy_task_kind *kind, qy_conv *conv,
+                 qy_slot in, qy_slot weight, qy_slot out) {
+    QY_EMIT(l->program, kind, conv, a->transposed ? out : in, weight, a->transposed ? in : out);
+}
+
+static void lower_grad(qy_lowering *l, void *state) {
+    const layer *a = state;
+    const qy_value *input = a->node->in[0];
+    const qy_slot dy = qy_take_grad(l, a->node->out[0], a->layout);
+    qy_conv *conv = dy ? plan(l, a, QY_CONV_W) : NULL;
+    if (!conv) return;
+    const qy_slot dw = qy_slot_new(l->program, conv->packed_size);
+    emit(l, a, &weight_grad_task, conv, a->input, dw, dy);
+    qy_unpack_weight_grad(l, a->weight, conv, dw);
+
+    conv = qy_held(l, input)->needs_grad ? plan(l, a, a->transposed ? QY_CONV_Y : QY_CONV_X) : NULL;
+    if (!conv) return;
+    const qy_slot dx = qy_slot_for(l, input);
+    emit(l, a, &input_grad_task, conv, dx, qy_pack_weight(l, a->weight, conv), dy);
+    qy_add_grad(l, input, a->layout, dx);
+}
+
+static bool is_layer(const qy_node *node) {
+    if (node->op != &qy_op_conv && node->op != &qy_op_conv_transpose && node->op != &qy_op_linear)
+        return false;
+    if (node->op != &qy_op_linear && ((const qy_window_attrs *)node->attrs)->channels_last)
+        return false;
+    return qy_is_constant(node->in[1]) && (!node->in[2] || qy_is_constant(node->in[2])) &&
+           qy_is_float(node->out[0]->dtype) && qy_value_count(node->in[0]) > 0 &&
+           qy_value_count(node->out[0]) > 0;
+}
+
+bool qy_lower_layer(qy_lowering *l, qy_node *node) {
+    if (!is_layer(node)) return false;
+    layer a = describe(node, l->config->samples);
+    a.input = qy_fetch(l, node->in[0], a.layout);
+    a.weight = qy_weight_create(l, node);
+    qy_conv *conv = plan(l, &a, a.transposed ? QY_CONV_X : QY_CONV_Y);
+    if (!conv) return true;
+    const qy_slot output = qy_slot_for(l, node->out[0]);
+    emit(l, &a, &output_task, conv, a.input, qy_pack_weight(l, a.weight, conv), output);
+    qy_define(l, node->out[0], a.layout, output, true);
+    if (l->config->train) qy_tape(l, lower_grad, qy_program_keep(l->program, &a, sizeof a));
+    qy_finish(l, node->out[0], node->in[2]);
+    return true;
+}

@@ -1,0 +1,100 @@
+// What the files that lower a graph share. Nodes are lowered in order; each emits its forward tasks
+// and leaves an entry on a tape, and the tape is then played backwards to emit the gradient's.
+//
+// A slot is written by one task (or by a few in a row, before any other sees it) and never changed
+// afterwards. So views and gradients share slots freely, and only placing decides what is in place.
+#pragma once
+
+#include "run/program.h"
+
+// They differ only for float values of rank 3 and up.
+typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_layout;
+
+// How the program holds one value.
+typedef struct {
+    qy_slot data[2]; // by layout; the other one is made on demand
+    qy_layout home;  // the layout that it was made in, and that its gradient has
+    bool given;      // one of the run's inputs
+    bool wanted;     // one of its outputs
+    bool needs_grad;
+    qy_slot grad[2];       // the terms of its gradient so far; the second is optional
+    float *parameter_grad; // if it trains
+} qy_holding;
+
+// A run's input, output or output gradient.
+typedef struct {
+    qy_slot data, grad;
+} qy_run_port;
+
+// All that a run needs once it is lowered.
+typedef struct {
+    qy_program program;
+    int n_forward; // the tasks after these are the backward pass
+    qy_run_port *inputs, *outputs;
+    QY_LIST(qy_parameter) parameters;
+    QY_LIST(qy_encoding *) encodings; // those in use
+    qy_group_trace *traces;           // by group
+    float **scale_grads;              // by encoding
+} qy_lowered;
+
+typedef struct qy_lowering qy_lowering;
+
+typedef struct {
+    void (*lower)(qy_lowering *l, void *state);
+    void *state;
+    const qy_node *node;
+} qy_tape_entry;
+
+struct qy_lowering {
+    const qy_run_config *config; // with the thread count filled in
+    const qy_kernels *kernels;
+    qy_lowered *out;
+    qy_program *program; // that of `out`
+
+    qy_arena *scratch;
+    qy_holding *holdings; // by value id
+    bool *pending;        // by node id: needed, and not yet lowered
+    QY_LIST(qy_tape_entry) tape;
+};
+
+qy_status qy_lower(const qy_run_config *config, const qy_kernels *kernels, qy_arena *arena,
+                   qy_lowered *out, qy_error *err);
+
+// Has `lower(l, state)` called when the backward pass is lowered.
+void qy_tape(qy_lowering *l, void (*lower)(qy_lowering *, void *), void *state);
+
+// holdings.c
+
+static inline qy_holding *qy_held(const qy_lowering *l, const qy_value *value) {
+    return &l->holdings[value->id];
+}
+
+size_t qy_held_count(const qy_lowering *l, const qy_value *value); // over all samples
+qy_slot qy_slot_for(qy_lowering *l, const qy_value *value);
+bool qy_layouts_differ(const qy_shape *shape);
+
+void qy_define(qy_lowering *l, const qy_value *value, qy_layout layout, qy_slot slot,
+               bool needs_grad);
+// The value's elements, rounded if it has a grid.
+qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_layout layout);
+// The same for every sample, even if the value is not sampled.
+qy_slot qy_fetch_samples(qy_lowering *l, const qy_value *value);
+
+// Adds a term to the value's gradient, if it needs one.
+void qy_add_grad(qy_lowering *l, const qy_value *value, qy_layout layout, qy_slot term);
+// Removes the value's gradient, and returns it as one slot, or none if nothing reached it.
+qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_layout layout);
+// Where the gradient of a constant that trains is added up; NULL outside training.
+float *qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role);
+void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size);
+
+// The ways to lower a node, in order of preference. Each returns false to decline.
+
+bool qy_lower_layer(qy_lowering *l, qy_node *node);     // layer.c
+bool qy_lower_fused(qy_lowering *l, qy_node *node);     // fuse.c
+bool qy_lower_view(qy_lowering *l, qy_node *node);      // view.c
+bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never declines
+
+// fuse.c: finishes a value that was just defined. One pass adds the bias, if there is one, absorbs
+// the BatchNorm and the activation that follow, and rounds the result to its grid.
+void qy_finish(qy_lowering *l, const qy_value *value, qy_value *bias);
