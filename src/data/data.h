@@ -9,6 +9,9 @@
 #include "graph/graph.h"
 
 #define QY_MAX_CHANNEL_STATS 16
+#define QY_MAX_ARRAYS 1024      // in an .npz file, or on a line of a list
+#define QY_MAX_PIXELS (1 << 28) // of a picture
+#define QY_MAX_LINE (1 << 26)   // bytes, in a table or a list
 
 // (x * scale - mean) / std on float inputs, with one mean and std or one per channel.
 typedef struct {
@@ -41,7 +44,8 @@ qy_status qy_data_wrap(const qy_array *arrays, int count, const qy_preprocess *p
                        qy_allocator allocator, qy_data **out, qy_error *err);
 void qy_data_destroy(qy_data *data);
 
-// True for a folder of pictures with a folder per class, which can serve as its own labels.
+// True for a folder with a subfolder per class, or a table with a column headed "label": such data
+// can serve as its own labels.
 bool qy_data_has_classes(const qy_data *data);
 
 // Sets the symbolic sizes of the inputs' values to those of the data, and a symbolic batch to 1.
@@ -52,7 +56,7 @@ qy_status qy_data_shape_inputs(const qy_data *data, qy_graph *graph, qy_error *e
 typedef struct qy_feed qy_feed;
 
 // `optional` (by input, or NULL) marks inputs that read as zeros if the data has nothing for them.
-// Borrows the data, but keeps nothing of the graph.
+// Borrows the data, but keeps nothing of the graph. Labels made for the feed add to `warnings` too.
 qy_status qy_feed_create(const qy_data *data, const qy_graph *graph, const bool *optional,
                          qy_warnings *warnings, qy_feed **out, qy_error *err);
 void qy_feed_destroy(qy_feed *feed);

@@ -9,7 +9,7 @@ typedef struct qy_npz_writer qy_npz_writer;
 // writer, and nothing appears at `path` before the commit.
 qy_status qy_npz_begin(const char *path, const qy_array *arrays, int count, qy_arena *arena,
                        qy_npz_writer **out, qy_error *err);
-// Takes floats for a float array and int64_t for any other, and stores them in the array's type.
+// Takes floats for a float array, stored as float32, and int64_t for any other, stored in its type.
 // Elements past the array's end are dropped.
 qy_status qy_npz_append(qy_npz_writer *writer, int array, const void *elements, size_t count,
                         qy_error *err);

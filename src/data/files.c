@@ -1,0 +1,74 @@
+// Series with a file for each row, as folders and lists give them. The first file sets the shape.
+#include <string.h>
+
+#include "base/file.h"
+#include "data/picture.h"
+#include "data/series.h"
+
+qy_series_kind qy_kind_of_file(const char *path) {
+    static const struct {
+        const char *extension;
+        qy_series_kind kind;
+    } kinds[] = {
+        {".png", QY_PICTURE_FILES},  {".jpg", QY_PICTURE_FILES}, {".jpeg", QY_PICTURE_FILES},
+        {".jfif", QY_PICTURE_FILES}, {".npy", QY_NPY_FILES},     {".raw", QY_RAW_FILES},
+        {".bin", QY_RAW_FILES},
+    };
+    for (size_t i = 0; i < QY_COUNT(kinds); i++)
+        if (qy_has_extension(path, kinds[i].extension)) return kinds[i].kind;
+    return QY_STORED;
+}
+
+// Describes the row in an .npy or raw file, and points the series' store at its bytes.
+static qy_status open_row(const char *path, qy_arena *scratch, qy_series *series, qy_error *err) {
+    QY_TRY(qy_store_open(path, scratch, &series->store, err));
+    qy_array_header header = {.array = {.dtype = QY_U8, .rank = 1, .dim = {series->store.size}},
+                              .size = series->store.size};
+    if (series->kind == QY_NPY_FILES) QY_TRY(qy_read_array_header(&series->store, &header, err));
+    if (header.size == 0) return qy_fail(err, QY_INVALID_DATA, "is empty");
+    if (header.array.rank > QY_MAX_RANK)
+        return qy_fail(err, QY_OVER_LIMIT, "has more than %d axes", QY_MAX_RANK);
+    series->dtype = header.array.dtype;
+    series->big_endian = header.big_endian;
+    series->column_major = header.column_major;
+    series->row.rank = header.array.rank;
+    memcpy(series->row.dim, header.array.dim, sizeof series->row.dim);
+    series->store = qy_store_part(&series->store, header.start, header.size);
+    return qy_shape_check(&series->row, err);
+}
+
+qy_status qy_read_row_file(const qy_series *series, const char *path, qy_arena *scratch, void *into,
+                           qy_error *err) {
+    qy_series own = {.kind = series->kind};
+    QY_TRY(open_row(path, scratch, &own, err));
+    if (own.dtype != series->dtype || !qy_shape_equal(&own.row, &series->row) ||
+        own.big_endian != series->big_endian || own.column_major != series->column_major)
+        return qy_fail(err, QY_INVALID_DATA, "differs in size, type or layout from %s",
+                       series->paths[0]);
+    return qy_store_read(&own.store, 0, (size_t)own.store.size, into, err);
+}
+
+static qy_status describe_first(const qy_data *data, qy_arena *scratch, qy_series *series,
+                                qy_error *err) {
+    if (series->kind != QY_PICTURE_FILES) return open_row(series->paths[0], scratch, series, err);
+    qy_picture picture;
+    QY_TRY(qy_picture_load(series->paths[0], 1, scratch, &picture, err));
+    QY_TRY(qy_picture_reframe(&picture, &data->preprocess, scratch, err));
+    series->dtype = QY_U8;
+    series->row = QY_SHAPE(picture.height, picture.width);
+    return QY_OK;
+}
+
+qy_status qy_add_files(qy_data *data, const char *name, const char **paths, int count,
+                       qy_error *err) {
+    qy_series series = {.name = name, qy_kind_of_file(paths[0]), count, .paths = paths};
+    if (series.kind == QY_STORED) series.kind = QY_RAW_FILES;
+    series.shapeless = series.kind == QY_RAW_FILES;
+    qy_arena scratch = qy_arena_make(data->arena.allocator);
+    const qy_status status = describe_first(data, &scratch, &series, err);
+    qy_arena_destroy(&scratch);
+    QY_TRY(paths[0] == data->name ? status : qy_error_at(err, status, "%s", paths[0]));
+    series.store = (qy_store){0};
+    QY_PUSH(data->series, &data->arena, err, series);
+    return QY_OK;
+}
