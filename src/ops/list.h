@@ -115,7 +115,7 @@ QY_OP(scatter_elements) // (x, indices, updates), qy_scatter_attrs
 QY_OP(scatter_nd)       // likewise
 
 QY_OP(shape) // (x): all its sizes
-QY_OP(range) // (start, limit, delta)
+QY_OP(range) // (start, limit, delta), qy_range_attrs
 
 // qy_recurrent_attrs; sequence first; gates in ONNX's order; all but x and lengths are state
 QY_OP(lstm) // (x, w, r, bias?, lengths?, h?, c?, peepholes?) -> (y, h, c)

@@ -62,11 +62,12 @@ qy_shape qy_swap_transposed_weight(const qy_shape *shape, int64_t groups, size_t
 
 typedef struct {
     float epsilon;
-    float momentum; // batch_norm: the new statistic's share, as in PyTorch
-    bool biased;    // batch_norm: the running variance takes the batch's as it is, as in ONNX
-    bool plain;     // batch_norm: gamma and beta stand in for absent ones, and do not train
-    int axis;       // layer_norm, rms_norm
-    int64_t groups; // group_norm
+    float momentum;     // batch_norm: the new statistic's share, as in PyTorch
+    bool biased;        // batch_norm: the running variance takes the batch's as it is, as in ONNX
+    bool plain;         // batch_norm: gamma and beta stand in for absent ones, and do not train
+    int axis;           // layer_norm, rms_norm
+    int64_t groups;     // group_norm
+    bool channels_last; // group_norm; set by `permute` alone
 } qy_norm_attrs;
 
 typedef struct {
@@ -90,6 +91,7 @@ typedef struct {
 typedef struct {
     int64_t block;
     bool channel_major; // ONNX's CRD and PyTorch's pixel shuffle; otherwise DCR, as in TFLite
+    bool channels_last; // set by `permute` alone
 } qy_block_attrs;
 
 typedef enum { QY_RESIZE_NEAREST, QY_RESIZE_LINEAR, QY_RESIZE_CUBIC } qy_resize_mode;
@@ -130,6 +132,12 @@ typedef struct {
     int axis; // scatter_elements
     qy_scatter_mode mode;
 } qy_scatter_attrs;
+
+// All derived. A range of floats reads the first pair, and one of integers the second.
+typedef struct {
+    float start, delta;
+    int64_t integer_start, integer_delta;
+} qy_range_attrs;
 
 typedef enum { QY_FORWARD, QY_REVERSE, QY_BIDIRECTIONAL } qy_direction;
 

@@ -1,0 +1,50 @@
+// Reorders axes: axis i of the result is axis perm[i] of the input.
+#include "ops/infer.h"
+#include "ops/walk.h"
+
+static bool is_order_of(const qy_perm *perm, int rank) {
+    if (perm->rank != rank) return false;
+    unsigned seen = 0;
+    for (int i = 0; i < rank; i++)
+        if (perm->axis[i] >= 0 && perm->axis[i] < rank) seen |= 1U << perm->axis[i];
+    return __builtin_popcount(seen) == rank;
+}
+
+static qy_status infer(qy_node *node, qy_error *err) {
+    const qy_value *x = node->in[0];
+    if (!is_order_of(node->attrs, x->shape.rank))
+        return qy_fail(err, QY_INVALID_MODEL, "the permutation must name each axis of %s once",
+                       qy_shape_text(&x->shape).text);
+    return qy_set_result(node, x->dtype, qy_shape_permute(&x->shape, node->attrs), err);
+}
+
+static qy_walk transpose_walk(const qy_call *c) {
+    const qy_perm *perm = c->attrs;
+    const qy_shape *x = &c->in[0].shape, *y = &c->out[0].shape;
+    qy_walk walk = qy_walk_make();
+    for (int i = 0; i < y->rank; i++)
+        qy_walk_add(&walk,
+                    (qy_walk_axis){y->dim[i], {qy_stride(y, i), qy_stride(x, perm->axis[i])}});
+    return walk;
+}
+
+QY_MOVER(transpose)
+
+static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
+    const qy_perm *old = node->attrs, inverse = qy_perm_inverse(perm);
+    for (int i = 0; i < perm->rank; i++)
+        ((qy_perm *)attrs)->axis[i] = inverse.axis[old->axis[perm->axis[i]]];
+    return true;
+}
+
+const qy_op qy_op_transpose = {
+    .name = "transpose",
+    .min_in = 1,
+    .max_in = 1,
+    .attrs_size = sizeof(qy_perm),
+    .traits = QY_SELECTS,
+    .infer = infer,
+    .eval = transpose_eval,
+    .grad = transpose_grad,
+    .permute = permute,
+};
