@@ -5,6 +5,10 @@
 #include "base/buffer.h"
 #include "graph/graph.h"
 
+#define QY_RULES_VERSION 1 // of target files and recipes
+#define QY_MAX_BITS 16
+#define QY_MAX_BLOCK 65536
+
 typedef enum {
     QY_CALIBRATE_DEFAULT, // the effort decides
     QY_CALIBRATE_MINMAX,
@@ -36,8 +40,12 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
                         qy_error *err);
 
 const char *qy_rules_target(const qy_rules *rules);
+// What the target runs its fast operators on: "NPU", or, say, "integer kernels".
+const char *qy_rules_device(const qy_rules *rules);
 qy_widths qy_rules_widths(const qy_rules *rules);
 bool qy_rules_offer(const qy_rules *rules, qy_widths widths);
+// The target's compiler wants each bias as the reals that its codes stand for, and rounds it again.
+bool qy_rules_float_bias(const qy_rules *rules);
 // Differs when anything that was read differs.
 uint64_t qy_rules_hash(const qy_rules *rules);
 

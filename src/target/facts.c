@@ -1,0 +1,266 @@
+// The facts. A new one is a function and a row of the table at the end.
+#include "target/facts.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "ops/ops.h"
+
+static const qy_numbers nothing = {0};
+
+static qy_numbers listing(const int64_t *items, int count) {
+    qy_numbers numbers = {count};
+    for (int i = 0; i < count; i++) numbers.at[i] = (double)items[i];
+    return numbers;
+}
+
+static const qy_value *operand(const qy_subject *s, int index) {
+    return index < s->node->n_in ? s->node->in[index] : NULL;
+}
+
+static const void *attrs_if(const qy_subject *s, const qy_op *op) {
+    return s->node->op == op ? s->node->attrs : NULL;
+}
+
+// Widths.
+
+static qy_numbers activation_bits(const qy_subject *s) { return qy_number(s->widths.activations); }
+static qy_numbers weight_bits(const qy_subject *s) { return qy_number(s->widths.weights); }
+static qy_numbers block_size(const qy_subject *s) { return qy_number((double)s->block_size); }
+
+// Shapes and operands.
+
+static qy_numbers shape_of(const qy_value *value) {
+    if (!value) return nothing;
+    return value->shape.rank ? listing(value->shape.dim, value->shape.rank) : qy_number(1);
+}
+
+static qy_numbers input_shape(const qy_subject *s) { return shape_of(operand(s, 0)); }
+static qy_numbers second_shape(const qy_subject *s) { return shape_of(operand(s, 1)); }
+static qy_numbers output_shape(const qy_subject *s) { return shape_of(s->node->out[0]); }
+static qy_numbers output_rank(const qy_subject *s) {
+    return qy_number(s->node->out[0]->shape.rank);
+}
+
+static qy_numbers input_rank(const qy_subject *s) {
+    return operand(s, 0) ? qy_number(operand(s, 0)->shape.rank) : nothing;
+}
+
+static qy_numbers second_rank(const qy_subject *s) {
+    return operand(s, 1) ? qy_number(operand(s, 1)->shape.rank) : nothing;
+}
+
+static qy_numbers constant_operand(const qy_subject *s) {
+    return operand(s, 1) ? qy_number(qy_is_constant(operand(s, 1))) : nothing;
+}
+
+static qy_numbers full_operands(const qy_subject *s) {
+    int count = 0;
+    for (int i = 0; i < s->node->n_in; i++)
+        count += s->node->in[i] && qy_operand_role(s->node, i) == QY_ACTIVATION &&
+                 qy_value_count(s->node->in[i]) == qy_value_count(s->node->out[0]);
+    return qy_number(count);
+}
+
+// Windows. A 1-D window counts as a 2-D one of height 1.
+
+static bool is_convolution(const qy_subject *s) {
+    return s->node->op == &qy_op_conv || s->node->op == &qy_op_conv_transpose;
+}
+
+static const qy_window_attrs *window(const qy_subject *s) {
+    const bool pool = s->node->op == &qy_op_max_pool || s->node->op == &qy_op_avg_pool;
+    return pool || is_convolution(s) ? s->node->attrs : NULL;
+}
+
+static qy_numbers planar(const int64_t *items, int rank, double height) {
+    return rank == 1 ? (qy_numbers){2, {height, (double)items[0]}} : listing(items, rank);
+}
+
+#define WINDOW_FACT(field, height)                                                                 \
+    static qy_numbers field(const qy_subject *s) {                                                 \
+        return window(s) ? planar(window(s)->field, window(s)->rank, height) : nothing;            \
+    }
+WINDOW_FACT(kernel, 1)
+WINDOW_FACT(stride, 1)
+WINDOW_FACT(dilation, 1)
+WINDOW_FACT(output_padding, 0)
+
+static qy_numbers pad_begin(const qy_subject *s) {
+    const qy_pad_attrs *pad = attrs_if(s, &qy_op_pad);
+    if (pad) return listing(pad->begin, s->node->in[0]->shape.rank);
+    return window(s) ? planar(window(s)->pad_begin, window(s)->rank, 0) : nothing;
+}
+
+static qy_numbers pad_end(const qy_subject *s) {
+    const qy_pad_attrs *pad = attrs_if(s, &qy_op_pad);
+    if (pad) return listing(pad->end, s->node->in[0]->shape.rank);
+    return window(s) ? planar(window(s)->pad_end, window(s)->rank, 0) : nothing;
+}
+
+static qy_numbers spatial_size(const qy_value *value) {
+    if (!value || value->shape.rank < 3) return nothing;
+    return planar(value->shape.dim + 2, value->shape.rank - 2, 1);
+}
+
+static qy_numbers input_size(const qy_subject *s) { return spatial_size(operand(s, 0)); }
+static qy_numbers output_size(const qy_subject *s) { return spatial_size(s->node->out[0]); }
+
+static qy_numbers groups(const qy_subject *s) {
+    return is_convolution(s) ? qy_number((double)window(s)->groups) : nothing;
+}
+
+static qy_numbers ceil_mode(const qy_subject *s) {
+    return window(s) ? qy_number(window(s)->ceil_mode) : nothing;
+}
+
+static qy_numbers counts_padding(const qy_subject *s) {
+    return window(s) ? qy_number(window(s)->count_padding) : nothing;
+}
+
+static qy_numbers channels(const qy_subject *s, const qy_value *value) {
+    const bool last = s->node->op == &qy_op_linear || s->node->op == &qy_op_matmul;
+    if (!value || value->shape.rank < (last ? 1 : 2)) return nothing;
+    return qy_number((double)value->shape.dim[last ? value->shape.rank - 1 : 1]);
+}
+
+static qy_numbers in_channels(const qy_subject *s) { return channels(s, operand(s, 0)); }
+static qy_numbers out_channels(const qy_subject *s) { return channels(s, s->node->out[0]); }
+
+// The largest sum of one output channel's integer weights, in magnitude.
+static qy_numbers weight_sum(const qy_subject *s) {
+    const qy_value *weight = operand(s, 1);
+    if (!weight || !weight->codes || qy_operand_role(s->node, 1) != QY_WEIGHT) return nothing;
+    const size_t row = qy_shape_span(&weight->shape, 1, weight->shape.rank);
+    const size_t count = qy_value_count(weight);
+    int64_t largest = 0;
+    for (size_t start = 0; start < count; start += row) {
+        int64_t sum = 0;
+        for (size_t i = 0; i < row; i++) sum += llabs(weight->codes[start + i]);
+        largest = QY_MAX(largest, sum);
+    }
+    return qy_number((double)largest);
+}
+
+// Axes.
+
+static unsigned axis_mask(const qy_subject *s) {
+    static const qy_op *const along_one[] = {
+        &qy_op_softmax, &qy_op_log_softmax, &qy_op_cumsum,          &qy_op_concat,
+        &qy_op_split,   &qy_op_gather,      &qy_op_gather_elements,
+    };
+    static const qy_op *const reductions[] = {
+        &qy_op_reduce_mean, &qy_op_reduce_sum, &qy_op_reduce_prod, &qy_op_reduce_max,
+        &qy_op_reduce_min,  &qy_op_reduce_l2,  &qy_op_arg_max,     &qy_op_arg_min,
+    };
+    const qy_node *node = s->node;
+    for (size_t i = 0; i < QY_COUNT(along_one); i++)
+        if (node->op == along_one[i]) return 1U << ((const qy_axis_attrs *)node->attrs)->axis;
+    for (size_t i = 0; i < QY_COUNT(reductions); i++)
+        if (node->op == reductions[i]) return ((const qy_reduce_attrs *)node->attrs)->axes;
+    return 0;
+}
+
+static qy_numbers axes(const qy_subject *s) {
+    const unsigned mask = axis_mask(s);
+    qy_numbers numbers = {0};
+    for (int axis = 0; mask && axis < s->node->in[0]->shape.rank; axis++)
+        if (mask >> axis & 1) numbers.at[numbers.count++] = axis;
+    return numbers;
+}
+
+static qy_numbers axis_sizes(const qy_subject *s) {
+    qy_numbers numbers = axes(s);
+    for (int i = 0; i < numbers.count; i++)
+        numbers.at[i] = (double)s->node->in[0]->shape.dim[(int)numbers.at[i]];
+    return numbers;
+}
+
+static qy_numbers permutation(const qy_subject *s) {
+    const qy_perm *perm = attrs_if(s, &qy_op_transpose);
+    qy_numbers numbers = {perm ? perm->rank : 0};
+    for (int i = 0; i < numbers.count; i++) numbers.at[i] = perm->axis[i];
+    return numbers;
+}
+
+static qy_numbers slice_step(const qy_subject *s) {
+    const qy_slice_attrs *slice = attrs_if(s, &qy_op_slice);
+    return slice ? listing(slice->step, s->node->in[0]->shape.rank) : nothing;
+}
+
+// Modes and bounds.
+
+#define ATTRIBUTE_FACT(name, op, type, expression)                                                 \
+    static qy_numbers name(const qy_subject *s) {                                                  \
+        const type *a = attrs_if(s, &qy_op_##op);                                                  \
+        return a ? qy_number(expression) : nothing;                                                \
+    }
+ATTRIBUTE_FACT(clip_min, clip, qy_unary_attrs, a->alpha)
+ATTRIBUTE_FACT(clip_max, clip, qy_unary_attrs, a->beta)
+ATTRIBUTE_FACT(constant_mode, pad, qy_pad_attrs, a->mode == QY_PAD_CONSTANT)
+ATTRIBUTE_FACT(reflect_mode, pad, qy_pad_attrs, a->mode == QY_PAD_REFLECT)
+ATTRIBUTE_FACT(pad_value, pad, qy_pad_attrs, a->value)
+ATTRIBUTE_FACT(nearest_mode, resize, qy_resize_attrs, a->mode == QY_RESIZE_NEAREST)
+ATTRIBUTE_FACT(linear_mode, resize, qy_resize_attrs, a->mode == QY_RESIZE_LINEAR)
+ATTRIBUTE_FACT(align_corners, resize, qy_resize_attrs, a->coordinates == QY_ALIGN_CORNERS)
+ATTRIBUTE_FACT(half_pixel, resize, qy_resize_attrs, a->coordinates <= QY_PYTORCH_HALF_PIXEL)
+ATTRIBUTE_FACT(replaces, scatter_nd, qy_scatter_attrs, a->mode == QY_SCATTER_REPLACE)
+
+// With aligned corners it is the gaps between samples that multiply.
+static qy_numbers factor(const qy_subject *s) {
+    if (s->node->op != &qy_op_resize) return nothing;
+    const double corner = align_corners(s).at[0];
+    const qy_numbers from = input_size(s);
+    qy_numbers ratio = output_size(s);
+    for (int i = 0; i < ratio.count; i++) {
+        const bool same = ratio.at[i] == from.at[i];
+        ratio.at[i] = same ? 1 : (ratio.at[i] - corner) / (from.at[i] - corner);
+    }
+    return ratio;
+}
+
+#define FACT(name)                                                                                 \
+    { #name, name }
+const qy_fact qy_facts[] = {
+    {"activation_bits", activation_bits, .of_widths = true},
+    {"weight_bits", weight_bits, .of_widths = true},
+    {"block_size", block_size, .of_widths = true},
+    FACT(input_shape),
+    FACT(second_shape),
+    FACT(output_shape),
+    FACT(input_rank),
+    FACT(second_rank),
+    FACT(output_rank),
+    FACT(constant_operand),
+    FACT(full_operands),
+    FACT(kernel),
+    FACT(stride),
+    FACT(dilation),
+    FACT(output_padding),
+    FACT(pad_begin),
+    FACT(pad_end),
+    FACT(input_size),
+    FACT(output_size),
+    FACT(groups),
+    FACT(ceil_mode),
+    FACT(counts_padding),
+    FACT(in_channels),
+    FACT(out_channels),
+    FACT(weight_sum),
+    FACT(axes),
+    FACT(axis_sizes),
+    FACT(permutation),
+    FACT(slice_step),
+    FACT(clip_min),
+    FACT(clip_max),
+    FACT(constant_mode),
+    FACT(reflect_mode),
+    FACT(pad_value),
+    FACT(nearest_mode),
+    FACT(linear_mode),
+    FACT(align_corners),
+    FACT(half_pixel),
+    FACT(replaces),
+    FACT(factor),
+    {0},
+};
