@@ -5,11 +5,19 @@
 #include "base/warnings.h"
 #include "target/rules.h"
 
+// How the range of a softmax's masked input, or of the mask, follows that of the scores, [lo, hi]:
+// it is [lo - below, hi + above], or, for the mask, [lo - hi - below, above]. However large the
+// scores are, masked ones then lie far enough under all others to vanish.
+typedef struct {
+    float below, above;
+    bool is_mask;
+} qy_lead;
+
 // Tensors that have one grid and one observer. A constant that is used as an activation is a member
 // too: planning gives each such use a value of its own.
-typedef struct {
+typedef struct qy_group {
     qy_format format;
-    bool fixed; // the target or a recipe set the step, and nothing observes it
+    bool fixed; // nothing observes it: a rule, its constants or another group sets the step
     qy_calibrator calibrator;
     qy_value **members;
     int n_members;
@@ -18,13 +26,16 @@ typedef struct {
     float floor, ceiling;
     // The range must reach these, for a padding value, say. 0 where nothing is needed.
     float must_reach_lo, must_reach_hi;
+    struct qy_group *followers, *next_follower; // the groups whose ranges follow this one's
+    qy_lead lead;                               // of a follower
 
     float lo, hi; // fitted
     qy_step step; // fitted: follows from the range
     bool off;     // simulate this group in float
 } qy_group;
 
-// Clamps the range to what the group allows, and derives its step. A fixed group ignores this.
+// Clamps the range to what the group allows, and derives its step and those of its followers. A
+// fixed group ignores this.
 void qy_group_set_range(qy_group *group, float lo, float hi);
 
 // How one conv, transposed conv or linear layer holds its constant weight and bias. The weight is
@@ -36,7 +47,7 @@ typedef struct {
     qy_node *layer;
     qy_node *norm; // the BatchNorm that folds into it at freezing, or NULL
     qy_format format;
-    int bias_bits;
+    int bias_bits, accumulator_bits;
     int input_group;
     int64_t channels, row, run, blocks;
     int64_t period;   // 1 per tensor, `channels` per channel

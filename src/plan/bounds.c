@@ -1,0 +1,184 @@
+// Narrows each group to the values that can occur and that can matter.
+//
+// Forwards, an operator limits what its output can be. Backwards, a reader limits what it can tell
+// apart: a ReLU sees nothing below 0, so codes spent there are wasted. A group takes the hull of
+// its members, since all of them lie on its grid.
+#include <math.h>
+
+#include "ops/ops.h"
+#include "plan/draft.h"
+#include "plan/kinds.h"
+
+static const qy_range everything = {-INFINITY, INFINITY}, nothing = {INFINITY, -INFINITY};
+
+static qy_range hull(qy_range a, qy_range b) {
+    return (qy_range){fminf(a.lo, b.lo), fmaxf(a.hi, b.hi)};
+}
+
+static qy_range clamped(qy_range a, qy_range to) {
+    return (qy_range){QY_CLAMP(a.lo, to.lo, to.hi), QY_CLAMP(a.hi, to.lo, to.hi)};
+}
+
+static qy_range clip_bounds(const qy_node *node) {
+    const qy_unary_attrs *a = node->attrs;
+    if (node->op == &qy_op_relu) return (qy_range){0, INFINITY};
+    return (qy_range){fminf(a->alpha, a->beta), a->beta};
+}
+
+static bool clips(const qy_node *node) {
+    return node->op == &qy_op_relu || node->op == &qy_op_clip;
+}
+
+// Forwards.
+
+static const struct {
+    const qy_op *op;
+    qy_range range;
+} images[] = {
+    {&qy_op_sigmoid, {0, 1}},
+    {&qy_op_hard_sigmoid, {0, 1}},
+    {&qy_op_softmax, {0, 1}},
+    {&qy_op_tanh, {-1, 1}},
+    {&qy_op_erf, {-1, 1}},
+    {&qy_op_softsign, {-1, 1}},
+    {&qy_op_sin, {-1, 1}},
+    {&qy_op_cos, {-1, 1}},
+    {&qy_op_log_softmax, {-INFINITY, 0}},
+    {&qy_op_hard_swish, {-0.375F, INFINITY}},
+    {&qy_op_silu, {-0.279F, INFINITY}},
+    {&qy_op_gelu, {-0.171F, INFINITY}},
+    {&qy_op_gelu_tanh, {-0.171F, INFINITY}},
+    {&qy_op_mish, {-0.309F, INFINITY}},
+    {&qy_op_abs, {0, INFINITY}},
+    {&qy_op_exp, {0, INFINITY}},
+    {&qy_op_sqrt, {0, INFINITY}},
+    {&qy_op_softplus, {0, INFINITY}},
+};
+
+static qy_range image_of(const qy_node *node, const qy_range *possible) {
+    if (clips(node)) return clamped(possible[node->in[0]->id], clip_bounds(node));
+    for (size_t i = 0; i < QY_COUNT(images); i++)
+        if (node->op == images[i].op) return images[i].range;
+    if (!qy_stays_within(node)) return everything;
+    qy_range range = {fminf(0, qy_padding_value(node)), fmaxf(0, qy_padding_value(node))};
+    for (int i = 0; i < node->n_in; i++)
+        if (qy_takes_activation(node, i)) range = hull(range, possible[node->in[i]->id]);
+    return range;
+}
+
+static void find_possible(const qy_plan *plan, qy_range *possible) {
+    const qy_graph *graph = plan->graph;
+    for (int i = 0; i < graph->values.count; i++) {
+        const qy_value *value = graph->values.at[i];
+        possible[i] = everything;
+        if (qy_is_constant(value) && plan->group_of[i] >= 0 && qy_value_count(value) > 0)
+            qy_data_range(value, &possible[i].lo, &possible[i].hi);
+    }
+    for (const qy_node *node = graph->first; node; node = node->next) {
+        const qy_range image = image_of(node, possible);
+        for (int i = 0; i < node->n_out; i++) possible[node->out[i]->id] = image;
+    }
+}
+
+// Backwards.
+
+qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
+    // Past `flat`, a sigmoid is within half a step of its limit on a grid over [0, 1].
+    const float flat = (float)(bits + 1) * logf(2);
+    const qy_unary_attrs *a = node->attrs;
+    // With a range of its own, a sigmoid that stays near 0 has finer steps down there.
+    if (node->op == &qy_op_sigmoid) return (qy_range){fixed ? -flat : -2 * flat, flat};
+    if (node->op == &qy_op_tanh) return (qy_range){-flat / 2, flat / 2};
+    if (node->op == &qy_op_hard_swish) return (qy_range){-3, INFINITY};
+    if (node->op == &qy_op_silu || node->op == &qy_op_mish) return (qy_range){-flat - 4, INFINITY};
+    if (node->op == &qy_op_gelu || node->op == &qy_op_gelu_tanh)
+        return (qy_range){-sqrtf(2 * flat) - 0.5F, INFINITY};
+    if (node->op == &qy_op_elu) return (qy_range){-flat, INFINITY};
+    if (node->op == &qy_op_hard_sigmoid && a->alpha > 0)
+        return (qy_range){-a->beta / a->alpha, (1 - a->beta) / a->alpha};
+    return clips(node) ? clip_bounds(node) : everything;
+}
+
+static qy_range seen_by(const qy_plan *plan, const qy_node *node, const qy_range *telling) {
+    const int output = node->out[0]->id;
+    if (clips(node)) return clamped(telling[output], clip_bounds(node));
+    if (qy_picks(node)) {
+        qy_range range = nothing;
+        for (int i = 0; i < node->n_out; i++) range = hull(range, telling[node->out[i]->id]);
+        return range;
+    }
+    enum { FLOAT_BITS = 24 };
+    if (plan->group_of[output] < 0) return qy_saturation(node, FLOAT_BITS, true);
+    const qy_group *group = &plan->groups.at[plan->group_of[output]];
+    return qy_saturation(node, group->format.bits, group->fixed);
+}
+
+static void find_telling(const qy_plan *plan, qy_range *telling) {
+    const qy_graph *graph = plan->graph;
+    for (int i = 0; i < graph->values.count; i++)
+        telling[i] = graph->values.at[i]->n_ports ? everything : nothing;
+    for (const qy_node *node = graph->last; node; node = node->previous) {
+        for (int i = 0; i < node->n_out; i++) {
+            qy_range *range = &telling[node->out[i]->id];
+            if (range->lo > range->hi) *range = (qy_range){0, 0}; // nothing reads it
+        }
+        const qy_range seen = seen_by(plan, node, telling);
+        for (int i = 0; i < node->n_in; i++) {
+            if (!node->in[i] || !qy_reads_elements(&node->uses[i])) continue;
+            qy_range *range = &telling[node->in[i]->id];
+            *range = hull(*range, qy_takes_activation(node, i) ? seen : everything);
+        }
+    }
+}
+
+// Numbers that no observer sees: constants and padding values.
+
+static bool takes_maximum(const qy_node *node) {
+    return node->op == &qy_op_max_pool || node->op == &qy_op_reduce_max ||
+           node->op == &qy_op_arg_max || node->op == &qy_op_maximum;
+}
+
+static bool loses_to_all(const qy_node *node) {
+    if (takes_maximum(node)) return true;
+    for (const qy_use *use = node->out[0]->uses; use; use = use->next)
+        if (qy_reads_elements(use) && !takes_maximum(use->node)) return false;
+    return !node->out[0]->n_ports;
+}
+
+// Numbers that stand for infinity, or that are only there to lose a maximum, may saturate.
+static void reach_for(qy_group *group, const float *numbers, size_t count, const qy_node *reader,
+                      qy_range telling) {
+    const float huge = 1e30F, lowest = loses_to_all(reader) ? -1e3F : -huge;
+    for (size_t i = 0; i < count; i++) {
+        const float x = QY_CLAMP(numbers[i], telling.lo, telling.hi);
+        if (x > lowest) group->must_reach_lo = fminf(group->must_reach_lo, x);
+        if (x < huge) group->must_reach_hi = fmaxf(group->must_reach_hi, x);
+    }
+}
+
+static void bound_group(qy_group *group, const qy_range *possible, const qy_range *telling) {
+    qy_range bounds = nothing;
+    for (int i = 0; i < group->n_members; i++) {
+        const qy_value *value = group->members[i];
+        const qy_range seen =
+            telling[value->id].lo <= telling[value->id].hi ? telling[value->id] : everything;
+        bounds = hull(bounds, clamped(possible[value->id], seen));
+        if (qy_is_constant(value))
+            reach_for(group, value->data, qy_value_count(value), value->uses->node, seen);
+        const float padding = value->producer ? qy_padding_value(value->producer) : 0;
+        if (padding != 0) reach_for(group, &padding, 1, value->producer, seen);
+    }
+    group->floor = bounds.lo;
+    group->ceiling = bounds.hi;
+}
+
+qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err) {
+    qy_range *possible, *telling;
+    QY_NEW(possible, scratch, plan->graph->values.count, err);
+    QY_NEW(telling, scratch, plan->graph->values.count, err);
+    find_possible(plan, possible);
+    find_telling(plan, telling);
+    for (int i = 0; i < plan->groups.count; i++)
+        bound_group(&plan->groups.at[i], possible, telling);
+    return QY_OK;
+}

@@ -1,0 +1,75 @@
+// A plan in the making, and the stages that qy_plan_make takes it through. Private to this folder.
+#pragma once
+
+#include "plan/plan.h"
+#include "target/settings.h"
+
+// An add or a where that masks the scores of a softmax.
+typedef struct {
+    int scores, mask;       // operands; equal if the node masks nothing
+    float kept_lo, kept_hi; // the range of the mask where it lets scores through
+    float margin;           // a score this far under the others vanishes
+} qy_masking;
+
+typedef struct {
+    qy_settings settings;
+    bool integer;
+    const char *reason;   // why it stays float; NULL if it has no float work to do
+    qy_node *head, *next; // the main node of its unit, and the node that the unit absorbs after it
+    qy_masking masking;
+} qy_node_draft;
+
+// How a set of values comes by its range.
+typedef enum { QY_OBSERVED, QY_OF_CONSTANTS, QY_FIXED, QY_FOLLOWING } qy_range_kind;
+
+// A value that has a grid, as an element of the union-find. The fields after `value` describe the
+// whole set, and are kept at its root.
+typedef struct qy_member {
+    struct qy_member *parent;
+    struct qy_member *next_variant; // the same elements on another grid
+    qy_value *value;
+
+    qy_range_kind kind;
+    qy_format format;
+    qy_calibrator calibrator;
+    qy_step step;             // if fixed
+    struct qy_member *leader; // if following
+    qy_lead lead;
+    bool is_mask; // nothing is lost by cutting it off far below zero
+    int readers;  // uses outside the set, or more if some of its elements are dropped on the way
+    int group;    // its index in the plan, once there is one
+} qy_member;
+
+typedef struct {
+    qy_graph *graph;
+    const qy_plan_request *request;
+    qy_arena *scratch;
+    qy_error *err;
+    qy_node_draft *nodes; // by the ids that nodes have before any requantize is added
+    QY_LIST(qy_member *) members;
+} qy_draft_plan;
+
+// The stages, in order. The graph is tidy throughout, except after qy_join_groups.
+qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
+qy_status qy_form_units(qy_draft_plan *draft);
+qy_status qy_find_masks(qy_draft_plan *draft);
+qy_status qy_join_groups(qy_draft_plan *draft);
+// Sets each group's floor, ceiling and reach, once the plan's tables are filled.
+qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err);
+
+// Members.
+qy_member *qy_member_root(qy_member *member);
+
+// Ranges.
+void qy_group_fix_range(qy_group *group, float lo, float hi);
+void qy_group_fix_step(qy_group *group, qy_step step);
+
+// Encodings.
+qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *settings,
+                           qy_arena *arena, qy_encoding *out, qy_error *err);
+// The scale that a channel's bias has, over that of the input.
+float qy_channel_scale(const qy_encoding *encoding, int64_t channel);
+
+// The inputs beyond which an activation's output, on a grid of `bits`, no longer changes. `fixed`
+// says that this grid spans all that the activation can give.
+qy_range qy_saturation(const qy_node *node, int bits, bool fixed);

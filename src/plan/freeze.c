@@ -1,0 +1,206 @@
+// Writes a plan into a copy of its graph: grids on tensors, codes in constants, BatchNorm folded.
+#include <math.h>
+
+#include "ops/ops.h"
+#include "passes/passes.h"
+#include "plan/draft.h"
+#include "plan/kinds.h"
+
+typedef struct {
+    qy_plan *plan;
+    qy_builder b;     // on the copy, whose ids are the plan's until it is tidied
+    qy_arena scratch; // for one constant at a time
+} freezer;
+
+static qy_node *copy_of(const freezer *f, const qy_node *node) {
+    return f->b.graph->nodes.at[node->id];
+}
+
+static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_shape shape,
+                           const qy_grid *grid, const int32_t *codes, const char *name) {
+    qy_value *coded = qy_coded_constant(&f->b, shape, grid, codes);
+    qy_set_name(&f->b, coded, name);
+    QY_TRY(f->b.status);
+    qy_set_operand(node, operand, coded);
+    qy_arena_destroy(&f->scratch);
+    return QY_OK;
+}
+
+// Groups.
+
+static qy_status freeze_member(freezer *f, qy_value *value, const qy_group *group) {
+    const qy_grid grid = {.format = group->format, .axis = -1, .count = 1, .steps = &group->step};
+    if (!qy_is_constant(value)) {
+        qy_set_grid(&f->b, value, &grid);
+        return f->b.status;
+    }
+    const float *data = value->data;
+    const size_t count = qy_value_count(value);
+    int32_t *codes;
+    QY_NEW(codes, &f->scratch, count, f->b.err);
+    for (size_t i = 0; i < count; i++) codes[i] = qy_quantize(data[i], group->step, &group->format);
+    return set_coded(f, value->uses->node, value->uses->operand, value->shape, &grid, codes,
+                     value->name);
+}
+
+// Weights.
+
+static qy_status weight_grid(freezer *f, const qy_encoding *e, qy_grid *grid) {
+    const qy_shape *shape = &e->layer->in[1]->shape;
+    // A grid has a step for each tap of a block, where the encoding has one for them all.
+    const int64_t taps = e->blocks > 1 ? (int64_t)qy_shape_span(shape, 2, shape->rank) : 1;
+    *grid = (qy_grid){.format = e->format, .axis = -1, .count = 1};
+    if (e->n_scales > 1) {
+        grid->axis = e->blocks > 1;
+        grid->block = e->blocks > 1 ? e->run / taps : 0;
+        grid->count = (size_t)(e->channels * e->blocks * taps);
+    }
+    qy_step *steps;
+    QY_NEW(steps, &f->scratch, grid->count, f->b.err);
+    for (size_t i = 0; i < grid->count; i++)
+        steps[i].scale = e->scale[i / (size_t)taps % e->n_scales];
+    grid->steps = steps;
+    return QY_OK;
+}
+
+static qy_status freeze_weight(freezer *f, const qy_encoding *e) {
+    const qy_value *weight = e->layer->in[1];
+    const float *data = weight->data;
+    qy_grid grid;
+    int32_t *codes;
+    QY_TRY(weight_grid(f, e, &grid));
+    QY_NEW(codes, &f->scratch, qy_value_count(weight), f->b.err);
+    for (int64_t c = 0; c < e->channels; c++) {
+        for (int64_t block = 0; block < e->blocks; block++) {
+            const qy_step step = {e->scale[c % e->period * e->blocks + block]};
+            const int64_t end = c * e->row + QY_MIN((block + 1) * e->run, e->row);
+            for (int64_t i = c * e->row + block * e->run; i < end; i++)
+                codes[i] = qy_quantize(data[i] * e->gain[c], step, &e->format);
+        }
+    }
+    return set_coded(f, copy_of(f, e->layer), 1, weight->shape, &grid, codes, weight->name);
+}
+
+// Biases. A float cannot count to 2^31, so they are rounded in double.
+
+static qy_status set_bias(freezer *f, qy_node *node, const float *bias, const qy_grid *grid,
+                          qy_shape shape) {
+    const size_t count = qy_shape_count(&shape);
+    int32_t *codes;
+    QY_NEW(codes, &f->scratch, count, f->b.err);
+    for (size_t i = 0; i < count; i++) {
+        const double code = rint((double)bias[i] / grid->steps[i % grid->count].scale);
+        codes[i] = (int32_t)fmin(fmax(code, grid->format.lo), grid->format.hi);
+    }
+    const char *name =
+        node->in[2] ? node->in[2]->name : qy_sprintf(&f->scratch, "%s.bias", node->name);
+    if (!name) return qy_no_memory(f->b.err);
+    return set_coded(f, node, 2, shape, grid, codes, name);
+}
+
+static qy_status freeze_layer(freezer *f, qy_encoding *e) {
+    qy_encoding_update(f->plan, e);
+    QY_TRY(freeze_weight(f, e));
+    if (!e->norm && !e->layer->in[2]) return QY_OK;
+    const bool per_channel = e->period > 1;
+    qy_grid grid = {qy_format_make(e->bias_bits, true, true, false), per_channel ? 0 : -1};
+    grid.count = per_channel ? (size_t)e->channels : 1;
+    qy_step *steps;
+    QY_NEW(steps, &f->scratch, grid.count, f->b.err);
+    const float input = f->plan->groups.at[e->input_group].step.scale;
+    for (size_t c = 0; c < grid.count; c++)
+        steps[c].scale = input * qy_channel_scale(e, (int64_t)c);
+    grid.steps = steps;
+    return set_bias(f, copy_of(f, e->layer), e->bias, &grid, QY_SHAPE(e->channels));
+}
+
+// Where the weight is an activation, no encoding can widen its scale for the bias's sake. The bias
+// then gets a coarser step than the product's, rather than a wrong value.
+static qy_status freeze_bias_of_product(freezer *f, qy_node *node) {
+    const qy_value *bias = node->in[2];
+    float lo, hi;
+    qy_data_range(bias, &lo, &hi);
+    qy_step step = {node->in[0]->grid->steps[0].scale};
+    if (node->in[1] && node->in[1]->grid) step.scale *= node->in[1]->grid->steps[0].scale;
+    step.scale = fmaxf(step.scale, fminf(fmaxf(-lo, hi), 1e30F) / 0x1p30F);
+    const qy_grid grid = {qy_format_make(32, true, true, false), -1, .count = 1, .steps = &step};
+    return set_bias(f, node, bias->data, &grid, bias->shape);
+}
+
+// Units.
+
+static void bypass(freezer *f, qy_node *node) {
+    qy_value *from = node->in[0], *to = node->out[0];
+    from->name = to->name;
+    from->grid = to->grid;
+    qy_replace_value(f->b.graph, to, from);
+    qy_remove_node(f->b.graph, node);
+}
+
+// f(slice(y)) = slice(f(y)), and only the latter is a cluster that devices recognise.
+static qy_status hoist(freezer *f, qy_node *main, qy_node *activation) {
+    qy_builder b = qy_builder_at(f->b.graph, activation, f->b.err);
+    b.before = main->next;
+    qy_value *product = main->out[0];
+    qy_value *result = QY_APPLY(&b, activation->op, activation->attrs, product);
+    QY_TRY(b.status);
+    result->grid = activation->out[0]->grid;
+    bypass(f, activation);
+    qy_replace_value(b.graph, product, result);
+    qy_set_operand(result->producer, 0, product);
+    return QY_OK;
+}
+
+// Leaves the main node, its activation, and then any slices, on the unit's grid.
+static qy_status freeze_unit(freezer *f, const qy_unit *unit) {
+    qy_node *main = copy_of(f, unit->nodes[0]), *last = copy_of(f, unit->nodes[unit->n_nodes - 1]);
+    const int encoding = f->plan->encoding_of[main->id];
+    if (encoding >= 0)
+        QY_TRY(freeze_layer(f, &f->plan->encodings.at[encoding]));
+    else if (main->n_in > 2 && main->in[2] && qy_operand_role(main, 2) == QY_BIAS)
+        QY_TRY(freeze_bias_of_product(f, main));
+
+    const qy_grid *grid = last->out[0]->grid;
+    const bool activated = last != main && qy_is_activation(last);
+    bool sliced = false;
+    for (int i = 1; i < unit->n_nodes - activated; i++) {
+        qy_node *node = copy_of(f, unit->nodes[i]);
+        if (node->op == &qy_op_slice) {
+            node->out[0]->grid = grid;
+            sliced = true;
+        } else {
+            bypass(f, node);
+        }
+    }
+    if (!activated) main->out[0]->grid = grid;
+    return activated && sliced ? hoist(f, main, last) : QY_OK;
+}
+
+static qy_status freeze(freezer *f) {
+    const qy_plan *plan = f->plan;
+    qy_graph *frozen = f->b.graph;
+    for (int i = 0; i < plan->graph->values.count; i++)
+        if (plan->group_of[i] >= 0)
+            QY_TRY(freeze_member(f, frozen->values.at[i], &plan->groups.at[plan->group_of[i]]));
+    for (int i = 0; i < plan->units.count; i++) {
+        const qy_unit *unit = &plan->units.at[i];
+        if (unit->widths.activations)
+            QY_TRY(qy_error_at_node(f->b.err, freeze_unit(f, unit), unit->nodes[0]));
+    }
+    QY_TRY(qy_graph_tidy(frozen, f->b.err));
+    return qy_fold_batch_norms(frozen, f->b.err); // those of layers that stay float
+}
+
+qy_status qy_freeze(qy_plan *plan, qy_graph **out, qy_error *err) {
+    qy_graph *frozen;
+    *out = NULL;
+    QY_TRY(qy_graph_copy(plan->graph, &frozen, err));
+    freezer f = {plan, qy_builder_make(frozen, err), qy_arena_make(frozen->arena.allocator)};
+    const qy_status status = freeze(&f);
+    qy_arena_destroy(&f.scratch);
+    if (status == QY_OK)
+        *out = frozen;
+    else
+        qy_graph_destroy(frozen);
+    return status;
+}
