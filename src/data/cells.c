@@ -251,7 +251,7 @@ qy_status qy_cells_next(qy_cells *cells, qy_row *out, qy_error *err) {
     return QY_OK;
 }
 
-const char *qy_cell(const qy_cells *cells, int column) {
+const char *qy_cells_at(const qy_cells *cells, int column) {
     if (column >= cells->filled) return "";
     size_t start;
     memcpy(&start, cells->starts.data + column * sizeof start, sizeof start);

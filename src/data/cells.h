@@ -19,7 +19,7 @@ void qy_cells_rewind(qy_cells *cells);
 // Moves to the next row that holds anything.
 qy_status qy_cells_next(qy_cells *cells, qy_row *out, qy_error *err);
 // Of the current row, trimmed; empty past its end.
-const char *qy_cell(const qy_cells *cells, int column);
+const char *qy_cells_at(const qy_cells *cells, int column);
 
 // Takes a decimal point or comma, digits in groups, and TRUE and FALSE.
 bool qy_parse_number(const char *text, double *out);

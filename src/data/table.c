@@ -55,7 +55,8 @@ static qy_status next_row(table *t, qy_error *err) { return qy_cells_next(t->cel
 
 static qy_status tally_row(table *t, qy_error *err) {
     while (t->columns.count < t->row.count) QY_PUSH(t->columns, &t->scratch, err, (column){0});
-    for (int i = 0; i < t->row.count; i++) t->columns.at[i].seen[kind_of(qy_cell(t->cells, i))]++;
+    for (int i = 0; i < t->row.count; i++)
+        t->columns.at[i].seen[kind_of(qy_cells_at(t->cells, i))]++;
     return QY_OK;
 }
 
@@ -79,11 +80,11 @@ static qy_status find_kinds(table *t, qy_error *err) {
 
 // Whether the cells count 0, 1, 2..., as pandas heads columns that have no names.
 static bool counts_columns(const table *t) {
-    const int first = *qy_cell(t->cells, 0) == '\0';
+    const int first = *qy_cells_at(t->cells, 0) == '\0';
     if (t->row.count != t->columns.count || (!first && t->row.count < 3)) return false;
     if (first && t->columns.at[0].kind == EMPTY) return false;
     for (int i = first; i < t->row.count; i++) {
-        const char *cell = qy_cell(t->cells, i);
+        const char *cell = qy_cells_at(t->cells, i);
         double x;
         if (strpbrk(cell, ".,") || !qy_parse_number(cell, &x) || x != i - first) return false;
     }
@@ -95,7 +96,7 @@ static bool is_data(const table *t) {
     int alike = 0, unlike = 0;
     bool only_text = true;
     for (int i = 0; i < t->columns.count; i++) {
-        const char *cell = qy_cell(t->cells, i);
+        const char *cell = qy_cells_at(t->cells, i);
         const cell_kind wanted = t->columns.at[i].kind, kind = kind_of(cell);
         if (kind == TEXT && heading_of(cell) == HEADED_LABEL) return false;
         if (wanted == TEXT || wanted == EMPTY) continue;
@@ -104,12 +105,13 @@ static bool is_data(const table *t) {
         unlike += kind != wanted && kind != EMPTY;
     }
     const bool is_title = t->row.count == 2 && t->columns.count > 2 && unlike == 1;
-    return only_text ? qy_cell(t->cells, 0)[0] != '#' : alike > 0 && alike >= unlike && !is_title;
+    return only_text ? qy_cells_at(t->cells, 0)[0] != '#'
+                     : alike > 0 && alike >= unlike && !is_title;
 }
 
 static bool has_label_heading(const table *t) {
     for (int i = 0; i < t->row.count; i++)
-        if (heading_of(qy_cell(t->cells, i)) == HEADED_LABEL) return true;
+        if (heading_of(qy_cells_at(t->cells, i)) == HEADED_LABEL) return true;
     return false;
 }
 
@@ -127,7 +129,7 @@ static qy_status skip_to_data(table *t, qy_error *err) {
         if (t->row.count != t->columns.count && !has_label_heading(t)) continue;
         headed = true;
         for (int i = 0; i < t->columns.count; i++)
-            t->columns.at[i].heading = heading_of(qy_cell(t->cells, i));
+            t->columns.at[i].heading = heading_of(qy_cells_at(t->cells, i));
     }
 }
 
@@ -157,7 +159,7 @@ static void assign_columns(table *t) {
 }
 
 static qy_status read_number(table *t, int index, double *out, qy_error *err) {
-    const char *cell = qy_cell(t->cells, index);
+    const char *cell = qy_cells_at(t->cells, index);
     if (*cell == '\0')
         return qy_fail(err, QY_INVALID_DATA, "column %d is empty; fill it in or drop the row",
                        index + 1);
@@ -171,7 +173,7 @@ static qy_status read_number(table *t, int index, double *out, qy_error *err) {
 }
 
 static qy_status read_class_name(table *t, double *out, qy_error *err) {
-    const char *cell = qy_cell(t->cells, t->label);
+    const char *cell = qy_cells_at(t->cells, t->label);
     if (*cell == '\0') return qy_fail(err, QY_INVALID_DATA, "column %d is empty", t->label + 1);
     int *id = qy_map_get(&t->class_ids, cell);
     if (!id) {
@@ -191,14 +193,14 @@ static qy_status read_row(table *t, qy_error *err) {
     for (int i = 0; i < QY_MAX(t->row.count, t->columns.count); i++) {
         const column *c = i < t->columns.count ? &t->columns.at[i] : &(column){0};
         if (c->is_value) QY_TRY(read_number(t, i, value++, err));
-        if (c->kind == EMPTY && *qy_cell(t->cells, i))
+        if (c->kind == EMPTY && *qy_cells_at(t->cells, i))
             return qy_fail(err, QY_INVALID_DATA,
                            "column %d holds '%.60s' where other rows have nothing", i + 1,
-                           qy_cell(t->cells, i));
+                           qy_cells_at(t->cells, i));
     }
     QY_TRY(qy_spool_append(t->value_spool, t->values, t->n_values * sizeof *t->values, err));
     if (t->file >= 0) {
-        const char *file = qy_strdup(&t->data->arena, qy_cell(t->cells, t->file));
+        const char *file = qy_strdup(&t->data->arena, qy_cells_at(t->cells, t->file));
         if (!file) return qy_no_memory(err);
         QY_PUSH(t->data->row_files, &t->data->arena, err, file);
     }
@@ -251,7 +253,7 @@ static qy_status read_table(table *t, const qy_store *store, qy_error *err) {
     assign_columns(t);
     if (t->n_values == 0 && t->label < 0)
         return qy_fail(err, QY_INVALID_DATA, "line %" PRId64 " holds no numbers: '%.60s'",
-                       t->row.line, qy_cell(t->cells, t->row.count - 1));
+                       t->row.line, qy_cells_at(t->cells, t->row.count - 1));
     QY_NEW(t->values, &t->scratch, t->n_values, err);
     QY_TRY(qy_spool_create(&t->data->arena, &t->value_spool, err));
     QY_TRY(qy_spool_create(&t->data->arena, &t->label_spool, err));
