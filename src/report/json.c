@@ -21,12 +21,8 @@ static json_t *text(const char *raw) {
     return mended;
 }
 
-// JSON has no infinity: an SQNR without any noise, or without any signal, is given as this.
-#define BOUNDLESS 999.0
-
 static json_t *number(double x) {
-    if (isnan(x)) return json_null();
-    if (isinf(x)) return json_real(copysign(BOUNDLESS, x));
+    if (!isfinite(x)) return json_null();
     return x == rint(x) && fabs(x) < 0x1p53 ? json_integer((json_int_t)x) : json_real(x);
 }
 

@@ -8,6 +8,7 @@
 #include "report/harmless.h"
 #include "report/report.h"
 #include "report/table.h"
+#include "score/noise.h"
 
 #define MOST_LISTED 6 // in a summary, of anything that a model can have thousands of
 
@@ -51,7 +52,7 @@ static quantity measure(double x, int decimals, const char *unit) {
 }
 
 static quantity decibels(double db) {
-    return db == INFINITY ? (quantity){"exact"} : measure(db, 1, " dB");
+    return db >= QY_EXACT_DB ? (quantity){"exact"} : measure(db, 1, " dB");
 }
 
 // Never rounds a part up to the whole.

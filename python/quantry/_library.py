@@ -1,0 +1,136 @@
+"""quantry.h in ctypes, which releases the GIL during every call."""
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+
+class Error(Exception):
+    """A failure, with the library's message."""
+
+
+class InputError(Error, ValueError):
+    """One that the caller can mend: an option, a model or data."""
+
+
+class Message(ctypes.Structure):
+    _fields_ = (("text", ctypes.c_char * 1024),)
+
+
+class Allocator(ctypes.Structure):
+    _fields_ = (("allocate", c_void_p), ("release", c_void_p), ("context", c_void_p))
+
+
+class NdArray(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int),
+        ("rank", c_int),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+    )
+
+
+class ProgressInfo(ctypes.Structure):
+    _fields_ = (
+        ("phase", c_char_p),
+        ("done", c_int64),
+        ("total", c_int64),
+        ("loss", c_double),
+        ("learning_rate", c_double),
+    )
+
+
+class OptionInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("value", c_char_p),
+        ("section", c_char_p),
+        ("help", c_char_p),
+        ("repeats", c_bool),
+        ("is_path", c_bool),
+    )
+
+
+ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, POINTER(ProgressInfo))
+
+ELEMENT_TYPES = (
+    *("float32", "float16", "bfloat16", "float64"),
+    *("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8", "bool"),
+)
+AS_TEXT, AS_JSON, AS_HTML = range(3)
+_LAST_MENDABLE_STATUS = 5
+
+_handle, _out = c_void_p, POINTER(c_void_p)
+# These return a status, and take a message after the arguments listed.
+_FALLIBLE: dict[str, list[Any]] = {
+    "task_create": [c_char_p, Allocator, _out],
+    "task_set": [_handle, c_char_p, c_char_p],
+    "task_set_bytes": [_handle, c_char_p, c_char_p, c_size_t],
+    "task_set_arrays": [_handle, c_char_p, POINTER(NdArray), c_int],
+    "task_run": [_handle, _out],
+    "result_render": [_handle, c_int, POINTER(c_char_p)],
+    "result_export": [_handle, c_char_p, _out, POINTER(c_size_t)],
+    "result_save": [_handle, c_char_p],
+    "trainer_create": [_handle, _out],
+    "trainer_copy": [_handle, _out],
+    "trainer_forward": [
+        *(_handle, POINTER(NdArray), c_int),
+        *(POINTER(POINTER(NdArray)), POINTER(c_int)),
+    ],
+    "trainer_backward": [_handle, POINTER(c_void_p)],
+    "trainer_step": [_handle],
+    "trainer_convert": [_handle, _out],
+    "option_find": [c_char_p, c_char_p, POINTER(POINTER(OptionInfo))],
+}
+# What each returns, and then its arguments.
+_INFALLIBLE: dict[str, list[Any]] = {
+    "version": [c_char_p],
+    "task_destroy": [None, _handle],
+    "task_on_progress": [None, _handle, ProgressCallback, c_void_p],
+    "result_destroy": [None, _handle],
+    "result_warning": [c_char_p, _handle, c_int],
+    "trainer_destroy": [None, _handle],
+    "trainer_freeze_ranges": [None, _handle, c_bool],
+    "trainer_freeze_batch_norm": [None, _handle, c_bool],
+}
+
+
+def _load() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(Path(__file__).with_name("libquantry.so")))
+    with_message = {name: [c_int, *taken, POINTER(Message)] for name, taken in _FALLIBLE.items()}
+    for name, (returned, *taken) in (with_message | _INFALLIBLE).items():
+        function = getattr(library, f"qy_{name}")
+        function.restype, function.argtypes = returned, taken
+    return library
+
+
+lib = _load()
+
+
+def call(function: Any, *arguments: object) -> None:
+    """Calls a function that can fail, and raises if it does."""
+    message = Message()
+    status = function(*arguments, message)
+    if status:
+        kind = InputError if status <= _LAST_MENDABLE_STATUS else Error
+        raise kind(message.text.decode(errors="replace"))
+
+
+class Handle:
+    """Owns what `create` returns through its last argument. Pass it to the library as it is."""
+
+    parent: object = None
+    """What must outlive it."""
+
+    def __init__(self, create: Any, destroy: Any, *arguments: object) -> None:
+        self._as_parameter_, self._destroy = c_void_p(), destroy
+        call(create, *arguments, self._as_parameter_)
+
+    def __del__(self) -> None:
+        self._destroy(self._as_parameter_)
+
+
+def version() -> str:
+    return str(lib.qy_version().decode())

@@ -1,0 +1,103 @@
+"""The keywords, for type checkers: the command's options, with _ for -. The library checks them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from ._progress import Progress
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Format: TypeAlias = Literal["onnx", "pt2", "tflite"]
+
+Model: TypeAlias = Any
+"""A path, a file's bytes, an onnx.ModelProto, an ExportedProgram, or an nn.Module."""
+
+Data: TypeAlias = Any
+"""A path; an array or tensor; a dictionary or tuple of them; or an iterable of such batches."""
+
+
+class ModelOptions(TypedDict, total=False):
+    example_inputs: Any
+    progress: bool | Callable[[Progress], object]
+    outputs: str | Sequence[str]
+    shape: Sequence[int] | Mapping[str, Sequence[int]]
+    threads: int
+
+
+class DataOptions(ModelOptions, total=False):
+    state: Mapping[str, str]
+    samples: int
+    scale: float
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    resize: int | tuple[int, int]
+    crop: int | tuple[int, int]
+    bgr: bool
+
+
+class PlanOptions(TypedDict, total=False):
+    target: PathLike
+    bits: str
+    block_size: int
+    recipe: PathLike
+    format: Format | Sequence[Format]
+    report: PathLike
+
+
+class WriteOptions(TypedDict, total=False):
+    output: PathLike | Sequence[PathLike]
+    io: Literal["int", "float"]
+
+
+class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
+    labels: Data
+    eval: Data
+    eval_labels: Data
+    effort: Literal["fast", "normal", "best"]
+    calibrator: Literal["minmax", "percentile", "mse", "entropy"]
+    seed: int
+    layers: bool
+    precision: Literal["auto", "f32"]
+
+
+class PrepareOptions(PtqOptions, total=False):
+    steps: int
+    lr: float
+    optimizer: Literal["sgd", "adamw"]
+    bn: Literal["train", "freeze", "fold"]
+    ranges: Literal["ema", "learn", "fixed"]
+
+
+class QatOptions(PrepareOptions, total=False):
+    epochs: float
+    batch: int
+    loss: Literal["distill", "ce", "mse"]
+    keep: Literal["best", "last"]
+    no_shuffle: bool
+    flip: bool
+    shift: int
+    checkpoint: PathLike
+    checkpoint_every: int
+    resume: bool
+
+
+class EvalOptions(DataOptions, total=False):
+    labels: Data
+    against: Model
+    codes: bool
+    target: PathLike
+    report: PathLike
+    layers: bool
+
+
+class RunOptions(DataOptions, total=False):
+    codes: bool
+    dump: PathLike
+
+
+class ConvertOptions(ModelOptions, WriteOptions, total=False):
+    target: PathLike
+
+
+class InspectOptions(ModelOptions, PlanOptions, total=False):
+    state: Mapping[str, str]

@@ -1,0 +1,100 @@
+"""Progress of long calls, and stopping them."""
+
+import math
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from ._library import Error, ProgressCallback
+
+T = TypeVar("T")
+
+
+class Progress(NamedTuple):
+    phase: str
+    done: int
+    total: int
+    loss: float
+    """NaN outside training, like the learning rate."""
+    learning_rate: float
+
+
+class Meter:
+    """One line that rewrites itself on a terminal or in a notebook; an occasional one in a log."""
+
+    def __init__(self) -> None:
+        self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self.due = time.monotonic() + (0.1 if self.live else 1)
+        self.first: Progress | None = None
+        self.started = 0.0
+        self.drawn = 0
+
+    def __call__(self, now: Progress) -> None:
+        clock = time.monotonic()
+        if not self.first or now.phase != self.first.phase or now.done < self.first.done:
+            self.first, self.started = now, clock
+        if clock < self.due:
+            return
+        self.due = clock + (0.1 if self.live else 5)
+        line = f"{now.phase} {now.done}/{now.total}"
+        if not math.isnan(now.loss):
+            line += f"  loss {now.loss:#.4g}"
+        if now.done > self.first.done:
+            rate = (now.done - self.first.done) / (clock - self.started)
+            minutes, seconds = divmod(round((now.total - now.done) / rate), 60)
+            line += f"  {rate:.1f}/s  {minutes}:{seconds:02} left"
+        if self.live:
+            print(f"\r{line:{self.drawn}}", end="", file=sys.stderr, flush=True)
+            self.drawn = len(line)
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self.drawn:
+            print(f"\r{'':{self.drawn}}\r", end="", file=sys.stderr, flush=True)
+
+
+class Watch:
+    """Runs long calls on a thread of their own, so that this one can take Ctrl-C.
+
+    A KeyboardInterrupt raised inside a ctypes callback would be printed and lost.
+    """
+
+    def __init__(self, progress: bool | Callable[[Progress], object]) -> None:
+        self.progress = progress
+        # Not a method, whose reference to `self` would leave the task to the cycle collector.
+        self.listeners: list[Callable[[Progress], object]] = []
+        self.raised: list[BaseException] = []
+        listeners, raised = self.listeners, self.raised
+
+        def tick(_context: object, pointer: Any) -> bool:
+            at = pointer.contents
+            now = Progress(at.phase.decode(), at.done, at.total, at.loss, at.learning_rate)
+            try:
+                for listener in listeners:
+                    listener(now)
+            except BaseException as exception:
+                raised.append(exception)
+            return not raised
+
+        self.callback = ProgressCallback(tick)
+
+    def run(self, work: Callable[[], T]) -> T:
+        meter = Meter()
+        self.raised.clear()
+        if self.progress:
+            self.listeners[:] = [self.progress if callable(self.progress) else meter]
+        try:
+            with ThreadPoolExecutor(1, "quantry") as thread:
+                try:
+                    return thread.submit(work).result()
+                except Error:
+                    if not self.raised:
+                        raise
+                except BaseException as exception:
+                    self.raised.append(exception)  # stops the work, which the executor waits for
+            raise self.raised[0]
+        finally:
+            meter.clear()

@@ -1,0 +1,95 @@
+"""What a command found, and the model that it made."""
+
+import ctypes
+import itertools
+import json
+import os
+import threading
+import warnings
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from . import _torch
+from ._library import AS_HTML, AS_JSON, AS_TEXT, Handle, call, lib
+from ._options import Format, PathLike
+
+
+class QuantryWarning(UserWarning):
+    """Something to know about work that went on regardless."""
+
+
+class Node(NamedTuple):
+    name: str
+    op: str
+    placement: Literal["npu", "cpu"]
+    reason: str
+
+
+class Result:
+    """`print` gives the command's summary. A figure that does not apply is None."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self._lock = threading.Lock()  # the library keeps one rendering at a time
+        self._warned = 0
+        self.details: dict[str, Any] = json.loads(self._render(AS_JSON))
+        """All that the command's --json gives."""
+        self.accuracy: float | None = self.details.get("accuracy")
+        self.float_accuracy: float | None = self.details.get("float_accuracy")
+        self.sqnr_db: float | None = self.details.get("sqnr_db")
+        self.steps: int | None = self.details.get("steps")
+        self.step_ms: float | None = self.details.get("step_ms")
+
+    @property
+    def nodes(self) -> list[Node]:
+        listed = self.details.get("nodes", [])
+        return [Node(*(node[field] for field in Node._fields)) for node in listed]
+
+    @property
+    def warnings(self) -> list[str]:
+        lines = (lib.qy_result_warning(self._handle, index) for index in itertools.count())
+        return [line.decode() for line in itertools.takewhile(bool, lines)]
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model, in the format of the extension: .onnx, .pt2, .tflite or .h."""
+        with self._lock:
+            call(lib.qy_result_save, self._handle, os.fsencode(path))
+        self._warn()
+
+    def to_bytes(self, format: Format = "onnx") -> bytes:
+        start, size = ctypes.c_void_p(), ctypes.c_size_t()
+        with self._lock:
+            call(lib.qy_result_export, self._handle, f"model.{format}".encode(), start, size)
+            model = ctypes.string_at(start, size.value)
+        self._warn()
+        return model
+
+    def exported_program(self) -> Any:
+        """The model as a torch.export.ExportedProgram, in the form that convert_pt2e leaves."""
+        return _torch.load(self.to_bytes("pt2"))
+
+    def save_report(self, path: PathLike) -> None:
+        """Writes the HTML page. Its charts by layer need `layers=True` in the call."""
+        Path(path).write_text(self._render(AS_HTML), encoding="utf-8")
+
+    def __str__(self) -> str:
+        return self._render(AS_TEXT).rstrip("\n")
+
+    def __repr__(self) -> str:
+        keys = ("model", "target", "bits", "float_accuracy", "accuracy", "sqnr_db")
+        known = (f"{key}={self.details[key]!r}" for key in keys if key in self.details)
+        return f"<quantry.Result {' '.join(known)}>"
+
+    def _render(self, rendering: int) -> str:
+        text = ctypes.c_char_p()
+        with self._lock:
+            call(lib.qy_result_render, self._handle, rendering, text)
+            return (text.value or b"").decode(errors="replace")
+
+    def _warn(self) -> "Result":
+        """Issues the warnings that are new, at the caller of the public function that calls this."""
+        lines = self.warnings
+        for line in lines[self._warned :]:
+            warnings.warn(line, QuantryWarning, stacklevel=3)
+        self._warned = len(lines)
+        return self
