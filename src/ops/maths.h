@@ -52,7 +52,7 @@ QY_INLINE float qy_exp(float x) {
     return x < lowest ? 0 : y;
 }
 
-QY_INLINE float qy_sigmoid(float x) { return 1 / (1 + qy_exp(-QY_MAX(-80.0f, x))); }
+QY_INLINE float qy_sigmoid(float x) { return 1 / (1 + qy_exp(-x)); }
 
 // Near 0 the closed form cancels, so the Taylor series stands in; likewise in qy_erf.
 QY_INLINE float qy_tanh(float x) {
