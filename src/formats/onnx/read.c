@@ -1,0 +1,398 @@
+// Reads an ONNX model: sorts its nodes, and reads, inlines or carries each in turn.
+#include <string.h>
+
+#include "formats/onnx/qdq.h"
+#include "formats/onnx/reader.h"
+#include "formats/onnx/rewrite.h"
+
+#define OLDEST_OPSET 7
+
+static qy_status read_nodes(qy_onnx_reader *r, const pb_graph *graph, const pb_names *roots);
+
+qy_status qy_onnx_define(qy_onnx_reader *r, const char *name, qy_onnx_slot slot) {
+    if (!*name) return QY_OK;
+    if (qy_map_get(&r->slots, name))
+        return qy_fail(r->b.err, QY_INVALID_MODEL, "tensor '%s' is defined twice", name);
+    slot.name = name;
+    qy_onnx_slot *copy = qy_duplicate(r->pb.arena, &slot, sizeof slot);
+    if (!copy) return qy_no_memory(r->b.err);
+    return qy_map_put(&r->slots, r->pb.arena, name, copy, r->b.err);
+}
+
+qy_status qy_onnx_find(qy_onnx_reader *r, const char *name, qy_onnx_slot **out) {
+    *out = qy_map_get(&r->slots, name);
+    if (*out) return QY_OK;
+    return qy_fail(r->b.err, QY_INVALID_MODEL,
+                   "tensor '%s' is no input, dense initializer or output of a node", name);
+}
+
+static qy_status decode(qy_onnx_reader *r, qy_onnx_slot *slot) {
+    const qy_onnx_type *type = NULL;
+    qy_shape shape;
+    QY_TRY(qy_onnx_describe(slot->stored, &type, &shape, r->b.err));
+    qy_value *value = qy_constant(&r->b, type->dtype, shape, NULL);
+    qy_set_name(&r->b, value, slot->name);
+    QY_TRY(r->b.status);
+    qy_onnx_decode(slot->stored, type, qy_value_count(value), value->data);
+    slot->value = value;
+    return QY_OK;
+}
+
+qy_status qy_onnx_value(qy_onnx_reader *r, qy_onnx_slot *slot, qy_value **out) {
+    if (!slot->value) QY_TRY_AT(decode(r, slot), r->b.err, "tensor '%s'", slot->name);
+    *out = slot->value;
+    if (!slot->is_codes) return QY_OK;
+    const qy_onnx_type *type = NULL;
+    QY_TRY(qy_onnx_type_of(slot->type, &type, r->b.err));
+    *out = qy_onnx_codes(&r->b, slot->value, type->dtype);
+    return r->b.status;
+}
+
+static qy_status define_stored(qy_onnx_reader *r, const char *name, pb_tensor *tensor) {
+    QY_TRY_AT(qy_onnx_fetch(&r->pb, &r->folder, tensor), r->b.err, "tensor '%s'", name);
+    return qy_onnx_define(r, name, (qy_onnx_slot){.type = tensor->data_type, .stored = tensor});
+}
+
+static qy_status define_initializers(qy_onnx_reader *r, const pb_graph *graph) {
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        QY_TRY(define_stored(r, graph->initializer[i]->name, graph->initializer[i]));
+    return QY_OK;
+}
+
+static qy_status read_constant(qy_onnx_reader *r, const pb_node *node) {
+    if (node->n_attribute != 1 || node->n_output != 1)
+        return qy_fail(r->b.err, QY_INVALID_MODEL, "it must have one value and one output");
+    const pb_attribute *a = node->attribute[0];
+    const qy_shape scalar = {0};
+    pb_tensor *tensor = a->t;
+    if (strcmp(a->name, "value_float") == 0) tensor = qy_onnx_floats(&r->pb, &scalar, &a->f);
+    if (strcmp(a->name, "value_floats") == 0)
+        tensor = qy_onnx_floats(&r->pb, &QY_SHAPE((int64_t)a->n_floats), a->floats);
+    if (strcmp(a->name, "value_int") == 0)
+        tensor = qy_onnx_integers(&r->pb, ONNX_INT64, &scalar, &a->i, sizeof a->i);
+    if (strcmp(a->name, "value_ints") == 0)
+        tensor = qy_onnx_integers(&r->pb, ONNX_INT64, &QY_SHAPE((int64_t)a->n_ints), a->ints,
+                                  sizeof a->i);
+    QY_TRY(r->pb.status);
+    if (!tensor) return qy_fail(r->b.err, QY_UNSUPPORTED, "its value is not a dense tensor");
+    return define_stored(r, node->output[0], tensor);
+}
+
+static qy_status read_body(qy_onnx_reader *r, const pb_graph *body) {
+    if (!qy_pb_enter(&r->pb)) return r->pb.status;
+    QY_TRY(define_initializers(r, body));
+    QY_TRY(read_nodes(r, body, &(pb_names){0}));
+    qy_pb_leave(&r->pb);
+    return QY_OK;
+}
+
+// Exporters guard a squeeze with an If on a size, so a condition on shapes is settled here too.
+static qy_status read_if(qy_onnx_reader *r, const pb_node *node) {
+    qy_onnx_slot *slot = NULL;
+    qy_value *condition = NULL;
+    QY_TRY(qy_onnx_find(r, node->n_input == 1 ? node->input[0] : "", &slot));
+    QY_TRY(qy_onnx_value(r, slot, &condition));
+    if (condition->dtype != QY_BOOL || qy_value_count(condition) != 1)
+        return qy_fail(r->b.err, QY_INVALID_MODEL, "the condition is not a single boolean");
+    if (!condition->data)
+        return qy_fail(r->b.err, QY_UNSUPPORTED, "the condition depends on the data");
+    const char *taken = *(int64_t *)condition->data ? "then_branch" : "else_branch";
+    const pb_attribute *branch = qy_pb_find(node, taken);
+    if (!branch) return qy_fail(r->b.err, QY_INVALID_MODEL, "it has no %s", taken);
+    if (condition->symbolic)
+        QY_TRY(qy_warn(r->options->warnings, r->b.err,
+                       "node '%s' (If) depends on the inputs' sizes; only its %s is kept, which "
+                       "the present sizes take",
+                       node->name, taken));
+    return read_body(r, qy_onnx_inline_branch(&r->pb, node, branch));
+}
+
+static bool reads_shape_only(const qy_onnx_op *row) {
+    return row->read == qy_onnx_read_shape || row->read == qy_onnx_read_size;
+}
+
+static qy_status gather_inputs(qy_onnx_reader *r, qy_onnx_call *c) {
+    const pb_node *node = c->node;
+    QY_NEW(c->in, r->pb.arena, QY_MAX(node->n_input, QY_MAX_ROLES), r->b.err);
+    QY_NEW(c->out, r->pb.arena, QY_MAX(node->n_output, QY_MAX_ROLES), r->b.err);
+    c->n_out = (int)node->n_output;
+    for (size_t i = 0; i < node->n_input; i++) {
+        if (!*node->input[i]) continue;
+        qy_onnx_slot *slot = NULL;
+        QY_TRY(qy_onnx_find(r, node->input[i], &slot));
+        c->in[i] = slot->value;
+        if (!slot->is_codes || !reads_shape_only(c->row)) QY_TRY(qy_onnx_value(r, slot, &c->in[i]));
+        c->n_in = (int)i + 1;
+    }
+    for (int i = 0; i < c->row->required; i++)
+        if (!c->in[i]) return qy_fail(r->b.err, QY_INVALID_MODEL, "input %d is missing", i);
+    return QY_OK;
+}
+
+// All floats are computed alike, but a carried node needs its inputs in the type that they had.
+static int result_type(qy_onnx_reader *r, const pb_node *node, const qy_value *result) {
+    if (!qy_is_float(result->dtype)) return qy_onnx_code(result->dtype);
+    if (qy_pb_is(node, "Cast")) return (int)qy_pb_int(node, "to", 0);
+    const pb_attribute *fill = qy_pb_find(node, "value");
+    if (fill && fill->t) return fill->t->data_type;
+    for (size_t i = qy_pb_is(node, "CastLike"); i < node->n_input; i++) {
+        const qy_onnx_slot *slot = qy_map_get(&r->slots, node->input[i]);
+        if (slot && !slot->is_codes && qy_is_float(slot->value->dtype)) return slot->type;
+    }
+    return ONNX_FLOAT;
+}
+
+// Folding drops grids. Moving the elements of a constant that has one step keeps that step.
+static qy_value *keep_grid(qy_onnx_call *c, qy_value *result) {
+    const qy_grid *grid = c->in[0]->codes ? c->in[0]->grid : NULL;
+    const bool moved = c->row->op && c->row->op->traits & QY_VIEW;
+    if (!grid || grid->count > 1 || !moved || !qy_is_constant(result)) return result;
+    return qy_coded_constant(c->b, result->shape, grid, c->in[0]->codes);
+}
+
+static bool passes_an_input_on(const qy_onnx_reader *r, const pb_node *node,
+                               const qy_value *value) {
+    for (size_t i = 0; i < node->n_input; i++) {
+        const qy_onnx_slot *slot = qy_map_get(&r->slots, node->input[i]);
+        if (slot && slot->value == value) return true;
+    }
+    return false;
+}
+
+static qy_status define_results(qy_onnx_reader *r, const qy_onnx_call *c) {
+    const pb_node *node = c->node;
+    for (int i = 0; i < c->n_out; i++)
+        if (!c->out[i] && qy_map_get(&r->needed, node->output[i]))
+            return qy_fail(r->b.err, QY_UNSUPPORTED, "its output '%s' is not implemented",
+                           node->output[i]);
+    for (int i = 0; i < c->n_out; i++) {
+        qy_value *value = c->out[i];
+        if (!value) continue;
+        if (c->n_out > 1 || !passes_an_input_on(r, node, value))
+            qy_set_name(&r->b, value, node->output[i]);
+        const qy_onnx_slot slot = {.type = result_type(r, node, value), .value = value};
+        QY_TRY(qy_onnx_define(r, node->output[i], slot));
+    }
+    return r->b.status;
+}
+
+static qy_status read_by_table(qy_onnx_reader *r, const pb_node *node) {
+    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(node->op_type), node};
+    if (!c.row || !qy_pb_is_standard(node->domain))
+        return qy_fail(r->b.err, QY_UNSUPPORTED, "Quantry does not implement this operator");
+    QY_TRY(gather_inputs(r, &c));
+    qy_onnx_read_fields(&c, c.row->fields);
+    QY_TRY(r->b.status);
+    qy_value *result = c.row->read ? c.row->read(&c) : qy_onnx_apply(&c, c.n_in);
+    if (!qy_onnx_ok(&c)) return r->b.status;
+    c.out[0] = keep_grid(&c, result);
+    QY_TRY(r->b.status);
+    return define_results(r, &c);
+}
+
+typedef qy_status node_reader(qy_onnx_reader *r, const pb_node *node);
+
+// NULL if neither ONNX nor a domain that the model imports can have such an operator.
+static node_reader *reader_for(const qy_onnx_reader *r, const pb_node *node) {
+    const char *op = node->op_type;
+    const bool standard = qy_pb_is_standard(node->domain);
+    if (standard || strcmp(node->domain, "com.microsoft") == 0) {
+        if (strcmp(op, "QuantizeLinear") == 0) return qy_onnx_read_quantize;
+        if (strcmp(op, "DequantizeLinear") == 0) return qy_onnx_read_dequantize;
+    }
+    if (!standard) return qy_map_get(&r->domains, node->domain) ? read_by_table : NULL;
+    if (strcmp(op, "Constant") == 0) return read_constant;
+    if (strcmp(op, "If") == 0) return read_if;
+    return qy_onnx_op_named(op) || qy_onnx_is_unread(op) ? read_by_table : NULL;
+}
+
+static bool is_integer_operator(const char *op) {
+    static const char *const stems[] = {"QLinear",     "QGemm",         "QAttention",
+                                        "ConvInteger", "MatMulInteger", "DynamicQuantize"};
+    for (size_t i = 0; i < QY_COUNT(stems); i++)
+        if (strncmp(op, stems[i], strlen(stems[i])) == 0) return true;
+    return false;
+}
+
+qy_status qy_onnx_check_node(qy_onnx_reader *r, const pb_node *node) {
+    qy_error *err = r->b.err;
+    if (is_integer_operator(node->op_type))
+        return qy_fail(err, QY_UNSUPPORTED,
+                       "the model is quantized in operator form (QOperator or dynamic); give "
+                       "Quantry the float model, or one quantized in QDQ form");
+    if (reader_for(r, node)) return QY_OK;
+    if (qy_pb_is_standard(node->domain))
+        return qy_fail(err, QY_INVALID_MODEL, "ONNX has no operator named '%s'", node->op_type);
+    return qy_fail(err, QY_INVALID_MODEL, "the model does not import its domain, '%s'",
+                   node->domain);
+}
+
+static bool follows_tail(qy_onnx_reader *r, const pb_node *node) {
+    if (r->tail->n_node == 0) return false;
+    const pb_names reads = qy_pb_reads(&r->pb, node);
+    for (int i = 0; i < reads.count; i++) {
+        const qy_onnx_slot *slot = qy_map_get(&r->slots, reads.at[i]);
+        if (slot && slot->is_carried && !slot->value && !slot->stored) return true;
+    }
+    return false;
+}
+
+static qy_status read_or_carry(qy_onnx_reader *r, const pb_node *node) {
+    QY_TRY(qy_onnx_check_node(r, node));
+    if (follows_tail(r, node)) return qy_onnx_carry(r, node, false);
+    const int depth = r->pb.depth;
+    r->b.name = node->name;
+    const qy_status status = reader_for(r, node)(r, node);
+    if (status != QY_UNSUPPORTED || r->pb.depth != depth) return status; // or a branch was refused
+    r->b.status = QY_OK;
+    return qy_onnx_carry(r, node, true);
+}
+
+static const char *function_key(qy_onnx_reader *r, const char *domain, const char *name,
+                                const char *overload) {
+    const char *key = qy_sprintf(r->pb.arena, "%s:%s:%s", domain, name, overload);
+    if (!key) qy_pb_note(&r->pb, qy_no_memory(r->b.err));
+    return key ? key : "";
+}
+
+const pb_function *qy_onnx_function(qy_onnx_reader *r, const pb_node *node) {
+    if (r->functions.count == 0) return NULL;
+    return qy_map_get(&r->functions, function_key(r, node->domain, node->op_type, node->overload));
+}
+
+static qy_status read_node(qy_onnx_reader *r, const pb_node *node) {
+    if (++r->n_nodes > QY_MAX_NODES)
+        return qy_fail(r->b.err, QY_OVER_LIMIT, "the model has more than %d nodes", QY_MAX_NODES);
+    const pb_function *function = qy_onnx_function(r, node);
+    if (function) return read_body(r, qy_onnx_inline_function(&r->pb, node, function));
+
+    QY_TRY(qy_onnx_scope(r, node, &r->b.scope));
+    const qy_onnx_slot *first = node->n_input ? qy_map_get(&r->slots, node->input[0]) : NULL;
+    pb_graph current = QY__PB__GRAPH__INIT;
+    qy_onnx_upgrade(&r->pb, node, r->opset, first && first->value ? first->value->shape.rank : -1,
+                    &current);
+    QY_TRY(r->pb.status);
+    for (size_t i = 0; i < current.n_node; i++) QY_TRY(read_or_carry(r, current.node[i]));
+    return r->pb.status;
+}
+
+static qy_status read_nodes(qy_onnx_reader *r, const pb_graph *graph, const pb_names *roots) {
+    const pb_graph *live = qy_onnx_order(&r->pb, graph->node, graph->n_node, roots, &r->needed);
+    QY_TRY(r->pb.status);
+    for (size_t i = 0; i < live->n_node; i++) {
+        const pb_node *node = live->node[i];
+        const qy_status status = read_node(r, node);
+        // A body's nodes are named after their call, so the innermost name says it all.
+        if (status != QY_OK && strncmp(r->b.err->message, "node '", 6) != 0)
+            qy_error_prepend(r->b.err, "node '%s' (%s)", node->name, node->op_type);
+        QY_TRY(status);
+    }
+    return QY_OK;
+}
+
+static void import_domains(qy_onnx_reader *r, pb_opset *const *imports, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (qy_pb_is_standard(imports[i]->domain) && r->opset == 0) r->opset = imports[i]->version;
+        if (!qy_map_get(&r->domains, imports[i]->domain))
+            qy_pb_put(&r->pb, &r->domains, imports[i]->domain, imports[i]);
+    }
+}
+
+static qy_status read_header(qy_onnx_reader *r) {
+    const pb_model *model = r->model;
+    import_domains(r, model->opset_import, model->n_opset_import);
+    for (size_t i = 0; i < model->n_functions; i++) {
+        const pb_function *f = model->functions[i];
+        qy_pb_put(&r->pb, &r->functions, function_key(r, f->domain, f->name, f->overload), f);
+        import_domains(r, f->opset_import, f->n_opset_import);
+    }
+    QY_TRY(r->pb.status);
+    if (!model->graph || r->opset <= 0)
+        return qy_fail(r->b.err, QY_INVALID_MODEL,
+                       "the ONNX file has no %s; it may be cut short, so copy or export it again",
+                       model->graph ? "opset" : "graph");
+    if (r->opset < OLDEST_OPSET)
+        return qy_fail(r->b.err, QY_UNSUPPORTED,
+                       "opset %" PRId64 " is older than %d; export the model again, or raise it "
+                       "with onnx.version_converter",
+                       r->opset, OLDEST_OPSET);
+    return QY_OK;
+}
+
+static qy_status keep_metadata(qy_onnx_reader *r) {
+    pb_model kept = QY__PB__MODEL__INIT;
+    kept.metadata_props = r->model->metadata_props;
+    kept.n_metadata_props = r->model->n_metadata_props;
+    kept.doc_string = r->model->doc_string;
+    kept.domain = r->model->domain;
+    kept.has_model_version = r->model->has_model_version;
+    kept.model_version = r->model->model_version;
+    const qy_bytes bytes = qy_pb_pack(&r->pb, &kept);
+    QY_TRY(r->pb.status);
+    return qy_graph_keep(r->b.graph, QY_ONNX_METADATA, bytes, r->b.err);
+}
+
+static qy_status name_nodes(qy_onnx_reader *r, const pb_graph *graph) {
+    for (size_t i = 0; i < graph->n_node; i++) {
+        pb_node *node = graph->node[i];
+        if (!*node->name) node->name = qy_sprintf(r->pb.arena, "%s_%zu", node->op_type, i);
+        if (!node->name) return qy_no_memory(r->b.err);
+    }
+    return QY_OK;
+}
+
+// Where the caller will cut the graph at tensors of the file, those are read as its outputs.
+static qy_status cut_outputs(qy_onnx_reader *r, pb_graph *graph) {
+    pb_graph cut = QY__PB__GRAPH__INIT;
+    for (int i = 0; i < r->options->n_outputs; i++) {
+        pb_info *info = QY_PB_NEW(&r->pb, info);
+        if (!info || !qy_map_get(&r->pb.tensors, r->options->outputs[i])) return r->pb.status;
+        info->name = (char *)r->options->outputs[i];
+        for (size_t k = 0; k < graph->n_output; k++)
+            if (strcmp(graph->output[k]->name, info->name) == 0) info = graph->output[k];
+        QY_PB_APPEND(&r->pb, &cut, output, info);
+    }
+    if (cut.n_output > 0) {
+        graph->output = cut.output;
+        graph->n_output = cut.n_output;
+    }
+    return r->pb.status;
+}
+
+static qy_status read_graph(qy_onnx_reader *r) {
+    pb_graph *graph = r->model->graph;
+    qy_pb_list_defined(&r->pb, graph, &r->pb.tensors);
+    QY_TRY(cut_outputs(r, graph));
+    QY_TRY(name_nodes(r, graph));
+    QY_TRY(define_initializers(r, graph));
+    QY_TRY(qy_onnx_add_inputs(r));
+
+    pb_names roots = {0};
+    for (size_t i = 0; i < graph->n_output; i++)
+        QY_PUSH(roots, r->pb.arena, r->b.err, graph->output[i]->name);
+    QY_TRY(read_nodes(r, graph, &roots));
+    for (size_t i = 0; i < graph->n_output; i++)
+        QY_TRY_AT(qy_onnx_add_output(r, graph->output[i], false), r->b.err, "output '%s'",
+                  graph->output[i]->name);
+    QY_TRY(qy_onnx_keep_tail(r));
+    return qy_onnx_gather_clusters(r->b.graph, r->b.err);
+}
+
+static qy_status read_bytes(qy_onnx_reader *r, qy_bytes bytes) {
+    r->model = QY_PB_UNPACK(&r->pb, model, bytes);
+    r->tail = QY_PB_NEW(&r->pb, graph);
+    QY_TRY(r->pb.status);
+    QY_TRY(read_header(r));
+    QY_TRY(keep_metadata(r));
+    return read_graph(r);
+}
+
+qy_status qy_onnx_read_model(qy_bytes bytes, const qy_read_options *options, qy_graph *graph,
+                             qy_error *err) {
+    qy_arena scratch = qy_arena_make(graph->arena.allocator);
+    qy_onnx_reader r = {{&scratch, err}, qy_builder_make(graph, err), options};
+    r.folder.model = options->path;
+    const qy_status status = read_bytes(&r, bytes);
+    qy_arena_destroy(&scratch);
+    return status;
+}

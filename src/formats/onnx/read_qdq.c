@@ -1,0 +1,294 @@
+// Reads QuantizeLinear and DequantizeLinear into a frozen model.
+//
+// A Q on an activation becomes a requantize, and the DQ that undoes it is nothing. Once the whole
+// graph is there, each requantize that alone reads a cluster's result becomes that result's grid.
+// Integers that are used in any other way are computed as ONNX defines them.
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/onnx/qdq.h"
+#include "formats/onnx/reader.h"
+
+// A Q or DQ node.
+typedef struct {
+    const pb_node *node;
+    qy_onnx_slot *x, *scale, *zero; // the last may be NULL
+    const qy_onnx_type *type;       // of the codes
+    qy_grid grid;
+} conversion;
+
+static qy_status find_operands(qy_onnx_reader *r, const pb_node *node, conversion *c) {
+    *c = (conversion){node};
+    if (node->n_input < 2 || node->n_output != 1)
+        return qy_fail(r->b.err, QY_INVALID_MODEL, "it needs an input, a scale and one output");
+    QY_TRY(qy_onnx_find(r, node->input[0], &c->x));
+    QY_TRY(qy_onnx_find(r, node->input[1], &c->scale));
+    if (node->n_input < 3 || !*node->input[2]) return QY_OK;
+    return qy_onnx_find(r, node->input[2], &c->zero);
+}
+
+static qy_status find_type(int64_t code, conversion *c, qy_error *err) {
+    QY_TRY(qy_onnx_type_of(code, &c->type, err));
+    if (!qy_is_float(c->type->dtype) && c->type->dtype != QY_BOOL &&
+        (c->type->bits <= 16 || code == ONNX_INT32))
+        return QY_OK;
+    return qy_fail(err, QY_INVALID_MODEL, "codes cannot be of type %s",
+                   qy_dtype_name(c->type->dtype));
+}
+
+// All of the grid but its format, for a tensor of this rank.
+static qy_status read_steps(qy_onnx_reader *r, conversion *c, int rank) {
+    qy_error *err = r->b.err;
+    qy_value *scale = NULL, *zero = NULL;
+    QY_TRY(qy_onnx_value(r, c->scale, &scale));
+    if (c->zero) QY_TRY(qy_onnx_value(r, c->zero, &zero));
+    if (!qy_is_constant(scale) || (zero && !qy_is_constant(zero)))
+        return qy_fail(err, QY_UNSUPPORTED, "the scale or zero point is not a constant");
+    const size_t count = qy_value_count(scale);
+    if (!qy_is_float(scale->dtype) || count == 0 ||
+        (zero && (qy_is_float(zero->dtype) || qy_value_count(zero) != count)))
+        return qy_fail(err, QY_INVALID_MODEL, "the scale and the zero point do not match");
+
+    qy_step *steps;
+    QY_NEW(steps, r->pb.arena, count, err);
+    for (size_t i = 0; i < count; i++)
+        steps[i] =
+            (qy_step){((float *)scale->data)[i], zero ? (int32_t)((int64_t *)zero->data)[i] : 0};
+    c->grid = (qy_grid){.axis = -1, .count = count, .steps = steps};
+    if (count == 1) return QY_OK;
+    c->grid.block = qy_pb_int(c->node, "block_size", 0);
+    return qy_resolve_axis(qy_pb_int(c->node, "axis", 1), rank, &c->grid.axis, err);
+}
+
+// Narrows `format` to what our writer noted on the node, if it noted anything.
+static void read_noted_format(const pb_node *node, qy_format *format) {
+    const char *note =
+        qy_pb_lookup(node->metadata_props, node->n_metadata_props, QY_ONNX_FORMAT_KEY);
+    long long numbers[4];
+    for (size_t i = 0; note && i < QY_COUNT(numbers); i++)
+        numbers[i] = strtoll(note, (char **)&note, 10);
+    if (!note || numbers[0] < 2 || numbers[0] > 64 || (numbers[0] > 16) != (format->bits > 16))
+        return;
+    const long long lowest = format->lo < 0 ? -(long long)format->hi - 1 : 0;
+    if (numbers[1] < lowest || numbers[1] >= numbers[2] || numbers[2] > format->hi) return;
+    *format =
+        (qy_format){(int)numbers[0], (int32_t)numbers[1], (int32_t)numbers[2], numbers[3] != 0};
+}
+
+static bool covers(const qy_format *format, const int32_t *codes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (codes[i] < format->lo || codes[i] > format->hi) return false;
+    return true;
+}
+
+static qy_value *coded_constant(qy_onnx_reader *r, conversion *c, qy_shape shape,
+                                const int32_t *codes) {
+    const size_t count = qy_shape_count(&shape);
+    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, codes, count);
+    qy_format noted = c->grid.format;
+    read_noted_format(c->node, &noted);
+    if (covers(&noted, codes, count)) c->grid.format = noted;
+    qy_value *value = qy_coded_constant(&r->b, shape, &c->grid, codes);
+    qy_set_name(&r->b, value, c->node->output[0]);
+    return value;
+}
+
+static qy_status quantize_constant(qy_onnx_reader *r, conversion *c, const qy_value *x,
+                                   qy_value **out) {
+    qy_value checked = *x;
+    qy_set_grid(&r->b, &checked, &c->grid);
+    QY_TRY(r->b.status);
+    const size_t count = qy_value_count(x);
+    int32_t *codes;
+    QY_NEW(codes, r->pb.arena, count, r->b.err);
+    for (size_t i = 0; i < count; i++)
+        codes[i] = qy_quantize(((const float *)x->data)[i], qy_grid_step(&c->grid, &x->shape, i),
+                               &c->grid.format);
+    *out = coded_constant(r, c, x->shape, codes);
+    return r->b.status;
+}
+
+// Takes on a noted format that the type has exactly, or that a Clip before the Q keeps to. That
+// Clip is then part of the grid, so this returns what it reads.
+static qy_value *take_noted_format(conversion *c, qy_value *x) {
+    qy_format noted = c->grid.format;
+    read_noted_format(c->node, &noted);
+    const bool narrower = noted.lo != c->grid.format.lo || noted.hi != c->grid.format.hi;
+    const qy_node *clip = x->grid ? NULL : qy_producer_if(x, &qy_op_clip);
+    const qy_unary_attrs *bounds = clip ? clip->attrs : NULL;
+    if (narrower && (!bounds || bounds->alpha != qy_onnx_grid_end(&c->grid, noted.lo) ||
+                     bounds->beta != qy_onnx_grid_end(&c->grid, noted.hi)))
+        return x;
+    c->grid.format = noted;
+    return narrower ? clip->in[0] : x;
+}
+
+// A tool that gives each reader a pair of its own means one tensor by them all.
+static qy_value *on_grid(qy_onnx_reader *r, qy_value *x, const qy_grid *grid, const char *name) {
+    if (!x || qy_grid_equal(x->grid, grid)) return x;
+    int looked = 0; // a bound on the search keeps reading linear
+    for (const qy_use *use = x->uses; use && looked++ < 16; use = use->next)
+        if (use->node->op == &qy_op_requantize && qy_grid_equal(use->node->out[0]->grid, grid))
+            return use->node->out[0];
+    qy_value *y = QY_APPLY(&r->b, &qy_op_requantize, NULL, x);
+    qy_set_grid(&r->b, y, grid);
+    qy_set_name(&r->b, y, name);
+    return y;
+}
+
+qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
+    conversion c;
+    qy_value *x = NULL;
+    QY_TRY(find_operands(r, node, &c));
+    const int64_t asked = qy_pb_int(node, "output_dtype", 0);
+    QY_TRY(find_type(c.zero ? c.zero->type : asked ? asked : ONNX_UINT8, &c, r->b.err));
+    QY_TRY(qy_onnx_value(r, c.x, &x));
+    QY_TRY(read_steps(r, &c, x->shape.rank));
+    c.grid.format = qy_onnx_implied_format(c.type, &c.grid, NULL, 0);
+    x = qy_onnx_cast(&r->b, x, QY_F32);
+    QY_TRY(r->b.status);
+
+    qy_value *y = NULL;
+    if (qy_is_constant(x)) {
+        QY_TRY(quantize_constant(r, &c, x, &y));
+    } else {
+        x = take_noted_format(&c, x);
+        y = on_grid(r, x, &c.grid, node->output[0]);
+    }
+    QY_TRY(r->b.status);
+    const qy_onnx_slot slot = {.type = c.type->code, .value = y, .is_codes = true};
+    return qy_onnx_define(r, node->output[0], slot);
+}
+
+qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype) {
+    if (real->codes) {
+        qy_value *codes = qy_constant(b, dtype, real->shape, NULL);
+        const size_t count = qy_value_count(real);
+        if (codes && count) qy_load_ints(QY_I32, real->codes, count, codes->data);
+        return codes;
+    }
+    if (!real->grid) {
+        qy_builder_note(b, qy_fail(b->err, QY_UNSUPPORTED, "it reads an input's codes"));
+        return NULL;
+    }
+    const qy_step step = real->grid->steps[0];
+    qy_value *y = QY_APPLY(b, &qy_op_div, NULL, real, qy_scalar(b, step.scale));
+    y = QY_APPLY(b, &qy_op_round, NULL, y);
+    return qy_onnx_cast(b, QY_APPLY(b, &qy_op_add, NULL, y, qy_scalar(b, (float)step.zero)), dtype);
+}
+
+// The wide integers of a weight are needed only for a moment, so they stay out of the graph.
+static qy_status dequantize_stored(qy_onnx_reader *r, conversion *c, qy_arena *brief,
+                                   qy_value **out) {
+    qy_error *err = r->b.err;
+    qy_shape shape;
+    QY_TRY_AT(qy_onnx_describe(c->x->stored, &c->type, &shape, err), err, "tensor '%s'",
+              c->x->name);
+    QY_TRY(read_steps(r, c, shape.rank));
+    const size_t count = qy_shape_count(&shape);
+    int64_t *wide;
+    int32_t *codes;
+    QY_NEW(wide, brief, count, err);
+    QY_NEW(codes, brief, count, err);
+    qy_onnx_decode(c->x->stored, c->type, count, wide);
+    for (size_t i = 0; i < count; i++) codes[i] = (int32_t)wide[i];
+    *out = coded_constant(r, c, shape, codes);
+    return r->b.status;
+}
+
+static qy_status dequantize_integers(qy_onnx_reader *r, conversion *c, qy_value **out) {
+    qy_builder *b = &r->b;
+    qy_value *x = NULL;
+    QY_TRY(qy_onnx_value(r, c->x, &x));
+    if (qy_is_constant(x)) {
+        int32_t *codes;
+        QY_NEW(codes, r->pb.arena, qy_value_count(x), b->err);
+        for (size_t i = 0; i < qy_value_count(x); i++) codes[i] = (int32_t)((int64_t *)x->data)[i];
+        *out = coded_constant(r, c, x->shape, codes);
+        return b->status;
+    }
+    const qy_step step = c->grid.steps[0];
+    qy_value *y = qy_onnx_cast(b, x, QY_F32);
+    y = QY_APPLY(b, &qy_op_sub, NULL, y, qy_scalar(b, (float)step.zero));
+    y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, step.scale));
+    const bool fits_a_grid = c->type->bits <= 16 || c->grid.count > 1;
+    *out = fits_a_grid ? on_grid(r, y, &c->grid, c->node->output[0]) : y;
+    return b->status;
+}
+
+static bool same_steps(const qy_grid *a, qy_grid b) {
+    b.format = a->format;
+    return qy_grid_equal(a, &b);
+}
+
+static qy_status dequantize_computed(qy_onnx_reader *r, conversion *c, qy_value **out) {
+    qy_value *x = c->x->value;
+    QY_TRY(read_steps(r, c, x->shape.rank));
+    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, NULL, 0);
+    if (c->x->is_codes && !x->grid) qy_set_grid(&r->b, x, &c->grid);
+    QY_TRY(r->b.status);
+    *out = x;
+    if (c->x->is_codes && same_steps(x->grid, c->grid)) return QY_OK;
+    return dequantize_integers(r, c, out);
+}
+
+qy_status qy_onnx_read_dequantize(qy_onnx_reader *r, const pb_node *node) {
+    conversion c;
+    QY_TRY(find_operands(r, node, &c));
+    QY_TRY(find_type(c.x->type, &c, r->b.err));
+    qy_value *y = NULL;
+    qy_arena brief = qy_arena_make(r->pb.arena->allocator);
+    const qy_status status =
+        c.x->stored ? dequantize_stored(r, &c, &brief, &y) : dequantize_computed(r, &c, &y);
+    qy_arena_destroy(&brief);
+    QY_TRY(status);
+    const int64_t asked = qy_pb_int(node, "output_dtype", 0);
+    const qy_onnx_slot slot = {.type = asked ? (int)asked : c.scale->type, .value = y};
+    return qy_onnx_define(r, node->output[0], slot);
+}
+
+// linear(x, w) + b = linear(x, w, b), where nothing is quantized in between.
+static void absorb_bias(qy_graph *graph, qy_node *add) {
+    const int side = qy_is_constant(add->in[0]);
+    qy_value *product = add->in[side], *bias = add->in[!side];
+    qy_node *layer = qy_producer_if(product, &qy_op_linear);
+    if (!layer || layer->in[2] || !layer->in[1]->codes || product->grid || !qy_sole_use(product))
+        return;
+    if (!qy_is_constant(bias) ||
+        !qy_shape_equal(&bias->shape, &QY_SHAPE(layer->in[1]->shape.dim[0])))
+        return;
+    qy_set_operand(layer, 2, bias);
+    product->name = add->out[0]->name;
+    qy_replace_value(graph, add->out[0], product);
+    qy_remove_node(graph, add);
+}
+
+static void absorb_requantize(qy_graph *graph, qy_node *requantize) {
+    qy_value *x = requantize->in[0], *y = requantize->out[0];
+    if (x->grid || !qy_sole_use(x)) return;
+    x->grid = y->grid;
+    qy_replace_value(graph, y, x);
+    qy_remove_node(graph, requantize);
+}
+
+// An output's name is on its DQ, so the tensor before its Q has that name with a suffix.
+static void restore_output_names(qy_graph *graph) {
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const qy_port *port = &graph->outputs.at[i];
+        qy_value *value = port->value;
+        if (value->grid && value->producer &&
+            strncmp(value->name, port->name, strlen(port->name)) == 0)
+            value->name = port->name;
+    }
+}
+
+qy_status qy_onnx_gather_clusters(qy_graph *graph, qy_error *err) {
+    QY_TRY(qy_graph_tidy(graph, err));
+    for (int i = 0; i < graph->nodes.count; i++) {
+        qy_node *node = graph->nodes.at[i];
+        if (node->op == &qy_op_add) absorb_bias(graph, node);
+        if (node->op == &qy_op_requantize) absorb_requantize(graph, node);
+    }
+    restore_output_names(graph);
+    return QY_OK;
+}

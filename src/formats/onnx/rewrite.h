@@ -1,0 +1,18 @@
+// Rewrites of ONNX nodes as such, which come before reading them or carrying them.
+#pragma once
+
+#include "formats/onnx/proto.h"
+
+// Returns the nodes that `roots` depend on, each after those that it reads, and otherwise in the
+// order given. Enters what they read, and the roots, into `needed`.
+pb_graph *qy_onnx_order(qy_pb *pb, pb_node *const *nodes, size_t count, const pb_names *roots,
+                        qy_map *needed);
+
+// Appends to `into` nodes that mean at QY_ONNX_OPSET what `node` means at `opset`. Its subgraphs
+// are left as they are. `rank` is that of its first input, or -1 if that is not known.
+void qy_onnx_upgrade(qy_pb *pb, const pb_node *node, int64_t opset, int rank, pb_graph *into);
+
+// The nodes and initializers that stand for `call`: a function's body, or a branch of an If.
+// They read the call's inputs, write its outputs, and have new names for all else.
+pb_graph *qy_onnx_inline_function(qy_pb *pb, const pb_node *call, const pb_function *function);
+pb_graph *qy_onnx_inline_branch(qy_pb *pb, const pb_node *call, const pb_attribute *branch);

@@ -1,0 +1,257 @@
+// Writes a float or a frozen model as ONNX: names, ports, the nodes in order, and the carried tail.
+#include <string.h>
+
+#include "formats/onnx/qdq.h"
+#include "formats/onnx/writer.h"
+
+#define IR_VERSION 10 // the one that came with QY_ONNX_OPSET
+
+static bool carries_codes(const qy_port *port) {
+    return port->value->grid && !qy_is_float(port->dtype);
+}
+
+static void reserve_tail_names(qy_onnx_writer *w, const pb_graph *graph) {
+    qy_pb *pb = &w->pb;
+    qy_pb_list_defined(pb, graph, &pb->tensors);
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const pb_node *node = graph->node[i];
+        for (size_t k = 0; k < node->n_attribute; k++) {
+            if (!node->attribute[k]->has_g) continue;
+            const pb_graph *inner = qy_pb_subgraph(pb, node->attribute[k]);
+            if (!qy_pb_enter(pb)) return;
+            reserve_tail_names(w, inner);
+            qy_pb_leave(pb);
+        }
+    }
+}
+
+// Takes `name` if nothing has it yet.
+static bool reserve(qy_onnx_writer *w, qy_map *taken, const char *name, const void *owner) {
+    if (!*name || qy_map_get(taken, name)) return false;
+    qy_pb_put(&w->pb, taken, name, owner);
+    return true;
+}
+
+// Whether the tensor that a node gives can be the output itself, with no Cast or Identity after it.
+static bool can_bear_name(const qy_port *port) {
+    const qy_value *value = port->value;
+    if (!value->producer) return false;
+    if (carries_codes(port)) return qy_onnx_container(value)->code == qy_onnx_code(port->dtype);
+    return port->dtype == value->dtype && (value->grid || value->producer->op != &qy_op_requantize);
+}
+
+// The names that the model came with are taken first, so that no derived name displaces one.
+static void reserve_names(qy_onnx_writer *w) {
+    const qy_graph *graph = w->graph;
+    qy_map *tensors = &w->pb.tensors;
+    for (int i = 0; i < graph->inputs.count; i++)
+        reserve(w, tensors, graph->inputs.at[i].name, &graph->inputs.at[i]);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        const qy_port *port = &graph->outputs.at[i];
+        qy_onnx_names *names = &w->names[port->value->id];
+        if (reserve(w, tensors, port->name, port) && !names->port && can_bear_name(port))
+            names->port = port;
+    }
+    for (const qy_node *node = graph->first; node; node = node->next) {
+        reserve(w, &w->nodes, node->name, node);
+        for (int i = 0; i < node->n_out; i++)
+            if (reserve(w, tensors, node->out[i]->name, node))
+                w->names[node->out[i]->id].own = node->out[i]->name;
+    }
+}
+
+static pb_info *declare(qy_pb *pb, const qy_port *port) {
+    pb_info *info = QY_PB_NEW(pb, info);
+    pb_type *type = QY_PB_NEW(pb, type);
+    pb_tensor_type *tensor = QY_PB_NEW(pb, tensor_type);
+    pb_shape *shape = QY_PB_NEW(pb, shape);
+    if (!shape) return NULL;
+    info->name = (char *)port->name;
+    info->type = type;
+    type->tensor_type = tensor;
+    tensor->has_elem_type = true;
+    tensor->elem_type = qy_onnx_code(port->dtype);
+    tensor->shape = shape;
+    for (int i = 0; i < port->shape.rank; i++) {
+        pb_dim *dim = QY_PB_NEW(pb, dim);
+        if (!dim) return NULL;
+        dim->has_dim_value = port->shape.dim[i] >= 0;
+        dim->dim_value = port->shape.dim[i];
+        dim->dim_param = dim->has_dim_value ? NULL : (char *)port->symbols[i];
+        QY_PB_APPEND(pb, shape, dim, dim);
+    }
+    return info;
+}
+
+static const char *cast_if_need_be(qy_onnx_writer *w, const char *x, int from, int to) {
+    return from == to ? x : qy_onnx_add_cast(w, x, to, qy_onnx_fresh(w, x, "_cast"));
+}
+
+static void write_input(qy_onnx_writer *w, const qy_port *port) {
+    const qy_value *value = port->value;
+    QY_PB_APPEND(&w->pb, w->out, input, declare(&w->pb, port));
+    if (!value->uses && value->n_ports == 0) return;
+    qy_onnx_names *names = &w->names[value->id];
+    const int declared = qy_onnx_code(port->dtype);
+    w->stem = names->stem = port->name;
+    if (carries_codes(port)) {
+        names->codes = cast_if_need_be(w, port->name, declared, qy_onnx_container(value)->code);
+        qy_onnx_store_steps(w, value, names);
+        return;
+    }
+    const char *raw = cast_if_need_be(w, port->name, declared, qy_onnx_code(value->dtype));
+    if (value->grid)
+        qy_onnx_quantize(w, value, names, raw);
+    else
+        names->real = raw;
+}
+
+// Chooses the stem, and returns the name of the tensor that the value's producer gives.
+static const char *name_result(qy_onnx_writer *w, const qy_value *value) {
+    qy_onnx_names *names = &w->names[value->id];
+    const qy_port *port = names->port;
+    if (port && carries_codes(port)) names->codes = port->name;
+    if (port && !value->grid) return names->stem = port->name;
+    if (names->own) return names->stem = names->own;
+    if (!port) return names->stem = qy_onnx_fresh(w, *value->name ? value->name : w->stem, "");
+    names->stem = port->name;
+    return qy_onnx_fresh(w, port->name, "_float");
+}
+
+// The DQ of its operand is half of it; the other half is the Q of its result, if that has a grid.
+static void write_requantize(qy_onnx_writer *w, const qy_node *node) {
+    const qy_value *result = node->out[0];
+    qy_onnx_names *names = &w->names[result->id];
+    const char *x = qy_onnx_tensor(w, node->in[0]);
+    if (!result->grid) {
+        names->real = x;
+        return;
+    }
+    const char *name = name_result(w, result);
+    if (!names->codes) names->codes = name;
+    qy_onnx_quantize(w, result, names, x);
+}
+
+static void write_operator(qy_onnx_writer *w, const qy_node *node) {
+    const qy_onnx_op *row = qy_onnx_op_for(node->op);
+    if (!row) {
+        qy_pb_note(&w->pb, qy_fail(w->pb.err, QY_UNSUPPORTED, "ONNX has no such operator"));
+        return;
+    }
+    pb_node *to = row->write ? row->write(w, node) : qy_onnx_add_plain(w, node, node->n_in);
+    for (int i = 0; i < node->n_out; i++) {
+        const qy_value *result = node->out[i];
+        const char *raw = name_result(w, result);
+        QY_PB_APPEND(&w->pb, to, output, raw);
+        if (result->grid && (result->uses || result->n_ports > 0))
+            qy_onnx_quantize(w, result, &w->names[result->id], raw);
+        else
+            w->names[result->id].real = raw;
+    }
+}
+
+static qy_status write_nodes(qy_onnx_writer *w) {
+    for (const qy_node *node = w->graph->first; node; node = node->next) {
+        w->stem = *node->name ? node->name : node->op->name;
+        w->stem_is_free = qy_map_get(&w->nodes, node->name) == node;
+        if (node->op == &qy_op_requantize)
+            write_requantize(w, node);
+        else
+            write_operator(w, node);
+        QY_TRY(qy_error_at_node(w->pb.err, w->pb.status, node));
+    }
+    return QY_OK;
+}
+
+static void write_output(qy_onnx_writer *w, const qy_port *port) {
+    const qy_value *value = port->value;
+    const qy_onnx_names *names = &w->names[value->id];
+    if (qy_map_get(&w->pb.tensors, port->name) != port) return; // an input, or a repeat, has it
+    w->stem = port->name;
+    const bool as_codes = carries_codes(port);
+    const char *x = as_codes && names->codes ? names->codes : qy_onnx_tensor(w, value);
+    if (names->port == port) return;
+    const int type = as_codes ? qy_onnx_container(value)->code : qy_onnx_code(value->dtype);
+    if (as_codes) x = names->codes;
+    if (type == qy_onnx_code(port->dtype))
+        qy_onnx_add_helper(w, QY_PB_NODE(&w->pb, "Identity", x), port->name);
+    else
+        qy_onnx_add_cast(w, x, qy_onnx_code(port->dtype), port->name);
+}
+
+static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model) {
+    qy_pb *pb = &w->pb;
+    const pb_graph *graph = tail->graph;
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        QY_PB_APPEND(pb, w->out, initializer, graph->initializer[i]);
+    for (size_t i = 0; i < graph->n_node; i++) {
+        pb_node *node = graph->node[i];
+        node->name = qy_pb_claim(pb, &w->nodes, *node->name ? node->name : node->op_type, "");
+        QY_PB_APPEND(pb, w->out, node, node);
+    }
+    w->out->output = graph->output;
+    w->out->n_output = graph->n_output;
+    model->opset_import = tail->opset_import;
+    model->n_opset_import = tail->n_opset_import;
+    if (tail->opset_import[0]->version > QY_ONNX_OPSET)
+        model->ir_version = QY_MAX(model->ir_version, tail->ir_version);
+}
+
+static pb_model *start_model(qy_onnx_writer *w) {
+    qy_pb *pb = &w->pb;
+    pb_model *model = QY_PB_UNPACK(pb, model, qy_graph_kept(w->graph, QY_ONNX_METADATA));
+    pb_opset *opset = QY_PB_NEW(pb, opset);
+    w->names = qy_pb_alloc(pb, (size_t)w->graph->values.count, sizeof *w->names);
+    w->out = QY_PB_NEW(pb, graph);
+    if (!w->out) return NULL;
+    w->out->name = "main";
+    opset->has_version = model->has_ir_version = true;
+    opset->version = QY_ONNX_OPSET;
+    model->ir_version = IR_VERSION;
+    model->producer_name = "quantry";
+    model->producer_version = QY_PRODUCER_VERSION;
+    model->graph = w->out;
+    QY_PB_APPEND(pb, model, opset_import, opset);
+    return model;
+}
+
+static qy_status pack(const pb_model *model, qy_buffer *out, qy_error *err) {
+    const size_t size = qy__pb__model__get_packed_size(model);
+    if (size > INT32_MAX)
+        return qy_fail(err, QY_OVER_LIMIT, "an ONNX file cannot be larger than 2 GiB");
+    uint8_t *bytes = qy_buffer_extend(out, size);
+    if (bytes) qy__pb__model__pack(model, bytes);
+    return qy_buffer_status(out, err);
+}
+
+static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
+    qy_pb *pb = &w->pb;
+    const qy_graph *graph = w->graph;
+    const qy_bytes kept = qy_graph_kept(graph, QY_ONNX_TAIL);
+    const pb_model *tail = graph->carried.count && kept.data ? QY_PB_UNPACK(pb, model, kept) : NULL;
+    pb_model *model = start_model(w);
+    QY_TRY(pb->status);
+    if (tail) reserve_tail_names(w, tail->graph);
+    reserve_names(w);
+
+    for (int i = 0; i < graph->inputs.count; i++) write_input(w, &graph->inputs.at[i]);
+    QY_TRY(pb->status);
+    QY_TRY(write_nodes(w));
+    for (int i = 0; i < graph->outputs.count; i++) {
+        write_output(w, &graph->outputs.at[i]);
+        QY_PB_APPEND(pb, w->out, output, declare(pb, &graph->outputs.at[i]));
+    }
+    if (tail) append_tail(w, tail, model);
+    QY_TRY(pb->status);
+    return pack(model, out, pb->err);
+}
+
+qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *options,
+                              qy_buffer *out, qy_error *err) {
+    (void)options;
+    qy_arena scratch = qy_arena_make(graph->arena.allocator);
+    qy_onnx_writer w = {{&scratch, err}, graph};
+    const qy_status status = write_graph(&w, out);
+    qy_arena_destroy(&scratch);
+    return status;
+}
