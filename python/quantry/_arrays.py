@@ -21,7 +21,9 @@ def to_numpy(value: Any) -> Array:
         value = value.float() if "bfloat16" in str(value.dtype) else value
     array = np.asarray(value)
     if array.dtype.name not in ELEMENT_TYPES:
-        raise InputError(f"expected an array of numbers, not {type(value).__name__} of {array.dtype}")
+        raise InputError(
+            f"expected an array of numbers, not {type(value).__name__} of {array.dtype}"
+        )
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 

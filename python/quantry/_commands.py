@@ -12,7 +12,7 @@ import numpy as np
 from ._task import DEFAULT_SAMPLES, Task
 
 if TYPE_CHECKING:
-    from typing import Unpack
+    from typing_extensions import Unpack
 
     from . import _options as o
     from ._arrays import Array

@@ -51,7 +51,9 @@ class Task:
             texts = [None] if value else []
         elif isinstance(value, Mapping):
             texts = [f"{key}={spell(item)}" for key, item in value.items()]
-        elif found.contents.repeats and isinstance(value, list | tuple) and all(map(is_path, value)):
+        elif (
+            found.contents.repeats and isinstance(value, list | tuple) and all(map(is_path, value))
+        ):
             texts = list(map(spell, value))
         else:
             texts = [spell(value)]

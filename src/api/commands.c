@@ -67,40 +67,46 @@ qy_status qy_command_named(const char *name, const qy_command **out, qy_error *e
                    "there is no command '%s'; `quantry --help` lists them", name);
 }
 
-static qy_status refuse_foreign_option(const qy_command *command, const char *name, unsigned owners,
-                                       qy_error *err) {
-    char list[80] = "";
+typedef struct {
+    char text[80];
+} command_list;
+
+// "ptq, qat and eval"
+static command_list commands_taking(const char *name) {
+    unsigned owners = 0;
+    for (const qy_option *option = qy_options; option->info.name; option++)
+        if (strcmp(option->info.name, name) == 0) owners |= option->commands;
+    command_list list = {""};
     for (size_t i = 0; i < QY_COUNT(commands); i++) {
         if (!(owners & commands[i].bit)) continue;
         owners &= ~commands[i].bit;
-        const size_t used = strlen(list);
+        const size_t used = strlen(list.text);
         const char *separator = owners ? ", " : " and ";
-        snprintf(list + used, sizeof list - used, "%s%s", used ? separator : "",
+        snprintf(list.text + used, sizeof list.text - used, "%s%s", used ? separator : "",
                  commands[i].info.name);
     }
-    return qy_fail(err, QY_INVALID_ARGUMENT, "--%s makes no sense for %s; it belongs to %s", name,
-                   command->info.name, list);
+    return list;
 }
 
 qy_status qy_option_named(const qy_command *command, const char *name, const qy_option **out,
                           qy_error *err) {
-    qy_nearest nearest = {.typed = name};
-    unsigned owners = 0;
+    qy_nearest own = {.typed = name}, any = {.typed = name};
     for (const qy_option *option = qy_options; option->info.name; option++) {
-        const bool named = strcmp(option->info.name, name) == 0;
-        if (named) owners |= option->commands;
+        qy_nearest_offer(&any, option->info.name);
         if (!(option->commands & command->bit)) continue;
         *out = option;
-        if (named) return QY_OK;
-        qy_nearest_offer(&nearest, option->info.name);
+        if (strcmp(option->info.name, name) == 0) return QY_OK;
+        qy_nearest_offer(&own, option->info.name);
     }
-    if (owners) return refuse_foreign_option(command, name, owners, err);
-    if (nearest.best && is_close(&nearest))
+    if (!is_close(&any))
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "there is no option --%s; `quantry %s --help` lists them", name,
+                       command->info.name);
+    if (own.distance == any.distance)
         return qy_fail(err, QY_INVALID_ARGUMENT, "there is no option --%s; did you mean --%s?",
-                       name, nearest.best);
-    return qy_fail(err, QY_INVALID_ARGUMENT,
-                   "there is no option --%s; `quantry %s --help` lists them", name,
-                   command->info.name);
+                       name, own.best);
+    return qy_fail(err, QY_INVALID_ARGUMENT, "%s has no option --%s; --%s belongs to %s",
+                   command->info.name, name, any.best, commands_taking(any.best).text);
 }
 
 qy_status qy_command_find(const char *name, const qy_command_info **out, qy_error *err) {

@@ -182,7 +182,8 @@ qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *m
     const qy_status status = tie_labels(work, set, model, false, err);
     if (status != QY_INVALID_DATA) return status;
     const qy_error why = *err;
-    return qy_warn(work->warnings, err, "the folders are not used as labels: %s", why.message);
+    return qy_warn(work->warnings, err, "the data's own classes are not used as labels: %s",
+                   why.message);
 }
 
 qy_status qy_make_batch(const qy_graph *model, int count, qy_arena *arena, void ***out,

@@ -75,7 +75,7 @@ const qy_option qy_options[] = {
       "target's)"},
      FITS | INSPECT, INTO(widths, rules.widths)},
     {{"block-size", "N", target, "a scale for each N weights, instead of each channel"},
-     FITS | INSPECT, INTO(integer, rules.block_size), 1, 1 << 30},
+     FITS | INSPECT, INTO(integer, rules.block_size), 1, QY_MAX_BLOCK},
     {{"recipe", "FILE", target, "rules for parts of the model", .is_path = true},
      FITS | INSPECT, INTO(text, rules.recipe)},
     {{"format", "onnx|pt2|tflite", target, "obey this format's own rules, though no output file "

@@ -25,6 +25,7 @@ qy_status qy_render_html(const qy_report *report, qy_buffer *out, qy_error *err)
     qy_buffer_printf(out, "%s<style>\n%s</style>\n", markup, style);
     qy_buffer_printf(out, "<script type=\"application/json\" id=\"data\">\n");
     QY_TRY(qy_render_json(report, true, out, err));
-    qy_buffer_printf(out, "</script>\n<script>\n%s%s%s%s</script>\n", draw_script, error_script, graph_script, page_script);
+    qy_buffer_printf(out, "</script>\n<script>\n%s%s%s%s</script>\n", draw_script, error_script,
+                     graph_script, page_script);
     return qy_buffer_status(out, err);
 }

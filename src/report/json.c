@@ -166,6 +166,8 @@ static json_t *whole(const qy_report *report, bool for_page) {
     json = WITH_LIST(json, "inputs", report->inputs, each_port);
     json = WITH_LIST(json, "outputs", report->outputs, each_port);
     if (report->target) {
+        json = with(json, "device", text(report->device));
+        json = with(json, "host", text(report->host));
         json = with(json, "partitions", ARRAY_OF(report->partitions, each_partition));
         json = with(json, "nodes", ARRAY_OF(report->nodes, each_node));
         json = with(json, "groups", ARRAY_OF(report->groups, each_group));

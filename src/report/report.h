@@ -72,7 +72,8 @@ typedef struct {
     const char *command;
     const char *model, *target, *bits; // each may be NULL, like the next
     const char *scored_on;
-    bool scored_on_fitted; // the scores come from the data that the fit saw
+    const char *device, *host; // with a target: what it calls its fast side, and the other
+    bool scored_on_fitted;     // the scores come from the data that the fit saw
     bool quantized;
     bool lists_nodes, lists_layers; // the text has those tables too
     double figures[QY_N_FIGURES];

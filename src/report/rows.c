@@ -1,5 +1,6 @@
 // Turns a frozen model and its placement into a report's nodes, range groups and partitions.
 #include <stdio.h>
+#include <string.h>
 
 #include "base/map.h"
 #include "ops/ops.h"
@@ -226,6 +227,8 @@ static qy_status list(lister *l, const qy_rules *rules, const qy_plan *plan, boo
         QY_TRY(add_node(l, &l->placement.nodes[node->id]));
     for (int i = 0; i < graph->carried.count; i++) QY_TRY(add_carried(l, &graph->carried.at[i]));
     QY_TRY(copy_text(l, qy_rules_target(rules), &l->report->target));
+    QY_TRY(copy_text(l, qy_rules_device(rules), &l->report->device));
+    l->report->host = strcmp(l->report->device, "NPU") == 0 ? "CPU" : "fallback";
     return list_partitions(l);
 }
 

@@ -112,7 +112,7 @@ static void print_nodes(const qy_report *report, qy_buffer *out) {
         qy_cell(&table, "%s%s", row->type, row->type[0] ? row->shape : "");
         qy_cell(&table, "%s", numbered("g", row->group).text);
         qy_cell(&table, "%s", row->info.macs ? metric((double)row->info.macs, "").text : "");
-        qy_cell(&table, "%s%s%s", row->info.partition < 0 ? "CPU" : "NPU",
+        qy_cell(&table, "%s%s%s", row->info.partition < 0 ? report->host : report->device,
                 row->info.reason[0] ? ": " : "", row->info.reason);
     }
     qy_table_finish(&table, out);
@@ -267,16 +267,18 @@ static void print_placement(const qy_report *report, qy_buffer *out) {
     new_paragraph(out);
     const int partitions = report->partitions.count;
     if (partitions == 0)
-        line(out, "Nothing runs on the NPU.");
+        line(out, "Nothing runs on the %s.", report->device);
     else
-        line(out, "On the NPU: %s of %s multiply-accumulates, in %d partition%s.",
+        line(out, "On the %s: %s of %s multiply-accumulates, in %d partition%s.", report->device,
              share(f[QY_NPU_MACS], f[QY_MACS]).text, metric(f[QY_MACS], "").text, partitions,
              plural(partitions));
     if (report->lists_nodes) {
         print_partitions(report, out);
         return;
     }
-    print_chosen_nodes(report, "In integers on the CPU", is_integer_on_cpu, out);
+    char on_host[64];
+    snprintf(on_host, sizeof on_host, "In integers on the %s", report->host);
+    print_chosen_nodes(report, on_host, is_integer_on_cpu, out);
     print_chosen_nodes(report, "Left in float", is_in_float, out);
     print_chosen_nodes(report, "Carried through as they are", is_carried, out);
     if (count_nodes(report, is_in_float) + count_nodes(report, is_carried) == 0)

@@ -4,7 +4,12 @@
 
 const nodes = report.nodes ?? [];
 const ROW = 26, LANE = 14, MOST_LANES = 14, ROWS_PER_BLOCK = 100;
-const PLACES = {npu: "on the NPU", cpu: "on the CPU, in integers", float: "on the CPU, in float", idle: "carried through"};
+const PLACES = {
+  npu: `on the ${report.device}`,
+  cpu: `on the ${report.host}, in integers`,
+  float: `on the ${report.host}, in float`,
+  idle: "carried through",
+};
 
 function toneOf(node) {
   if (node.carried) return "idle";
@@ -54,7 +59,7 @@ function nodeRow(node, railWidth) {
     html("span.clip", node.op, node.weights && html("span.soft", ` ${node.weights.split(" ")[0]}`)),
     html("span.soft.clip", numbers[0]),
     html("span.number.soft", node.macs > 0 && metric(node.macs)),
-    html("span.clip", html("b", node.placement.toUpperCase()), node.reason && ` ${node.reason}`));
+    html("span.clip", html("b", node.placement === "npu" ? report.device : report.host), node.reason && ` ${node.reason}`));
 }
 
 // Blocks that are out of sight cost the browser no layout.
@@ -116,7 +121,7 @@ function reasonsTable(findNode) {
   const macsOf = (alike) => sum(alike.map((node) => node.macs));
   const kinds = [...byReason.values()].sort((a, b) => macsOf(b) - macsOf(a) || b.length - a.length);
   return kinds.length > 0 && [
-    html("h3", "Why nodes are on the CPU"),
+    html("h3", `Why nodes are on the ${report.host}`),
     table(["First of them", "Operator", "Reason", "#Nodes", "#MACs"], kinds.slice(0, 12).map((alike) => [
       html("button.name", {onclick: () => findNode(alike[0].name)}, alike[0].name),
       alike[0].op, alike[0].reason, String(alike.length), percent(macsOf(alike) / (report.macs || 1), 1),
@@ -156,12 +161,12 @@ function placementSection() {
   const census = Object.entries(PLACES)
     .map(([tone, place]) => [tone, nodes.filter((node) => toneOf(node) === tone).length, place])
     .filter(([, count]) => count > 0);
-  const section = html("section", html("h2", "What runs on the NPU?"),
+  const section = html("section", html("h2", `What runs on the ${report.device}?`),
     html("p.soft", `By the rules of the target ${report.target}. The strip is the whole model, from input to output.`),
     overview(goTo),
     legend(census.map(([tone, count, place]) => [tone, `${counted(count, "node")} ${place}`])),
     reasonsTable(findNode), partitionsTable(),
-    html("div.tools", search, nodes.some(onCpu) && html("button", {onclick: () => goTo(onCpu)}, "Next on the CPU")),
+    html("div.tools", search, nodes.some(onCpu) && html("button", {onclick: () => goTo(onCpu)}, `Next on the ${report.host}`)),
     view);
   return {section, findNode};
 }

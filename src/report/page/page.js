@@ -22,7 +22,7 @@ function npuCard() {
   const [part, whole, of] = report.macs > 0
     ? [report.npu_macs, report.macs, `${metric(report.macs)} MACs`]
     : [onNpu, nodes.length, counted(nodes.length, "node")];
-  return nodes.length > 0 && card("On the NPU", `${Math.floor((1000 * part) / whole) / 10}%`,
+  return nodes.length > 0 && card(`On the ${report.device}`, `${Math.floor((1000 * part) / whole) / 10}%`,
     `of ${of}, in ${counted(report.partitions.length, "partition")}`);
 }
 

@@ -1,0 +1,57 @@
+# What is installed, in two components: "system" for `make install` and the .deb, and "python" for
+# the wheel. Every path in them is relative, so the tree can be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(summary "Quantizes ONNX, PyTorch and TFLite models for edge NPUs")
+set(made ${PROJECT_BINARY_DIR}/packaging)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME system)
+
+install(TARGETS quantry)
+install(TARGETS quantry_shared EXPORT quantry INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/quantry TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC RENAME copyright)
+
+install(EXPORT quantry NAMESPACE quantry:: FILE quantry-config.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/quantry)
+write_basic_package_version_file(${made}/quantry-config-version.cmake
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES ${made}/quantry-config-version.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/quantry)
+
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+           OUTPUT_VARIABLE prefix_from_pkgconfig)
+configure_file(packaging/quantry.pc.in ${made}/quantry.pc @ONLY)
+install(FILES ${made}/quantry.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(FILES packaging/quantry.bash RENAME quantry
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES packaging/quantry.zsh RENAME _quantry
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+
+# The command writes its own manual, which a cross build could not run.
+if(NOT CMAKE_CROSSCOMPILING)
+  install(CODE "execute_process(COMMAND \"$<TARGET_FILE:quantry>\" --manual
+                                OUTPUT_FILE \"${made}/quantry.1\" COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES ${made}/quantry.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
+
+# A wheel holds no links, so the library goes in under one name.
+set(into_wheel DESTINATION quantry COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY python/quantry/ ${into_wheel} PATTERN __pycache__ EXCLUDE)
+install(TARGETS quantry RUNTIME ${into_wheel})
+install(PROGRAMS $<TARGET_FILE:quantry_shared> RENAME libquantry.so ${into_wheel})
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};quantry;system;/")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${summary})
+set(CPACK_PACKAGE_DESCRIPTION "Post-training quantization and quantization-aware training with no
+training framework: the quantry command, and its C library with the headers.")
+set(CPACK_PACKAGE_CONTACT "The Quantry authors")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+include(CPack)
