@@ -106,7 +106,7 @@ def split(batch: Any, count_inputs: Callable[[], int]) -> tuple[Any, Any]:
 def collect(
     data: Any, count_inputs: Callable[[], int], with_labels: bool, enough: float
 ) -> tuple[Arrays, Arrays]:
-    """The samples, and the labels if there are any. An iterable is read until there are `enough`."""
+    """The samples, and their labels if any. An iterable is read until there are `enough`."""
     if hasattr(data, "shape") or isinstance(data, Mapping | tuple):
         inputs, labels = split(data, count_inputs)
         return gather(inputs), gather(labels) if with_labels and labels is not None else {}

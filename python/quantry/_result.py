@@ -87,7 +87,7 @@ class Result:
             return (text.value or b"").decode(errors="replace")
 
     def _warn(self) -> "Result":
-        """Issues the warnings that are new, at the caller of the public function that calls this."""
+        """Issues the new warnings, at the caller of the public function that calls this."""
         lines = self.warnings
         for line in lines[self._warned :]:
             warnings.warn(line, QuantryWarning, stacklevel=3)

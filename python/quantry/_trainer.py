@@ -76,7 +76,7 @@ class Trainer:
             call(lib.qy_trainer_step, self._handle)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        """`forward` for torch: returns what the model does, and `loss.backward()` comes back here."""
+        """`forward` for torch: returns what the model does, for `loss.backward()` to reach."""
         flat = _torch.flatten_inputs(self._task.program, inputs, named)
         outputs = self.forward(*flat) if flat is not None else self.forward(*inputs, **named)
         this_pass = self._passes
