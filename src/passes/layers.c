@@ -3,9 +3,6 @@
 
 #include "passes/channels.h"
 
-// Added to scores before a softmax, a number this low is a mask, and no bias.
-#define MASK_LEVEL (-1e3f)
-
 // matmul(x, w) = linear(x, transpose(w)), for a constant w that is one matrix.
 static qy_value *matmul_to_linear(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0], *w = node->in[1];
@@ -127,7 +124,7 @@ static qy_value *join_affine(qy_builder *b, const qy_node *node) {
     for (int64_t c = 0; c < channels; c++) {
         apply_affine(&a, c, &gain[c], &bias[c]);
         if (!isfinite(gain[c]) || !isfinite(bias[c])) return NULL;
-        if (bias[c] <= MASK_LEVEL && feeds_softmax(node)) return NULL;
+        if (bias[c] <= QY_MASK_LEVEL && feeds_softmax(node)) return NULL;
     }
     if (is_norm) {
         ((qy_norm_attrs *)owner->attrs)->plain = false;
@@ -139,8 +136,7 @@ static qy_value *join_affine(qy_builder *b, const qy_node *node) {
     return a.x;
 }
 
-// A product may be off by a bit where the quotient is exact, which matters before a step.
-static bool is_read_smoothly(const qy_value *value) {
+bool qy_is_read_smoothly(const qy_value *value) {
     static const qy_op *const steps[] = {&qy_op_floor, &qy_op_ceil, &qy_op_round, &qy_op_cast,
                                          &qy_op_sign,  &qy_op_mod,  &qy_op_fmod};
     for (const qy_use *use = value->uses; use; use = use->next) {
@@ -154,7 +150,7 @@ static bool is_read_smoothly(const qy_value *value) {
 // x / k = x * (1 / k), since NPUs multiply but do not divide.
 static qy_value *divide_by_multiplying(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0], *k = node->in[1];
-    if (!qy_is_plain_constant(k) || x->source != QY_SAMPLED || !is_read_smoothly(node->out[0]))
+    if (!qy_is_plain_constant(k) || x->source != QY_SAMPLED || !qy_is_read_smoothly(node->out[0]))
         return NULL;
     for (size_t i = 0; i < qy_value_count(k); i++)
         if (!isnormal(1 / ((const float *)k->data)[i])) return NULL;

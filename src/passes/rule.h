@@ -24,5 +24,11 @@ qy_status qy_rewrite_graph(qy_graph *graph, const qy_rewrite *const *tables, qy_
 // A float constant without a grid. False for NULL.
 bool qy_is_plain_constant(const qy_value *value);
 
+// Added to scores before a softmax, a number this low is a mask, and no bias.
+#define QY_MASK_LEVEL (-1e3f)
+
+// False if a reader rounds or compares the value, so that an error in its last bit could show.
+bool qy_is_read_smoothly(const qy_value *value);
+
 // Adds `node` again, under its own name, with other attributes (NULL: the same) and operand 0.
 qy_value *qy_apply_again(qy_builder *b, const qy_node *node, const void *attrs, qy_value *x);
