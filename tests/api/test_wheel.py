@@ -1,0 +1,70 @@
+"""The wheel, built by pip and installed in a clean environment outside the checkout."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from api.staging import BUILD, shell
+from support.command import FASHION, ROOT
+
+# What every manylinux system has.
+SYSTEM_LIBRARIES = r"lib(c|m|dl|rt|pthread|mvec|z|gcc_s|stdc\+\+)\.so"
+
+
+def settings_that_share_the_compiler_cache():
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    shared = r"^(CMAKE_C_COMPILER(?:_LAUNCHER)?|QUANTRY_WERROR):\w+=(.+)"
+    return [f"cmake.define.{name}={value}" for name, value in re.findall(shared, cache, re.M)]
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    shell(sys.executable, "-m", "venv", folder / "venv")
+    pip = folder / "venv/bin/pip"
+    # Beside the main build, so that the compiler sees the same relative paths.
+    settings = [f"build-dir={BUILD}-wheel", *settings_that_share_the_compiler_cache()]
+    options = [f"--config-settings={setting}" for setting in settings]
+    env = os.environ | {"CCACHE_BASEDIR": str(ROOT)}
+    shell(pip, "wheel", "--no-deps", *options, "--wheel-dir", folder, ROOT, env=env)
+    (wheel,) = folder.glob("quantry-*-py3-none-manylinux*.whl")
+    shell(pip, "install", wheel)
+    return folder / "venv"
+
+
+def clean(environment, program, *words, cwd):
+    return shell(environment / "bin" / program, *words, cwd=cwd, env={"PATH": "/nonexistent"})
+
+
+def test_it_brings_its_libraries_and_needs_only_numpy(environment, tmp_path):
+    listed = json.loads(clean(environment, "pip", "list", "--format=json", cwd=tmp_path))
+    assert {package["name"] for package in listed} - {"pip", "setuptools"} == {"numpy", "quantry"}
+    (package,) = environment.glob("lib/*/site-packages/quantry")
+    assert (package / "py.typed").exists()
+    for program in ("libquantry.so", "quantry"):
+        for name, path in re.findall(r"(\S+) => (\S+)", shell("ldd", package / program)):
+            assert re.match(SYSTEM_LIBRARIES, name) or Path(path).is_relative_to(environment), name
+
+
+def test_the_command_and_the_module_do_the_main_job(environment, tmp_path):
+    options = {
+        "data": FASHION / "t10k-images-idx3-ubyte.gz",
+        "labels": FASHION / "t10k-labels-idx1-ubyte.gz",
+        **{"scale": "1/255", "bits": "w4a8", "steps": 20, "threads": 1},
+    }
+    model = ROOT / "examples/fashion.onnx"
+    words = [f"--{name}={value}" for name, value in options.items()]
+    printed = clean(
+        environment, "quantry", "qat", model, *words, "-o", "a.onnx", "--json", cwd=tmp_path
+    )
+    result = json.loads(printed)
+    assert result["accuracy"] > result["float_accuracy"] - 0.05 > 0.75
+
+    keywords = {name: str(value) for name, value in options.items()}
+    script = f"import quantry; quantry.qat({str(model)!r}, **{keywords}).save('b.onnx')"
+    clean(environment, "python", "-c", script, cwd=tmp_path)
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()

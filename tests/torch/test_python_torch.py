@@ -1,0 +1,85 @@
+"""The Python module with torch's objects: modules, programs, loaders and autograd."""
+
+import copy
+
+import pytest
+from torch.utils.data import DataLoader, TensorDataset
+
+import torch
+from api.staging import code_blocks, import_quantry, write_example_data
+from support.command import sqnr_db
+from torch import nn
+
+quantry = import_quantry()
+QUIET = {"progress": False, "threads": 1}
+
+
+def classifier():
+    torch.manual_seed(0)
+    stem = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.2)]
+    return nn.Sequential(*stem, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4))
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.body, self.boxes, self.scores = nn.Linear(8, 32), nn.Linear(32, 2), nn.Linear(32, 1)
+
+    def forward(self, x, *, offset):
+        features = self.body(x + offset).relu()
+        return {"boxes": self.boxes(features), "scores": [self.scores(features)]}
+
+
+def test_a_module_and_a_loader_give_a_quantized_program():
+    model, x = classifier(), torch.rand(64, 3, 8, 8)
+    model[3].eval()
+    modes, state = [m.training for m in model.modules()], copy.deepcopy(model.state_dict())
+    want = copy.deepcopy(model).eval()(x).detach()
+    loader = DataLoader(TensorDataset(x, want.argmax(1)), batch_size=10)
+
+    result = quantry.ptq(model, loader, example_inputs=x[:2], target="xnnpack", **QUIET)
+    program = result.exported_program()
+    assert result.float_accuracy == 1 and "dequantize_per_channel" in str(program.graph)
+    measured = sqnr_db(want, program.module()(x).detach())
+    assert measured > 25 and measured == pytest.approx(result.sqnr_db, abs=1)
+    assert [m.training for m in model.modules()] == modes
+    torch.testing.assert_close(model.state_dict(), state)
+
+
+def test_a_module_needs_examples():
+    with pytest.raises(quantry.InputError, match="example_inputs"):
+        quantry.inspect(classifier())
+
+
+def test_autograd_trains_a_program_with_keywords_and_nested_outputs():
+    x, offset = torch.rand(64, 8), torch.rand(64, 8)
+    program = torch.export.export(Detector(), (x[:16],), {"offset": offset[:16]})
+    options = {"optimizer": "adamw", "lr": 0.01, "steps": 300, "ranges": "ema"}
+    trainer = quantry.prepare(program, (x, offset), **options, **QUIET)
+    wanted = (x + offset)[:, :2]
+    for _ in range(300):
+        nn.functional.smooth_l1_loss(trainer(x, offset=offset)["boxes"], wanted).backward()
+        trainer.step()
+    got = trainer.convert().exported_program().module()(x[:16], offset=offset[:16])
+    assert sqnr_db(wanted[:16], got["boxes"].detach()) > 20 and got["scores"][0].shape == (16, 1)
+
+
+def test_the_outputs_of_an_earlier_pass_cannot_be_trained_on():
+    x = torch.rand(8, 3, 8, 8)
+    trainer = quantry.prepare(classifier(), x, example_inputs=(x,), **QUIET)
+    stale = trainer(x)
+    trainer(x)
+    with pytest.raises(quantry.InputError, match="latest forward pass"):
+        stale.sum().backward()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_with_torch_run(tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    write_example_data(tmp_path)
+    quantry.convert(classifier(), example_inputs=torch.rand(2, 3, 16, 16), output="net.onnx")
+    blocks = [block for block in code_blocks(page, "python") if "import torch" in block]
+    for block in blocks:
+        exec(block, {})
+    assert blocks or page == "README.md"
