@@ -13,3 +13,7 @@ rules:
     fuses: [relu, clip, sigmoid, tanh]
     source: an accumulator can index a table
     confirmed: no
+  - when: weight_bits > 8
+    accumulator_bits: 64
+    source: there is no device to set a limit
+    confirmed: no

@@ -15,9 +15,7 @@ static qy_node_draft *draft_of(const qy_draft_plan *draft, const qy_node *node) 
 // What the rules say of each node by itself.
 
 static const char *why_float(const qy_node *node, const qy_settings *settings) {
-    if (settings->keep_float) return "the recipe keeps it in float";
-    if (settings->integer == QY_INTEGER_NEVER)
-        return settings->note ? settings->note : "the target has no integer form of this operator";
+    if (qy_why_float(settings)) return qy_why_float(settings);
     if (node->op == &qy_op_batch_norm) return "it has no layer to fold into";
     if (qy_is_layer(node) && qy_value_count(node->in[1]) == 0) return "its weight is empty";
     for (int i = 0; i < node->n_in; i++) {

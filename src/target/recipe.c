@@ -74,20 +74,12 @@ static bool has_weight(const qy_node *node) {
     return node->n_in > 1 && qy_operand_role(node, 1) == QY_WEIGHT;
 }
 
-// An operator without weights, and a port, need only their activations' width.
-static qy_status check_widths(const qy_rules *rules, qy_widths widths, bool weighted,
-                              qy_error *err) {
-    for (int w = 2; !weighted && w <= QY_MAX_BITS; w++)
-        if (qy_rules_offer(rules, (qy_widths){w, widths.activations})) return QY_OK;
-    return qy_rules_require(rules, widths, err);
-}
-
 static qy_status check_node(const qy_rules *rules, const qy_layer_rule *rule, const qy_node *node,
                             qy_error *err) {
     const qy_settings settings = qy_settings_for(rules, node);
     if (settings.keep_float) return QY_OK;
     if (rule->values.widths.weights || rule->values.widths.activations)
-        QY_TRY(check_widths(rules, settings.widths, has_weight(node), err));
+        QY_TRY(qy_rules_require(rules, settings.widths, has_weight(node), err));
     if (!has_weight(node) || !rule->values.granularity) return QY_OK;
     if (settings.granularity > settings.finest)
         return qy_fail(err, QY_INVALID_ARGUMENT, "%s has no finer weights here than per %s",
@@ -103,7 +95,7 @@ static qy_status check_rule(const qy_rules *rules, const qy_layer_rule *rule, co
     if (qy_rule_is_for_ports(rule)) {
         const qy_widths widths = {rules->widths.weights, rule->values.widths.activations};
         if (!widths.activations) return QY_OK;
-        return qy_error_at(err, check_widths(rules, widths, false, err), "line %d",
+        return qy_error_at(err, qy_rules_require(rules, widths, false, err), "line %d",
                            rule->yaml->line);
     }
     bool matched = false;

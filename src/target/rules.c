@@ -83,7 +83,9 @@ bool qy_rules_offer(const qy_rules *rules, qy_widths widths) {
            widths.activations <= QY_MAX_BITS && rules->offered[widths.weights][widths.activations];
 }
 
-qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, qy_error *err) {
+qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, bool weighted, qy_error *err) {
+    for (int w = 2; !weighted && w <= QY_MAX_BITS; w++)
+        if (qy_rules_offer(rules, (qy_widths){w, widths.activations})) return QY_OK;
     if (qy_rules_offer(rules, widths)) return QY_OK;
     char list[400] = "";
     size_t used = 0;
@@ -177,7 +179,7 @@ static bool offers_blocks(const qy_rules *rules) {
 
 static qy_status take_options(qy_rules *rules, const qy_rules_request *request, qy_error *err) {
     if (request->widths.weights) rules->widths = request->widths;
-    QY_TRY(qy_rules_require(rules, rules->widths, err));
+    QY_TRY(qy_rules_require(rules, rules->widths, true, err));
     if (request->block_size < 0 || request->block_size > QY_MAX_BLOCK)
         return qy_fail(err, QY_INVALID_ARGUMENT, "a block size is from 1 to %d", QY_MAX_BLOCK);
     if (request->block_size) rules->block_size = (int)request->block_size;

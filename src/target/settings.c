@@ -76,7 +76,7 @@ static void keep_narrower(qy_settings *settings, const qy_settings *before) {
         settings->fuses.words[i] &= before->fuses.words[i];
 }
 
-static void apply(qy_settings *settings, const qy_layer_rule *rule, bool narrows) {
+static void apply(qy_settings *settings, const qy_layer_rule *rule) {
     const qy_settings before = *settings;
     const qy_widths widths = rule->values.widths;
     if (widths.weights) settings->widths.weights = widths.weights;
@@ -91,32 +91,29 @@ static void apply(qy_settings *settings, const qy_layer_rule *rule, bool narrows
         memcpy((char *)settings + key->offset, (const char *)&rule->values + key->offset,
                key->size);
     }
-    if (narrows) keep_narrower(settings, &before);
+    if (rule->layer == QY_FORMAT_LAYER) keep_narrower(settings, &before);
 }
 
-// Conditions see the widths given here, whatever the rules set.
-static qy_settings fold(const qy_rules *rules, const qy_node *node, qy_widths widths) {
+// Conditions see the subject as it is given, whatever the rules set.
+static qy_settings fold(const qy_rules *rules, const qy_subject *subject) {
     qy_settings settings = defaults(rules);
-    bool has_target = false;
-    for (int i = 0; i < rules->rules.count; i++) {
-        const qy_layer_rule *rule = rules->rules.at[i];
-        const qy_subject subject = {node, widths, settings.block_size};
-        has_target |= rule->layer == QY_TARGET_LAYER;
-        if (qy_rule_matches(rule, &subject))
-            apply(&settings, rule, has_target && rule->layer == QY_FORMAT_LAYER);
-    }
+    for (int i = 0; i < rules->rules.count; i++)
+        if (qy_rule_matches(rules->rules.at[i], subject)) apply(&settings, rules->rules.at[i]);
     return settings;
 }
 
 qy_settings qy_settings_at(const qy_rules *rules, const qy_node *node, qy_widths widths) {
-    qy_settings settings = fold(rules, node, widths);
+    qy_settings settings = fold(rules, &(qy_subject){node, widths, rules->block_size});
+    if (settings.block_size != rules->block_size)
+        settings = fold(rules, &(qy_subject){node, widths, settings.block_size});
     settings.widths = widths;
     return settings;
 }
 
 qy_settings qy_settings_for(const qy_rules *rules, const qy_node *node) {
-    const qy_settings settings = fold(rules, node, rules->widths);
-    return settings.widths_chosen ? qy_settings_at(rules, node, settings.widths) : settings;
+    const qy_settings settings = fold(rules, &(qy_subject){node, rules->widths, rules->block_size});
+    const bool changed = settings.widths_chosen || settings.block_size != rules->block_size;
+    return changed ? qy_settings_at(rules, node, settings.widths) : settings;
 }
 
 qy_settings qy_settings_for_port(const qy_rules *rules, const qy_port *port, bool is_input) {
@@ -126,12 +123,18 @@ qy_settings qy_settings_for_port(const qy_rules *rules, const qy_port *port, boo
         const qy_yaml *patterns = rule->patterns[is_input ? QY_INPUTS : QY_OUTPUTS];
         for (int p = 0; patterns && p < qy_yaml_count(patterns); p++)
             if (qy_pattern_matches(qy_yaml_item(patterns, p)->text, port->name))
-                apply(&settings, rule, false);
+                apply(&settings, rule);
     }
     return settings;
 }
 
 // Limits.
+
+const char *qy_why_float(const qy_settings *settings) {
+    if (settings->keep_float) return "the recipe keeps it in float";
+    if (settings->integer != QY_INTEGER_NEVER) return NULL;
+    return settings->note ? settings->note : "the target has no integer form of this operator";
+}
 
 bool qy_breaks_limit(const qy_rules *rules, const qy_node *node, qy_widths widths, qy_buffer *why) {
     const qy_subject subject = {node, widths, rules->block_size};

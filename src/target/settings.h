@@ -57,6 +57,9 @@ qy_settings qy_settings_at(const qy_rules *rules, const qy_node *node, qy_widths
 // For a graph's input or output. Only the first part of the settings is meaningful.
 qy_settings qy_settings_for_port(const qy_rules *rules, const qy_port *port, bool is_input);
 
+// Why the settings keep a node in float, or NULL.
+const char *qy_why_float(const qy_settings *settings);
+
 // The formats that settings ask for. `operand` is -1 for the output.
 qy_format qy_activation_format(const qy_settings *settings, int operand);
 qy_format qy_weight_format(const qy_settings *settings);
@@ -71,5 +74,6 @@ bool qy_breaks_limit(const qy_rules *rules, const qy_node *node, qy_widths width
 // lacks.
 qy_status qy_recipe_check(const qy_rules *rules, const qy_graph *graph, qy_error *err);
 
-// Refuses widths that the target lacks, with the list of those that it has.
-qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, qy_error *err);
+// Refuses widths that the target lacks, with the list of those that it has. An operator that is
+// not `weighted`, like a port, needs only its activations' width.
+qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, bool weighted, qy_error *err);

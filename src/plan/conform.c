@@ -1,0 +1,129 @@
+// Bends a frozen model to rules that it was not planned for. Every grid that it has stays where its
+// readers expect it; what the rules want besides is added around the node.
+#include <math.h>
+
+#include "ops/ops.h"
+#include "plan/clusters.h"
+#include "plan/draft.h"
+#include "plan/kinds.h"
+
+typedef struct {
+    qy_graph *graph;
+    qy_warnings *warnings;
+    qy_error *err;
+} conformer;
+
+static qy_grid grid_of_one(const qy_format *format, const qy_step *step) {
+    return (qy_grid){.format = *format, .axis = -1, .count = 1, .steps = step};
+}
+
+static qy_status report(const conformer *c, const qy_node *node, const char *what) {
+    return qy_warn(c->warnings, c->err,
+                   "node '%s' (%s): %s; quantize for this format from the start to avoid that",
+                   node->name, node->op->name, what);
+}
+
+// The node computes onto `grid`, and a requantize takes its result to the grid that it had.
+static qy_status requantize_after(const conformer *c, qy_node *node, const qy_grid *grid) {
+    qy_builder b = qy_builder_at(c->graph, node, c->err);
+    b.before = node->next;
+    for (int i = 0; i < node->n_out; i++) {
+        qy_value *result = node->out[i];
+        if (!result->grid || qy_grid_equal(result->grid, grid)) continue;
+        qy_value *copy = QY_APPLY(&b, &qy_op_requantize, NULL, result);
+        qy_set_grid(&b, copy, result->grid);
+        qy_set_grid(&b, result, grid);
+        QY_TRY(b.status);
+        copy->name = result->name;
+        qy_replace_value(c->graph, result, copy);
+        qy_set_operand(copy->producer, 0, result);
+    }
+    return QY_OK;
+}
+
+static qy_value *recoded(qy_builder *b, const qy_value *constant, const qy_grid *grid) {
+    const float *data = constant->data;
+    const size_t count = qy_value_count(constant);
+    int32_t *codes = qy_alloc(&b->graph->arena, count, sizeof *codes);
+    if (!codes) {
+        qy_builder_note(b, qy_no_memory(b->err));
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++)
+        codes[i] = qy_quantize(data[i], grid->steps[0], &grid->format);
+    return qy_coded_constant(b, constant->shape, grid, codes);
+}
+
+static qy_status requantize_operand(const conformer *c, qy_node *node, int operand) {
+    qy_builder b = qy_builder_at(c->graph, node, c->err);
+    qy_value *value = node->in[operand];
+    const qy_grid *grid = node->out[0]->grid;
+    qy_value *copy = qy_is_constant(value) ? recoded(&b, value, grid)
+                                           : QY_APPLY(&b, &qy_op_requantize, NULL, value);
+    qy_set_grid(&b, copy, grid);
+    QY_TRY(b.status);
+    qy_set_operand(node, operand, copy);
+    return QY_OK;
+}
+
+// Requantizing first changes nothing for a node that only picks elements. It would clip the input
+// of one that averages.
+static qy_status make_share(const conformer *c, qy_node *node) {
+    const int first = qy_unshared_operand(node, 0);
+    if (first < 0) return QY_OK;
+    if (!qy_picks(node) && node->in[first]->grid->count == 1) {
+        QY_TRY(requantize_after(c, node, node->in[first]->grid));
+    }
+    for (int i = qy_unshared_operand(node, 0); i >= 0; i = qy_unshared_operand(node, i + 1))
+        QY_TRY(requantize_operand(c, node, i));
+    return report(c, node, "requantized, since its inputs and output must have one grid");
+}
+
+// No data is at hand, so the new grid spans all that the activation can tell apart.
+static qy_status split_off(const conformer *c, qy_node *activation) {
+    const qy_grid *after = activation->out[0]->grid;
+    const qy_range range = qy_saturation(activation, after->format.bits, true);
+    const bool clamps = activation->op == &qy_op_relu || activation->op == &qy_op_clip;
+    if (!clamps && !(isfinite(range.lo) && isfinite(range.hi))) return QY_OK;
+    qy_format format = after->format;
+    format.symmetric = format.bits > 8;
+    const qy_step step = qy_step_for_range(&format, range.lo, range.hi);
+    const qy_grid before = grid_of_one(&format, &step);
+    qy_builder b = qy_builder_make(c->graph, c->err);
+    qy_set_grid(&b, activation->in[0], clamps ? after : &before);
+    QY_TRY(b.status);
+    return report(c, activation, "its input got a grid, since it cannot be fused");
+}
+
+static qy_status conform_node(const conformer *c, qy_node *node, const qy_settings *settings) {
+    if (qy_is_activation(node) && !node->in[0]->grid && !settings->fusable)
+        QY_TRY(split_off(c, node));
+    if (settings->share == QY_SHARE_ALWAYS && node->op != &qy_op_requantize)
+        QY_TRY(make_share(c, node));
+    if (!qy_misses_fixed_step(node, settings)) return QY_OK;
+    const qy_format *format = &node->out[0]->grid->format;
+    const qy_step step = qy_fixed_step(settings, format);
+    const qy_grid fixed = grid_of_one(format, &step);
+    QY_TRY(requantize_after(c, node, &fixed));
+    return report(c, node, "requantized, since its output's grid is fixed");
+}
+
+static qy_status conform(const conformer *c, const qy_rules *rules, qy_arena *scratch) {
+    qy_clustered *clusters;
+    QY_TRY(qy_find_clusters(c->graph, rules, scratch, &clusters, c->err));
+    for (int i = 0; i < c->graph->nodes.count; i++) {
+        qy_node *node = c->graph->nodes.at[i];
+        if (!clusters[i].integer || !node->out[0]->grid) continue;
+        const qy_settings settings = qy_settings_at(rules, node, clusters[i].widths);
+        QY_TRY(qy_error_at_node(c->err, conform_node(c, node, &settings), node));
+    }
+    return qy_graph_tidy(c->graph, c->err);
+}
+
+qy_status qy_conform(qy_graph *frozen, const qy_rules *rules, qy_warnings *warnings,
+                     qy_error *err) {
+    qy_arena scratch = qy_arena_make(frozen->arena.allocator);
+    const qy_status status = conform(&(conformer){frozen, warnings, err}, rules, &scratch);
+    qy_arena_destroy(&scratch);
+    return status;
+}

@@ -1,0 +1,61 @@
+version: 1
+name: xnnpack
+summary: XNNPACK on a phone's or a laptop's CPU, through ExecuTorch
+device: XNNPACK delegate
+extends: parts/common
+sources:
+  quantizer: ExecuTorch cff6f4dd, backends/xnnpack/quantizer
+  partitioner: ExecuTorch cff6f4dd, backends/xnnpack/partition/config
+widths: [w8a8]
+float_bias: true
+rules:
+  - activations: signed
+    integer: never
+    note: XNNPACK runs it in float
+    source: quantizer
+    confirmed: no
+  - ops: [views, transpose, concat, slice, pad, max_pool, avg_pool, reduce_mean, relu, clip]
+    integer: optional
+    share: always
+    npu: true
+    source: quantizer
+    confirmed: no
+  - ops: [conv, conv_transpose, linear, add, mul]
+    integer: always
+    fuses: relu
+    npu: true
+    source: quantizer
+    confirmed: no
+  - ops: conv_transpose
+    when: groups > 1
+    finest: tensor
+    fuses: []
+    source: partitioner
+    confirmed: no
+
+  - ops: [conv, conv_transpose, linear]
+    needs: constant_operand
+    source: partitioner
+    confirmed: no
+  - ops: max_pool
+    needs: stride <= kernel
+    source: partitioner
+    confirmed: no
+  - ops: avg_pool
+    needs:
+      - not ceil_mode
+      - not counts_padding or pad_begin + pad_end == 0
+    source: partitioner
+    confirmed: no
+  - ops: reduce_mean
+    needs: input_rank == 4 and output_rank == 4 and axes == [2, 3]
+    source: partitioner
+    confirmed: no
+  - ops: slice
+    needs: slice_step == 1
+    source: partitioner
+    confirmed: no
+  - ops: pad
+    needs: pad_begin >= 0 and pad_end >= 0
+    source: partitioner
+    confirmed: no
