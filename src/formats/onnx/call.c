@@ -10,7 +10,7 @@ int qy_onnx_choice(qy_onnx_call *c, const char *name, const char *const *choices
     if (!attribute || attribute->s.len == 0) return 0;
     for (int i = 0; choices[i]; i++)
         if (qy_pb_says(attribute->s, choices[i])) return i;
-    (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "attribute '%s' cannot be '%.*s'", name,
+    (void)qy_onnx_refuse(c, QY_UNSUPPORTED, "%s '%.*s' is not implemented", name,
                          (int)QY_MIN(attribute->s.len, 80), (const char *)attribute->s.data);
     return 0;
 }

@@ -5,6 +5,10 @@
 
 qy_pb *qy_onnx_pb(qy_onnx_writer *w) { return &w->pb; }
 
+bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value) {
+    return value->symbolic && w->has_free_sizes;
+}
+
 const char *qy_onnx_fresh(qy_onnx_writer *w, const char *stem, const char *suffix) {
     return qy_pb_claim(&w->pb, &w->pb.tensors, stem, suffix);
 }

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "formats/onnx/operators.h"
+#include "ops/window.h"
 
 static const char *const auto_pads[] = {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", NULL};
 enum { VALID = 3 };
@@ -50,7 +51,12 @@ static bool read_window(qy_onnx_call *c) {
 
 qy_value *qy_onnx_read_conv(qy_onnx_call *c) { return read_window(c) ? qy_onnx_apply(c, 3) : NULL; }
 
-qy_value *qy_onnx_read_pool(qy_onnx_call *c) { return read_window(c) ? qy_onnx_apply(c, 1) : NULL; }
+qy_value *qy_onnx_read_pool(qy_onnx_call *c) {
+    if (!read_window(c)) return NULL;
+    const qy_dtype dtype = c->in[0]->dtype; // MaxPool takes bytes too
+    c->in[0] = qy_onnx_cast(c->b, c->in[0], QY_F32);
+    return qy_onnx_cast(c->b, qy_onnx_apply(c, 1), dtype);
+}
 
 // The sum over a window is its mean, with the padding counted, times its size.
 qy_value *qy_onnx_read_lp_pool(qy_onnx_call *c) {
@@ -105,29 +111,39 @@ qy_value *qy_onnx_read_conv_transpose(qy_onnx_call *c) {
 }
 
 // Tools handle explicit padding best, so auto_pad stays only where another size could change it.
-static bool needs_auto_pad(const qy_node *node) {
+static bool needs_auto_pad(const qy_onnx_writer *w, const qy_node *node) {
     const qy_window_attrs *window = node->attrs;
-    if (window->auto_pad == QY_PAD_AS_GIVEN || !node->in[0]->symbolic) return false;
-    for (int i = 0; i < window->rank; i++)
-        if (window->stride[i] > 1) return node->op != &qy_op_conv_transpose;
-    return false;
+    const bool strided = window->stride[0] > 1 || window->stride[window->rank - 1] > 1;
+    return window->auto_pad != QY_PAD_AS_GIVEN && strided && node->op != &qy_op_conv_transpose &&
+           qy_onnx_may_resize(w, node->in[0]);
 }
 
-static void write_padding(qy_pb *pb, pb_node *to, const qy_node *node) {
+static bool rounds_up(const qy_node *node) {
+    qy_window_attrs down = *(const qy_window_attrs *)node->attrs;
+    qy_shape shape = node->out[0]->shape;
+    qy_error ignored;
+    down.ceil_mode = false;
+    return qy_infer_window(&down, &node->in[0]->shape, &shape, &ignored) != QY_OK ||
+           !qy_shape_equal(&shape, &node->out[0]->shape);
+}
+
+static void write_padding(qy_onnx_writer *w, pb_node *to, const qy_node *node) {
+    qy_pb *pb = qy_onnx_pb(w);
     const qy_window_attrs *window = node->attrs;
-    if (needs_auto_pad(node)) {
-        qy_pb_set_text(pb, to, "auto_pad", auto_pads[window->auto_pad]);
-        return;
-    }
-    int64_t pads[2 * QY_MAX_SPATIAL], extra[QY_MAX_SPATIAL];
+    int64_t pads[2 * QY_MAX_SPATIAL];
     for (int i = 0; i < window->rank; i++) {
         pads[i] = window->pad_begin[i];
-        pads[window->rank + i] = QY_MAX(window->pad_end[i], 0);
-        extra[i] = window->output_padding[i] - QY_MIN(window->pad_end[i], 0);
+        pads[window->rank + i] = window->pad_end[i];
     }
-    qy_pb_set_ints(pb, to, "pads", pads, 2 * window->rank);
+    if (needs_auto_pad(w, node))
+        qy_pb_set_text(pb, to, "auto_pad", auto_pads[window->auto_pad]);
+    else
+        qy_pb_set_ints(pb, to, "pads", pads, 2 * window->rank);
     if (node->op == &qy_op_conv_transpose)
-        qy_pb_set_ints(pb, to, "output_padding", extra, window->rank);
+        qy_pb_set_ints(pb, to, "output_padding", window->output_padding, window->rank);
+    // At our opset, shape inference counts a window that starts in the padding; runtimes do not.
+    if (window->ceil_mode && !qy_onnx_may_resize(w, node->in[0]) && !rounds_up(node))
+        qy_pb_set_int(pb, to, "ceil_mode", 0);
 }
 
 pb_node *qy_onnx_write_window(qy_onnx_writer *w, const qy_node *node) {
@@ -148,7 +164,7 @@ pb_node *qy_onnx_write_window(qy_onnx_writer *w, const qy_node *node) {
     // ONNX Runtime's integer average pool refuses the attribute, even when it is all ones.
     if (window->dilation[0] > 1 || window->dilation[window->rank - 1] > 1)
         qy_pb_set_ints(pb, to, "dilations", window->dilation, window->rank);
-    write_padding(pb, to, node);
+    write_padding(w, to, node);
     return to;
 }
 
@@ -168,17 +184,24 @@ static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
     return QY_APPLY(c->b, &qy_op_expand, NULL, row, QY_INTS(c->b, channels));
 }
 
+static qy_perm last_two_swapped(int rank) {
+    qy_perm perm = {rank};
+    for (int i = 0; i < rank; i++) perm.axis[i] = i < rank - 2 || rank < 2 ? i : 2 * rank - 3 - i;
+    return perm;
+}
+
 qy_value *qy_onnx_read_gemm(qy_onnx_call *c) {
     qy_builder *b = c->b;
     qy_value *x = c->in[0], *weight = c->in[1];
-    if (x->shape.rank != 2 || weight->shape.rank != 2)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "the inputs, %s and %s, are not matrices",
-                              qy_shape_text(&x->shape).text, qy_shape_text(&weight->shape).text);
+    if (weight->shape.rank != 2)
+        return qy_onnx_refuse(c, QY_INVALID_MODEL, "the second input, %s, is not a matrix",
+                              qy_shape_text(&weight->shape).text);
     const bool by_rows = qy_pb_int(c->node, "transB", 0);
     const int64_t channels = weight->shape.dim[!by_rows];
     const float alpha = qy_pb_float(c->node, "alpha", 1), beta = qy_pb_float(c->node, "beta", 1);
     qy_value *addend = beta == 0 ? NULL : scaled(b, c->in[2], beta);
-    if (qy_pb_int(c->node, "transA", 0)) x = qy_onnx_transpose(c, x, swap_axes);
+    if (qy_pb_int(c->node, "transA", 0))
+        x = qy_onnx_transpose(c, x, last_two_swapped(x->shape.rank));
 
     qy_value *y = NULL;
     if (qy_is_constant(weight) && qy_is_float(weight->dtype) && (alpha == 1 || !weight->grid)) {

@@ -95,6 +95,8 @@ qy_value *qy_onnx_slice(qy_builder *b, qy_value *x, int axis, int64_t start, int
 // For the rows' writers (emit.c). Tensors are names; an absent one is "".
 
 qy_pb *qy_onnx_pb(qy_onnx_writer *w);
+// Whether the value could have other sizes, batch apart, than it has now.
+bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value);
 const char *qy_onnx_tensor(qy_onnx_writer *w, const qy_value *value);
 const char *qy_onnx_tensor_as(qy_onnx_writer *w, const qy_value *value, qy_dtype dtype);
 const char *qy_onnx_initializer(qy_onnx_writer *w, const char *what, pb_tensor *tensor);

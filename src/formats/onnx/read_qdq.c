@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/clusters.h"
 #include "formats/onnx/qdq.h"
 #include "formats/onnx/reader.h"
 
@@ -247,30 +248,6 @@ qy_status qy_onnx_read_dequantize(qy_onnx_reader *r, const pb_node *node) {
     return qy_onnx_define(r, node->output[0], slot);
 }
 
-// linear(x, w) + b = linear(x, w, b), where nothing is quantized in between.
-static void absorb_bias(qy_graph *graph, qy_node *add) {
-    const int side = qy_is_constant(add->in[0]);
-    qy_value *product = add->in[side], *bias = add->in[!side];
-    qy_node *layer = qy_producer_if(product, &qy_op_linear);
-    if (!layer || layer->in[2] || !layer->in[1]->codes || product->grid || !qy_sole_use(product))
-        return;
-    if (!qy_is_constant(bias) ||
-        !qy_shape_equal(&bias->shape, &QY_SHAPE(layer->in[1]->shape.dim[0])))
-        return;
-    qy_set_operand(layer, 2, bias);
-    product->name = add->out[0]->name;
-    qy_replace_value(graph, add->out[0], product);
-    qy_remove_node(graph, add);
-}
-
-static void absorb_requantize(qy_graph *graph, qy_node *requantize) {
-    qy_value *x = requantize->in[0], *y = requantize->out[0];
-    if (x->grid || !qy_sole_use(x)) return;
-    x->grid = y->grid;
-    qy_replace_value(graph, y, x);
-    qy_remove_node(graph, requantize);
-}
-
 // An output's name is on its DQ, so the tensor before its Q has that name with a suffix.
 static void restore_output_names(qy_graph *graph) {
     for (int i = 0; i < graph->outputs.count; i++) {
@@ -283,12 +260,7 @@ static void restore_output_names(qy_graph *graph) {
 }
 
 qy_status qy_onnx_gather_clusters(qy_graph *graph, qy_error *err) {
-    QY_TRY(qy_graph_tidy(graph, err));
-    for (int i = 0; i < graph->nodes.count; i++) {
-        qy_node *node = graph->nodes.at[i];
-        if (node->op == &qy_op_add) absorb_bias(graph, node);
-        if (node->op == &qy_op_requantize) absorb_requantize(graph, node);
-    }
+    QY_TRY(qy_gather_clusters(graph, err));
     restore_output_names(graph);
     return QY_OK;
 }

@@ -90,6 +90,7 @@ static const char *cast_if_need_be(qy_onnx_writer *w, const char *x, int from, i
 static void write_input(qy_onnx_writer *w, const qy_port *port) {
     const qy_value *value = port->value;
     QY_PB_APPEND(&w->pb, w->out, input, declare(&w->pb, port));
+    for (int a = 1; a < port->shape.rank; a++) w->has_free_sizes |= port->shape.dim[a] < 0;
     if (!value->uses && value->n_ports == 0) return;
     qy_onnx_names *names = &w->names[value->id];
     const int declared = qy_onnx_code(port->dtype);

@@ -18,6 +18,7 @@ typedef struct {
 struct qy_onnx_writer {
     qy_pb pb;
     const qy_graph *graph;
+    bool has_free_sizes; // an input has a symbolic size other than its batch
     pb_graph *out;
     qy_onnx_names *names; // by value id
     qy_map nodes;         // the node names that are taken
