@@ -177,11 +177,20 @@ static const char *tensor_or_filled(qy_onnx_writer *w, const qy_value *value, qy
     return qy_onnx_initializer(w, fill == 0 ? "zeros" : "ones", qy_onnx_floats(pb, &shape, items));
 }
 
+static const char *layer_norm_gamma(qy_onnx_writer *w, const qy_node *node) {
+    const qy_value *x = node->in[0];
+    const int axis = ((const qy_norm_attrs *)node->attrs)->axis;
+    if (node->in[1] || !(axis == 0 ? x->symbolic : qy_onnx_may_resize(w, x)))
+        return tensor_or_filled(w, node->in[1], normalised_shape(x, axis), 1);
+    pb_node *shape = QY_ONNX_ADD(w, "Shape", qy_onnx_tensor(w, x));
+    qy_pb_set_int(qy_onnx_pb(w), shape, "start", axis);
+    const char *sizes = qy_onnx_result(w, shape);
+    return qy_onnx_result(w, QY_ONNX_ADD(w, "Expand", qy_onnx_scalar(w, "one", QY_F32, 1), sizes));
+}
+
 pb_node *qy_onnx_write_layer_norm(qy_onnx_writer *w, const qy_node *node) {
-    const qy_norm_attrs *attrs = node->attrs;
     const char *x = qy_onnx_tensor(w, node->in[0]);
-    const char *gamma =
-        tensor_or_filled(w, node->in[1], normalised_shape(node->in[0], attrs->axis), 1);
+    const char *gamma = layer_norm_gamma(w, node);
     pb_node *to = QY_ONNX_ADD(w, "LayerNormalization", x, gamma, qy_onnx_tensor(w, node->in[2]));
     qy_onnx_write_fields(w, to, node);
     return to;
