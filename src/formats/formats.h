@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const char *path; // the file's name, which some formats repeat inside
     bool float_io;    // keep float inputs and outputs where the format's habit is integers
+    bool float_bias;  // .pt2: store each bias as the reals that its codes stand for
     qy_warnings *warnings;
 } qy_write_options;
 
@@ -38,6 +39,9 @@ typedef struct {
     // gives for a frozen model, with the inputs and outputs of `graph`, for scoring.
     qy_status (*as_written)(const qy_graph *graph, const qy_write_options *options, qy_graph **out,
                             qy_error *err);
+    // Optional, for docs/operators.md: entry `index` of the operators that `read` takes, or NULL
+    // past the last. `*op` is what it becomes, or NULL if that is several.
+    const char *(*operator_at)(size_t index, const qy_op **op);
 } qy_file_format;
 
 extern const qy_file_format qy_onnx_format, qy_pt2_format, qy_tflite_format, qy_c_array_format;

@@ -102,3 +102,9 @@ qy_status qy_graph_copy(const qy_graph *graph, qy_graph **out, qy_error *err) {
     *out = NULL;
     return status;
 }
+
+qy_status qy_graph_copy_into(const qy_graph *graph, qy_arena *owner, qy_graph **out,
+                             qy_error *err) {
+    QY_TRY(qy_graph_copy(graph, out, err));
+    return qy_arena_defer(owner, qy_owner_destroy, *out, err);
+}

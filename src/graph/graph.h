@@ -99,6 +99,8 @@ void qy_graph_destroy(qy_graph *graph);
 
 // A deep copy of a tidy graph, with the same ids.
 qy_status qy_graph_copy(const qy_graph *graph, qy_graph **out, qy_error *err);
+// The same, destroyed with `owner`.
+qy_status qy_graph_copy_into(const qy_graph *graph, qy_arena *owner, qy_graph **out, qy_error *err);
 
 // Drops the nodes that no output needs, and numbers what is left. Every function that returns a
 // graph, or changes one, leaves it tidy.
