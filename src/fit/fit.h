@@ -1,6 +1,7 @@
 // Fitting: from a float model, rules and samples to the ranges and parameters of the integer model.
 #pragma once
 
+#include "fit/peers.h"
 #include "score/score.h"
 
 // In each of these, and in the options, zero leaves the choice to Quantry.
@@ -11,11 +12,28 @@ typedef enum { QY_NORM_DEFAULT, QY_NORM_TRAIN, QY_NORM_FREEZE, QY_NORM_FOLD } qy
 typedef enum { QY_RANGES_DEFAULT, QY_RANGES_EMA, QY_RANGES_LEARN, QY_RANGES_FIXED } qy_range_mode;
 typedef enum { QY_KEEP_BEST, QY_KEEP_LAST } qy_keep;
 
+// Methods that can be left out, to see what each one contributes.
+typedef enum {
+    QY_EQUALIZATION = 1 << 0,
+    QY_WEIGHT_RANGES = 1 << 1,
+    QY_BIAS_CORRECTION = 1 << 2,
+    QY_CLIPPING = 1 << 3,
+    QY_LEARNED_ROUNDING = 1 << 4,
+    QY_LEARNED_RANGES = 1 << 5, // during learned rounding
+    QY_DROPPING = 1 << 6,       // of activations' quantization, likewise
+    QY_DAMPING = 1 << 7,        // of weights that oscillate in training
+    QY_REESTIMATION = 1 << 8,   // of live BatchNorm's statistics after training
+} qy_method;
+
+// Reads a list of methods such as "equalization,clipping".
+qy_status qy_methods_parse(const char *text, unsigned *out, qy_error *err);
+
 typedef struct {
     bool train; // the fit will be trained, not only calibrated
     int64_t samples;
     qy_calibrator calibrator;
     qy_effort effort;
+    unsigned without; // qy_method bits
     uint64_t seed;
     int threads;
     bool only_f32;
@@ -50,6 +68,7 @@ typedef struct {
     const qy_feedback *feedback;
     int n_feedback;
     qy_fit_options options;
+    qy_ranks ranks; // only rank 0 writes checkpoints
     qy_progress progress;
     qy_warnings *warnings;
 } qy_job;

@@ -1,0 +1,75 @@
+#include "fit/gauge.h"
+
+#include <math.h>
+#include <string.h>
+
+static qy_status run_batch(const qy_gauge *g, int start, qy_error *err) {
+    const qy_graph *graph = g->fit->graph;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const size_t size = qy_sample_size(graph->inputs.at[i].value);
+        memcpy(qy_run_input(g->run, i), g->inputs[i] + (size_t)start * size,
+               (size_t)g->batch * size);
+    }
+    return qy_run_forward(g->run, &(qy_forward_options){0}, err);
+}
+
+static qy_status record_float(qy_gauge *g, qy_error *err) {
+    for (int start = 0; start < g->count; start += g->batch) {
+        QY_TRY(run_batch(g, start, err));
+        for (int i = 0; i < g->judged.values.count; i++) {
+            const size_t elements = qy_value_count(g->judged.values.at[i]);
+            memcpy(g->wanted[i] + (size_t)start * elements, qy_run_output(g->run, i),
+                   (size_t)g->batch * elements * sizeof(float));
+        }
+    }
+    return QY_OK;
+}
+
+qy_status qy_gauge_open(qy_fit *fit, int64_t count, qy_arena *arena, qy_gauge *g, qy_error *err) {
+    const qy_graph *graph = fit->graph;
+    count = QY_CLAMP(count, 1, fit->samples.n_calibration);
+    *g = (qy_gauge){.fit = fit, .batch = qy_run_good_batch(graph, count)};
+    g->count = (int)count / g->batch * g->batch;
+    QY_TRY(qy_find_judged(graph, arena, &g->judged, err));
+    QY_NEW(g->inputs, arena, graph->inputs.count, err);
+    QY_NEW(g->wanted, arena, g->judged.values.count, err);
+    QY_NEW(g->noise, arena, g->judged.values.count, err);
+    for (int i = 0; i < graph->inputs.count; i++)
+        QY_NEW(g->inputs[i], arena, (size_t)g->count * qy_sample_size(graph->inputs.at[i].value),
+               err);
+    for (int i = 0; i < g->judged.values.count; i++)
+        QY_NEW(g->wanted[i], arena, (size_t)g->count * qy_value_count(g->judged.values.at[i]), err);
+    const int64_t *last = fit->samples.order + fit->samples.n_calibration - g->count;
+    QY_TRY(qy_samples_read(&fit->samples, last, g->count, g->count, (void **)g->inputs, err));
+
+    qy_run_config config = qy_fit_config(fit, g->batch);
+    config.to = g->judged.values.at;
+    config.n_to = g->judged.values.count;
+    QY_TRY(qy_run_open(&config, arena, &g->run, err));
+    qy_switch_off(fit->plan, true);
+    qy_run_refresh(g->run);
+    const qy_status status = record_float(g, err);
+    qy_switch_off(fit->plan, false);
+    qy_run_refresh(g->run);
+    return status;
+}
+
+qy_status qy_gauge_read(qy_gauge *g, qy_reading *out, qy_error *err) {
+    const int outputs = g->judged.values.count;
+    memset(g->noise, 0, (size_t)outputs * sizeof *g->noise);
+    for (int start = 0; start < g->count; start += g->batch) {
+        QY_TRY(run_batch(g, start, err));
+        for (int i = 0; i < outputs; i++) {
+            const size_t elements = qy_value_count(g->judged.values.at[i]);
+            qy_noise_add(&g->noise[i], g->wanted[i] + (size_t)start * elements,
+                         qy_run_output(g->run, i), (size_t)g->batch * elements);
+        }
+    }
+    *out = (qy_reading){0};
+    for (int i = 0; i < outputs; i++) {
+        const double ratio = qy_noise_ratio(&g->noise[i]);
+        out->mean += ratio / outputs;
+        out->worst = fmax(out->worst, ratio);
+    }
+    return QY_OK;
+}

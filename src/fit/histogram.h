@@ -1,0 +1,34 @@
+// An observer of any number of values in fixed memory, and the ranges that can be read off it.
+#pragma once
+
+#include "graph/grid.h"
+
+// The bins span [-reach, reach]. `reach` is a power of two that doubles as larger values come, so
+// bins merge exactly and the result does not depend on the order of the samples.
+typedef struct {
+    float lo, hi; // the extremes, with 0 between them
+    float reach;
+    int n_bins;     // even; 0 keeps the extremes alone
+    double *counts; // of values other than 0, which every grid holds exactly
+    double zeros;
+} qy_histogram;
+
+// Passes over values that are not finite. Those beyond [floor, ceiling] count for the extremes, at
+// the bound, but not for the bins, since no error of theirs can matter.
+void qy_histogram_add(qy_histogram *h, const float *x, size_t count, float floor, float ceiling);
+
+typedef struct {
+    float lo, hi;
+} qy_range;
+
+// Leaves `tail` of the values outside at each end.
+qy_range qy_percentile_range(const qy_histogram *h, double tail);
+
+// The range of least squared error, with clipping errors counted `clip_weight` times: they share a
+// sign and gather in the same places, so they do more harm downstream than rounding errors do.
+// `sums` has room for 3 * (n_bins + 1).
+qy_range qy_least_error_range(const qy_histogram *h, const qy_format *format, double clip_weight,
+                              double *sums);
+
+// The range whose quantized distribution diverges least (Kullback-Leibler) from the observed one.
+qy_range qy_entropy_range(const qy_histogram *h, const qy_format *format);

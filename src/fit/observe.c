@@ -1,0 +1,109 @@
+#include "fit/observe.h"
+
+#include <math.h>
+
+#define PERCENTILE_TAIL 1e-5
+// A wide format has steps to spare, and samples to come may go further than those seen.
+#define HEADROOM 2
+
+static qy_calibrator calibrator_of(const qy_fit *fit, const qy_group *group) {
+    return group->calibrator ? group->calibrator : fit->job.options.calibrator;
+}
+
+static bool keeps_extremes(const qy_fit *fit, const qy_group *group) {
+    const qy_calibrator chosen = calibrator_of(fit, group);
+    if (chosen) return chosen == QY_CALIBRATE_MINMAX;
+    return fit->job.options.effort == QY_EFFORT_FAST || group->format.bits >= QY_WIDE_BITS ||
+           qy_holds_fine_input(fit, group);
+}
+
+static bool may_be_drowned(const qy_value *value) {
+    for (const qy_use *use = value->uses; use; use = use->next)
+        if (use->node->op == &qy_op_concat || use->node->op->traits & (QY_SELECTS | QY_VIEW) ||
+            use->node->op == &qy_op_requantize)
+            return true;
+    return false;
+}
+
+static void see(void *context, const qy_sight *sight) {
+    qy_observations *seen = context;
+    const qy_value *value = sight->value;
+    const int index = seen->fit->plan->group_of[value->id];
+    if (index < 0 || value->source == QY_CONSTANT) return;
+    const qy_group *group = &seen->fit->plan->groups.at[index];
+    const size_t count = (size_t)QY_MIN(sight->samples, seen->valid) * qy_value_count(value);
+    if (!group->fixed)
+        qy_histogram_add(&seen->histograms[index], sight->data, count, group->floor,
+                         group->ceiling);
+    if (!may_be_drowned(value)) return;
+    qy_histogram own = {seen->lo[value->id], seen->hi[value->id]};
+    qy_histogram_add(&own, sight->data, count, -INFINITY, INFINITY);
+    seen->lo[value->id] = own.lo;
+    seen->hi[value->id] = own.hi;
+}
+
+static qy_status make_histograms(qy_observations *seen, qy_arena *arena, qy_error *err) {
+    const qy_plan *plan = seen->fit->plan;
+    const int bins = plan->groups.count > 2048 ? 256 : 4096; // at most 64 MiB for up to 32,000
+    QY_NEW(seen->histograms, arena, plan->groups.count, err);
+    QY_NEW(seen->sums, arena, 3 * (bins + 1), err);
+    for (int i = 0; i < plan->groups.count; i++) {
+        if (plan->groups.at[i].fixed || keeps_extremes(seen->fit, &plan->groups.at[i])) continue;
+        seen->histograms[i].n_bins = bins;
+        QY_NEW(seen->histograms[i].counts, arena, bins, err);
+    }
+    return QY_OK;
+}
+
+static qy_status sweep(qy_observations *seen, qy_arena *scratch, qy_error *err) {
+    qy_fit *fit = seen->fit;
+    qy_sweep all = {
+        .phase = "calibrating",
+        .batch = qy_run_good_batch(fit->graph, fit->samples.n_calibration),
+        .count = fit->samples.n_calibration,
+        .watcher = {see, seen},
+        .valid = &seen->valid,
+    };
+    const qy_run_config config = qy_fit_config(fit, all.batch);
+    QY_TRY(qy_run_open(&config, scratch, &all.run, err));
+    return qy_samples_sweep(&fit->samples, &all, err);
+}
+
+qy_status qy_observe(qy_fit *fit, qy_arena *arena, qy_observations *out, qy_error *err) {
+    *out = (qy_observations){.fit = fit};
+    QY_NEW(out->lo, arena, fit->graph->values.count, err);
+    QY_NEW(out->hi, arena, fit->graph->values.count, err);
+    QY_TRY(make_histograms(out, arena, err));
+
+    qy_arena scratch = qy_arena_make(arena->allocator);
+    qy_switch_off(fit->plan, true);
+    const qy_status status = sweep(out, &scratch, err);
+    qy_switch_off(fit->plan, false);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+static qy_range choose(const qy_observations *seen, int index, double clip_weight) {
+    const qy_group *group = &seen->fit->plan->groups.at[index];
+    const qy_histogram *h = &seen->histograms[index];
+    const qy_range extremes = {h->lo, h->hi};
+    switch (calibrator_of(seen->fit, group)) {
+    case QY_CALIBRATE_MINMAX: return extremes;
+    case QY_CALIBRATE_PERCENTILE: return qy_percentile_range(h, PERCENTILE_TAIL);
+    case QY_CALIBRATE_MSE: return qy_least_error_range(h, &group->format, 1, seen->sums);
+    case QY_CALIBRATE_ENTROPY: return qy_entropy_range(h, &group->format);
+    case QY_CALIBRATE_DEFAULT: break;
+    }
+    if (group->format.bits >= QY_WIDE_BITS) return (qy_range){HEADROOM * h->lo, HEADROOM * h->hi};
+    if (h->n_bins == 0 || isinf(clip_weight)) return extremes;
+    return qy_least_error_range(h, &group->format, clip_weight, seen->sums);
+}
+
+void qy_choose_ranges(qy_observations *seen, double clip_weight) {
+    qy_plan *plan = seen->fit->plan;
+    for (int i = 0; i < plan->groups.count; i++) {
+        if (plan->groups.at[i].fixed) continue;
+        const qy_range range = choose(seen, i, clip_weight);
+        qy_group_set_range(&plan->groups.at[i], range.lo, range.hi);
+    }
+}
