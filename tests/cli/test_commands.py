@@ -65,7 +65,7 @@ def test_bad_eval_data_is_found_before_training(tmp_path, job):
 
 def test_the_summary_sets_float_beside_quantized_and_names_what_stayed_float(tmp_path, job):
     np.save(tmp_path / "y.npy", float_classes(classifier()))
-    (tmp_path / "r.yaml").write_text("version: 1\nrules:\n  - {name: head, float: true}\n")
+    (tmp_path / "r.yaml").write_text("version: 1\nrules:\n  - {names: [head], float: true}\n")
     done = attempt("ptq", *job, "--labels", tmp_path / "y.npy", "--recipe", tmp_path / "r.yaml")
     assert done.returncode == 0, done.stderr
     for pattern in (
