@@ -1,10 +1,7 @@
 // Labels for a graph's outputs. Shapes tell what they are: an array shaped like the first output
 // without one axis holds class indices; one shaped like an output holds one-hot rows or values.
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/map.h"
 #include "data/feed.h"
+#include "data/names.h"
 #include "data/tap.h"
 
 enum {
@@ -31,45 +28,6 @@ static int64_t row_at(const qy_labels *labels, const qy_tap *tap, int64_t sample
     if (!labels->row_of_file) return qy_tap_row(tap, sample, slot);
     const qy_match *samples = &labels->samples;
     return labels->row_of_file[(sample * samples->per_sample + slot) % samples->series->rows];
-}
-
-// The last `count` parts of a path.
-static const char *path_end(const char *path, int count) {
-    const char *at = path + strlen(path);
-    while (at > path && (!strchr("/\\", at[-1]) || --count > 0)) at--;
-    return at;
-}
-
-// Maps each file's name, alone and with its folder, to its entry, or to `twice` if there are two.
-static qy_status index_files(const qy_data *data, qy_arena *arena, qy_map *map, void *twice,
-                             qy_error *err) {
-    for (int row = 0; row < data->row_files.count; row++) {
-        const char **file = &data->row_files.at[row];
-        for (int parts = 1; parts <= 2; parts++) {
-            const char *key = path_end(*file, parts);
-            const void *before = qy_map_get(map, key);
-            QY_TRY(qy_map_put(map, arena, key, before && before != file ? twice : file, err));
-        }
-    }
-    return QY_OK;
-}
-
-static qy_status find_rows_by_file(qy_labels *labels, qy_error *err) {
-    const qy_series *samples = labels->samples.series;
-    if (!samples->paths || labels->data->row_files.count == 0) return QY_OK;
-    qy_map map = {0};
-    QY_TRY(index_files(labels->data, &labels->arena, &map, labels, err));
-    QY_NEW(labels->row_of_file, &labels->arena, samples->rows, err);
-    for (int64_t row = 0; row < samples->rows; row++) {
-        const char *path = samples->paths[row];
-        void *found = qy_map_get(&map, path_end(path, 2));
-        if (!found) found = qy_map_get(&map, path_end(path, 1));
-        if (!found || found == labels)
-            return qy_fail(err, QY_INVALID_DATA, "has %s line for %s",
-                           found ? "more than one" : "no", path);
-        labels->row_of_file[row] = (const char **)found - labels->data->row_files.at;
-    }
-    return QY_OK;
 }
 
 // Whether the series fills `shape` once for each of the feed's samples.
@@ -199,56 +157,15 @@ static qy_status look_for_one_hot(qy_labels *labels, const qy_shape *output, qy_
     return QY_OK;
 }
 
-static int compare_names(const void *a, const void *b) {
-    return strcmp(**(const char **const *)a, **(const char **const *)b);
-}
-
-// True if every name is the number of a class.
-static bool number_by_digits(qy_labels *labels, const qy_series *series) {
-    for (int i = 0; i < series->n_names; i++) {
-        const char *name = series->names[i];
-        if (name[strspn(name, "0123456789")] != '\0') return false;
-        labels->class_of_name[i] = strtoll(name, NULL, 10);
-        if (labels->class_of_name[i] >= labels->layout.classes) return false;
-    }
-    return true;
-}
-
-// Classes are numbered in the order of their names, as torchvision and Keras number them.
-static qy_status number_classes(qy_labels *labels, const qy_series *series, qy_warnings *warnings,
-                                qy_error *err) {
-    const int count = series->n_names;
-    const char ***sorted;
-    QY_NEW(labels->class_of_name, &labels->arena, count, err);
-    QY_NEW(sorted, &labels->arena, count, err);
-    for (int i = 0; i < count; i++) sorted[i] = &series->names[i];
-    qsort(sorted, count, sizeof *sorted, compare_names);
-
-    const bool by_digits = number_by_digits(labels, series);
-    if (!by_digits && count != labels->layout.classes)
-        return qy_fail(err, QY_INVALID_DATA,
-                       "names %d classes ('%s' to '%s'), but the model has %" PRId64
-                       "; name every class, or give their numbers",
-                       count, *sorted[0], *sorted[count - 1], labels->layout.classes);
-    for (int rank = 0; rank < count; rank++) {
-        int64_t *number = &labels->class_of_name[sorted[rank] - series->names];
-        if (!by_digits) *number = rank;
-        if (*number != rank && count == labels->layout.classes)
-            return qy_warn(warnings, err,
-                           "%s: '%s' is taken as class %" PRId64
-                           ", though a loader that sorts the names makes it class %d",
-                           labels->data->name, *sorted[rank], *number, rank);
-    }
-    return QY_OK;
-}
-
 static qy_status open_indices(qy_labels *labels, const qy_match *match, qy_warnings *warnings,
                               qy_error *err) {
     const qy_series *series = match->series;
     labels->form = INDICES;
     QY_TRY(qy_tap_open(labels->data, match, NULL, &labels->arena, &labels->taps[0], err));
     QY_NEW(labels->indices, &labels->arena, labels->taps[0].count, err);
-    if (series->names) QY_TRY(number_classes(labels, series, warnings, err));
+    if (series->names)
+        QY_TRY(qy_number_classes(labels->data, labels->layout.classes, warnings, &labels->arena,
+                                 &labels->class_of_name, err));
     // A wrong label should not wait to be found until training reaches it.
     int32_t ignored;
     for (int64_t row = 0; labels->taps[0].count == 1 && row < series->rows; row++)
@@ -328,7 +245,8 @@ static qy_status set_up(qy_labels *labels, const qy_graph *graph, bool as_values
                         qy_warnings *warnings, qy_error *err) {
     labels->n_outputs = graph->outputs.count;
     QY_NEW(labels->taps, &labels->arena, labels->n_outputs, err);
-    QY_TRY(find_rows_by_file(labels, err));
+    QY_TRY(qy_find_rows_by_file(labels->data, labels->samples.series, &labels->arena,
+                                &labels->row_of_file, err));
     bool any = false;
     for (int i = 0; i < labels->n_outputs; i++) {
         QY_TRY(open_output(labels, graph, i, warnings, err));

@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "data/cells.h"
+#include "data/numbers.h"
 #include "data/series.h"
 
 typedef enum { EMPTY, NUMBER, FILE_NAME, TEXT, N_KINDS } cell_kind;
@@ -22,6 +23,7 @@ typedef struct {
     qy_arena scratch;
     qy_cells *cells;
     qy_row row;
+    qy_notation notation;
     QY_LIST(column) columns;
     int label, file; // columns, or -1
     int n_values;
@@ -55,8 +57,12 @@ static qy_status next_row(table *t, qy_error *err) { return qy_cells_next(t->cel
 
 static qy_status tally_row(table *t, qy_error *err) {
     while (t->columns.count < t->row.count) QY_PUSH(t->columns, &t->scratch, err, (column){0});
-    for (int i = 0; i < t->row.count; i++)
-        t->columns.at[i].seen[kind_of(qy_cells_at(t->cells, i))]++;
+    for (int i = 0; i < t->row.count; i++) {
+        const char *cell = qy_cells_at(t->cells, i);
+        const cell_kind kind = kind_of(cell);
+        t->columns.at[i].seen[kind]++;
+        if (kind == NUMBER) qy_notation_learn(&t->notation, cell);
+    }
     return QY_OK;
 }
 
@@ -109,10 +115,11 @@ static bool is_data(const table *t) {
                      : alike > 0 && alike >= unlike && !is_title;
 }
 
-static bool has_label_heading(const table *t) {
+// The column that this row heads as labels, or -1.
+static int label_heading(const table *t) {
     for (int i = 0; i < t->row.count; i++)
-        if (heading_of(qy_cells_at(t->cells, i)) == HEADED_LABEL) return true;
-    return false;
+        if (heading_of(qy_cells_at(t->cells, i)) == HEADED_LABEL) return i;
+    return -1;
 }
 
 // Stops at the first row of data.
@@ -126,7 +133,11 @@ static qy_status skip_to_data(table *t, qy_error *err) {
             QY_TRY(qy_warn(&t->data->notes, err,
                            "line %" PRId64 " counts the columns, and is taken as their heading",
                            t->row.line));
-        if (t->row.count != t->columns.count && !has_label_heading(t)) continue;
+        const int label = label_heading(t);
+        if (label < 0 && t->row.count != t->columns.count) continue;
+        if (label >= t->columns.count)
+            return qy_fail(err, QY_INVALID_DATA, "column %d is headed '%s' but is empty", label + 1,
+                           qy_cells_at(t->cells, label));
         headed = true;
         for (int i = 0; i < t->columns.count; i++)
             t->columns.at[i].heading = heading_of(qy_cells_at(t->cells, i));
@@ -163,12 +174,11 @@ static qy_status read_number(table *t, int index, double *out, qy_error *err) {
     if (*cell == '\0')
         return qy_fail(err, QY_INVALID_DATA, "column %d is empty; fill it in or drop the row",
                        index + 1);
-    if (!qy_parse_number(cell, out))
+    if (!qy_notation_read(&t->notation, cell, t->row.line, out))
         return qy_fail(
             err, QY_INVALID_DATA,
             "column %d holds '%.60s' where other rows have a number; mend or drop the row",
             index + 1, cell);
-    qy_cells_witness(t->cells, cell);
     return QY_OK;
 }
 
@@ -261,7 +271,7 @@ static qy_status read_table(table *t, const qy_store *store, qy_error *err) {
         QY_TRY_AT(read_row(t, err), err, "line %" PRId64, t->row.line);
         QY_TRY(next_row(t, err));
     }
-    QY_TRY(qy_cells_check_marks(t->cells, err));
+    QY_TRY(qy_notation_check(&t->notation, qy_cells_separator(t->cells), err));
     if (t->n_values > 0) QY_TRY(add_values(t, err));
     return t->label >= 0 ? add_labels(t, err) : QY_OK;
 }

@@ -38,6 +38,7 @@ FORMS = {
     "with an index": ",0\n0,2\n1,0\n2,1\n3,1\n4,0\n",
     "one-hot text": "0 0 1\n1 0 0\n0 1 0\n0 1 0\n1 0 0\n",
     "names": "T-shirt/top\nAnkle boot\nBag\nBag\nAnkle boot\n",
+    "names in any case": "cat\nant\nBEE\nbee\nAnt\n",
     "headed names": "id;Label\n1;c\n2;a\n3;b\n4;b\n5;a\n",
 }
 
@@ -68,8 +69,9 @@ def test_a_class_for_each_pixel(tmp_path, axis):
         ({"train": LABELS, "test": LABELS}, "name it after output 'x_seen'"),
         ("cat\ndog\ncat\ndog\ncat\n", "names 2 classes"),
         ("animal\nc\na\nb\nb\na\n", "6 labels for 5 samples"),
+        ("id,label\n0,\n1,\n2,\n0,\n1,\n", "headed 'label' but is empty"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_labels_that_do_not_fit_are_refused(tmp_path, labels, words):
     message = refusal(*call(tmp_path, labels))

@@ -39,6 +39,11 @@ def test_every_form_gives_the_same_samples(tmp_path, form):
     assert_fed(WANT, *table(tmp_path, TABLES[form]))
 
 
+@pytest.mark.parametrize("text", ['"12,000",1,2\n3,4,0.5\n', "12.000;1;2\n3;4;0,5\n"])
+def test_the_other_numbers_tell_thousands_from_decimals(tmp_path, text):
+    assert_fed([[12000, 1, 2], [3, 4, 0.5]], *table(tmp_path, text))
+
+
 def test_a_table_longer_than_any_buffer(tmp_path):
     x = np.random.default_rng(0).integers(-999, 999, (20000, 3))
     assert_fed(x, *table(tmp_path, "".join(f"{a};{b};{c}\r\n" for a, b, c in x)))
@@ -59,7 +64,7 @@ GOOD = "1,2,3\n" * 4
         (GOOD + '1,"2,3\n', "line 5: a quote is never closed"),
         ("1.234;5;6\n7;8;9\n", "'1.234' may have decimals or thousands"),
         ('"1,234",5,6\n7,8,9\n', "'1,234' may have decimals or thousands"),
-        ("1,234;0.5;6\n7;8;9\n", "one decimal mark"),
+        ("1,25;0.5;6\n7;8;9\n", "one decimal mark"),
         ("1,2,5%\n3,4,7%\n", "column 3, taken as text"),
         ("1,2,3,4\n5,6,7,8\n", "2 rows of 4 numbers"),
         ("a,b,c\n", "no numbers"),
