@@ -56,6 +56,11 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     effort: Literal["fast", "normal", "best"]
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int
+    without: str | Sequence[str]
+    min_sqnr: float
+    max_drop: float
+    max_size: int | str
+    save_recipe: PathLike
     layers: bool
     precision: Literal["auto", "f32"]
 

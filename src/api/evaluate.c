@@ -70,5 +70,5 @@ qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {
     }
     QY_TRY(qy_measure_scores(work, &m, report, err));
     if (m.reference && !m.reference_feed) QY_TRY(qy_measure_layers(work, &m, report, err));
-    return qy_deliver(work, result, err);
+    return qy_deliver(work, result, NULL, err);
 }

@@ -103,6 +103,13 @@ qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats
     return qy_rules_load(&request, arena, out, err);
 }
 
+qy_status qy_open_format_rules(const char *target, const qy_file_formats *formats, qy_arena *arena,
+                               const qy_rules **out, qy_error *err) {
+    // The generic target asks for nothing of its own.
+    const qy_rules_request request = {.target = target ? target : "generic"};
+    return qy_open_rules(request, formats, arena, out, err);
+}
+
 static qy_status find_pair(const qy_graph *model, const qy_state_option *state, qy_feedback *out,
                            qy_error *err) {
     const qy_port *inputs = model->inputs.at, *outputs = model->outputs.at;

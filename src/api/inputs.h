@@ -18,6 +18,11 @@ qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_d
 qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats, qy_arena *arena,
                         const qy_rules **out, qy_error *err);
 
+// What a quantized model must obey on its way into the formats, and onto `target` unless it is
+// NULL.
+qy_status qy_open_format_rules(const char *target, const qy_file_formats *formats, qy_arena *arena,
+                               const qy_rules **out, qy_error *err);
+
 // The ports that --state names, one pair for each of the settings' states.
 qy_status qy_find_feedback(const qy_work *work, const qy_graph *model, const qy_feedback **out,
                            qy_error *err);

@@ -5,7 +5,7 @@
 
 static qy_status inspect_float(const qy_session *session, qy_report *report, qy_error *err) {
     qy_fit *fit;
-    QY_TRY(qy_session_fit(session, &fit, err));
+    QY_TRY(qy_session_plan(session, &fit, err));
     qy_graph *unfitted;
     const qy_status status =
         qy_session_freeze(session, fit, false, session->work.arena, report, &unfitted, err);
@@ -32,14 +32,17 @@ qy_status qy_do_inspect(const qy_work *work, qy_result *result, qy_error *err) {
         QY_TRY(inspect_quantized(session, &result->report, err));
     else
         QY_TRY(inspect_float(session, &result->report, err));
-    return qy_deliver(work, result, err);
+    return qy_deliver(work, result, NULL, err);
 }
 
 static qy_status make_ready_to_write(const qy_work *work, qy_result *result, qy_error *err) {
     const char *target = work->settings->rules.target;
-    if (result->report.quantized)
-        return qy_conform_to(result->model, target, &result->formats, work->arena, work->warnings,
-                             err);
+    if (result->report.quantized) {
+        const qy_rules *rules;
+        QY_TRY(qy_open_format_rules(target, &result->formats, work->arena, &rules, err));
+        result->writing.float_bias = qy_rules_float_bias(rules);
+        return qy_conform(result->model, rules, work->warnings, err);
+    }
     if (target)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "is a float model, so --target cannot apply; `quantry ptq` quantizes it");
@@ -54,7 +57,7 @@ qy_status qy_do_convert(const qy_work *work, qy_result *result, qy_error *err) {
     result->report.quantized = qy_graph_is_frozen(result->model);
     QY_TRY_AT(make_ready_to_write(work, result, err), err, "%s", result->report.model);
     QY_TRY(qy_report_ports(&result->report, result->model, err));
-    return qy_deliver(work, result, err);
+    return qy_deliver(work, result, NULL, err);
 }
 
 static qy_status add_target(qy_report *report, const char *name, bool with_file, qy_error *err) {

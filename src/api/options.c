@@ -16,7 +16,7 @@ enum {
 
 static const char model[] = "Model", data[] = "Data", preprocessing[] = "Preprocessing",
                   target[] = "Target", calibration[] = "Calibration", training[] = "Training",
-                  results[] = "Results", machine[] = "Machine";
+                  mixing[] = "Mixed precision", results[] = "Results", machine[] = "Machine";
 
 #define INTO(parser, field)                                                                        \
     qy_parse_##parser, offsetof(qy_settings, field), sizeof((qy_settings *)0)->field
@@ -92,6 +92,19 @@ const qy_option qy_options[] = {
      FITS, INTO(choice, fit.calibrator), QY_CALIBRATE_MINMAX},
     {{"seed", "N", calibration, "the same seed and threads give the same file (default: 0)"},
      FITS, INTO(integer, fit.seed), 0, 0x1p53},
+    {{"without", "METHOD,...", calibration, "leave methods out, to see what they contribute",
+      .repeats = true},
+     FITS, INTO(methods, fit.without)},
+
+    {{"min-sqnr", "DB", mixing, "widen the fewest tensors that give the worst output this SQNR"},
+     FITS, INTO(real, goal.min_sqnr_db), 1e-9, 200, .excludes = "max-size"},
+    {{"max-drop", "POINTS", mixing, "or that lose at most this much accuracy; without labels, "
+      "agreement with the float model"},
+     FITS, INTO(real, goal.max_drop), 0, 100, .excludes = "max-size"},
+    {{"max-size", "BYTES", mixing, "choose the weights' widths for a budget, as in 250k or 1.5MiB"},
+     FITS, INTO(size, goal.max_size)},
+    {{"save-recipe", "FILE", mixing, "write the widths as a recipe", .is_path = true},
+     FITS, INTO(text, save_recipe)},
 
     {{"epochs", "X", training, "passes over the data"},
      QAT, INTO(real, fit.epochs), 1e-9, 1e6, .excludes = "steps"},

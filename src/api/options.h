@@ -2,7 +2,7 @@
 // qy_settings, so the command line, its manual and completion, and the bindings cannot disagree.
 #pragma once
 
-#include "fit/fit.h"
+#include "fit/search.h"
 #include "quantry/quantry.h"
 
 // A model or data: a path, or else something in the caller's memory.
@@ -30,17 +30,18 @@ typedef QY_LIST(const char *) qy_strings;
 typedef QY_LIST(qy_state_option) qy_state_options;
 typedef QY_LIST(qy_shape_option) qy_shape_options;
 
-// All zeros is every default.
+// The defaults are zeros, but for the goal's NANs.
 typedef struct {
     qy_origin model, against, data, labels, eval, eval_labels;
     qy_strings files, formats, outputs;
     qy_state_options states;
     qy_shape_options shapes;
-    const char *report, *dump;
+    const char *report, *dump, *save_recipe;
     bool float_io, layers;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;
+    qy_goal goal;
 } qy_settings;
 
 // Commands, as bits.
@@ -92,6 +93,8 @@ qy_status qy_parse_another(const qy_parse *p);
 qy_status qy_parse_names(const qy_parse *p);
 qy_status qy_parse_widths(const qy_parse *p);
 qy_status qy_parse_rate(const qy_parse *p);
+qy_status qy_parse_size(const qy_parse *p);
+qy_status qy_parse_methods(const qy_parse *p);
 qy_status qy_parse_scale(const qy_parse *p);
 qy_status qy_parse_mean(const qy_parse *p);
 qy_status qy_parse_std(const qy_parse *p);

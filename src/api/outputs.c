@@ -4,10 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "api/inputs.h"
 #include "base/file.h"
-
-typedef QY_LIST(qy_draft *) draft_list;
 
 static bool same_file(const char *a, const char *b) {
     struct stat one, other;
@@ -36,6 +33,7 @@ qy_status qy_check_destinations(const qy_work *work, qy_error *err) {
     qy_strings paths = {0};
     for (int i = 0; i < s->files.count; i++) QY_PUSH(paths, work->arena, err, s->files.at[i]);
     if (s->report) QY_PUSH(paths, work->arena, err, s->report);
+    if (s->save_recipe) QY_PUSH(paths, work->arena, err, s->save_recipe);
     if (s->dump) QY_PUSH(paths, work->arena, err, s->dump);
     for (int i = 0; i < paths.count; i++) {
         const char *path = paths.at[i];
@@ -65,22 +63,22 @@ qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_
     return QY_OK;
 }
 
-qy_status qy_conform_to(qy_graph *frozen, const char *target, const qy_file_formats *formats,
-                        qy_arena *scratch, qy_warnings *warnings, qy_error *err) {
-    const qy_rules_request request = {.target = target ? target : "generic"};
-    const qy_rules *rules;
-    QY_TRY(qy_open_rules(request, formats, scratch, &rules, err));
-    return qy_conform(frozen, rules, warnings, err);
+qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,
+                      const char *path, qy_warnings *warnings, qy_buffer *out, qy_error *err) {
+    options.path = path;
+    options.warnings = warnings;
+    return format->write(model, &options, out, err);
 }
 
 qy_status qy_rehearse_writing(const qy_work *work, const qy_graph *model,
-                              const qy_file_formats *formats, qy_error *err) {
+                              const qy_file_formats *formats, qy_write_options options,
+                              qy_error *err) {
     const qy_strings *files = &work->settings->files;
     for (int i = 0; i < formats->count; i++) {
         const char *name = i < files->count ? files->at[i] : formats->at[i]->name;
-        const qy_write_options options = {.path = name, .float_io = work->settings->float_io};
         qy_buffer bytes = qy_buffer_make(work->arena->allocator);
-        const qy_status status = formats->at[i]->write(model, &options, &bytes, err);
+        const qy_status status =
+            qy_write_as(formats->at[i], model, options, name, NULL, &bytes, err);
         qy_buffer_destroy(&bytes);
         QY_TRY_AT(status, err, "%s", name);
     }
@@ -95,38 +93,46 @@ qy_status qy_note_file(qy_report *report, const char *path, size_t size, qy_erro
 }
 
 typedef struct {
-    const qy_work *work;
-    qy_result *result;
-    draft_list drafts;
+    qy_arena *arena;
+    qy_report *report;
+    qy_buffer bytes; // of the next file
+    QY_LIST(qy_draft *) drafts;
 } delivery;
 
-static qy_status add_draft(delivery *d, const char *path, qy_bytes bytes, qy_error *err) {
+static qy_status add_draft(delivery *d, const char *path, qy_error *err) {
     qy_draft *draft;
-    QY_TRY(qy_draft_open(path, d->work->arena, &draft, err));
-    (void)fwrite(bytes.data, 1, bytes.size, draft->stream); // finishing reports a failure
+    QY_TRY(qy_draft_open(path, d->arena, &draft, err));
+    (void)fwrite(d->bytes.data, 1, d->bytes.size, draft->stream); // finishing reports a failure
     QY_TRY(qy_draft_finish(draft, err));
-    QY_PUSH(d->drafts, d->work->arena, err, draft);
-    return qy_note_file(&d->result->report, path, bytes.size, err);
+    QY_PUSH(d->drafts, d->arena, err, draft);
+    return qy_note_file(d->report, path, d->bytes.size, err);
 }
 
-// Without a format, it is the report.
-static qy_status draft_file(delivery *d, const char *path, const qy_file_format *format,
-                            qy_error *err) {
-    const qy_write_options options = {path, d->result->float_io, d->work->warnings};
-    qy_buffer bytes = qy_buffer_make(d->work->arena->allocator);
-    qy_status status = format ? format->write(d->result->model, &options, &bytes, err)
-                              : qy_render_html(&d->result->report, &bytes, err);
-    if (status == QY_OK) status = add_draft(d, path, qy_buffer_bytes(&bytes), err);
-    qy_buffer_destroy(&bytes);
+// `made` is the status of the call that filled the delivery's bytes.
+static qy_status draft(delivery *d, const char *path, qy_status made, qy_error *err) {
+    const qy_status status = made == QY_OK ? add_draft(d, path, err) : made;
+    qy_buffer_destroy(&d->bytes);
+    d->bytes = qy_buffer_make(d->arena->allocator);
     return qy_error_at(err, status, "%s", path);
 }
 
-qy_status qy_deliver(const qy_work *work, qy_result *result, qy_error *err) {
-    const qy_settings *settings = work->settings;
-    delivery d = {.work = work, .result = result};
-    for (int i = 0; result->model && i < settings->files.count; i++)
-        QY_TRY(draft_file(&d, settings->files.at[i], result->formats.at[i], err));
-    if (settings->report) QY_TRY(draft_file(&d, settings->report, NULL, err));
+qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, qy_error *err) {
+    const qy_settings *s = work->settings;
+    delivery d = {.arena = work->arena,
+                  .report = &result->report,
+                  .bytes = qy_buffer_make(work->arena->allocator)};
+    for (int i = 0; result->model && i < s->files.count; i++) {
+        const char *path = s->files.at[i];
+        const qy_status made = qy_write_as(result->formats.at[i], result->model, result->writing,
+                                           path, work->warnings, &d.bytes, err);
+        QY_TRY(draft(&d, path, made, err));
+    }
+    if (job && s->save_recipe) {
+        const qy_status made =
+            qy_recipe_write(job->rules, job->choices, job->n_choices, &d.bytes, err);
+        QY_TRY(draft(&d, s->save_recipe, made, err));
+    }
+    if (s->report) QY_TRY(draft(&d, s->report, qy_render_html(d.report, &d.bytes, err), err));
     for (int i = 0; i < d.drafts.count; i++)
         QY_TRY_AT(qy_draft_commit(d.drafts.at[i], err), err, "%s", d.drafts.at[i]->path);
     return QY_OK;

@@ -10,15 +10,16 @@ qy_status qy_check_destinations(const qy_work *work, qy_error *err);
 qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_formats *out,
                           qy_error *err);
 
-// Makes a frozen model obey the formats' own rules and, unless it is NULL, the target's.
-qy_status qy_conform_to(qy_graph *frozen, const char *target, const qy_file_formats *formats,
-                        qy_arena *scratch, qy_warnings *warnings, qy_error *err);
+qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,
+                      const char *path, qy_warnings *warnings, qy_buffer *out, qy_error *err);
 
 // Refuses a model that one of the formats cannot express.
 qy_status qy_rehearse_writing(const qy_work *work, const qy_graph *model,
-                              const qy_file_formats *formats, qy_error *err);
+                              const qy_file_formats *formats, qy_write_options options,
+                              qy_error *err);
 
-// Writes the result's model, if it has one, to each --output, and the --report: all or none.
-qy_status qy_deliver(const qy_work *work, qy_result *result, qy_error *err);
+// Writes the result's model, if it has one, to each --output; `job`'s widths, if there is one, to
+// --save-recipe; and the --report: all or none.
+qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, qy_error *err);
 
 qy_status qy_note_file(qy_report *report, const char *path, size_t size, qy_error *err);

@@ -3,7 +3,6 @@
 
 static qy_status fit_and_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
                                   qy_error *err) {
-    QY_TRY(qy_session_rehearse(session, fit, err));
     QY_TRY(session->job.options.train ? qy_fit_train(fit, err) : qy_fit_calibrate(fit, err));
     return qy_session_conclude(session, fit, result, err);
 }
@@ -12,8 +11,8 @@ static qy_status quantize(const qy_work *work, bool train, qy_result *result, qy
     qy_session *session;
     QY_TRY(qy_session_open(work, train, &session, err));
     qy_fit *fit;
-    QY_TRY(qy_session_fit(session, &fit, err));
-    const qy_status status = fit_and_conclude(session, fit, result, err);
+    qy_status status = qy_session_start(session, &fit, err);
+    if (status == QY_OK) status = fit_and_conclude(session, fit, result, err);
     qy_fit_destroy(fit);
     QY_TRY(status);
     return qy_session_deliver(session, result, err);

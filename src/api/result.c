@@ -12,7 +12,7 @@ qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) 
     if (!result) return qy_no_memory(err);
     result->rendered = qy_buffer_make(task->arena.allocator);
     result->report = qy_report_make(task->command->info.name, &result->arena);
-    result->float_io = task->settings.float_io;
+    result->writing.float_io = task->settings.float_io;
     qy_status status = QY_OK;
     if (qy_origin_given(&task->settings.model)) {
         result->report.model = qy_strdup(&result->arena, qy_origin_name(&task->settings.model));
@@ -95,10 +95,11 @@ static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, 
         QY_TRY(qy_graph_copy(result->model, &model, err));
         QY_TRY(qy_keep_graph(scratch, model, err));
         const qy_file_formats only = {.at = &format, .count = 1};
-        QY_TRY(qy_conform_to(model, NULL, &only, scratch, warnings, err));
+        const qy_rules *rules;
+        QY_TRY(qy_open_format_rules(NULL, &only, scratch, &rules, err));
+        QY_TRY(qy_conform(model, rules, warnings, err));
     }
-    const qy_write_options options = {name, result->float_io, warnings};
-    return format->write(model, &options, out, err);
+    return qy_write_as(format, model, result->writing, name, warnings, out, err);
 }
 
 static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {

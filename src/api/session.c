@@ -2,6 +2,8 @@
 // refused before the first sample is fitted, and no file changes before all is known to be well.
 #include "api/session.h"
 
+#include <math.h>
+
 #include "api/measure.h"
 #include "api/outputs.h"
 #include "passes/passes.h"
@@ -10,10 +12,16 @@
 #define SCORED_SAMPLES 512
 #define SCORED_SAMPLES_IN_HASTE 32
 
+static bool has_goal(const qy_session *s) {
+    const qy_goal *goal = &s->work.settings->goal;
+    return !isnan(goal->min_sqnr_db) || !isnan(goal->max_drop) || goal->max_size > 0;
+}
+
 // `ptq --effort fast` is for those who want a file at once, and spends nothing that it need not.
 static bool in_haste(const qy_session *s) {
     const qy_fit_options *options = &s->job.options;
-    return options->effort == QY_EFFORT_FAST && !options->train && !s->work.settings->report;
+    return options->effort == QY_EFFORT_FAST && !options->train && !has_goal(s) &&
+           !s->work.settings->report;
 }
 
 static qy_status open_data(qy_session *s, qy_error *err) {
@@ -52,12 +60,14 @@ qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_
     QY_TRY(qy_list_formats(settings, work->arena, &s->formats, err));
     QY_TRY(qy_check_destinations(work, err));
     QY_TRY(qy_open_rules(settings->rules, &s->formats, work->arena, &s->job.rules, err));
+    s->writing.float_io = settings->float_io;
+    s->writing.float_bias = qy_rules_float_bias(s->job.rules);
     QY_TRY(open_data(s, err));
     QY_TRY(qy_open_model(work, &settings->model, s->data.samples, work->arena, &s->model, err));
     return qy_graph_is_frozen(s->model) ? QY_OK : complete_job(s, train, err);
 }
 
-qy_status qy_session_fit(const qy_session *session, qy_fit **out, qy_error *err) {
+qy_status qy_session_plan(const qy_session *session, qy_fit **out, qy_error *err) {
     if (session->job.model) return qy_fit_create(&session->job, out, err);
     return qy_fail(err, QY_INVALID_MODEL,
                    "%s is quantized already; give its float model, or use `quantry convert` to "
@@ -66,33 +76,44 @@ qy_status qy_session_fit(const qy_session *session, qy_fit **out, qy_error *err)
 }
 
 // A picture that does not decode, or a NaN, is only found by reading it.
-static qy_status read_through(const qy_session *s, const qy_dataset *set, qy_arena *scratch,
-                              qy_error *err) {
+static qy_status check_eval_data(const qy_session *s, qy_error *err) {
+    const bool is_long =
+        s->job.options.train || s->job.options.effort == QY_EFFORT_BEST || has_goal(s);
+    if (!is_long || !s->eval.samples) return QY_OK;
     void **inputs;
-    QY_TRY(qy_make_batch(s->model, 1, scratch, &inputs, err));
-    const int64_t count = qy_feed_samples(set->feed);
+    QY_TRY(qy_make_batch(s->model, 1, s->work.arena, &inputs, err));
+    const int64_t count = qy_feed_samples(s->eval.feed);
     for (int64_t sample = 0; sample < count; sample++) {
-        QY_TRY(qy_feed_read(set->feed, &sample, 1, inputs, err));
+        QY_TRY(qy_feed_read(s->eval.feed, &sample, 1, inputs, err));
         QY_TRY(qy_progress_report(&s->work.progress, "checking", sample + 1, count, err));
     }
     return QY_OK;
 }
 
-static qy_status rehearse(const qy_session *s, qy_fit *fit, qy_arena *scratch, qy_error *err) {
+static qy_status plan_and_rehearse(const qy_session *s, qy_fit **fit, qy_error *err) {
+    QY_TRY(qy_session_plan(s, fit, err));
+    if (in_haste(s)) return QY_OK;
     qy_graph *unfitted;
-    QY_TRY(qy_fit_freeze(fit, &unfitted, err));
-    QY_TRY(qy_keep_graph(scratch, unfitted, err));
-    QY_TRY(qy_rehearse_writing(&s->work, unfitted, &s->formats, err));
-    const bool is_long = s->job.options.train || s->job.options.effort == QY_EFFORT_BEST;
-    return is_long && s->eval.samples ? read_through(s, &s->eval, scratch, err) : QY_OK;
+    QY_TRY(qy_fit_freeze(*fit, &unfitted, err));
+    const qy_status status = qy_rehearse_writing(&s->work, unfitted, &s->formats, s->writing, err);
+    qy_graph_destroy(unfitted);
+    return status;
 }
 
-qy_status qy_session_rehearse(const qy_session *session, qy_fit *fit, qy_error *err) {
-    if (in_haste(session)) return QY_OK;
-    qy_arena scratch = qy_arena_make(session->work.arena->allocator);
-    const qy_status status = rehearse(session, fit, &scratch, err);
-    qy_arena_destroy(&scratch);
-    return status;
+qy_status qy_session_start(qy_session *session, qy_fit **fit, qy_error *err) {
+    *fit = NULL;
+    QY_TRY(plan_and_rehearse(session, fit, err));
+    QY_TRY(check_eval_data(session, err));
+    if (!has_goal(session)) return QY_OK;
+    qy_fit_destroy(*fit);
+    *fit = NULL;
+    qy_job *job = &session->job;
+    qy_search_result found = {0};
+    QY_TRY(qy_search(job, &session->work.settings->goal, session->work.arena, &found, err));
+    job->choices = found.choices.at;
+    job->n_choices = found.choices.count;
+    session->goal_met = found.met;
+    return plan_and_rehearse(session, fit, err);
 }
 
 qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted, qy_arena *home,
@@ -113,8 +134,11 @@ qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result 
                               qy_error *err) {
     qy_report *report = &result->report;
     QY_TRY(qy_session_freeze(session, fit, true, &result->arena, report, &result->model, err));
+    result->writing = session->writing;
     for (int i = 0; i < session->formats.count; i++)
         QY_PUSH(result->formats, &result->arena, err, session->formats.at[i]);
+    report->has_goal = has_goal(session);
+    report->goal_met = session->goal_met;
     if (session->job.options.train) QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
     if (in_haste(session)) return QY_OK;
     qy_diagnosis diagnosis = {0};
@@ -129,7 +153,8 @@ static qy_status model_to_score(const qy_session *s, const qy_result *result, co
     for (int i = 0; i < s->formats.count; i++) {
         const qy_file_format *format = s->formats.at[i];
         if (!format->as_written) continue;
-        const qy_write_options options = {.path = format->name, .float_io = result->float_io};
+        qy_write_options options = s->writing;
+        options.path = format->name;
         qy_graph *written;
         QY_TRY_AT(format->as_written(result->model, &options, &written, err), err, "%s",
                   i < s->work.settings->files.count ? s->work.settings->files.at[i] : format->name);
@@ -157,5 +182,5 @@ qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_er
     QY_TRY(qy_measure_layers(&session->work, &m, report, err));
     QY_TRY(model_to_score(session, result, &m.model, err));
     QY_TRY(qy_measure_scores(&session->work, &m, report, err));
-    return qy_deliver(&session->work, result, err);
+    return qy_deliver(&session->work, result, &session->job, err);
 }

@@ -7,9 +7,11 @@
 typedef struct {
     qy_work work;
     qy_file_formats formats;
-    qy_dataset data, eval; // without `samples` where none were given
+    qy_write_options writing; // without a path or warnings
+    qy_dataset data, eval;    // without `samples` where none were given
     qy_graph *model;
     qy_job job;
+    bool goal_met;
 } qy_session;
 
 // Opens the rules, the data and the model. A quantized model is left at that, with a job that has
@@ -17,10 +19,11 @@ typedef struct {
 qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_error *err);
 
 // Plans the float model, and refuses a quantized one.
-qy_status qy_session_fit(const qy_session *session, qy_fit **out, qy_error *err);
+qy_status qy_session_plan(const qy_session *session, qy_fit **out, qy_error *err);
 
-// Finds now whatever would be refused after the fit.
-qy_status qy_session_rehearse(const qy_session *session, qy_fit *fit, qy_error *err);
+// Plans it, finds now whatever would be refused after fitting, and searches for widths if there is
+// a goal. The caller destroys the fit, after a failure too.
+qy_status qy_session_start(qy_session *session, qy_fit **fit, qy_error *err);
 
 // Describes the fit as it stands in the report, and returns its frozen model, which `home` keeps.
 qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted, qy_arena *home,

@@ -1,6 +1,7 @@
 // The task handle: collects options, checks them against each other, and calls its command.
 #include "api/task.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "report/harmless.h"
@@ -18,6 +19,7 @@ qy_status qy_task_create(const char *command, qy_allocator allocator, qy_task **
     *out = qy_owner_create(allocator, sizeof **out);
     if (!*out) return qy_no_memory(err);
     (*out)->command = found;
+    (*out)->settings.goal = (qy_goal){.min_sqnr_db = NAN, .max_drop = NAN};
     return QY_OK;
 }
 

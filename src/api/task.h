@@ -33,10 +33,10 @@ typedef QY_LIST(const qy_file_format *) qy_file_formats;
 struct qy_result {
     qy_arena arena;
     qy_report report;
-    qy_graph *model;         // what can be exported, or NULL
-    qy_file_formats formats; // those whose rules it obeys
-    bool float_io;
-    qy_buffer rendered; // what the caller last asked for
+    qy_graph *model;          // what can be exported, or NULL
+    qy_file_formats formats;  // those whose rules it obeys
+    qy_write_options writing; // without a path or warnings
+    qy_buffer rendered;       // what the caller last asked for
 };
 
 qy_status qy_do_ptq(const qy_work *work, qy_result *result, qy_error *err);

@@ -24,20 +24,19 @@ void qy_trainer_destroy(qy_trainer *trainer) {
     qy_owner_destroy(trainer);
 }
 
-// Takes the fit over, whatever happens.
-static qy_status adopt(const qy_task *task, const qy_session *session, qy_fit *fit,
-                       qy_trainer **out, qy_error *err) {
-    qy_trainer *trainer = qy_owner_create(task->arena.allocator, sizeof *trainer);
-    if (!trainer) {
-        qy_fit_destroy(fit);
-        return qy_no_memory(err);
-    }
-    trainer->task = task;
-    trainer->session = session;
-    trainer->fit = fit;
-    trainer->batch = qy_arena_make(task->arena.allocator);
-    *out = trainer;
+static qy_status create(const qy_task *task, qy_trainer **out, qy_error *err) {
+    *out = qy_owner_create(task->arena.allocator, sizeof **out);
+    if (!*out) return qy_no_memory(err);
+    (*out)->task = task;
+    (*out)->batch = qy_arena_make(task->arena.allocator);
     return QY_OK;
+}
+
+static qy_status hand_over(qy_trainer **out, qy_status status, qy_error *err) {
+    if (status == QY_OK) return QY_OK;
+    qy_trainer_destroy(*out);
+    *out = NULL;
+    return qy_leave(status, err);
 }
 
 static qy_status check_suits_a_trainer(const qy_task *task, qy_error *err) {
@@ -54,7 +53,7 @@ static qy_status check_suits_a_trainer(const qy_task *task, qy_error *err) {
     return qy_task_check(task, err);
 }
 
-static qy_status prepare(qy_task *task, qy_trainer **out, qy_error *err) {
+static qy_status prepare(qy_task *task, qy_trainer *trainer, qy_error *err) {
     QY_TRY(check_suits_a_trainer(task, err));
     qy_work work = {
         .settings = &task->settings, .arena = &task->arena, .progress = qy_task_progress(task)};
@@ -62,27 +61,20 @@ static qy_status prepare(qy_task *task, qy_trainer **out, qy_error *err) {
     work.warnings->arena = work.arena;
     qy_session *session;
     QY_TRY(qy_session_open(&work, true, &session, err));
-    qy_fit *fit;
-    QY_TRY(qy_session_fit(session, &fit, err));
-    QY_TRY(adopt(task, session, fit, out, err));
-    QY_TRY(qy_session_rehearse(session, fit, err));
-    return qy_fit_calibrate(fit, err);
+    trainer->session = session;
+    QY_TRY(qy_session_start(session, &trainer->fit, err));
+    return qy_fit_calibrate(trainer->fit, err);
 }
 
 qy_status qy_trainer_create(qy_task *task, qy_trainer **out, qy_error *err) {
-    *out = NULL;
-    const qy_status status = prepare(task, out, err);
-    if (status == QY_OK) return QY_OK;
-    qy_trainer_destroy(*out);
-    *out = NULL;
-    return qy_leave(status, err);
+    QY_TRY(create(task, out, err));
+    return hand_over(out, prepare(task, *out, err), err);
 }
 
 qy_status qy_trainer_copy(const qy_trainer *trainer, qy_trainer **out, qy_error *err) {
-    *out = NULL;
-    qy_fit *fit;
-    QY_TRY(qy_leave(qy_fit_copy(trainer->fit, &fit, err), err));
-    return adopt(trainer->task, trainer->session, fit, out, err);
+    QY_TRY(create(trainer->task, out, err));
+    (*out)->session = trainer->session;
+    return hand_over(out, qy_fit_copy(trainer->fit, &(*out)->fit, err), err);
 }
 
 // The session's work, with memory that lasts only as long as `arena`.

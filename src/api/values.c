@@ -145,6 +145,30 @@ qy_status qy_parse_widths(const qy_parse *p) {
     return QY_OK;
 }
 
+qy_status qy_parse_size(const qy_parse *p) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"", 1},     {"B", 1},        {"k", 1e3}, {"kB", 1e3}, {"KiB", 0x1p10}, {"M", 1e6},
+                 {"MB", 1e6}, {"MiB", 0x1p20}, {"G", 1e9}, {"GB", 1e9}, {"GiB", 0x1p30}};
+    char *unit;
+    const double number = strtod(p->text, &unit);
+    for (size_t i = 0; i < QY_COUNT(units); i++) {
+        const double bytes = number * units[i].bytes;
+        if (strcasecmp(unit, units[i].name) != 0 || !(bytes >= 1 && bytes < 0x1p53)) continue;
+        store_integer(p, (int64_t)bytes);
+        return QY_OK;
+    }
+    return refuse(p, "a number of bytes, as in 250000, 250k or 1.5MiB");
+}
+
+qy_status qy_parse_methods(const qy_parse *p) {
+    unsigned methods = 0;
+    QY_TRY_AT(qy_methods_parse(p->text, &methods, p->err), p->err, "%s", p->text);
+    *(unsigned *)p->field |= methods;
+    return QY_OK;
+}
+
 qy_status qy_parse_scale(const qy_parse *p) {
     double x;
     if (!is_real(p->text, &x) || x == 0) return refuse(p, "a number other than 0, as in 1/255");

@@ -152,6 +152,7 @@ static json_t *whole(const qy_report *report, bool for_page) {
     if (report->model) json = with(json, "quantized", json_boolean(report->quantized));
     if (report->target) json = with(json, "target", text(report->target));
     if (report->bits) json = with(json, "bits", text(report->bits));
+    if (report->has_goal) json = with(json, "goal_met", json_boolean(report->goal_met));
     for (int i = 0; i < QY_N_FIGURES; i++)
         if (!isnan(report->figures[i]))
             json = with(json, qy_figure_keys[i], number(report->figures[i]));

@@ -32,7 +32,8 @@ typedef struct {
     const char *shape;  // of its first result; this and the next two may be ""
     const char *type;   // "int8", "float"; "" inside a unit
     const char *weights;
-    int unit, group;   // -1 for none
+    int weight_bits, result_bits; // 0 without a grid
+    int unit, group;              // -1 for none
     bool in_float;     // it computes on real numbers, and the target would rather it did not
     bool folded;       // a BatchNorm that became part of the row before it
     bool carried;      // Quantry does not implement it
@@ -75,6 +76,7 @@ typedef struct {
     const char *device, *host; // with a target: what it calls its fast side, and the other
     bool scored_on_fitted;     // the scores come from the data that the fit saw
     bool quantized;
+    bool has_goal, goal_met;        // of a search for widths
     bool lists_nodes, lists_layers; // the text has those tables too
     double figures[QY_N_FIGURES];
     QY_LIST(qy_port_row) inputs, outputs;

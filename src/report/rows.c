@@ -114,12 +114,13 @@ static qy_status name_row(lister *l, const qy_placed *placed, const char **out) 
     return copy_text(l, name, out);
 }
 
-static qy_status describe_weights(lister *l, const qy_node *node, const char **out) {
+static qy_status describe_weights(lister *l, const qy_node *node, qy_node_row *row) {
     char text[64] = "";
     for (int i = 0; i < node->n_in && !text[0]; i++) {
         const qy_value *weight = node->in[i];
         if (!qy_is_constant(weight) || qy_operand_role(node, i) != QY_WEIGHT) continue;
         const qy_grid *grid = weight->grid;
+        row->weight_bits = grid ? grid->format.bits : 0;
         if (!grid)
             snprintf(text, sizeof text, "float");
         else if (grid->block > 0)
@@ -129,12 +130,13 @@ static qy_status describe_weights(lister *l, const qy_node *node, const char **o
             snprintf(text, sizeof text, "%s per %s", qy_type_text(&grid->format).text,
                      grid->axis < 0 ? "tensor" : "channel");
     }
-    return copy_text(l, text, out);
+    return copy_text(l, text, &row->weights);
 }
 
 static qy_status describe_result(lister *l, const qy_placed *placed, qy_node_row *row) {
     const qy_value *result = placed->node->out[0];
     row->group = l->group_of[result->id];
+    row->result_bits = result->grid ? result->grid->format.bits : 0;
     QY_TRY(copy_text(l, qy_shape_text(&result->shape).text, &row->shape));
     if (result->grid) return copy_text(l, qy_type_text(&result->grid->format).text, &row->type);
     if (!qy_is_float(result->dtype))
@@ -169,7 +171,7 @@ static qy_status add_node(lister *l, const qy_placed *placed) {
     QY_TRY(name_row(l, placed, &row.info.name));
     QY_TRY(copy_text(l, placed->reason, &row.info.reason));
     if (node->scope) QY_TRY(copy_text(l, node->scope->path, &row.module));
-    QY_TRY(describe_weights(l, node, &row.weights));
+    QY_TRY(describe_weights(l, node, &row));
     QY_TRY(describe_result(l, placed, &row));
     for (int i = 0; i < node->n_in; i++)
         if (node->in[i] && node->in[i]->producer)

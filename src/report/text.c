@@ -220,6 +220,25 @@ static void print_method(const qy_report *report, qy_buffer *out) {
     qy_buffer_printf(out, ".\n");
 }
 
+// With mixed widths, how many layers and nodes have each.
+static void print_widths(const qy_report *report, qy_buffer *out) {
+    if (!report->has_goal) return;
+    int weights[QY_MAX_BITS + 1] = {0}, results[QY_MAX_BITS + 1] = {0};
+    for (int i = 0; i < report->nodes.count; i++) {
+        weights[QY_MIN(report->nodes.at[i].weight_bits, QY_MAX_BITS)]++;
+        results[QY_MIN(report->nodes.at[i].result_bits, QY_MAX_BITS)]++;
+    }
+    new_paragraph(out);
+    line(out, "The goal was %s, with these widths:", report->goal_met ? "met" : "not met");
+    qy_table table = qy_table_make("rrr", out->allocator);
+    QY_CELLS(&table, "bits", "weights", "activations");
+    for (int bits = 1; bits <= QY_MAX_BITS; bits++)
+        if (weights[bits] || results[bits])
+            QY_CELLS(&table, numbered("", bits).text, numbered("", weights[bits]).text,
+                     numbered("", results[bits]).text);
+    qy_table_finish(&table, out);
+}
+
 static bool is_in_float(const qy_node_row *row) { return row->in_float; }
 static bool is_carried(const qy_node_row *row) { return row->carried; }
 static bool is_integer_on_cpu(const qy_node_row *row) {
@@ -319,8 +338,9 @@ static void print_files(const qy_report *report, qy_buffer *out) {
 
 qy_status qy_render_text(const qy_report *report, qy_buffer *out, qy_error *err) {
     static void (*const paragraphs[])(const qy_report *, qy_buffer *) = {
-        print_targets, print_title,  print_ports,     print_nodes,    print_groups, print_layers,
-        print_scores,  print_method, print_placement, print_culprits, print_advice, print_files,
+        print_targets,  print_title,  print_ports,  print_nodes,  print_groups,
+        print_layers,   print_scores, print_method, print_widths, print_placement,
+        print_culprits, print_advice, print_files,
     };
     for (size_t i = 0; i < QY_COUNT(paragraphs); i++) paragraphs[i](report, out);
     return qy_buffer_status(out, err);
