@@ -31,12 +31,12 @@ static float loss_of(const float *inputs, const float *outputs, float *gradient)
     return loss;
 }
 
-static float train_on(qy_trainer *trainer, const float *batch) {
+static float train_on(qy_training *training, const float *batch) {
     const qy_ndarray input = {
         .type = QY_FLOAT32, .rank = 2, .shape = (int64_t[]){BATCH, FEATURES}, .data = batch};
     const qy_ndarray *outputs;
     int n_outputs;
-    check(qy_trainer_forward(trainer, &input, 1, &outputs, &n_outputs, &err));
+    check(qy_training_forward(training, &input, 1, &outputs, &n_outputs, &err));
     if (n_outputs != 1 || outputs->type != QY_FLOAT32 || outputs->rank != 2 ||
         outputs->shape[1] != 1) {
         fprintf(stderr, "train: the model must give one number for each sample\n");
@@ -44,8 +44,8 @@ static float train_on(qy_trainer *trainer, const float *batch) {
     }
     float gradient[BATCH];
     const float loss = loss_of(batch, outputs->data, gradient);
-    check(qy_trainer_backward(trainer, (const float *[]){gradient}, &err));
-    check(qy_trainer_step(trainer, &err));
+    check(qy_training_backward(training, (const float *[]){gradient}, &err));
+    check(qy_training_step(training, &err));
     return loss;
 }
 
@@ -72,20 +72,20 @@ int main(int argc, char **argv) {
     check(qy_task_set(task, "steps", steps, &err));
     check(qy_task_set_arrays(task, "data", &data, 1, &err));
 
-    qy_trainer *trainer;
-    check(qy_trainer_create(task, &trainer, &err));
+    qy_training *training;
+    check(qy_training_create(task, &training, &err));
     for (int step = 0; step < STEPS; step++) {
-        if (step == STEPS * 9 / 10) qy_trainer_freeze_ranges(trainer, true);
-        const float loss = train_on(trainer, &samples[step * BATCH % SAMPLES * FEATURES]);
+        if (step == STEPS * 9 / 10) qy_training_freeze_ranges(training, true);
+        const float loss = train_on(training, &samples[step * BATCH % SAMPLES * FEATURES]);
         if (step % 100 == 0) printf("step %d: loss %.5f\n", step, loss);
     }
 
     qy_result *result;
-    check(qy_trainer_convert(trainer, &result, &err));
+    check(qy_training_convert(training, &result, &err));
     printf("wrote %s, with %.0f bytes of weights\n", argv[2],
            qy_result_figure(result, "weight_bytes"));
     qy_result_destroy(result);
-    qy_trainer_destroy(trainer);
+    qy_training_destroy(training);
     qy_task_destroy(task);
     return EXIT_SUCCESS;
 }

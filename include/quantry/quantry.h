@@ -1,7 +1,7 @@
 // Quantry turns a trained float model into an integer model for an edge NPU.
 //
 // A *task* is one command with its options, under the names that the command line uses. Running it
-// gives a *result*. A *trainer* takes a "qat" task through your own training loop.
+// gives a *result*. A *training* takes a "qat" task through your own training loop.
 //
 //     qy_task_create("ptq", (qy_allocator){0}, &task, &err);
 //     qy_task_set(task, "model", "net.onnx", &err);
@@ -127,32 +127,32 @@ QY_API qy_status qy_result_save(qy_result *result, const char *path, qy_error *e
 
 // ---- Training on a loss of your own ----
 
-typedef struct qy_trainer qy_trainer;
+typedef struct qy_training qy_training;
 
-// Calibrates on the data of a "qat" task. The task must outlive the trainer and its copies and stay
-// as it is; together they serve one thread at a time. Its "steps", if set, give the learning rate
-// its warm-up and decay.
-QY_API qy_status qy_trainer_create(qy_task *task, qy_trainer **out, qy_error *err);
-// Weights, ranges, statistics and optimizer. The copy's next call is not `qy_trainer_backward`.
-QY_API qy_status qy_trainer_copy(const qy_trainer *trainer, qy_trainer **out, qy_error *err);
-QY_API void qy_trainer_destroy(qy_trainer *trainer);
+// Calibrates on the data of a "qat" task. The task must outlive the training and its copies and
+// stay as it is; together they serve one thread at a time. Its "steps", if set, give the learning
+// rate its warm-up and decay.
+QY_API qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err);
+// Weights, ranges, statistics and optimizer. The copy's next call is not `qy_training_backward`.
+QY_API qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_error *err);
+QY_API void qy_training_destroy(qy_training *training);
 
 // Runs a batch, preprocessed like the task's data, through the simulated integer model. The
 // outputs, QY_FLOAT32 or QY_INT64, last until the next forward pass.
-QY_API qy_status qy_trainer_forward(qy_trainer *trainer, const qy_ndarray *inputs, int n_inputs,
-                                    const qy_ndarray **outputs, int *n_outputs, qy_error *err);
+QY_API qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, int n_inputs,
+                                     const qy_ndarray **outputs, int *n_outputs, qy_error *err);
 // Takes the loss's gradient by each output of that pass, in its shape; NULL stands for zeros.
-QY_API qy_status qy_trainer_backward(qy_trainer *trainer, const float *const *gradients,
-                                     qy_error *err);
+QY_API qy_status qy_training_backward(qy_training *training, const float *const *gradients,
+                                      qy_error *err);
 // Updates the weights and the ranges.
-QY_API qy_status qy_trainer_step(qy_trainer *trainer, qy_error *err);
+QY_API qy_status qy_training_step(qy_training *training, qy_error *err);
 
 // Stop the ranges, or BatchNorm's statistics, from following the data; or let them again.
-QY_API void qy_trainer_freeze_ranges(qy_trainer *trainer, bool frozen);
-QY_API void qy_trainer_freeze_batch_norm(qy_trainer *trainer, bool frozen);
+QY_API void qy_training_freeze_ranges(qy_training *training, bool frozen);
+QY_API void qy_training_freeze_batch_norm(qy_training *training, bool frozen);
 
 // Ends as `qy_task_run` does, with the model as it now stands. Training can go on afterwards.
-QY_API qy_status qy_trainer_convert(qy_trainer *trainer, qy_result **out, qy_error *err);
+QY_API qy_status qy_training_convert(qy_training *training, qy_result **out, qy_error *err);
 
 // ---- What there is to choose from, for help texts and bindings ----
 

@@ -73,15 +73,15 @@ _FALLIBLE: dict[str, list[Any]] = {
     "result_render": [_handle, c_int, POINTER(c_char_p)],
     "result_export": [_handle, c_char_p, _out, POINTER(c_size_t)],
     "result_save": [_handle, c_char_p],
-    "trainer_create": [_handle, _out],
-    "trainer_copy": [_handle, _out],
-    "trainer_forward": [
+    "training_create": [_handle, _out],
+    "training_copy": [_handle, _out],
+    "training_forward": [
         *(_handle, POINTER(NdArray), c_int),
         *(POINTER(POINTER(NdArray)), POINTER(c_int)),
     ],
-    "trainer_backward": [_handle, POINTER(c_void_p)],
-    "trainer_step": [_handle],
-    "trainer_convert": [_handle, _out],
+    "training_backward": [_handle, POINTER(c_void_p)],
+    "training_step": [_handle],
+    "training_convert": [_handle, _out],
     "option_find": [c_char_p, c_char_p, POINTER(POINTER(OptionInfo))],
 }
 # What each returns, and then its arguments.
@@ -91,9 +91,9 @@ _INFALLIBLE: dict[str, list[Any]] = {
     "task_on_progress": [None, _handle, ProgressCallback, c_void_p],
     "result_destroy": [None, _handle],
     "result_warning": [c_char_p, _handle, c_int],
-    "trainer_destroy": [None, _handle],
-    "trainer_freeze_ranges": [None, _handle, c_bool],
-    "trainer_freeze_batch_norm": [None, _handle, c_bool],
+    "training_destroy": [None, _handle],
+    "training_freeze_ranges": [None, _handle, c_bool],
+    "training_freeze_batch_norm": [None, _handle, c_bool],
 }
 
 

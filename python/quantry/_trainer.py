@@ -27,8 +27,8 @@ def prepare(model: o.Model, data: o.Data, **options: Unpack[o.PrepareOptions]) -
     """
     task = Task("qat", {"labels": False, **options})
     task.open(model, data, options.get("samples") or DEFAULT_SAMPLES)
-    create = lib.qy_trainer_create
-    handle = task.watch.run(lambda: Handle(create, lib.qy_trainer_destroy, task.handle))
+    create = lib.qy_training_create
+    handle = task.watch.run(lambda: Handle(create, lib.qy_training_destroy, task.handle))
     return Trainer(task, handle, threading.RLock())
 
 
@@ -54,7 +54,7 @@ class Trainer:
         with self._lock:
             self._passes += 1
             described = _arrays.describe(arrays)
-            call(lib.qy_trainer_forward, self._handle, described, len(described), outputs, count)
+            call(lib.qy_training_forward, self._handle, described, len(described), outputs, count)
             results = tuple(_arrays.copy_of(outputs[i]) for i in range(count.value))
             self._shapes = [result.shape for result in results]
         return results
@@ -68,12 +68,12 @@ class Trainer:
         with self._lock:
             self._check_gradients(given)
             addresses = [None if array is None else array.ctypes.data for array in given]
-            call(lib.qy_trainer_backward, self._handle, (ctypes.c_void_p * len(given))(*addresses))
+            call(lib.qy_training_backward, self._handle, (ctypes.c_void_p * len(given))(*addresses))
 
     def step(self) -> None:
         """Updates the weights and the ranges."""
         with self._lock:
-            call(lib.qy_trainer_step, self._handle)
+            call(lib.qy_training_step, self._handle)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """`forward` for torch: returns what the model does, for `loss.backward()` to reach."""
@@ -91,23 +91,23 @@ class Trainer:
     def freeze_observers(self, frozen: bool = True) -> None:
         """Stops the ranges from moving, or lets them again."""
         with self._lock:
-            lib.qy_trainer_freeze_ranges(self._handle, frozen)
+            lib.qy_training_freeze_ranges(self._handle, frozen)
 
     def freeze_batch_norm(self, frozen: bool = True) -> None:
         """Has BatchNorm use its running statistics and leave them as they are, or no longer."""
         with self._lock:
-            lib.qy_trainer_freeze_batch_norm(self._handle, frozen)
+            lib.qy_training_freeze_batch_norm(self._handle, frozen)
 
     def convert(self) -> Result:
         """The integer model as it now stands, scored. Training can go on afterwards."""
-        convert, destroy = lib.qy_trainer_convert, lib.qy_result_destroy
+        convert, destroy = lib.qy_training_convert, lib.qy_result_destroy
         with self._lock:
             handle = self._task.watch.run(lambda: Handle(convert, destroy, self._handle))
         return Result(handle)._warn()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Trainer:
         with self._lock:
-            handle = Handle(lib.qy_trainer_copy, lib.qy_trainer_destroy, self._handle)
+            handle = Handle(lib.qy_training_copy, lib.qy_training_destroy, self._handle)
         return Trainer(self._task, handle, self._lock)
 
     def _check_gradients(self, given: list[Array | None]) -> None:

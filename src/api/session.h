@@ -1,4 +1,4 @@
-// A float model on its way to an integer one: all that ptq, qat, inspect and a trainer share.
+// A float model on its way to an integer one: all that ptq, qat, inspect and a training share.
 #pragma once
 
 #include "api/inputs.h"

@@ -164,7 +164,7 @@ qy_status qy_parse_size(const qy_parse *p) {
 
 qy_status qy_parse_methods(const qy_parse *p) {
     unsigned methods = 0;
-    QY_TRY_AT(qy_methods_parse(p->text, &methods, p->err), p->err, "%s", p->text);
+    QY_TRY_AT(qy_methods_parse(p->text, &methods, p->err), p->err, "takes methods");
     *(unsigned *)p->field |= methods;
     return QY_OK;
 }

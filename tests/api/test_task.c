@@ -37,9 +37,9 @@ static void memory_is_taken_only_where_it_can_stand_for_a_file(void **state) {
     array.rank = 10;
     assert_refused(qy_task_set_arrays(task, "data", &array, 1, &err), QY_INVALID_DATA, &err,
                    "data: array 0: has 10 axes");
-    qy_trainer *trainer;
-    assert_refused(qy_trainer_create(task, &trainer, &err), QY_INVALID_ARGUMENT, &err, "\"qat\"");
-    assert_null(trainer);
+    qy_training *training;
+    assert_refused(qy_training_create(task, &training, &err), QY_INVALID_ARGUMENT, &err, "\"qat\"");
+    assert_null(training);
     qy_task_destroy(task);
 }
 

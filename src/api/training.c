@@ -1,0 +1,212 @@
+// The training handle: a fit that the caller steps. Its session belongs to the task, so that copies
+// can share it without counting references.
+#include <string.h>
+
+#include "api/session.h"
+
+typedef enum { IDLE, AFTER_FORWARD, AFTER_BACKWARD } stage;
+
+struct qy_training {
+    qy_arena arena;
+    const qy_task *task;
+    const qy_session *session;
+    qy_fit *fit;
+    stage stage;
+    qy_arena batch; // all that belongs to the last forward pass
+    int samples;
+    qy_ndarray *outputs;
+};
+
+void qy_training_destroy(qy_training *training) {
+    if (!training) return;
+    qy_fit_destroy(training->fit);
+    qy_arena_destroy(&training->batch);
+    qy_owner_destroy(training);
+}
+
+static qy_status create(const qy_task *task, qy_training **out, qy_error *err) {
+    *out = qy_owner_create(task->arena.allocator, sizeof **out);
+    if (!*out) return qy_no_memory(err);
+    (*out)->task = task;
+    (*out)->batch = qy_arena_make(task->arena.allocator);
+    return QY_OK;
+}
+
+static qy_status hand_over(qy_training **out, qy_status status, qy_error *err) {
+    if (status == QY_OK) return QY_OK;
+    qy_training_destroy(*out);
+    *out = NULL;
+    return qy_leave(status, err);
+}
+
+static qy_status check_suits_a_loop(const qy_task *task, qy_error *err) {
+    static const char *const loop_options[] = {"epochs",     "batch", "loss",  "keep",
+                                               "no-shuffle", "flip",  "shift", "checkpoint"};
+    if (task->command->bit != QY_FOR_QAT)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "step-wise training needs a \"qat\" task, not \"%s\"",
+                       task->command->info.name);
+    for (size_t i = 0; i < QY_COUNT(loop_options); i++)
+        if (qy_task_has(task, loop_options[i]))
+            return qy_fail(err, QY_INVALID_ARGUMENT,
+                           "--%s belongs to Quantry's training loop, and here the loop is yours",
+                           loop_options[i]);
+    return qy_task_check(task, err);
+}
+
+static qy_status prepare(qy_task *task, qy_training *training, qy_error *err) {
+    QY_TRY(check_suits_a_loop(task, err));
+    qy_work work = {
+        .settings = &task->settings, .arena = &task->arena, .progress = qy_task_progress(task)};
+    QY_NEW(work.warnings, work.arena, 1, err);
+    work.warnings->arena = work.arena;
+    qy_session *session;
+    QY_TRY(qy_session_open(&work, true, &session, err));
+    training->session = session;
+    QY_TRY(qy_session_start(session, &training->fit, err));
+    return qy_fit_calibrate(training->fit, err);
+}
+
+qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
+    QY_TRY(create(task, out, err));
+    return hand_over(out, prepare(task, *out, err), err);
+}
+
+qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_error *err) {
+    QY_TRY(create(training->task, out, err));
+    (*out)->session = training->session;
+    return hand_over(out, qy_fit_copy(training->fit, &(*out)->fit, err), err);
+}
+
+// The session's work, with memory that lasts only as long as `arena`.
+static qy_work work_in(const qy_training *training, qy_arena *arena) {
+    qy_work work = training->session->work;
+    work.arena = arena;
+    return work;
+}
+
+static qy_status read_batch(qy_training *training, const qy_feed **feed, const qy_ndarray *arrays,
+                            int count, void ***inputs, qy_error *err) {
+    const qy_graph *model = training->session->model;
+    const qy_work work = work_in(training, &training->batch);
+    qy_origin origin = {.n_arrays = count};
+    QY_TRY(qy_arrays_from(arrays, count, work.arena, &origin.arrays, err));
+    qy_dataset set;
+    QY_TRY(qy_dataset_open(&work, &origin, NULL, &set, err));
+    QY_TRY(qy_dataset_feed(&work, &set, model, err));
+    *feed = set.feed;
+    if (qy_feed_samples(set.feed) > INT32_MAX)
+        return qy_fail(err, QY_OVER_LIMIT, "that is too many samples for one batch");
+    training->samples = (int)qy_feed_samples(set.feed);
+    int64_t *all;
+    QY_NEW(all, work.arena, training->samples, err);
+    for (int i = 0; i < training->samples; i++) all[i] = i;
+    QY_TRY(qy_make_batch(model, training->samples, work.arena, inputs, err));
+    return qy_feed_read(set.feed, all, training->samples, *inputs, err);
+}
+
+static qy_status forward(qy_training *training, const qy_ndarray *arrays, int count,
+                         qy_error *err) {
+    const qy_graph *model = training->session->model;
+    const qy_feed *feed;
+    void **inputs;
+    QY_TRY(read_batch(training, &feed, arrays, count, &inputs, err));
+    const void **results;
+    qy_array *joined;
+    QY_NEW(results, &training->batch, model->outputs.count, err);
+    QY_NEW(joined, &training->batch, model->outputs.count, err);
+    QY_NEW(training->outputs, &training->batch, model->outputs.count, err);
+    QY_TRY(qy_fit_forward(training->fit, (const void *const *)inputs, training->samples, results,
+                          err));
+    for (int i = 0; i < model->outputs.count; i++) {
+        const qy_port *port = &model->outputs.at[i];
+        const size_t size = qy_value_count(port->value) * qy_element_size(port->value->dtype);
+        joined[i] = qy_joined_array(port->value, feed, qy_feed_rows(feed));
+        training->outputs[i] = (qy_ndarray){
+            .name = port->name,
+            .type = (qy_element_type)joined[i].dtype,
+            .rank = joined[i].rank,
+            .shape = joined[i].dim,
+            .data = qy_duplicate(&training->batch, results[i], (size_t)training->samples * size),
+        };
+        if (!training->outputs[i].data) return qy_no_memory(err);
+    }
+    return QY_OK;
+}
+
+qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, int n_inputs,
+                              const qy_ndarray **outputs, int *n_outputs, qy_error *err) {
+    // The last pass's outputs may be this one's inputs, as a streaming model's state is.
+    qy_arena last_batch = training->batch;
+    training->batch = qy_arena_make(last_batch.allocator);
+    const qy_status status = forward(training, inputs, n_inputs, err);
+    qy_arena_destroy(&last_batch);
+    training->stage = status == QY_OK ? AFTER_FORWARD : IDLE;
+    *outputs = status == QY_OK ? training->outputs : NULL;
+    *n_outputs = status == QY_OK ? training->session->model->outputs.count : 0;
+    return qy_leave(status, err);
+}
+
+// Rows that only filled up the last sample get a gradient of zero.
+static qy_status backward(qy_training *training, const float *const *gradients, qy_error *err) {
+    const qy_graph *model = training->session->model;
+    float **padded;
+    QY_NEW(padded, &training->batch, model->outputs.count, err);
+    for (int i = 0; i < model->outputs.count; i++) {
+        const qy_ndarray *output = &training->outputs[i];
+        if (!gradients[i] || output->type != QY_FLOAT32) continue;
+        size_t given = 1;
+        for (int axis = 0; axis < output->rank; axis++) given *= (size_t)output->shape[axis];
+        const size_t each = qy_value_count(model->outputs.at[i].value);
+        QY_NEW(padded[i], &training->batch, (size_t)training->samples * each, err);
+        memcpy(padded[i], gradients[i], given * sizeof(float));
+    }
+    return qy_fit_backward(training->fit, (const float *const *)padded, err);
+}
+
+qy_status qy_training_backward(qy_training *training, const float *const *gradients,
+                               qy_error *err) {
+    if (training->stage != AFTER_FORWARD)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "each backward pass needs a forward pass first");
+    const qy_status status = backward(training, gradients, err);
+    training->stage = status == QY_OK ? AFTER_BACKWARD : IDLE;
+    return qy_leave(status, err);
+}
+
+qy_status qy_training_step(qy_training *training, qy_error *err) {
+    if (training->stage != AFTER_BACKWARD)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "each step needs a backward pass first");
+    training->stage = IDLE;
+    return qy_leave(qy_fit_step(training->fit, err), err);
+}
+
+void qy_training_freeze_ranges(qy_training *training, bool frozen) {
+    qy_fit_hold_ranges(training->fit, frozen);
+}
+
+void qy_training_freeze_batch_norm(qy_training *training, bool frozen) {
+    qy_fit_hold_norms(training->fit, frozen);
+}
+
+static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *result,
+                         qy_error *err) {
+    qy_session session = *training->session;
+    session.work = work_in(training, scratch);
+    session.work.warnings = &result->report.warnings;
+    QY_TRY(qy_session_conclude(&session, training->fit, result, err));
+    const qy_warnings *so_far = training->session->work.warnings;
+    for (int i = 0; i < so_far->lines.count; i++)
+        QY_TRY(qy_warn(session.work.warnings, err, "%s", so_far->lines.at[i]));
+    return qy_session_deliver(&session, result, err);
+}
+
+qy_status qy_training_convert(qy_training *training, qy_result **out, qy_error *err) {
+    *out = NULL;
+    training->stage = IDLE;
+    qy_result *result;
+    QY_TRY(qy_result_create(training->task, &result, err));
+    qy_arena scratch = qy_arena_make(training->arena.allocator);
+    const qy_status status = convert(training, &scratch, result, err);
+    qy_arena_destroy(&scratch);
+    return qy_result_hand_over(result, status, out, err);
+}
