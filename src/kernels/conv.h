@@ -35,10 +35,12 @@ typedef struct {
     qy_conv_shape shape;
     qy_conv_goal goal;
     int threads;
+    bool loose; // the result may carry a few times the rounding error of a plain float sum
 
     // Set by planning.
     const qy_conv_method *method;
     size_t packed_size, scratch_size;
+    size_t part_size; // a thread's share of the scratch
     void *state;
 } qy_conv;
 

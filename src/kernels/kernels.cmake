@@ -9,3 +9,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/kernels/avx512.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512dq;-mavx512bw;-mavx512vl;-mfma")
 endif()
+
+# Wider vectors than the CPU has are slow to optimise, and a test need not be fast.
+set_source_files_properties(tests/support/wide_kernels.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")

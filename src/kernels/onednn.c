@@ -2,6 +2,7 @@
 // layout the library likes best.
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <string.h>
 
 #include "kernels/conv.h"
 
@@ -116,6 +117,9 @@ static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
     TRY(describe_conv(&conv->shape, d));
     if (conv->goal != QY_CONV_Y) TRY(find(d, QY_CONV_Y, p->engine, &d->hint));
     TRY(find(d, conv->goal, p->engine, &d->conv));
+    const char *implementation;
+    TRY(dnnl_primitive_desc_query(d->conv, dnnl_query_impl_info_str, 0, &implementation));
+    if (strncmp(implementation, "ref", 3) == 0) return dnnl_unimplemented; // ours are far faster
 
     const int w = argument_of[conv->goal][W];
     const layout layouts[N_TENSORS] = {
@@ -203,5 +207,16 @@ static qy_status run(const qy_conv *conv, const qy_conv_data *data, qy_error *er
     return checked(execute(p, p->conv, bindings, QY_COUNT(bindings)), err);
 }
 
+// A call costs some microseconds, and setting one up a millisecond. The weight gradients of large
+// layers, and gradients by a picture's few channels, are its weak spots.
+static bool suits(const qy_conv *conv) {
+    const qy_conv_shape *s = &conv->shape;
+    if (s->images * s->out[0] * s->out[1] * qy_conv_weights(s) < 1 << 18) return false;
+    if (s->groups > 1) return true;
+    if (conv->goal == QY_CONV_X) return s->in_channels > 4;
+    const size_t copies = qy_conv_weights(s) * conv->threads;
+    return conv->goal == QY_CONV_Y || qy_conv_weights(s) < 1 << 13 || copies > 1 << 23;
+}
+
 const qy_conv_method qy_conv_by_onednn = {
-    .name = "oneDNN", .plan = plan, .repack = repack, .run = run};
+    .name = "oneDNN", .suits = suits, .plan = plan, .repack = repack, .run = run};

@@ -69,7 +69,9 @@ static layer describe(const qy_node *node, int64_t samples) {
 
 static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal) {
     qy_program *program = l->program;
-    const qy_conv wanted = {a->shape, goal, l->config->threads};
+    // Fitting can spare the last bits; a model that is merely run should match other runtimes.
+    const qy_conv wanted = {a->shape, goal, l->config->threads,
+                            .loose = l->config->train || l->config->plan};
     qy_conv *conv = qy_program_keep(program, &wanted, sizeof wanted);
     if (!conv) return NULL;
     if (!qy_program_note(program, qy_conv_plan(l->kernels, conv, program->arena, program->err)))

@@ -3,6 +3,7 @@
 #include "run/program.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 typedef struct {
     size_t start, size;
@@ -85,6 +86,18 @@ static void walk(pool *p, const qy_task *task, int index) {
             release(p, slots[i]);
 }
 
+// Passes stream through far more memory than the TLB covers in small pages. This is only advice.
+static void ask_for_huge_pages(uint8_t *memory, size_t size) {
+#ifdef MADV_HUGEPAGE
+    enum { HUGE_PAGE = 2 << 20 };
+    const size_t gap = -(uintptr_t)memory % HUGE_PAGE;
+    if (size >= gap + HUGE_PAGE)
+        madvise(memory + gap, (size - gap) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#else
+    (void)memory, (void)size;
+#endif
+}
+
 static qy_status place(qy_program *program, qy_arena *scratch, qy_error *err) {
     pool p = {.slots = program->slots.at};
     QY_NEW(p.start, scratch, program->slots.count, err);
@@ -94,6 +107,7 @@ static qy_status place(qy_program *program, qy_arena *scratch, qy_error *err) {
 
     uint8_t *memory;
     QY_NEW(memory, program->arena, p.size, err);
+    ask_for_huge_pages(memory, p.size);
     for (int i = 0; i < program->slots.count; i++)
         if (p.phase[i] != UNBORN) program->slots.at[i].data = memory + p.start[i];
     for (int i = 0; i < program->tasks.count; i++) {

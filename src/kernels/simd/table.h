@@ -2,10 +2,13 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "kernels/simd/depthwise.h"
 #include "kernels/simd/norms.h"
 #include "kernels/simd/passes.h"
+#include "kernels/simd/patches.h"
 #include "kernels/simd/transpose.h"
 #include "kernels/simd/weights.h"
+#include "kernels/simd/winograd.h"
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): each file that includes this names its own
 const qy_kernels TABLE = {
@@ -17,5 +20,6 @@ const qy_kernels TABLE = {
     .round_weight = round_weight,
     .round_weight_grad = round_weight_grad,
     .transpose = transpose,
-    .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn, NULL},
+    .convs = (const qy_conv_method *const[]){&by_depthwise, &by_winograd, &qy_conv_by_onednn,
+                                             &by_patches, NULL},
 };

@@ -69,6 +69,9 @@ INLINE double sum_of_lanes(vec a) {
     return sum;
 }
 
+// Before a loop with a small constant count, whose arrays should live in registers.
+#define UNROLL _Pragma("GCC unroll 8")
+
 // Runs the statement for each vector of [0, count), with `i` at its start and `n` its length. The
 // statement is compiled twice: for whole vectors, where n is a constant, and for the remainder.
 #define EACH_VECTOR(i, n, count, ...)                                                              \

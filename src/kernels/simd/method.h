@@ -1,0 +1,72 @@
+// What our own convolution methods share: each splits its items over the threads, and gives each
+// part a stretch of the scratch.
+#pragma once
+
+#include "kernels/conv.h"
+#include "kernels/simd/vector.h"
+
+typedef struct {
+    const qy_conv *conv;
+    const qy_conv_data *data;
+    int parts;
+} conv_job;
+
+// Where w is the goal, each part sums over its own images: the first into the result, and the
+// others into a copy at the end of the scratch.
+static void accept(qy_conv *conv, const qy_conv_method *method, size_t packed_count,
+                   size_t part_count) {
+    conv->method = method;
+    conv->packed_size = qy_whole_lines(packed_count * sizeof(float));
+    conv->part_size = qy_whole_lines(part_count * sizeof(float));
+    conv->scratch_size = conv->threads * conv->part_size;
+    if (conv->goal == QY_CONV_W) conv->scratch_size += (conv->threads - 1) * conv->packed_size;
+}
+
+static float *scratch_of(const conv_job *job, int part) {
+    return (float *)((uint8_t *)job->data->scratch + part * job->conv->part_size);
+}
+
+static float *share_of(const conv_job *job, int part) {
+    if (part == 0) return job->data->w;
+    return scratch_of(job, job->conv->threads) +
+           (part - 1) * (job->conv->packed_size / sizeof(float));
+}
+
+static float *cleared_share(const conv_job *job, int part) {
+    return memset(share_of(job, part), 0, job->conv->packed_size);
+}
+
+static void add_shares(const void *context, qy_part range) {
+    const conv_job *job = context;
+    float *total = job->data->w;
+    for (int part = 1; part < job->parts; part++) {
+        const float *share = share_of(job, part);
+        for (size_t i = range.begin; i < range.end; i++) total[i] += share[i];
+    }
+}
+
+static qy_status run_items(const qy_conv *conv, const qy_conv_data *data, size_t items,
+                           void (*work)(const void *job, qy_part part)) {
+    const qy_conv_shape *s = &conv->shape;
+    const size_t products = s->images * s->out[0] * s->out[1] * qy_conv_weights(s);
+    conv_job job = {conv, data};
+    job.parts = qy_parallel(conv->threads, items, products / items / LANES, work, &job);
+    if (conv->goal == QY_CONV_W)
+        qy_parallel(conv->threads, conv->packed_size / sizeof(float), job.parts - 1, add_shares,
+                    &job);
+    return QY_OK;
+}
+
+typedef struct {
+    const qy_conv *conv;
+    const float *from;
+    float *to;
+} repack_job;
+
+// Copies one weight into the method's layout or, where w is the goal, out of it.
+INLINE void repack_one(const repack_job *job, size_t plain, size_t packed) {
+    if (job->conv->goal == QY_CONV_W)
+        job->to[plain] = job->from[packed];
+    else
+        job->to[packed] = job->from[plain];
+}
