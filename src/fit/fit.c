@@ -44,10 +44,6 @@ bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group) {
     return false;
 }
 
-bool qy_has_weight(const qy_node *node) {
-    return qy_operand_role(node, 1) == QY_WEIGHT && qy_is_constant(node->in[1]);
-}
-
 int qy_channel_axis(const qy_node *layer) {
     return layer->op == &qy_op_linear ? layer->in[0]->shape.rank - 1 : 1;
 }
@@ -79,7 +75,7 @@ qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out,
 
 // Fitting may change the constant operands from 1 up to this one.
 static int end_of_parameters(const qy_node *node) {
-    return qy_has_weight(node) || node->op == &qy_op_batch_norm ? node->n_in : 0;
+    return qy_is_layer(node) || node->op == &qy_op_batch_norm ? node->n_in : 0;
 }
 
 // A bias is free where the layer is one operator with or without it, and has no BatchNorm's.
@@ -94,7 +90,7 @@ static bool gains_a_bias(const qy_node *layer) {
 static qy_status own_parameters(qy_graph *graph, bool add_biases, qy_error *err) {
     qy_builder b = qy_builder_make(graph, err);
     for (qy_node *node = graph->first; node && b.status == QY_OK; node = node->next) {
-        const bool is_layer = qy_has_weight(node);
+        const bool is_layer = qy_is_layer(node);
         for (int i = is_layer ? 2 : 1; i < end_of_parameters(node); i++) {
             const qy_value *shared = node->in[i];
             if (!qy_is_constant(shared) || qy_is_private(shared)) continue;

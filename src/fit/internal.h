@@ -8,6 +8,7 @@
 #include "fit/samples.h"
 #include "fit/state.h"
 #include "ops/ops.h"
+#include "plan/kinds.h"
 #include "score/runner.h"
 
 struct qy_fit {
@@ -46,8 +47,6 @@ void qy_switch_off(qy_plan *plan, bool off);
 // from the extremes would only disturb it.
 bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group);
 
-// A conv, transposed conv or linear layer with a constant weight.
-bool qy_has_weight(const qy_node *node);
 // The axis of a layer's input and output that holds the channels.
 int qy_channel_axis(const qy_node *layer);
 int64_t qy_layer_groups(const qy_node *layer);

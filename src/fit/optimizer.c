@@ -67,7 +67,7 @@ qy_status qy_optimizer_create(qy_fit *fit, qy_state *state, qy_optimizer *out, q
     }
     QY_NEW(out->slots, &fit->arena, fit->graph->values.count, err);
     for (const qy_node *node = fit->graph->first; node; node = node->next) {
-        if (!qy_has_weight(node) && node->op != &qy_op_batch_norm) continue;
+        if (!qy_is_layer(node) && node->op != &qy_op_batch_norm) continue;
         QY_TRY(add_slot(fit, state, out, node, 1, err));
         QY_TRY(add_slot(fit, state, out, node, 2, err));
     }

@@ -67,8 +67,7 @@ const int64_t *qy_schedule_batch(qy_schedule *s, int64_t step) {
 static uint64_t hash_model(const qy_graph *model) {
     uint64_t hash = QY_HASH_SEED;
     for (const qy_node *node = model->first; node; node = node->next)
-        if (qy_has_weight(node))
-            hash = qy_hash(hash, node->in[1]->data, qy_sample_size(node->in[1]));
+        if (qy_is_layer(node)) hash = qy_hash(hash, node->in[1]->data, qy_sample_size(node->in[1]));
     return hash;
 }
 

@@ -3,7 +3,7 @@
 
 #include "fit/fit.h"
 
-// NAN or 0 where there is no such goal. A size excludes the other two.
+// NAN, or 0 for the size, where there is no such goal. A size excludes the other two.
 typedef struct {
     double min_sqnr_db;
     double max_drop;  // points of accuracy; without labels, of agreement with the float model

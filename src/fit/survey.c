@@ -33,7 +33,7 @@ static qy_status enlist_all(surveyor *s, const qy_plan *plan, qy_arena *arena, q
         const qy_node *first = unit->nodes[0];
         qy_value *result = unit->nodes[unit->n_nodes - 1]->out[0];
         if (plan->group_of[result->id] < 0 || result->shape.rank < 2) continue;
-        if (qy_has_weight(first) && result->shape.rank == first->out[0]->shape.rank)
+        if (qy_is_layer(first) && result->shape.rank == first->out[0]->shape.rank)
             QY_TRY(enlist(s, result, qy_channel_axis(first), arena, err));
         else if (first->op == &qy_op_add && plan->encodings.count > 0)
             QY_TRY(enlist(s, result, 1, arena, err));
