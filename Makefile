@@ -1,0 +1,77 @@
+# `make` builds build/quantry. `make demo` and `make test` first install whatever they lack, as root
+# or through sudo. Python environments are kept in $(CACHE).
+PREFIX ?= /usr/local
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quantry
+VENV := $(CACHE)/venv
+TORCH_VENV := $(CACHE)/venv-torch
+FUZZ_RUNS ?= 2000
+
+BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libprotobuf-c-dev \
+	protobuf-c-compiler libzip-dev zlib1g-dev libjansson-dev libyaml-dev libjpeg-dev libpng-dev \
+	libcsv-dev
+DEMO_PACKAGES := $(BUILD_PACKAGES) dataset-fashion-mnist
+TEST_PACKAGES := $(DEMO_PACKAGES) ccache libcmocka-dev python3-venv git time openmpi-bin \
+	libopenmpi-dev chromium fonts-liberation dpkg-dev file groff-base
+CLANG_PACKAGES := clang clang-format clang-tidy libclang-rt-dev libomp-dev
+
+CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
+CHECKED := -DQUANTRY_TESTS=ON -DQUANTRY_WERROR=ON -DCMAKE_C_COMPILER_LAUNCHER=ccache
+SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
+# Tests run side by side, so their threads must not spin while they wait.
+TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
+export CCACHE_BASEDIR := $(CURDIR)
+
+.PHONY: build demo test test-torch sanitize lint install deb wheel clean checked-build
+
+build:
+	$(CONFIGURE) -B build
+	cmake --build build
+
+demo:
+	tools/install-packages $(DEMO_PACKAGES)
+	$(MAKE) build
+	examples/demo.sh
+
+checked-build:
+	tools/install-packages $(TEST_PACKAGES)
+	tools/make-environment $(VENV) tests/requirements.txt
+	$(CONFIGURE) -B build $(CHECKED)
+	cmake --build build
+
+test: checked-build
+	$(TESTING) ctest --test-dir build -j $$(nproc) --output-on-failure
+	$(TESTING) $(VENV)/bin/pytest -n auto --dist loadfile --ignore tests/torch
+
+test-torch: checked-build
+	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
+	$(TESTING) $(TORCH_VENV)/bin/pytest tests/torch
+
+# The C tests, and a short seeded run of each fuzzer, under ASan and UBSan.
+sanitize: checked-build
+	tools/install-packages $(CLANG_PACKAGES)
+	$(CONFIGURE) -B build/san $(CHECKED) -DCMAKE_C_COMPILER=clang -DQUANTRY_SANITIZE=ON
+	cmake --build build/san
+	$(TESTING) ctest --test-dir build/san -j $$(nproc) --output-on-failure
+	$(TESTING) PYTHON=$(VENV)/bin/python tools/fuzz -runs=$(FUZZ_RUNS)
+
+lint: checked-build
+	tools/install-packages $(CLANG_PACKAGES)
+	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
+	@clang-format --dry-run --Werror $(SOURCES)
+	run-clang-tidy -p build -quiet '^$(CURDIR)/(src|tests|examples|bench)/' >build/tidy.log 2>&1 || \
+		{ grep -A3 -E '(error|warning):' build/tidy.log; exit 1; }
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy --python-executable $(TORCH_VENV)/bin/python
+
+install: build
+	cmake --install build --prefix $(PREFIX)
+
+deb: build
+	cpack --config build/CPackConfig.cmake -B dist
+
+wheel:
+	python3 -m pip wheel --no-deps -w dist .
+
+clean:
+	rm -rf build dist
