@@ -1,5 +1,5 @@
-# What is installed, in two components: "system" for `make install` and the .deb, and "python" for
-# the wheel. Every path in them is relative, so the tree can be moved.
+# What is installed. `make install` takes the components "system" and "mpi", each of which is also
+# a .deb; the wheel takes "python". Every path in them is relative, so the tree can be moved.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -11,6 +11,13 @@ install(TARGETS quantry)
 install(TARGETS quantry_shared EXPORT quantry INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/quantry TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC RENAME copyright)
+
+set(CPACK_COMPONENTS_ALL system)
+if(TARGET quantry-mpi)
+  install(TARGETS quantry-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/quantry COMPONENT mpi)
+  set_property(TARGET quantry APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/quantry)
+  list(APPEND CPACK_COMPONENTS_ALL mpi)
+endif()
 
 install(EXPORT quantry NAMESPACE quantry:: FILE quantry-config.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/quantry)
@@ -43,10 +50,12 @@ install(TARGETS quantry RUNTIME ${into_wheel})
 install(PROGRAMS $<TARGET_FILE:quantry_shared> RENAME libquantry.so ${into_wheel})
 
 set(CPACK_GENERATOR DEB)
-set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};quantry;system;/")
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_SYSTEM_PACKAGE_NAME quantry)
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${summary})
-set(CPACK_PACKAGE_DESCRIPTION "Post-training quantization and quantization-aware training with no
-training framework: the quantry command, and its C library with the headers.")
+set(CPACK_DEBIAN_SYSTEM_DESCRIPTION "The quantry command, and its C library with the headers.")
+set(CPACK_DEBIAN_MPI_DESCRIPTION "Lets `mpirun quantry qat` train on several machines.")
+set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "quantry (= ${PROJECT_VERSION})")
 set(CPACK_PACKAGE_CONTACT "The Quantry authors")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -90,6 +90,17 @@ typedef struct {
 typedef bool qy_progress_callback(void *context, const qy_progress_info *progress);
 QY_API void qy_task_on_progress(qy_task *task, qy_progress_callback *callback, void *context);
 
+typedef enum { QY_SUM_FLOATS = 0, QY_SUM_DOUBLES = 1, QY_MAX_FLOATS = 2 } qy_reduction;
+
+// Reduces `count` values in place over all processes, as MPI_Allreduce does, and must give each the
+// same bits. Called on the thread that runs the task.
+typedef void qy_reduce_callback(void *context, qy_reduction reduction, void *values, size_t count);
+
+// Has `qy_task_run` share each batch of a "qat" task among `count` processes that run the same
+// task. Rank 0 alone scores and writes; the others' results are empty. If one fails, end them all.
+QY_API qy_status qy_task_set_ranks(qy_task *task, int rank, int count, qy_reduce_callback *reduce,
+                                   void *context, qy_error *err);
+
 // Does the work and writes the files that the options name. A failure leaves those as they were.
 QY_API qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err);
 

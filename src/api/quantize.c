@@ -4,7 +4,7 @@
 static qy_status fit_and_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
                                   qy_error *err) {
     QY_TRY(session->job.options.train ? qy_fit_train(fit, err) : qy_fit_calibrate(fit, err));
-    return qy_session_conclude(session, fit, result, err);
+    return session->work.ranks.rank == 0 ? qy_session_conclude(session, fit, result, err) : QY_OK;
 }
 
 static qy_status quantize(const qy_work *work, bool train, qy_result *result, qy_error *err) {
@@ -14,7 +14,7 @@ static qy_status quantize(const qy_work *work, bool train, qy_result *result, qy
     qy_status status = qy_session_start(session, &fit, err);
     if (status == QY_OK) status = fit_and_conclude(session, fit, result, err);
     qy_fit_destroy(fit);
-    QY_TRY(status);
+    if (status != QY_OK || work->ranks.rank > 0) return status;
     return qy_session_deliver(session, result, err);
 }
 

@@ -28,7 +28,7 @@ static qy_status open_data(qy_session *s, qy_error *err) {
     const qy_settings *settings = s->work.settings;
     if (qy_origin_given(&settings->data))
         QY_TRY(qy_dataset_open(&s->work, &settings->data, &settings->labels, &s->data, err));
-    if (qy_origin_given(&settings->eval))
+    if (qy_origin_given(&settings->eval) && s->work.ranks.rank == 0)
         QY_TRY(qy_dataset_open(&s->work, &settings->eval, &settings->eval_labels, &s->eval, err));
     return QY_OK;
 }
@@ -46,6 +46,7 @@ static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
     job->n_feedback = settings->states.count;
     job->options = settings->fit;
     job->options.train = train;
+    job->ranks = s->work.ranks;
     job->progress = s->work.progress;
     job->warnings = s->work.warnings;
     return qy_find_feedback(&s->work, s->model, &job->feedback, err);
@@ -58,7 +59,7 @@ qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_
     *out = s;
     s->work = *work;
     QY_TRY(qy_list_formats(settings, work->arena, &s->formats, err));
-    QY_TRY(qy_check_destinations(work, err));
+    if (work->ranks.rank == 0) QY_TRY(qy_check_destinations(work, err));
     QY_TRY(qy_open_rules(settings->rules, &s->formats, work->arena, &s->job.rules, err));
     s->writing.float_io = settings->float_io;
     s->writing.float_bias = qy_rules_float_bias(s->job.rules);
@@ -139,7 +140,10 @@ qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result 
         QY_PUSH(result->formats, &result->arena, err, session->formats.at[i]);
     report->has_goal = has_goal(session);
     report->goal_met = session->goal_met;
-    if (session->job.options.train) QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
+    if (session->job.options.train) {
+        report->figures[QY_RANKS] = QY_MAX(session->work.ranks.count, 1);
+        QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
+    }
     if (in_haste(session)) return QY_OK;
     qy_diagnosis diagnosis = {0};
     QY_TRY(qy_fit_diagnose(fit, session->work.arena, &diagnosis, err));

@@ -132,6 +132,33 @@ qy_progress qy_task_progress(const qy_task *task) {
     return (qy_progress){.tick = tell_caller, .context = (void *)task};
 }
 
+static void sum_floats(void *context, float *values, size_t count) {
+    const qy_task *task = context;
+    task->reduce(task->reduce_context, QY_SUM_FLOATS, values, count);
+}
+
+static void sum_doubles(void *context, double *values, size_t count) {
+    const qy_task *task = context;
+    task->reduce(task->reduce_context, QY_SUM_DOUBLES, values, count);
+}
+
+static void max_floats(void *context, float *values, size_t count) {
+    const qy_task *task = context;
+    task->reduce(task->reduce_context, QY_MAX_FLOATS, values, count);
+}
+
+qy_status qy_task_set_ranks(qy_task *task, int rank, int count, qy_reduce_callback *reduce,
+                            void *context, qy_error *err) {
+    if (task->command->bit != QY_FOR_QAT)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "only qat runs on several ranks");
+    if (rank < 0 || rank >= count || !reduce)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "ranks count from 0, and need a way to reduce");
+    task->ranks = (qy_ranks){rank, count, sum_floats, sum_doubles, max_floats, task};
+    task->reduce = reduce;
+    task->reduce_context = context;
+    return QY_OK;
+}
+
 bool qy_task_has(const qy_task *task, const char *name) {
     for (int i = 0; qy_options[i].info.name; i++)
         if (task->given[i] && strcmp(qy_options[i].info.name, name) == 0) return true;
@@ -166,6 +193,7 @@ qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err) {
     const qy_work work = {.settings = &task->settings,
                           .arena = &scratch,
                           .progress = qy_task_progress(task),
+                          .ranks = task->ranks,
                           .warnings = &result->report.warnings};
     const qy_status status = task->command->run(&work, result, err);
     qy_arena_destroy(&scratch);

@@ -10,6 +10,7 @@ typedef struct {
     const qy_settings *settings;
     qy_arena *arena; // for what the result does not keep
     qy_progress progress;
+    qy_ranks ranks;
     qy_warnings *warnings;
 } qy_work;
 
@@ -26,6 +27,9 @@ struct qy_task {
     bool given[QY_MAX_OPTIONS];
     qy_progress_callback *on_progress;
     void *progress_context;
+    qy_ranks ranks; // whose functions lead to these two
+    qy_reduce_callback *reduce;
+    void *reduce_context;
 };
 
 typedef QY_LIST(const qy_file_format *) qy_file_formats;

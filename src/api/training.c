@@ -46,6 +46,8 @@ static qy_status check_suits_a_loop(const qy_task *task, qy_error *err) {
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "step-wise training needs a \"qat\" task, not \"%s\"",
                        task->command->info.name);
+    if (task->ranks.count > 1)
+        return qy_fail(err, QY_UNSUPPORTED, "step-wise training runs on one rank");
     for (size_t i = 0; i < QY_COUNT(loop_options); i++)
         if (qy_task_has(task, loop_options[i]))
             return qy_fail(err, QY_INVALID_ARGUMENT,

@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "help.h"
 #include "meter.h"
+#include "ranks.h"
 
 enum { EXIT_BAD_INPUT = 2 };
 
@@ -52,39 +53,43 @@ static void say_how_to_go_on(const invocation *call, qy_error *err) {
     snprintf(err->message, sizeof err->message, "interrupted; no output was written%s", advice);
 }
 
-static qy_status run_task(const invocation *call, qy_error *err) {
+static qy_status run_task(const invocation *call, const ranks *r, qy_error *err) {
+    const bool speaks = r->rank == 0;
     meter m = meter_make();
-    qy_task_on_progress(call->task, on_progress, call->quiet ? NULL : &m);
+    qy_task_on_progress(call->task, on_progress, speaks && !call->quiet ? &m : NULL);
     catch_signals();
     qy_result *result;
     qy_status status = qy_task_run(call->task, &result, err);
     meter_clear(&m);
     if (status == QY_INTERRUPTED) say_how_to_go_on(call, err);
-    if (status == QY_OK) status = print_result(result, call->json, err);
+    if (status == QY_OK && speaks) status = print_result(result, call->json, err);
     qy_result_destroy(result);
     return status;
 }
 
-static qy_status run_command(const char *name, int count, char *const *words, bool help,
+static qy_status run_command(const char *name, int count, char *const *words, ranks *r,
                              qy_error *err) {
     invocation call = {0};
     qy_status status = qy_command_find(name, &call.command, err);
     if (status != QY_OK) return status;
-    if (help || asks_for_help(count, words)) {
+    if (asks_for_help(count, words)) {
         print_command_help(call.command);
         return QY_OK;
     }
-    status = qy_task_create(name, (qy_allocator){0}, &call.task, err);
+    if (strcmp(name, "qat") == 0) status = ranks_join(r, err);
+    if (status == QY_OK) status = qy_task_create(name, (qy_allocator){0}, &call.task, err);
+    if (status == QY_OK && r->mpi)
+        status = qy_task_set_ranks(call.task, r->rank, r->count, r->mpi->reduce, NULL, err);
     if (status == QY_OK) status = read_arguments(count, words, &call, err);
-    if (status == QY_OK) status = run_task(&call, err);
+    if (status == QY_OK) status = run_task(&call, r, err);
     qy_task_destroy(call.task);
     return status;
 }
 
-static qy_status dispatch(int count, char *const *words, qy_error *err) {
+static qy_status dispatch(int count, char *const *words, ranks *r, qy_error *err) {
     const char *first = words[0];
     const bool help = strcmp(first, "help") == 0 || asks_for_help(1, words);
-    if (help && count > 1) return run_command(words[1], 0, NULL, true, err);
+    if (help && count > 1) return run_command(words[1], 1, (char *[]){"--help"}, r, err);
     if (help)
         print_overview(stdout);
     else if (strcmp(first, "--version") == 0)
@@ -94,8 +99,24 @@ static qy_status dispatch(int count, char *const *words, qy_error *err) {
     else if (strcmp(first, "--complete") == 0)
         print_completions(count - 1, words + 1);
     else
-        return run_command(first, count - 1, words + 1, false, err);
+        return run_command(first, count - 1, words + 1, r, err);
     return QY_OK;
+}
+
+static qy_status flush_output(qy_error *err) {
+    if (fflush(stdout) == 0 && !ferror(stdout)) return QY_OK;
+    snprintf(err->message, sizeof err->message, "cannot write to standard output: %s",
+             strerror(errno));
+    return QY_IO_ERROR;
+}
+
+static int report_failure(qy_status status, const ranks *r, const qy_error *err) {
+    ranks_defer_to_first(r);
+    if (r->rank > 0)
+        fprintf(stderr, "quantry: rank %d: %s\n", r->rank, err->message);
+    else
+        fprintf(stderr, "quantry: %s\n", err->message);
+    return status <= QY_OVER_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv) {
@@ -104,12 +125,10 @@ int main(int argc, char **argv) {
         return EXIT_BAD_INPUT;
     }
     qy_error err;
-    const qy_status status = dispatch(argc - 1, argv + 1, &err);
-    if (status != QY_OK) {
-        fprintf(stderr, "quantry: %s\n", err.message);
-        return status <= QY_OVER_LIMIT ? EXIT_BAD_INPUT : EXIT_FAILURE;
-    }
-    if (fflush(stdout) == 0 && !ferror(stdout)) return EXIT_SUCCESS;
-    fprintf(stderr, "quantry: cannot write to standard output: %s\n", strerror(errno));
-    return EXIT_FAILURE;
+    ranks r = {0};
+    qy_status status = dispatch(argc - 1, argv + 1, &r, &err);
+    if (status == QY_OK) status = flush_output(&err);
+    const int exit_status = status == QY_OK ? EXIT_SUCCESS : report_failure(status, &r, &err);
+    ranks_leave(&r, exit_status);
+    return exit_status;
 }

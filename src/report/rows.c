@@ -185,13 +185,14 @@ static qy_status add_node(lister *l, const qy_placed *placed) {
 }
 
 static qy_status add_carried(lister *l, const qy_carried *carried) {
-    qy_node_row row = {.info = {.reason = "carried through as it is", .partition = -1},
-                       .shape = "",
-                       .type = "",
-                       .weights = "",
-                       .unit = -1,
-                       .group = -1,
-                       .carried = true};
+    qy_node_row row = {
+        .info = {.reason = "Quantry does not implement it, or a node before it", .partition = -1},
+        .shape = "",
+        .type = "",
+        .weights = "",
+        .unit = -1,
+        .group = -1,
+        .carried = true};
     QY_TRY(copy_text(l, carried->name, &row.info.name));
     QY_TRY(copy_text(l, carried->op, &row.info.op));
     QY_PUSH(l->report->nodes, l->report->arena, l->err, row);

@@ -251,21 +251,32 @@ static int count_nodes(const qy_report *report, bool (*chosen)(const qy_node_row
     return count;
 }
 
+// A line for each distinct reason, with the first node that has it.
 static void print_chosen_nodes(const qy_report *report, const char *heading,
                                bool (*chosen)(const qy_node_row *), qy_buffer *out) {
-    const int count = count_nodes(report, chosen);
+    const qy_node_info *first[MOST_LISTED];
+    int others[MOST_LISTED] = {0}, reasons = 0, count = 0, unlisted = 0;
+    for (int i = 0; i < report->nodes.count; i++) {
+        if (!chosen(&report->nodes.at[i])) continue;
+        const qy_node_info *node = &report->nodes.at[i].info;
+        int r = 0;
+        while (r < reasons && strcmp(first[r]->reason, node->reason) != 0) r++;
+        if (r < reasons)
+            others[r]++;
+        else if (reasons < MOST_LISTED)
+            first[reasons++] = node;
+        else
+            unlisted++;
+        count++;
+    }
     if (count == 0) return;
     line(out, "%s, %d node%s:", heading, count, plural(count));
-    qy_table table = qy_table_make("lll", out->allocator);
-    for (int i = 0, listed = 0; i < report->nodes.count && listed < MOST_LISTED; i++) {
-        const qy_node_row *row = &report->nodes.at[i];
-        if (!chosen(row)) continue;
-        QY_CELLS(&table, row->info.name, row->info.op, row->carried ? "" : row->info.reason);
-        listed++;
-    }
-    qy_table_finish(&table, out);
-    if (count > MOST_LISTED)
-        line(out, "  and %d more, which `quantry inspect` lists", count - MOST_LISTED);
+    for (int r = 0; r < reasons; r++)
+        line(out, "  %s (%s)%s%s: %s", first[r]->name, first[r]->op,
+             numbered(" and ", others[r] ? others[r] : -1).text, others[r] ? " more" : "",
+             first[r]->reason);
+    if (unlisted > 0)
+        line(out, "  and %d for other reasons, which `quantry inspect` lists", unlisted);
 }
 
 static void print_partitions(const qy_report *report, qy_buffer *out) {

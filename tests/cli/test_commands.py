@@ -73,7 +73,7 @@ def test_the_summary_sets_float_beside_quantized_and_names_what_stayed_float(tmp
         r"SQNR +\d+\.\d dB",
         r"size of weights +[\d.]+ k?B +[\d.]+ k?B",
         r"128 samples of \S+data.npz, the data that was fitted",
-        r"Left in float, 1 node:\n +head +linear",
+        r"Left in float, 1 node:\n +head \(linear\): ",
         r"Costliest tensors",
         r"Wrote \S+q.onnx",
     ):
