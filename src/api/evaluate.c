@@ -40,7 +40,7 @@ static qy_status place(const qy_work *work, const qy_graph *model, qy_report *re
     if (!settings->rules.target && !settings->report) return QY_OK;
     const qy_rules *rules;
     QY_TRY(qy_rules_load(&settings->rules, work->arena, &rules, err));
-    return qy_report_graph(report, model, rules, NULL, true, err);
+    return qy_report_graph(report, &(qy_subject){.frozen = model, .rules = rules}, err);
 }
 
 qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {

@@ -21,7 +21,8 @@ static qy_status inspect_quantized(const qy_session *session, qy_report *report,
     report->quantized = true;
     report->figures[QY_WEIGHT_BYTES] = qy_weight_bytes(session->model);
     QY_TRY(qy_report_ports(report, session->model, err));
-    return qy_report_graph(report, session->model, session->job.rules, NULL, true, err);
+    const qy_subject subject = {.frozen = session->model, .rules = session->job.rules};
+    return qy_report_graph(report, &subject, err);
 }
 
 qy_status qy_do_inspect(const qy_work *work, qy_result *result, qy_error *err) {

@@ -128,7 +128,11 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
     report->figures[QY_FLOAT_WEIGHT_BYTES] = qy_weight_bytes(session->model);
     report->figures[QY_WEIGHT_BYTES] = qy_weight_bytes(*out);
     QY_TRY(qy_report_ports(report, *out, err));
-    return qy_report_graph(report, *out, session->job.rules, qy_fit_plan(fit), fitted, err);
+    const qy_subject subject = {.frozen = *out,
+                                .rules = session->job.rules,
+                                .source = session->model,
+                                .unfitted = fitted ? NULL : qy_fit_plan(fit)};
+    return qy_report_graph(report, &subject, err);
 }
 
 qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result *result,

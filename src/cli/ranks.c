@@ -2,6 +2,7 @@
 #include "ranks.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -35,7 +36,9 @@ qy_status ranks_join(ranks *out, qy_error *err) {
 }
 
 void ranks_defer_to_first(const ranks *r) {
-    if (r->rank > 0) sleep(PATIENCE);
+    if (r->rank == 0) return;
+    signal(SIGTERM, SIG_DFL);
+    sleep(PATIENCE);
 }
 
 void ranks_leave(const ranks *r, int exit_status) {

@@ -98,10 +98,16 @@ qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *er
 qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err);
 qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err);
 
-// Places a frozen model, and lists its nodes, groups and partitions. `plan` is the one that it was
-// frozen from, if any; unless that was `fitted`, the model's steps mean nothing and are left out.
-qy_status qy_report_graph(qy_report *report, const qy_graph *frozen, const qy_rules *rules,
-                          const qy_plan *plan, bool fitted, qy_error *err);
+typedef struct {
+    const qy_graph *frozen;
+    const qy_rules *rules;
+    const qy_graph *source; // optional: the float model that it was made from
+    // Set if it was frozen from this plan before any fitting, so that its steps mean nothing.
+    const qy_plan *unfitted;
+} qy_subject;
+
+// Places a frozen model, and lists its nodes, groups and partitions.
+qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err);
 
 // What the model's constants take, packed at their widths, with their scales.
 double qy_weight_bytes(const qy_graph *model);

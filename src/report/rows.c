@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "ops/ops.h"
+#include "passes/passes.h"
 #include "plan/placement.h"
 #include "report/report.h"
 
@@ -212,19 +213,23 @@ static qy_status list_partitions(lister *l) {
     return QY_OK;
 }
 
-static qy_status list(lister *l, const qy_rules *rules, const qy_plan *plan, bool fitted) {
+static qy_status find_folded_norms(lister *l, const qy_graph *source) {
+    for (qy_node *node = source->first; node; node = node->next) {
+        const qy_node *layer = node->op == &qy_op_batch_norm ? qy_fold_target(node) : NULL;
+        if (layer) QY_TRY(qy_map_put(&l->norms, l->scratch, layer->name, node, l->err));
+    }
+    return QY_OK;
+}
+
+static qy_status list(lister *l, const qy_subject *subject) {
     const qy_graph *graph = l->graph;
+    const qy_rules *rules = subject->rules;
     QY_TRY(qy_place(graph, rules, l->scratch, &l->placement, l->err));
     QY_NEW(l->row_of, l->scratch, graph->nodes.count, l->err);
     QY_NEW(l->group_of, l->scratch, graph->values.count, l->err);
     for (int i = 0; i < graph->values.count; i++) l->group_of[i] = -1;
-    QY_TRY(plan && !fitted ? list_planned_groups(l, plan) : list_equal_grids(l));
-
-    for (int i = 0; plan && i < plan->encodings.count; i++) {
-        const qy_encoding *encoding = &plan->encodings.at[i];
-        if (!encoding->norm) continue;
-        QY_TRY(qy_map_put(&l->norms, l->scratch, encoding->layer->name, encoding->norm, l->err));
-    }
+    QY_TRY(subject->unfitted ? list_planned_groups(l, subject->unfitted) : list_equal_grids(l));
+    if (subject->source) QY_TRY(find_folded_norms(l, subject->source));
     QY_TRY(choose_owners(l));
     for (const qy_node *node = graph->first; node; node = node->next)
         QY_TRY(add_node(l, &l->placement.nodes[node->id]));
@@ -235,11 +240,10 @@ static qy_status list(lister *l, const qy_rules *rules, const qy_plan *plan, boo
     return list_partitions(l);
 }
 
-qy_status qy_report_graph(qy_report *report, const qy_graph *frozen, const qy_rules *rules,
-                          const qy_plan *plan, bool fitted, qy_error *err) {
+qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err) {
     qy_arena scratch = qy_arena_make(report->arena->allocator);
-    lister l = {.report = report, .graph = frozen, .scratch = &scratch, .err = err};
-    const qy_status status = list(&l, rules, plan, fitted);
+    lister l = {.report = report, .graph = subject->frozen, .scratch = &scratch, .err = err};
+    const qy_status status = list(&l, subject);
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -1,12 +1,15 @@
 """What each command does, with ONNX Runtime as the judge of its figures."""
 
+import fcntl
 import json
 import os
 import pty
 import re
 import resource
 import signal
+import struct
 import subprocess
+import termios
 
 import numpy as np
 import onnx
@@ -181,6 +184,7 @@ def test_a_log_gets_plain_lines_and_ctrl_c_says_how_to_go_on(tmp_path, job):
 
 def test_a_terminal_gets_a_bar(job):
     ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
     with endless_training(job, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(theirs)
         seen = b""
