@@ -36,6 +36,12 @@ static bool is_reduction(const qy_op *op) {
            op == &qy_op_reduce_min || op == &qy_op_arg_max || op == &qy_op_arg_min;
 }
 
+// For these, `permute` rewrites all that shapes are inferred from.
+static bool has_only_an_axis(const qy_op *op) {
+    return op == &qy_op_concat || op == &qy_op_split || op == &qy_op_gather ||
+           op == &qy_op_softmax || op == &qy_op_log_softmax;
+}
+
 static bool is_view(const qy_node *node) {
     return (node->op->traits & QY_VIEW) && node->op != &qy_op_requantize &&
            qy_grid_equal(node->in[0]->grid, node->out[0]->grid);
@@ -290,8 +296,27 @@ static qy_perm ending_in(const qy_perm *order, int axis) {
     return moved;
 }
 
+// Shapes are inferred with the channels first, so the twin is turned once it stands. The executor
+// has no kernel for a float convolution that is turned.
+static qy_status arrange_window(arranger *a, const qy_node *node, qy_value **in) {
+    const qy_perm order = native_order(a, node->out[0]);
+    if (!a->channels_last || (a->graph->bit_exact && !node->in[0]->grid))
+        return arrange_plainly(a, node, in);
+    qy_value *x = fetch(a, node->in[0], order);
+    for (int i = 0; i < node->n_in; i++) in[i] = i ? fetch_plain(a, node->in[i]) : node->in[0];
+    QY_TRY(add_twin(a, node, node->attrs, in, order));
+    qy_node *twin = a->graph->last;
+    qy_set_operand(twin, 0, x);
+    twin->out[0]->shape = qy_shape_permute(&node->out[0]->shape, &order);
+    if (node->op == &qy_op_depth_to_space || node->op == &qy_op_space_to_depth)
+        ((qy_block_attrs *)twin->attrs)->channels_last = true;
+    else
+        ((qy_window_attrs *)twin->attrs)->channels_last = true;
+    return QY_OK;
+}
+
 static qy_status arrange_by_hook(arranger *a, const qy_node *node, qy_value **in) {
-    qy_perm order = is_picture_op(node) ? native_order(a, node->out[0]) : easiest_order(a, node);
+    qy_perm order = easiest_order(a, node);
     if (a->channels_last && (node->op == &qy_op_softmax || node->op == &qy_op_log_softmax))
         order = ending_in(&order, ((const qy_axis_attrs *)node->attrs)->axis);
     bool alike = node->out[0]->shape.rank == order.rank;
@@ -306,6 +331,13 @@ static qy_status arrange_by_hook(arranger *a, const qy_node *node, qy_value **in
     return add_twin(a, node, attrs, in, order);
 }
 
+// Whether the first few sizes of `shape` have this product.
+static bool is_boundary(const qy_shape *shape, size_t product) {
+    for (int axis = 0; axis <= shape->rank; axis++)
+        if (qy_shape_span(shape, 0, axis) == product) return true;
+    return false;
+}
+
 // Finds the order in which a reshape's result is held, if its operand's bytes can stay where they
 // are. Going through the operand's axes as they are held, each run of axes that the reshape mixes
 // must come up whole and in order; the axes that it becomes then take its place.
@@ -317,11 +349,10 @@ static bool reshape_in_place(const qy_shape *from, const qy_perm *held, const qy
         const int axis = held->axis[i];
         if (from->dim[axis] == 1) continue;
         const size_t front = qy_shape_span(from, 0, axis);
-        if (begin != end && front != end) return false;
+        if (begin == end ? !is_boundary(to, front) : front != end) return false;
         if (begin == end) begin = front;
         end = front * (size_t)from->dim[axis];
-        bool closes = false;
-        for (int j = 1; j <= to->rank; j++) closes |= qy_shape_span(to, 0, j) == end;
+        const bool closes = is_boundary(to, end);
         for (int j = 0; closes && j < to->rank; j++) {
             const size_t at = qy_shape_span(to, 0, j);
             if (to->dim[j] != 1 && at >= begin && at < end) placed[n++] = j;
@@ -387,8 +418,9 @@ static qy_status arrange_node(arranger *a, const qy_node *node) {
     if (op->traits & QY_ELEMENTWISE) return arrange_elementwise(a, node, in);
     if (op == &qy_op_slice || op == &qy_op_pad) return arrange_slice_or_pad(a, node, in);
     if (op == &qy_op_resize) return arrange_resize(a, node, in);
+    if (is_picture_op(node)) return arrange_window(a, node, in);
     if (is_reduction(op)) return arrange_reduction(a, node, in);
-    if (op->permute && op != &qy_op_transpose) return arrange_by_hook(a, node, in);
+    if (has_only_an_axis(op)) return arrange_by_hook(a, node, in);
     return arrange_plainly(a, node, in);
 }
 
@@ -406,7 +438,10 @@ static qy_status turn_input(arranger *a, qy_port *port) {
 
 static qy_status arrange_output(arranger *a, qy_port *port, bool turn) {
     qy_value *old = port->value;
-    const qy_perm order = turn ? native_order(a, old) : qy_perm_in_order(old->shape.rank);
+    const qy_perm last = qy_perm_channels_last(4);
+    qy_perm order = turn ? native_order(a, old) : qy_perm_in_order(old->shape.rank);
+    if (turn && same_order(&a->held[old->id].order, &last))
+        order = last; // a picture, transposed back
     qy_value *value = fetch(a, old, order);
     QY_TRY(a->b.status);
     old->n_ports--;

@@ -13,4 +13,5 @@ typedef enum {
 // channels first. Its transposes go, and come back only where an operator cannot do without one.
 // In a `bit_exact` graph, a transpose or reshape with a named result stays, so that turning the
 // channels first and then last again gives back every tensor of the file.
+// With its channels last, a graph can be read and run, but not bound or arranged again.
 qy_status qy_arrange(qy_graph *graph, qy_layout layout, qy_error *err);

@@ -14,7 +14,12 @@ void qy_integer_destroy(qy_integer_run *run);
 void *qy_integer_input(qy_integer_run *run, int index);
 const void *qy_integer_output(const qy_integer_run *run, int index);
 
-// Sees every sampled value that has a grid, as [samples][the value's elements], row-major.
+// A copy of the graph that runs, with the same ids. Its named values are the file's tensors, with
+// their channels last.
+qy_status qy_integer_program(const qy_graph *graph, qy_graph **out, qy_error *err);
+
+// Sees every sampled value of that graph that has a grid, as [samples][the value's elements],
+// row-major.
 typedef struct {
     void (*see)(void *context, const qy_value *value, const int32_t *codes);
     void *context;

@@ -1,0 +1,302 @@
+// The lowerings of activations and of moves, and the walk that applies all of them.
+#include "formats/tflite/lower.h"
+
+#include <math.h>
+
+// Up to this many slices and a concat, which NPUs run, stand in for a gather or a tile.
+#define MAX_PARTS 64
+
+static qy_value *on(qy_builder *b, const qy_grid *grid, const qy_op *op, qy_value *x, qy_value *y) {
+    return qy_on_grid(b, qy_apply(b, op, NULL, (qy_value *[]){x, y}, op->min_in), grid);
+}
+
+// A scalar that is held exactly, with as many bits as `beside` has.
+static qy_value *exact_scalar(qy_builder *b, float x, const qy_grid *beside) {
+    if (!beside) return qy_scalar(b, x);
+    const qy_step step = {x == 0 ? 1 : fabsf(x) / (float)beside->format.hi};
+    const qy_grid grid = qy_tfl_grid(beside->format.bits, &step);
+    return qy_on_grid(b, qy_scalar(b, x), &grid);
+}
+
+static qy_tfl_clamp bounds_of(const qy_node *node) {
+    const qy_unary_attrs *a = node->attrs;
+    return node->op == &qy_op_relu ? qy_tfl_clamps[QY_TFL_RELU] : (qy_tfl_clamp){a->alpha, a->beta};
+}
+
+static bool same_bound(float x, float y, const qy_grid *grid) {
+    if (!grid) return x == y;
+    return qy_quantize(x, grid->steps[0], &grid->format) ==
+           qy_quantize(y, grid->steps[0], &grid->format);
+}
+
+// Bounds that a grid cannot tell apart count as the same, if no clamp has the very ones.
+static int find_clamp(qy_tfl_clamp bounds, const qy_grid *grid) {
+    for (int pass = 0; pass < 2; pass++)
+        for (int i = 0; i < QY_TFL_CLAMPS; i++)
+            if (same_bound(bounds.lo, qy_tfl_clamps[i].lo, pass ? grid : NULL) &&
+                same_bound(bounds.hi, qy_tfl_clamps[i].hi, pass ? grid : NULL))
+                return i;
+    return QY_TFL_CLAMPS;
+}
+
+int qy_tfl_clamp_of(const qy_node *node) {
+    if (node->op != &qy_op_relu && node->op != &qy_op_clip) return QY_TFL_NONE;
+    return find_clamp(bounds_of(node), NULL) % QY_TFL_CLAMPS;
+}
+
+static qy_value *clamp(qy_builder *b, qy_value *x, qy_tfl_clamp bounds, const qy_grid *grid) {
+    if (!x) return NULL;
+    const int known = find_clamp(bounds, grid);
+    const bool wide = grid && grid->format.bits > 8;
+    if (known == QY_TFL_RELU) return on(b, grid, &qy_op_relu, x, NULL);
+    if (known == QY_TFL_RELU6 || (known == QY_TFL_RELU_N1_TO_1 && !wide)) {
+        const qy_unary_attrs attrs = {qy_tfl_clamps[known].lo, qy_tfl_clamps[known].hi};
+        return qy_on_grid(b, QY_APPLY(b, &qy_op_clip, &attrs, x), grid);
+    }
+    if (!qy_grid_equal(x->grid, grid)) x = on(b, grid, &qy_op_requantize, x, NULL);
+    if (!same_bound(bounds.lo, -INFINITY, grid))
+        x = bounds.lo == 0
+                ? on(b, grid, &qy_op_relu, x, NULL)
+                : on(b, grid, &qy_op_maximum, x, qy_on_grid(b, qy_scalar(b, bounds.lo), grid));
+    if (!same_bound(bounds.hi, INFINITY, grid))
+        x = on(b, grid, &qy_op_minimum, x, qy_on_grid(b, qy_scalar(b, bounds.hi), grid));
+    return x;
+}
+
+static qy_value *lower_clamp(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    const qy_grid *grid = node->out[0]->grid;
+    const qy_tfl_clamp bounds = bounds_of(node);
+    if (x->dtype != QY_F32 || !x->grid != !grid) return NULL;
+    const bool idle = qy_grid_equal(x->grid, grid) && same_bound(bounds.lo, -INFINITY, grid) &&
+                      same_bound(bounds.hi, INFINITY, grid);
+    // Where it cannot be fused, it would cost an operator.
+    if (idle && qy_producer_if(x, &qy_op_slice)) return x;
+    return clamp(b, x, bounds, grid);
+}
+
+// clip(x + beta / alpha, 0, 1 / alpha) is rounded once, to the result's own codes, and the product
+// with alpha then only gives those their scale.
+static qy_value *hard_sigmoid(qy_builder *b, qy_value *x, qy_unary_attrs line,
+                              const qy_grid *grid) {
+    const qy_step step = {grid ? grid->steps[0].scale / line.alpha : 1,
+                          grid ? grid->steps[0].zero : 0};
+    const qy_grid stretched = qy_tfl_grid(grid ? grid->format.bits : 8, &step);
+    const qy_grid *between = grid ? &stretched : NULL;
+    x = on(b, between, &qy_op_add, x, exact_scalar(b, line.beta / line.alpha, grid));
+    x = clamp(b, x, (qy_tfl_clamp){0, 1 / line.alpha}, between);
+    return on(b, grid, &qy_op_mul, x, exact_scalar(b, line.alpha, grid));
+}
+
+static qy_value *lower_hard_sigmoid(qy_builder *b, const qy_node *node) {
+    const qy_unary_attrs *line = node->attrs;
+    return line->alpha > 0 ? hard_sigmoid(b, node->in[0], *line, node->out[0]->grid) : NULL;
+}
+
+// x times a gate between 0 and 1, which lies on the grid that a LOGISTIC has.
+static qy_value *lower_gated(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    const qy_grid *grid = node->out[0]->grid;
+    if (!grid || qy_tfl_version(qy_tfl_kind_for(node->op), grid)) return NULL;
+    const qy_step step = grid->format.bits == 8 ? (qy_step){0x1p-8f, -128} : (qy_step){0x1p-15f};
+    const qy_grid unit = qy_tfl_grid(grid->format.bits, &step);
+    qy_value *gate = node->op == &qy_op_silu
+                         ? on(b, &unit, &qy_op_sigmoid, x, NULL)
+                         : hard_sigmoid(b, x, (qy_unary_attrs){1.0f / 6, 0.5f}, &unit);
+    return on(b, grid, &qy_op_mul, x, gate);
+}
+
+// TFLite's NEG negates codes, whatever their zero point.
+static qy_value *lower_neg(qy_builder *b, const qy_node *node) {
+    const qy_grid *grid = node->out[0]->grid;
+    return grid ? on(b, grid, &qy_op_mul, node->in[0], exact_scalar(b, -1, grid)) : NULL;
+}
+
+static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    const qy_value *y = node->out[0];
+    if (x->dtype != y->dtype) return NULL;
+    return qy_grid_equal(x->grid, y->grid) ? x : on(b, y->grid, &qy_op_requantize, x, NULL);
+}
+
+static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    const qy_value *y = node->out[0];
+    if (x->dtype == QY_U8 && y->grid && y->grid->format.bits > 8) {
+        const qy_grid bytes = qy_tfl_grid(8, &(qy_step){1, -128}); // QUANTIZE has no such pair
+        x = qy_on_grid(b, QY_APPLY(b, &qy_op_cast, node->attrs, x), &bytes);
+        return on(b, y->grid, &qy_op_requantize, x, NULL);
+    }
+    return lower_copy(b, node);
+}
+
+static qy_value *lower_position(qy_builder *b, const qy_node *node) {
+    const qy_reduce_attrs *attrs = node->attrs;
+    if (attrs->last_index)
+        return qy_tfl_fail(b, QY_UNSUPPORTED, "of equal elements, TFLite takes the first");
+    qy_value *y = QY_APPLY(b, node->op, &(qy_reduce_attrs){attrs->axes}, node->in[0]);
+    return qy_reshaped(b, y, node->out[0]->shape);
+}
+
+static qy_value *lower_matmul(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0], *y = node->in[1];
+    if (x->shape.rank == 1) x = qy_reshaped(b, x, QY_SHAPE(1, x->shape.dim[0]));
+    if (y->shape.rank == 1) y = qy_reshaped(b, y, QY_SHAPE(y->shape.dim[0], 1));
+    return qy_reshaped(b, on(b, node->out[0]->grid, &qy_op_matmul, x, y), node->out[0]->shape);
+}
+
+// A weight that is computed has a zero point, which only BATCH_MATMUL takes.
+static qy_value *lower_linear(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0], *weight = node->in[1];
+    if (qy_is_constant(weight) || node->in[2] || x->shape.rank < 2) return NULL;
+    return on(b, node->out[0]->grid, &qy_op_matmul, x,
+              qy_transposed(b, weight, (qy_perm){2, {1, 0}}));
+}
+
+// The elements at `count` indices along an axis, as a concat of evenly spaced runs, or NULL.
+static qy_value *pick(qy_builder *b, qy_value *x, int axis, const int64_t *indices, int64_t count) {
+    qy_value *parts[MAX_PARTS];
+    int n_parts = 0;
+    for (int64_t first = 0, last; x && first < count; first = last + 1) {
+        const int64_t step = first + 1 < count ? indices[first + 1] - indices[first] : 0;
+        last = first;
+        while (step && last + 1 < count && indices[last + 1] - indices[last] == step) last++;
+        if (n_parts == MAX_PARTS) return NULL;
+        qy_slice_attrs from = {0};
+        for (int i = 0; i < x->shape.rank; i++) from.step[i] = i == axis ? step : 1;
+        from.start[axis] = indices[first];
+        qy_shape shape = x->shape;
+        shape.dim[axis] = last - first + 1;
+        parts[n_parts++] = qy_sliced(b, x, &from, shape);
+    }
+    return n_parts ? qy_joined(b, parts, n_parts, axis) : NULL;
+}
+
+static qy_value *lower_gather(qy_builder *b, const qy_node *node) {
+    const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
+    qy_value *x = node->in[0];
+    if (!qy_is_constant(node->in[1])) return NULL;
+    qy_value *indices = qy_constant(b, QY_I64, node->in[1]->shape, node->in[1]->data);
+    if (!indices) return NULL;
+    int64_t *at = indices->data;
+    const int64_t count = (int64_t)qy_value_count(indices), size = x->shape.dim[axis];
+    for (int64_t i = 0; i < count; i++) {
+        if (at[i] < 0) at[i] += size;
+        if (at[i] < 0 || at[i] >= size)
+            return qy_tfl_fail(b, QY_UNSUPPORTED, "an index is out of range");
+    }
+    qy_value *y = pick(b, x, axis, at, count);
+    if (y) return qy_reshaped(b, y, node->out[0]->shape);
+    return qy_on_grid(b, QY_APPLY(b, &qy_op_gather, node->attrs, x, indices), x->grid);
+}
+
+static qy_value *lower_split(qy_builder *b, const qy_node *node) {
+    const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
+    int64_t start = node->in[0]->shape.dim[axis];
+    qy_value *part = NULL;
+    for (int i = node->n_out - 1; i >= 0; i--) {
+        start -= node->out[i]->shape.dim[axis];
+        part = qy_narrowed(b, node->in[0], axis, start, node->out[i]->shape.dim[axis]);
+        if (part && i > 0) qy_replace_value(b->graph, node->out[i], part);
+    }
+    return part;
+}
+
+static qy_value *repeat(qy_builder *b, qy_value *x, int axis, int64_t times) {
+    qy_value *parts[MAX_PARTS], *runs[MAX_PARTS];
+    int n_runs = 0;
+    for (; x && times > 0; times /= MAX_PARTS) { // a run for each digit of `times`
+        for (int i = 0; i < MAX_PARTS; i++) parts[i] = x;
+        if (times % MAX_PARTS) runs[n_runs++] = qy_joined(b, parts, times % MAX_PARTS, axis);
+        if (times >= MAX_PARTS) x = qy_joined(b, parts, MAX_PARTS, axis);
+    }
+    return n_runs ? qy_joined(b, runs, n_runs, axis) : NULL;
+}
+
+// Tile and expand, neither of which microcontrollers have for every type.
+static qy_value *lower_repeat(qy_builder *b, const qy_node *node) {
+    const qy_shape *shape = &node->out[0]->shape;
+    qy_value *x = qy_reshaped(b, node->in[0], qy_shape_lifted(&node->in[0]->shape, shape->rank));
+    for (int axis = 0; x && axis < shape->rank; axis++)
+        if (x->shape.dim[axis]) x = repeat(b, x, axis, shape->dim[axis] / x->shape.dim[axis]);
+    return x;
+}
+
+static qy_value *margin(qy_builder *b, qy_value *x, int axis, const qy_pad_attrs *by, bool at_end) {
+    const int64_t size = x->shape.dim[axis], count = at_end ? by->end[axis] : by->begin[axis];
+    if (by->mode == QY_PAD_EDGE)
+        return repeat(b, qy_narrowed(b, x, axis, at_end ? size - 1 : 0, 1), axis, count);
+    if (count > size) return qy_tfl_fail(b, QY_UNSUPPORTED, "it wraps around more than once");
+    return qy_narrowed(b, x, axis, at_end ? 0 : size - count, count);
+}
+
+static qy_value *lower_pad(qy_builder *b, const qy_node *node) {
+    qy_pad_attrs by = *(const qy_pad_attrs *)node->attrs;
+    qy_value *x = node->in[0];
+    const bool native = by.mode == QY_PAD_CONSTANT || by.mode == QY_PAD_REFLECT;
+    for (int axis = 0; x && axis < x->shape.rank; axis++) {
+        const int64_t front = QY_MAX(-by.begin[axis], 0), back = QY_MAX(-by.end[axis], 0);
+        x = qy_narrowed(b, x, axis, front, x->shape.dim[axis] - front - back);
+        by.begin[axis] += front;
+        by.end[axis] += back;
+        if (!x || native) continue;
+        qy_value *parts[3];
+        int n = 0;
+        if (by.begin[axis]) parts[n++] = margin(b, x, axis, &by, false);
+        parts[n++] = x;
+        if (by.end[axis]) parts[n++] = margin(b, x, axis, &by, true);
+        x = qy_joined(b, parts, n, axis);
+    }
+    return native ? qy_padded(b, x, &by) : x;
+}
+
+static const struct {
+    const qy_op *op;
+    qy_tfl_lowering *lower;
+} lowerings[] = {
+    {&qy_op_conv, qy_tfl_lower_window},
+    {&qy_op_conv_transpose, qy_tfl_lower_window},
+    {&qy_op_max_pool, qy_tfl_lower_window},
+    {&qy_op_avg_pool, qy_tfl_lower_window},
+    {&qy_op_depth_to_space, qy_tfl_lower_block},
+    {&qy_op_space_to_depth, qy_tfl_lower_block},
+    {&qy_op_resize, qy_tfl_lower_resize},
+    {&qy_op_linear, lower_linear},
+    {&qy_op_matmul, lower_matmul},
+    {&qy_op_relu, lower_clamp},
+    {&qy_op_clip, lower_clamp},
+    {&qy_op_hard_sigmoid, lower_hard_sigmoid},
+    {&qy_op_hard_swish, lower_gated},
+    {&qy_op_silu, lower_gated},
+    {&qy_op_neg, lower_neg},
+    {&qy_op_identity, lower_copy},
+    {&qy_op_requantize, lower_copy},
+    {&qy_op_cast, lower_cast},
+    {&qy_op_arg_max, lower_position},
+    {&qy_op_arg_min, lower_position},
+    {&qy_op_gather, lower_gather},
+    {&qy_op_split, lower_split},
+    {&qy_op_tile, lower_repeat},
+    {&qy_op_expand, lower_repeat},
+    {&qy_op_pad, lower_pad},
+};
+
+static qy_status lower_node(qy_graph *graph, qy_node *node, qy_error *err) {
+    qy_builder b = qy_builder_at(graph, node, err);
+    const qy_value *old = node->out[0];
+    qy_value *y = NULL;
+    for (size_t i = 0; i < QY_COUNT(lowerings); i++)
+        if (lowerings[i].op == node->op) y = lowerings[i].lower(&b, node);
+    if (y && !qy_grid_equal(y->grid, old->grid)) y = on(&b, old->grid, &qy_op_requantize, y, NULL);
+    if (!y || b.status != QY_OK) return b.status;
+    if (y != node->in[0]) y->name = old->name;
+    qy_replace_value(graph, node->out[0], y);
+    qy_remove_node(graph, node);
+    return QY_OK;
+}
+
+qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err) {
+    for (qy_node *node = graph->first; node; node = node->next)
+        QY_TRY(qy_error_at_node(err, lower_node(graph, node, err), node));
+    return qy_graph_tidy(graph, err);
+}

@@ -1,0 +1,26 @@
+// Rewrites a private copy of a graph until each node is one TFLite operator, short of its layout.
+// No tensor that had a grid gets another: new ones take grids that follow from their neighbours'.
+#pragma once
+
+#include "base/warnings.h"
+#include "formats/tflite/model.h"
+#include "passes/moves.h"
+
+// lower_grids.c: puts every activation of a frozen graph on int8 or int16, those inside units too,
+// and every weight on a symmetric int8 grid. Warns of each weight that it must round again.
+qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err);
+
+// lower.c: the walk over the nodes.
+qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err);
+
+// Each of these returns what stands for the node's result, or NULL to leave the node as it is.
+typedef qy_value *qy_tfl_lowering(qy_builder *b, const qy_node *node);
+
+// lower_windows.c
+qy_tfl_lowering qy_tfl_lower_window, qy_tfl_lower_block, qy_tfl_lower_resize;
+
+// Signed, of 8 or 16 bits, with one step, which must outlast the result.
+qy_grid qy_tfl_grid(int bits, const qy_step *step);
+
+// Which of qy_tfl_clamps a relu or clip node is, or QY_TFL_NONE.
+int qy_tfl_clamp_of(const qy_node *node);

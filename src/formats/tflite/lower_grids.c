@@ -1,0 +1,177 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "formats/tflite/lower.h"
+
+qy_grid qy_tfl_grid(int bits, const qy_step *step) {
+    return (qy_grid){qy_format_make(bits, true, bits == 16, false), -1, 0, 1, step};
+}
+
+static bool is_layer(const qy_node *node) {
+    return node->op == &qy_op_conv || node->op == &qy_op_conv_transpose ||
+           node->op == &qy_op_linear;
+}
+
+// Rounding before such a node gives the same as rounding after it.
+static bool only_picks(const qy_node *node) {
+    const qy_op *op = node->op;
+    return (op->traits & (QY_SELECTS | QY_VIEW)) || op == &qy_op_relu || op == &qy_op_clip ||
+           op == &qy_op_pad || op == &qy_op_max_pool;
+}
+
+static bool lacks_grid(const qy_value *value) {
+    return value && value->dtype == QY_F32 && !value->grid;
+}
+
+static bool only_moves_on(const qy_value *value) {
+    for (const qy_use *use = value->uses; use; use = use->next)
+        if (!only_picks(use->node) && use->node->op != &qy_op_requantize) return false;
+    return true;
+}
+
+// Other tools leave a reshape, or an output, in float after a dequantize. It needs none.
+static void spread_forward(qy_graph *graph) {
+    for (qy_node *node = graph->first; node; node = node->next) {
+        const qy_grid *grid = node->in[0]->grid;
+        if (!grid || !only_picks(node) || qy_is_constant(node->in[0])) continue;
+        for (int i = 0; i < node->n_out; i++) {
+            qy_value *y = node->out[i];
+            if (lacks_grid(y) && node->op != &qy_op_concat && only_moves_on(y)) y->grid = grid;
+        }
+    }
+}
+
+// The grid on which all of a value's readers put it, or NULL.
+static const qy_grid *grid_ahead(const qy_value *value) {
+    const qy_grid *grid = NULL;
+    for (const qy_use *use = value->uses; use; use = use->next) {
+        const qy_grid *next = use->node->out[0]->grid;
+        const bool passes = only_picks(use->node) || use->node->op == &qy_op_requantize;
+        if (!passes || !next || (grid && !qy_grid_equal(grid, next))) return NULL;
+        grid = next;
+    }
+    return value->n_ports ? NULL : grid;
+}
+
+// Covers the inside of a unit, and an input that is quantized as it enters. What a recipe left in
+// float begins at a dequantize, and stays as it is, to be refused.
+static void spread_backward(qy_builder *b) {
+    for (int i = b->graph->values.count - 1; i >= 0; i--) {
+        qy_value *value = b->graph->values.at[i];
+        if (lacks_grid(value) && grid_ahead(value)) qy_on_grid(b, value, grid_ahead(value));
+    }
+}
+
+// A target may join a sigmoid or a tanh to its layer, but TFLite needs a tensor between the two.
+// The grid reaches as far as the function still changes.
+static qy_status part_from_activation(qy_builder *b, qy_node *node, qy_warnings *warnings) {
+    const bool sigmoid = node->op == &qy_op_sigmoid;
+    const qy_grid *grid = node->out[0]->grid;
+    qy_value *x = node->in[0];
+    if ((!sigmoid && node->op != &qy_op_tanh) || !grid || x->grid || !x->producer ||
+        !x->producer->in[0]->grid || x->producer->op == &qy_op_requantize)
+        return QY_OK;
+    const bool narrow = grid->format.bits <= 8;
+    const qy_step step = {(narrow ? 6.25f / 128 : 12.0f / 32768) / (sigmoid ? 1 : 2)};
+    const qy_grid between = qy_tfl_grid(narrow ? 8 : 16, &step);
+    qy_set_grid(b, x, &between);
+    return qy_warn(warnings, b->err, "node '%s': requantized its input, which TFLite cannot fuse",
+                   node->name);
+}
+
+static qy_status fit_activation(qy_builder *b, qy_value *value) {
+    const qy_format *format = &value->grid->format;
+    qy_step step = value->grid->steps[0];
+    if (format->lo == 0) step.zero -= 1 << (format->bits - 1);
+    const bool whole = (int64_t)format->hi - format->lo >= (INT64_C(1) << format->bits) - 2;
+    if (qy_is_constant(value) && value->grid->count > 1)
+        return qy_fail(b->err, QY_UNSUPPORTED, "TFLite has scales per channel only for weights");
+    if ((format->bits != 8 && format->bits != 16) || (!whole && !qy_is_constant(value)))
+        return qy_fail(b->err, QY_UNSUPPORTED,
+                       "TFLite's activations have 8 or 16 bits, not codes from %d to %d",
+                       format->lo, format->hi);
+    if (format->bits == 16 && step.zero != 0)
+        return qy_fail(b->err, QY_UNSUPPORTED,
+                       "TFLite's 16-bit activations are symmetric, and this one has an offset; "
+                       "quantize the float model again, with a .tflite among the outputs");
+    const qy_grid grid = qy_tfl_grid(format->bits, &step);
+    qy_on_grid(b, value, &grid);
+    return b->status;
+}
+
+static bool fits_int8(const qy_value *weight, bool per_channel) {
+    const qy_grid *grid = weight->grid;
+    if (grid->count > 1 && (!per_channel || grid->axis != 0 || grid->block)) return false;
+    for (size_t i = 0, count = qy_value_count(weight); i < count; i++) {
+        const int64_t code = (int64_t)weight->codes[i] - qy_grid_step(grid, &weight->shape, i).zero;
+        if (code < INT8_MIN || code > INT8_MAX) return false;
+    }
+    return true;
+}
+
+static float row_reach(const qy_value *weight, size_t row, size_t length) {
+    const float *reals = (const float *)weight->data + row * length;
+    float reach = 0;
+    for (size_t i = 0; i < length; i++) reach = fmaxf(reach, fabsf(reals[i]));
+    return reach;
+}
+
+// Operand 1 of a layer, or a PReLU's slope, becomes a constant of its own on a symmetric int8 grid.
+static qy_status fit_weight(qy_builder *b, qy_node *node, qy_warnings *warnings) {
+    const qy_value *old = node->in[1];
+    const bool per_channel = is_layer(node), keeps = fits_int8(old, per_channel);
+    const size_t count = keeps ? old->grid->count : per_channel ? (size_t)old->shape.dim[0] : 1;
+    qy_step *steps;
+    QY_NEW(steps, &b->graph->arena, count, b->err);
+    const qy_grid grid = {qy_format_make(8, true, true, !keeps), count > 1 ? 0 : -1, 0, count,
+                          steps};
+    for (size_t i = 0; i < count; i++) {
+        const float reach = keeps ? 0 : row_reach(old, i, qy_value_count(old) / count);
+        steps[i] = keeps ? (qy_step){old->grid->steps[i].scale}
+                         : qy_step_for_range(&grid.format, -reach, reach);
+    }
+    qy_value *weight = qy_on_grid(b, qy_constant(b, QY_F32, old->shape, old->data), &grid);
+    QY_TRY(b->status);
+    weight->name = old->name;
+    qy_set_operand(node, 1, weight);
+    if (keeps) return QY_OK;
+    return qy_warn(warnings, b->err,
+                   "node '%s': requantized its weight, since TFLite's are symmetric int8",
+                   node->name);
+}
+
+static bool has_weight(const qy_node *node) {
+    if (!is_layer(node) && node->op != &qy_op_prelu) return false;
+    if (!qy_is_constant(node->in[1]) || !node->in[1]->grid) return false;
+    return is_layer(node) || node->in[1]->grid->format.bits != 8;
+}
+
+static qy_status fit_node(qy_builder *b, qy_node *node, qy_warnings *warnings) {
+    const bool weighted = has_weight(node);
+    if (weighted) QY_TRY(fit_weight(b, node, warnings));
+    for (int i = 0; i < (weighted ? 1 : node->n_in); i++) {
+        qy_value *x = node->in[i];
+        if (qy_is_constant(x) && x->grid && qy_operand_role(node, i) != QY_BIAS)
+            QY_TRY(fit_activation(b, x));
+    }
+    for (int i = 0; i < node->n_out; i++)
+        if (node->out[i]->grid) QY_TRY(fit_activation(b, node->out[i]));
+    return QY_OK;
+}
+
+qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err) {
+    qy_builder b = qy_builder_make(graph, err);
+    spread_forward(graph);
+    for (qy_node *node = graph->first; node; node = node->next)
+        QY_TRY(part_from_activation(&b, node, warnings));
+    spread_backward(&b);
+    QY_TRY(b.status);
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const qy_port *port = &graph->inputs.at[i];
+        if (port->value->grid)
+            QY_TRY_AT(fit_activation(&b, port->value), err, "input '%s'", port->name);
+    }
+    for (qy_node *node = graph->first; node; node = node->next)
+        QY_TRY(qy_error_at_node(err, fit_node(&b, node, warnings), node));
+    return qy_graph_tidy(graph, err);
+}

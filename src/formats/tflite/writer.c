@@ -1,0 +1,297 @@
+// The steps from a graph to a file; tensors and ports; and the rules that all operators obey.
+#include "formats/tflite/writer.h"
+
+#include <string.h>
+
+#include "passes/decompose.h"
+#include "passes/layout.h"
+
+static const qy_step whole_numbers = {1, 0};
+
+static qy_dtype stored_type(const qy_value *value) {
+    if (value->grid) return value->grid->format.bits <= 8 ? QY_I8 : QY_I16;
+    return value->dtype != QY_F32 && qy_stored_size(value->dtype) > 1 ? QY_I32 : value->dtype;
+}
+
+static qy_status store(qy_tfl_writer *w, const qy_value *value, qy_tfl_tensor *tensor) {
+    const size_t count = qy_value_count(value), size = qy_stored_size(tensor->dtype);
+    if (tensor->dtype == QY_F32) {
+        tensor->data = (qy_bytes){value->data, count * size};
+        return QY_OK;
+    }
+    uint8_t *bytes;
+    QY_NEW(bytes, w->scratch, count * size, w->b.err);
+    for (size_t i = 0; i < count; i++) {
+        const int64_t wide = value->grid ? value->codes[i] : ((const int64_t *)value->data)[i];
+        const int32_t item = (int32_t)QY_CLAMP(wide, INT32_MIN, INT32_MAX);
+        memcpy(bytes + i * size, &item, size);
+    }
+    tensor->data = (qy_bytes){bytes, count * size};
+    return QY_OK;
+}
+
+// Bytes that are plain integers get a scale of 1, so that a QUANTIZE can take them.
+static qy_tfl_tensor describe(const qy_value *value, const char *name) {
+    qy_tfl_tensor tensor = {name, stored_type(value), .shape = value->shape};
+    const qy_grid *grid = value->grid;
+    if (grid || value->dtype == QY_U8 || value->dtype == QY_I8) {
+        tensor.steps = grid ? grid->steps : &whole_numbers;
+        tensor.n_steps = grid ? grid->count : 1;
+        tensor.axis = grid ? grid->axis : 0;
+    }
+    return tensor;
+}
+
+static qy_status push_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
+    const char *wanted = *tensor.name ? tensor.name : "constant";
+    QY_TRY(qy_map_claim(&w->names, w->scratch, wanted, &tensor.name, w->b.err));
+    QY_PUSH(w->model.tensors, w->scratch, w->b.err, tensor);
+    return QY_OK;
+}
+
+static int add_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
+    if (w->b.status == QY_OK) qy_builder_note(&w->b, push_tensor(w, tensor));
+    return w->model.tensors.count - 1;
+}
+
+static int tensor_for(qy_tfl_writer *w, const qy_value *value) {
+    if (w->b.status != QY_OK) return 0;
+    if (value->id >= 0 && w->tensors[value->id]) return w->tensors[value->id] - 1;
+    qy_tfl_tensor tensor = describe(value, value->name);
+    if (qy_is_constant(value)) qy_builder_note(&w->b, store(w, value, &tensor));
+    const int index = add_tensor(w, tensor);
+    if (value->id >= 0) w->tensors[value->id] = index + 1;
+    return index;
+}
+
+static qy_status push_index(qy_tfl_writer *w, qy_tfl_indices *list, int index) {
+    QY_PUSH(*list, w->scratch, w->b.err, index);
+    return QY_OK;
+}
+
+static void append(qy_tfl_writer *w, qy_tfl_indices *list, int index) {
+    if (w->b.status == QY_OK) qy_builder_note(&w->b, push_index(w, list, index));
+}
+
+void qy_tfl_put(qy_tfl_writer *w, const qy_value *value) {
+    append(w, &w->op.in, tensor_for(w, value));
+}
+
+void qy_tfl_put_ints(qy_tfl_writer *w, qy_shape shape, const int64_t *items) {
+    qy_tfl_put(w, qy_constant(&w->b, QY_I64, shape, items));
+}
+
+void qy_tfl_put_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
+    append(w, &w->op.in, add_tensor(w, tensor));
+}
+
+static qy_status push_operator(qy_tfl_writer *w) {
+    QY_PUSH(w->model.operators, w->scratch, w->b.err, w->op);
+    return QY_OK;
+}
+
+static void end_operator(qy_tfl_writer *w, int result) {
+    append(w, &w->op.out, result);
+    if (w->b.status == QY_OK) qy_builder_note(&w->b, push_operator(w));
+}
+
+static void begin_operator(qy_tfl_writer *w, const char *name, const qy_grid *grid, int operand) {
+    w->op = (qy_tfl_operator){qy_tfl_kind_named(name)};
+    w->op.version = qy_tfl_version(w->op.kind, grid);
+    append(w, &w->op.in, operand);
+}
+
+void qy_tfl_pass_on(qy_tfl_writer *w, qy_dtype dtype, const char *next_kind) {
+    const qy_value *x = w->node->in[0];
+    const int result = add_tensor(w, (qy_tfl_tensor){w->node->name, dtype, .shape = x->shape});
+    end_operator(w, result);
+    begin_operator(w, next_kind, NULL, result);
+}
+
+// The grid of the data that a node works on, if it is quantized.
+static const qy_grid *grid_at(const qy_node *node) {
+    return node->out[0]->grid ? node->out[0]->grid : node->in[0]->grid;
+}
+
+void qy_tfl_become(qy_tfl_writer *w, const char *kind) {
+    w->op.kind = qy_tfl_kind_named(kind);
+    w->op.version = qy_tfl_version(w->op.kind, grid_at(w->node));
+}
+
+static bool is_quantizable(const qy_node *node, int operand) {
+    const qy_role role = qy_operand_role(node, operand);
+    return node->in[operand] && node->in[operand]->dtype == QY_F32 &&
+           (role == QY_ACTIVATION || role == QY_WEIGHT);
+}
+
+static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
+    const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
+    const qy_value *y = node->out[0];
+    const qy_node *before = node->in[0]->producer;
+    bool integer = y->dtype != QY_F32 || y->grid;
+    for (int i = 0; i < node->n_in && !(before && qy_tfl_is_squared_next(before)); i++) {
+        if (!is_quantizable(node, i)) continue;
+        const qy_grid *grid = node->in[i]->grid;
+        integer &= grid != NULL;
+        if (!grid || !y->grid) continue;
+        const bool is_weight = qy_operand_role(node, i) == QY_WEIGHT && qy_is_constant(node->in[i]);
+        const bool any_width =
+            is_weight || node->op == &qy_op_requantize || (node->op == &qy_op_prelu && i == 1);
+        if ((kind && kind->shares && !qy_grid_equal(grid, y->grid)) ||
+            (!any_width && grid->format.bits != y->grid->format.bits))
+            return qy_fail(w->b.err, QY_UNSUPPORTED,
+                           "in TFLite its input %d and its result must have the same %s", i,
+                           kind && kind->shares ? "scale and zero point" : "width");
+    }
+    if (integer) return QY_OK;
+    return qy_fail(w->b.err, QY_UNSUPPORTED,
+                   "it computes in float, and a quantized .tflite is all integer; quantize it, or "
+                   "cut the model before it with --outputs");
+}
+
+static bool takes_activation(const qy_tfl_kind *kind) {
+    for (int i = 0; i < QY_TFL_SLOTS; i++)
+        if (kind->options->slots[i] == QY_TFL_ACTIVATION) return kind->op != &qy_op_concat;
+    return false;
+}
+
+// The result of the operator just filled in, after the activation that it can take along.
+static const qy_value *fuse_activation(qy_tfl_writer *w, const qy_value *y) {
+    const qy_use *use = qy_sole_use(y);
+    if (!use || !takes_activation(w->op.kind) || !qy_tfl_clamp_of(use->node) ||
+        !qy_grid_equal(y->grid, use->node->out[0]->grid))
+        return y;
+    w->op.option[QY_TFL_ACTIVATION] = qy_tfl_clamp_of(use->node);
+    if (w->op.kind->op == &qy_op_conv_transpose) w->op.version = 4;
+    w->tensors[y->id] = -1;
+    return use->node->out[0];
+}
+
+static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
+    if (w->tensors[node->in[0]->id] < 0 || qy_tfl_is_squared_next(node)) return QY_OK;
+    const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
+    w->node = node;
+    w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
+    const bool by_table = node->op->traits & QY_ELEMENTWISE && node->out[0]->grid &&
+                          (node->n_in == 1 || node->op == &qy_op_pow);
+    if (!kind && !by_table) return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no such operator");
+    if (w->frozen) QY_TRY(check_grids(w, node));
+    if (!w->op.version && !by_table)
+        return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no %d-bit kernel for it",
+                       grid_at(node)->format.bits);
+    (w->op.version ? kind->write : qy_tfl_write_table)(w);
+    end_operator(w, tensor_for(w, fuse_activation(w, node->out[0])));
+    return w->b.status;
+}
+
+static qy_tfl_tensor as_float(const qy_port *port) {
+    return (qy_tfl_tensor){port->name, QY_F32, .shape = port->value->shape};
+}
+
+static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
+    const qy_value *x = port->value;
+    if (float_io && x->grid) {
+        append(w, &w->model.inputs, add_tensor(w, as_float(port)));
+        begin_operator(w, "QUANTIZE", x->grid, w->model.tensors.count - 1);
+        end_operator(w, tensor_for(w, x));
+    } else {
+        w->tensors[x->id] = add_tensor(w, describe(x, port->name)) + 1;
+        append(w, &w->model.inputs, w->tensors[x->id] - 1);
+    }
+}
+
+// Outputs get their tensors before any node, so that they keep their names.
+static void declare_output(qy_tfl_writer *w, const qy_port *port, bool float_io) {
+    const qy_value *y = port->value;
+    const bool stays_float = float_io && y->grid;
+    const int index = add_tensor(w, stays_float ? as_float(port) : describe(y, port->name));
+    if (!stays_float && y->producer && !w->tensors[y->id]) w->tensors[y->id] = index + 1;
+    append(w, &w->model.outputs, index);
+}
+
+// An output that is float, an input, a constant or another output is a copy.
+static void finish_output(qy_tfl_writer *w, const qy_value *y, int index) {
+    if (tensor_for(w, y) == index || w->b.status != QY_OK) return;
+    const bool dequantizes = y->grid && w->model.tensors.at[index].dtype == QY_F32;
+    begin_operator(w, dequantizes ? "DEQUANTIZE" : "RESHAPE", y->grid, tensor_for(w, y));
+    w->op.list = y->shape;
+    if (!dequantizes) qy_tfl_put_ints(w, QY_SHAPE(y->shape.rank), y->shape.dim);
+    end_operator(w, index);
+}
+
+static qy_status write_model(qy_tfl_writer *w, bool float_io) {
+    const qy_graph *graph = w->b.graph;
+    QY_NEW(w->tensors, w->scratch, graph->values.count, w->b.err);
+    for (int i = 0; i < graph->inputs.count; i++) write_input(w, &graph->inputs.at[i], float_io);
+    for (int i = 0; i < graph->outputs.count; i++)
+        declare_output(w, &graph->outputs.at[i], float_io);
+    QY_TRY(w->b.status);
+    for (const qy_node *node = graph->first; node; node = node->next)
+        QY_TRY(qy_error_at_node(w->b.err, write_node(w, node), node));
+    for (int i = 0; i < graph->outputs.count; i++)
+        finish_output(w, graph->outputs.at[i].value, w->model.outputs.at[i]);
+    return w->b.status;
+}
+
+static bool has_no_operator(const void *context, const qy_node *node) {
+    (void)context;
+    return !qy_tfl_kind_for(node->op);
+}
+
+// The batch of a convolutional model that was exported with several samples at once, or 1.
+static int64_t fixed_batch(const qy_graph *graph) {
+    const qy_node *node = graph->first;
+    while (node && node->op != &qy_op_conv) node = node->next;
+    if (!node || !graph->inputs.count) return 1;
+    const int64_t batch = node->in[0]->shape.dim[0];
+    for (int i = 0; i < graph->inputs.count + graph->outputs.count; i++) {
+        const int output = i - graph->inputs.count;
+        const qy_port *port = output < 0 ? &graph->inputs.at[i] : &graph->outputs.at[output];
+        if (port->shape.rank == 0 || port->shape.dim[0] != batch) return 1;
+    }
+    return batch;
+}
+
+// A graph that has its batch written into its constants keeps that batch.
+static qy_status bind_one_sample(qy_graph *graph, qy_error *err) {
+    const int64_t batch = fixed_batch(graph);
+    if (batch == 1) return QY_OK;
+    for (int i = 0; i < graph->inputs.count; i++) graph->inputs.at[i].value->shape.dim[0] = 1;
+    const qy_status status = qy_graph_bind(graph, err);
+    bool single = status == QY_OK;
+    for (int i = 0; single && i < graph->outputs.count; i++)
+        single = graph->outputs.at[i].value->shape.dim[0] == 1;
+    if (single || status == QY_OUT_OF_MEMORY) return status;
+    for (int i = 0; i < graph->inputs.count; i++) graph->inputs.at[i].value->shape.dim[0] = batch;
+    return QY_OK;
+}
+
+static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, qy_error *err) {
+    if (graph->carried.count)
+        return qy_fail(err, QY_UNSUPPORTED,
+                       "node '%s' (%s): TFLite cannot carry it; cut the model before it with "
+                       "--outputs",
+                       graph->carried.at[0].name, graph->carried.at[0].op);
+    graph->bit_exact = false;
+    if (turn_ports) QY_TRY(bind_one_sample(graph, err));
+    QY_TRY(qy_graph_fix_shapes(graph, err));
+    if (qy_graph_is_frozen(graph))
+        QY_TRY(qy_tfl_lower_grids(graph, warnings, err));
+    else
+        QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
+    QY_TRY(qy_tfl_lower_nodes(graph, err));
+    return qy_arrange(graph, turn_ports ? QY_CHANNELS_LAST_PORTS : QY_CHANNELS_LAST, err);
+}
+
+qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool turn_ports,
+                       qy_buffer *out, qy_error *err) {
+    qy_graph *copy;
+    QY_TRY(qy_graph_copy(graph, &copy, err));
+    qy_tfl_writer w = {qy_builder_make(copy, err), &copy->arena,
+                       .frozen = qy_graph_is_frozen(copy)};
+    qy_status status = lower(copy, options->warnings, turn_ports, err);
+    if (status == QY_OK) status = write_model(&w, options->float_io);
+    if (status == QY_OK) status = qy_tfl_serialize(&w.model, out, err);
+    qy_graph_destroy(copy);
+    return status;
+}

@@ -1,0 +1,105 @@
+// Arithmetic on two broadcast operands. Which scales are combined in float, and which in double,
+// follows LiteRT.
+#include "run/integer/step.h"
+
+typedef struct {
+    const int32_t *index[2]; // NULL for an operand that has the result's shape
+    qy_multiplier operand[2], result;
+    int32_t headroom; // what the operands of a sum are multiplied by, before their scales are
+} arithmetic;
+
+static int32_t aligned(const arithmetic *p, int operand, int32_t x) {
+    return qy_scale(x * p->headroom, p->operand[operand]);
+}
+
+static int32_t add(const arithmetic *p, int32_t a, int32_t b) {
+    return qy_scale(aligned(p, 0, a) + aligned(p, 1, b), p->result);
+}
+
+static int32_t sub(const arithmetic *p, int32_t a, int32_t b) {
+    return qy_scale(aligned(p, 0, a) - aligned(p, 1, b), p->result);
+}
+
+static int32_t squared_difference(const arithmetic *p, int32_t a, int32_t b) {
+    const int64_t difference = aligned(p, 0, a) - aligned(p, 1, b);
+    return qy_scale((int32_t)(difference * difference), p->result);
+}
+
+static int32_t mul(const arithmetic *p, int32_t a, int32_t b) { return qy_scale(a * b, p->result); }
+
+static int32_t prelu(const arithmetic *p, int32_t x, int32_t slope) {
+    return x >= 0 ? qy_scale(x, p->operand[0]) : mul(p, x, slope);
+}
+
+// LiteRT stops at a divisor of 0. This saturates.
+static int32_t divide(const arithmetic *p, int32_t a, int32_t b) {
+    if (b == 0) return a * INT16_MAX;
+    if (b < 0) return divide(p, -a, -b);
+    const qy_multiplier inverse = qy_fixed_reciprocal(b, 31);
+    const int headroom = __builtin_clrsb(a);
+    const int32_t quotient = qy_scale(a, (qy_multiplier){inverse.fraction, headroom});
+    const int exponent = p->result.exponent + inverse.exponent - headroom;
+    return qy_scale(quotient, (qy_multiplier){p->result.fraction, exponent});
+}
+
+#define RUN(name)                                                                                  \
+    static void run_##name(const qy_int_step *step, const qy_int_call *call) {                     \
+        const arithmetic p = *(const arithmetic *)step->data;                                      \
+        const int16_t *a = call->in[0], *b = call->in[1];                                          \
+        int16_t *y = call->out;                                                                    \
+        for (size_t i = 0, count = qy_value_count(step->result); i < count; i++) {                 \
+            const int32_t left = p.index[0] ? a[p.index[0][i]] : a[i];                             \
+            const int32_t right = p.index[1] ? b[p.index[1][i]] : b[i];                            \
+            y[i] = qy_int_clamp(step, name(&p, left, right));                                      \
+        }                                                                                          \
+    }
+
+RUN(add)
+RUN(sub)
+RUN(squared_difference)
+RUN(mul)
+RUN(prelu)
+RUN(divide)
+
+bool qy_int_is_binary(const qy_op *op) {
+    return op == &qy_op_add || op == &qy_op_sub || op == &qy_op_mul || op == &qy_op_div ||
+           op == &qy_op_prelu;
+}
+
+// Both operands are brought to a scale of twice the larger one, with room to spare below the point.
+static void prepare_sum(qy_int_step *step, arithmetic *p, float a, float b, float y) {
+    const bool squares = step->result->producer->op == &qy_op_mul;
+    const bool wide = qy_int_is_wide(step->node->in[0]) || qy_int_is_wide(step->node->in[1]);
+    const double common = 2 * QY_MAX(a, b);
+    p->headroom = 1 << (squares ? 7 : wide ? 15 : 20);
+    p->operand[0] = qy_multiplier_for(a / common);
+    p->operand[1] = qy_multiplier_for(b / common);
+    const double unit = squares ? common / p->headroom : 1;
+    p->result = qy_multiplier_for(common * unit / ((float)p->headroom * y));
+    step->run = squares ? run_squared_difference : step->node->op == &qy_op_add ? run_add : run_sub;
+}
+
+qy_status qy_int_prepare_binary(qy_int_step *step, qy_arena *arena, qy_error *err) {
+    const qy_node *node = step->node;
+    arithmetic *p;
+    QY_NEW(p, arena, 1, err);
+    step->data = p;
+    for (int i = 0; i < 2; i++) {
+        const qy_value *x = node->in[i];
+        if (x->grid->count > 1)
+            return qy_fail(err, QY_UNSUPPORTED, "an operand has several scales");
+        if (qy_value_count(x) != qy_value_count(step->result))
+            QY_TRY(qy_int_broadcast(&x->shape, &step->result->shape, arena, &p->index[i], err));
+    }
+    const float a = qy_int_step_of(node->in[0]).scale, b = qy_int_step_of(node->in[1]).scale;
+    const float y = qy_int_step_of(step->result).scale;
+    if (node->op == &qy_op_add || node->op == &qy_op_sub) {
+        prepare_sum(step, p, a, b, y);
+        return QY_OK;
+    }
+    const bool divides = node->op == &qy_op_div;
+    p->operand[0] = qy_multiplier_for(a / y);
+    p->result = qy_multiplier_for(divides ? a / (b * y) : a * b / y);
+    step->run = divides ? run_divide : node->op == &qy_op_mul ? run_mul : run_prelu;
+    return QY_OK;
+}
