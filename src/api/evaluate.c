@@ -54,7 +54,7 @@ qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {
     QY_TRY(qy_dataset_tie(work, &set, model, false, err));
     QY_TRY(check_there_is_a_score(work, &set, err));
     report->quantized = qy_graph_is_frozen(model);
-    report->figures[QY_WEIGHT_BYTES] = qy_weight_bytes(model);
+    report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(model);
     QY_TRY(qy_report_ports(report, model, err));
     QY_TRY(place(work, model, report, err));
     if (model->carried.count > 0)
@@ -66,7 +66,7 @@ qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {
     qy_measurement m = {.model = model, .set = &set, .most_samples = settings->fit.samples};
     if (qy_origin_given(&settings->against)) {
         QY_TRY(open_reference(work, &m, err));
-        report->figures[QY_FLOAT_WEIGHT_BYTES] = qy_weight_bytes(m.reference);
+        report->figures[QY_FLOAT_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(m.reference);
     }
     QY_TRY(qy_measure_scores(work, &m, report, err));
     if (m.reference && !m.reference_feed) QY_TRY(qy_measure_layers(work, &m, report, err));

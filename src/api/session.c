@@ -125,8 +125,8 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
     report->bits = qy_sprintf(report->arena, "w%da%d", widths.weights, widths.activations);
     if (!report->bits) return qy_no_memory(err);
     report->quantized = true;
-    report->figures[QY_FLOAT_WEIGHT_BYTES] = qy_weight_bytes(session->model);
-    report->figures[QY_WEIGHT_BYTES] = qy_weight_bytes(*out);
+    report->figures[QY_FLOAT_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(session->model);
+    report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(*out);
     QY_TRY(qy_report_ports(report, *out, err));
     const qy_subject subject = {.frozen = *out,
                                 .rules = session->job.rules,

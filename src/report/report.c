@@ -73,24 +73,6 @@ qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, 
     return QY_OK;
 }
 
-double qy_weight_bytes(const qy_graph *model) {
-    double bytes = 0;
-    for (int i = 0; i < model->values.count; i++) {
-        const qy_value *value = model->values.at[i];
-        if (!qy_is_constant(value) || !qy_is_float(value->dtype)) continue;
-        const double count = (double)qy_value_count(value);
-        const qy_grid *grid = value->grid;
-        if (!grid) {
-            bytes += count * sizeof(float);
-            continue;
-        }
-        bytes += ceil(count * grid->format.bits / 8);
-        // A bias's scales follow from those of the weight and the input.
-        if (grid->format.bits <= 16) bytes += (double)(grid->count * sizeof(float));
-    }
-    return bytes;
-}
-
 qy_type_string qy_type_text(const qy_format *format) {
     qy_type_string type;
     snprintf(type.text, sizeof type.text, "%sint%d", format->lo < 0 ? "" : "u", format->bits);

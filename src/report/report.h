@@ -109,9 +109,6 @@ typedef struct {
 // Places a frozen model, and lists its nodes, groups and partitions.
 qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err);
 
-// What the model's constants take, packed at their widths, with their scales.
-double qy_weight_bytes(const qy_graph *model);
-
 // "int8", "uint4".
 typedef struct {
     char text[16];

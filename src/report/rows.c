@@ -156,7 +156,7 @@ static qy_status add_folded_norm(lister *l, const qy_node_row *layer, const qy_n
                        .group = -1,
                        .folded = true};
     QY_TRY(copy_text(l, norm->name, &row.info.name));
-    row.info.reason = qy_sprintf(l->report->arena, "folded into '%s'", layer->info.name);
+    row.info.reason = qy_sprintf(l->report->arena, "folded into its %s", layer->info.op);
     if (!row.info.reason) return qy_no_memory(l->err);
     QY_PUSH(l->report->nodes, l->report->arena, l->err, row);
     return QY_OK;

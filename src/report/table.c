@@ -8,7 +8,7 @@
 #include "report/harmless.h"
 
 // One very long name overflows its own row rather than widen every other.
-#define WIDEST_COLUMN 56
+#define WIDEST_COLUMN 72
 
 qy_table qy_table_make(const char *alignment, qy_allocator allocator) {
     return (qy_table){.alignment = alignment, .cells = qy_buffer_make(allocator)};

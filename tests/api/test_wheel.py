@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -26,11 +27,13 @@ def environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     shell(sys.executable, "-m", "venv", folder / "venv")
     pip = folder / "venv/bin/pip"
-    # Beside the main build, so that the compiler sees the same relative paths.
-    settings = [f"build-dir={BUILD}-wheel", *settings_that_share_the_compiler_cache()]
+    source = folder / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns("build", "dist", ".*"))
+    settings = ["build-dir=build", *settings_that_share_the_compiler_cache()]
     options = [f"--config-settings={setting}" for setting in settings]
-    env = os.environ | {"CCACHE_BASEDIR": str(ROOT)}
-    shell(pip, "wheel", "--no-deps", *options, "--wheel-dir", folder, ROOT, env=env)
+    env = os.environ | {"CCACHE_BASEDIR": str(source)}
+    shell(pip, "wheel", "--no-deps", *options, "--wheel-dir", folder, source, env=env)
+    shutil.rmtree(source)
     (wheel,) = folder.glob("quantry-*-py3-none-manylinux*.whl")
     shell(pip, "install", wheel)
     return folder / "venv"

@@ -29,11 +29,13 @@ const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
 const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+// Long names are paths, which differ at their end.
+const tail = (name, room) => (name.length > room ? `…${name.slice(1 - room)}` : name);
 const percent = (x, digits = 2) => `${(100 * x).toFixed(digits)}%`;
 const decibels = (db) => (db >= EXACT_DB ? "exact" : `${db.toFixed(1)} dB`);
 
-function short(x) {
-  const rounded = Number(x.toPrecision(3)), size = Math.abs(rounded);
+function short(x, digits = 3) {
+  const rounded = Number(x.toPrecision(digits)), size = Math.abs(rounded);
   const text = size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
   return text.replace("-", "−");
 }
@@ -73,7 +75,7 @@ function ticks(lo, hi, count) {
   return Array.from({length: last - first + 1}, (_, i) => (first + i) * step);
 }
 
-// Each series is {tone, points: [[x, y], ...]}, with whole numbers for x. `describe` and `choose`
+// Each series is {tone, dots, points: [[x, y], ...]}, with whole numbers for x. `describe` and `choose`
 // take the index of the first series' point that is nearest the pointer; `notes` are [x, y, text],
 // or [x, null, text] for a vertical line.
 function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, choose}) {
@@ -86,15 +88,15 @@ function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, 
   const toX = (x) => left + 8 + ((x - xLo) / (xHi - xLo)) * (width - left - right - 16);
   const toY = (y) => bottom - ((y - yTicks[0]) / (yTicks.at(-1) - yTicks[0])) * (bottom - top);
 
-  const drawSeries = ({tone, points}) => svg(`g.${tone}`,
+  const drawSeries = ({tone, points, dots}) => svg(`g.${tone}`,
     svg("polyline.trace", {points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" ")}),
-    points.length <= 80 && points.map(([x, y]) => svg("circle.dot", {cx: toX(x), cy: toY(y), r: 3})));
+    dots && points.map(([x, y]) => svg("circle.dot", {cx: toX(x), cy: toY(y), r: 3})));
   const drawNote = ([x, y, text]) => {
     const side = toX(x) > width * 0.7 ? -1 : 1;
     return [
       y === null ? svg("line.marker", {x1: toX(x), x2: toX(x), y1: top, y2: bottom})
                  : svg("circle.dot.float", {cx: toX(x), cy: toY(y), r: 4.5}),
-      svg("text.note", {x: toX(x) + 8 * side, y: y === null ? top + 14 : toY(y) + 17,
+      svg("text.note", {x: toX(x) + 10 * side, y: y === null ? top + 14 : Math.min(toY(y) + 15, bottom + 3),
                         "text-anchor": side < 0 ? "end" : "start"}, text),
     ];
   };
@@ -102,7 +104,7 @@ function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, 
   const chart = svg("svg.chart", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": yTitle},
     yTicks.map((y) => [
       svg("line.grid", {x1: left, x2: width - right, y1: toY(y), y2: toY(y)}),
-      svg("text", {x: left - 8, y: toY(y) + 4, "text-anchor": "end"}, short(y)),
+      svg("text", {x: left - 8, y: toY(y) + 4, "text-anchor": "end"}, short(y, 5)),
     ]),
     xTicks.map((x) => svg("text", {x: toX(x), y: bottom + 18, "text-anchor": "middle"}, String(x))),
     svg("text", {x: 0, y: 12}, yTitle),

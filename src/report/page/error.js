@@ -10,11 +10,8 @@ function clippedShare({seen: [lo, hi], range, counts}) {
   return sum(counts.filter((_, i) => outside(i))) / (sum(counts) || 1);
 }
 
-// An exact tensor would flatten the chart, so it is drawn level with the best of the others.
-const topDb = Math.max(0, most(layers.map((layer) => layer.sqnr_db).filter((db) => db < 120)));
 layers.forEach((layer, i) => {
   layer.position = i;
-  layer.drawnDb = Math.min(layer.sqnr_db, topDb);
   layer.clipped = clippedShare(layer);
   layer.label = layer.node || layer.name;
 });
@@ -32,10 +29,10 @@ function histogram(layer) {
     bars[tone] += `M${toX(from)} ${floor}v${-height}h${Math.max(toX(to) - toX(from) - 0.5, 0.8)}v${height}z`;
   });
   const [left, right] = range.map(toX), wide = right - left > 70;
-  const clipped = layer.clipped > 0 && ` · ${short(100 * layer.clipped)}% clipped`;
+  const clipped = layer.clipped > 0 && ` · ${short(100 * layer.clipped, 2)}% clipped`;
   const title = `${layer.name}\nseen ${seen.map(short).join(" to ")}\nchosen ${range.map(short).join(" to ")}`;
   return html("figure", {title},
-    html("div.name.clip", layer.label),
+    html("div.name.clip", tail(layer.label, 28)),
     html("div.soft.clip", `${layer.type} · ${decibels(layer.sqnr_db)}`, clipped),
     svg("svg.chart", {viewBox: `0 0 ${width} 92`},
       svg("rect.chosen", {x: left, y: 4, width: right - left, height: floor - 4}),
@@ -80,17 +77,21 @@ function rangesSection() {
 }
 
 function errorChart(focus) {
-  const worst = layers.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
+  // An input that is on its grid already has only float rounding, and would flatten the rest.
+  const noisy = layers.filter((layer) => layer.sqnr_db < 120);
+  if (noisy.length === 0) return null;
+  const worst = noisy.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
+  const pointOf = (layer) => [layer.position + 1, layer.sqnr_db];
   return [
     html("p.soft", "Each tensor against its float counterpart, with all the error that built up " +
       "before it. Higher is better; 6 dB is one bit. Click a point for its histogram."),
     lineChart({
-      series: [{tone: "accent", points: layers.map((layer) => [layer.position + 1, layer.drawnDb])}],
+      series: [{tone: "accent", points: noisy.map(pointOf), dots: noisy.length <= 150}],
       xTitle: "tensors, in running order",
       yTitle: "SQNR (dB)",
-      notes: [[worst.position + 1, worst.drawnDb, `${worst.label.slice(-48)}: ${decibels(worst.sqnr_db)}`]],
-      describe: (i) => `${layers[i].label} (${layers[i].op})\n${decibels(layers[i].sqnr_db)}, ${layers[i].type}`,
-      choose: (i) => focus(layers[i].name),
+      notes: [[...pointOf(worst), `${tail(worst.label, 48)}: ${decibels(worst.sqnr_db)}`]],
+      describe: (i) => `${noisy[i].label} (${noisy[i].op})\n${decibels(noisy[i].sqnr_db)}, ${noisy[i].type}`,
+      choose: (i) => focus(noisy[i].name),
     }),
   ];
 }

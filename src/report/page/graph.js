@@ -55,11 +55,11 @@ function nodeRow(node, railWidth) {
     svg("svg", {width: railWidth, height: ROW},
       svg("path.wire", {d: node.wires}),
       svg(node.folded ? "circle.hollow" : "circle.dot", {cx: laneX(node.lane), cy: ROW / 2, r: node.folded ? 3.5 : 5})),
-    html("span.name.clip", node.name),
+    html("span.name.clip", tail(node.name, 44)),
     html("span.clip", node.op, node.weights && html("span.soft", ` ${node.weights.split(" ")[0]}`)),
     html("span.soft.clip", numbers[0]),
     html("span.number.soft", node.macs > 0 && metric(node.macs)),
-    html("span.clip", html("b", node.placement === "npu" ? report.device : report.host), node.reason && ` ${node.reason}`));
+    html("span.clip", html("b", node.placement === "npu" ? report.device : report.host), node.reason && html(node.placement === "npu" ? "span.soft" : "span", ` ${node.reason}`)));
 }
 
 // Blocks that are out of sight cost the browser no layout.
@@ -73,7 +73,9 @@ function graphView() {
   const heading = html("div.row.heading", html("span"),
     ["Node", "Operator", "Result"].map((text) => html("span", text)),
     html("span.number", "MACs"), html("span", "Runs on, and why"));
-  const view = html("div.graph", {style: `--rail: ${railWidth}px`, tabindex: 0}, heading, blocks);
+  const nameWidth = Math.min(most(nodes.map((node) => node.name.length)), 44) * 8;
+  const style = `--rail: ${railWidth}px; --name: ${Math.max(nameWidth, 60)}px`;
+  const view = html("div.graph", {style, tabindex: 0}, heading, blocks);
   let current = -1;
   // Goes to the next node that `matches`, round and round.
   const goTo = (matches, from = current + 1) => {
@@ -132,7 +134,7 @@ function reasonsTable(findNode) {
 
 function partitionsTable() {
   const largest = report.partitions.map((partition, index) => ({...partition, index}))
-    .sort((a, b) => b.macs - a.macs).slice(0, 8);
+    .sort((a, b) => b.macs - a.macs).slice(0, 5);
   return largest.length > 1 && [
     html("h3", largest.length < report.partitions.length ? "Largest partitions" : "Partitions"),
     table(["Partition", "Starts at", "", "#Nodes", "#MACs"], largest.map(({index, nodes: count, macs}) => [

@@ -8,7 +8,7 @@ function accuracyCard() {
     return "agreement" in report && card("Same top class as float", percent(report.agreement, 1), "no labels were given");
   const change = 100 * (report.accuracy - report.float_accuracy);
   return card("Accuracy", percent(report.accuracy), "float_accuracy" in report &&
-    `${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(2)} points from ${percent(report.float_accuracy)} in float`);
+    `float ${percent(report.float_accuracy)}, so ${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(2)} points`);
 }
 
 function weightsCard() {
@@ -33,7 +33,8 @@ function summary() {
     html("div.cards", accuracyCard(),
       "sqnr_db" in report && card("SQNR", decibels(report.sqnr_db), `${worstOf} against float`),
       weightsCard(), npuCard()),
-    report.scored_on && html("p.soft", `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}${caveat}`),
+    report.scored_on &&
+      html("p.soft", `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}`, sentence(caveat)),
   ];
 }
 
@@ -66,7 +67,7 @@ function trainingSection() {
   return html("section", html("h2", "How did training go?"),
     html("p.soft", counted(report.steps, "step"), report.step_ms && ` of ${short(report.step_ms)} ms`, `; ${kept}.`),
     legend([["accent", "training"], ...(heldOut.length ? [["cpu", "held-out samples"]] : [])]),
-    chart([{tone: "accent", points: loss}, {tone: "cpu", points: heldOut}], "loss",
+    chart([{tone: "accent", points: loss}, {tone: "cpu", points: heldOut, dots: true}], "loss",
       {notes: heldOut.length ? [[report.kept_step, null, "kept"]] : []}),
     rate.length > 1 && chart([{tone: "idle", points: rate}], "learning rate", {height: 140}));
 }
