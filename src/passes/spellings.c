@@ -50,5 +50,6 @@ qy_line qy_line_of_result(const qy_node *node) {
 }
 
 qy_value *qy_scaled(qy_builder *b, qy_value *x, double factor) {
-    return qy_is_about(factor, 1) ? x : QY_APPLY(b, &qy_op_mul, NULL, x, qy_scalar(b, (float)factor));
+    return qy_is_about(factor, 1) ? x
+                                  : QY_APPLY(b, &qy_op_mul, NULL, x, qy_scalar(b, (float)factor));
 }

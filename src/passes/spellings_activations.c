@@ -20,7 +20,8 @@ static bool read_bounds(const qy_node *node, bounds *out) {
     if (node->op != &qy_op_maximum && node->op != &qy_op_minimum) return node->op == &qy_op_relu;
     const bool leads = qy_is_constant(node->in[0]);
     *out = (bounds){node->in[leads], -INFINITY, INFINITY};
-    return qy_read_scalar(node->in[!leads], out->x, node->op == &qy_op_maximum ? &out->lo : &out->hi);
+    return qy_read_scalar(node->in[!leads], out->x,
+                          node->op == &qy_op_maximum ? &out->lo : &out->hi);
 }
 
 // A chain of ReLUs, clips, and minima and maxima with a number is one clip, or one ReLU.
@@ -207,7 +208,8 @@ static qy_value *find_softmax(qy_builder *b, const qy_node *quotient) {
     const unsigned axes = ((const qy_reduce_attrs *)sum->attrs)->axes;
     qy_value *x = power->in[0];
     const qy_node *shift = qy_producer_if(x, &qy_op_sub);
-    const qy_node *peak = shift ? line_reduction(shift->in[1], &qy_op_reduce_max, shift->in[0]) : NULL;
+    const qy_node *peak =
+        shift ? line_reduction(shift->in[1], &qy_op_reduce_max, shift->in[0]) : NULL;
     if (peak && ((const qy_reduce_attrs *)peak->attrs)->axes == axes) x = shift->in[0];
     return QY_APPLY(b, &qy_op_softmax, &(qy_axis_attrs){__builtin_ctz(axes)}, x);
 }

@@ -58,7 +58,8 @@ static bool can_extend(const chain *c, const qy_node *node) {
     }
     for (int i = 0; i < c->count; i++) {
         const qy_value *other = qy_other_operand(c->nodes[i], variable_of(c->nodes[i]));
-        if (!qy_broadcasts_to(&k->shape, &other->shape) && !qy_broadcasts_to(&other->shape, &k->shape))
+        if (!qy_broadcasts_to(&k->shape, &other->shape) &&
+            !qy_broadcasts_to(&other->shape, &k->shape))
             return false;
     }
     return true;
@@ -97,7 +98,8 @@ static qy_value *shorten_chain(qy_builder *b, const qy_node *root) {
         has_bias |= shifts(c.nodes[i]);
     }
     affine f;
-    if (has_gain + has_bias >= c.count || !qy_is_read_smoothly(root->out[0]) || !collapse(b, &c, &f))
+    if (has_gain + has_bias >= c.count || !qy_is_read_smoothly(root->out[0]) ||
+        !collapse(b, &c, &f))
         return NULL;
     qy_value *y = f.gain ? QY_APPLY(b, &qy_op_mul, NULL, f.x, f.gain) : f.x;
     return f.bias ? QY_APPLY(b, &qy_op_add, NULL, y, f.bias) : y;
@@ -122,7 +124,8 @@ static qy_value *host_affine(qy_builder *b, const qy_node *root) {
     if (c.count != 2 || !qy_is_read_smoothly(root->out[0]) || !collapse(b, &c, &f)) return NULL;
     const qy_shape *x = &f.x->shape, channels = qy_collapse(x, ~2U);
     if (!f.gain || !f.bias || x->rank != 4 || qy_value_count(f.gain) < 2) return NULL;
-    if (!qy_broadcasts_to(&f.gain->shape, &channels) || !qy_broadcasts_to(&f.bias->shape, &channels))
+    if (!qy_broadcasts_to(&f.gain->shape, &channels) ||
+        !qy_broadcasts_to(&f.bias->shape, &channels))
         return NULL;
     qy_window_attrs window = qy_window_make(2);
     window.groups = x->dim[1];
