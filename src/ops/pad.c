@@ -4,13 +4,20 @@
 #include "ops/rows.h"
 #include "ops/walk.h"
 
-// How many of `size` elements along an axis are left after cropping.
+// How many of `size` elements along an axis are left after cropping; perhaps fewer than none.
 static int64_t kept_of(const qy_pad_attrs *a, int axis, int64_t size) {
     return size + QY_MIN(a->begin[axis], 0) + QY_MIN(a->end[axis], 0);
 }
 
 static bool is_sane(int64_t padding) {
     return padding >= -QY_MAX_ELEMENTS && padding <= QY_MAX_ELEMENTS;
+}
+
+// A constant fills in even where one end is cropped past the other; copies need an original.
+static bool can_pad(const qy_pad_attrs *a, int axis, int64_t size) {
+    const int64_t padded = size + a->begin[axis] + a->end[axis];
+    return padded == 0 ||
+           (padded > 0 && (a->mode == QY_PAD_CONSTANT || kept_of(a, axis, size) > 0));
 }
 
 static qy_status infer(qy_node *node, qy_error *err) {
@@ -22,8 +29,7 @@ static qy_status infer(qy_node *node, qy_error *err) {
     for (int axis = 0; axis < x->rank; axis++) {
         const int64_t begin = a->begin[axis] = pads.at[axis];
         const int64_t end = a->end[axis] = pads.at[x->rank + axis];
-        const int64_t needed = a->mode != QY_PAD_CONSTANT && (begin > 0 || end > 0);
-        if (!is_sane(begin) || !is_sane(end) || kept_of(a, axis, x->dim[axis]) < needed)
+        if (!is_sane(begin) || !is_sane(end) || !can_pad(a, axis, x->dim[axis]))
             return qy_fail(err, QY_INVALID_MODEL,
                            "cannot pad axis %d of %s by %" PRId64 " and %" PRId64, axis,
                            qy_shape_text(x).text, begin, end);
