@@ -26,9 +26,8 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
     return old->keep_dims;
 }
 
-// The tensors of a call. `first` and `second` are scratch, shaped like `y`.
 typedef struct {
-    qy_tensor x, dx, y, dy, first, second;
+    qy_tensor x, dx, y, dy;
     int64_t terms; // in each result
 } reduction;
 
@@ -41,14 +40,6 @@ static reduction reduction_of(const qy_call *c) {
     r.y.shape = qy_collapse(&r.x.shape, ((const qy_reduce_attrs *)c->attrs)->axes);
     r.dy = qy_grad_of(&r.y);
     r.terms = r.y.count ? (int64_t)(r.x.count / r.y.count) : 0;
-    return r;
-}
-
-static reduction reduction_with_scratch(const qy_call *c) {
-    reduction r = reduction_of(c);
-    float *spare = c->scratch;
-    r.first = qy_take_floats(&spare, r.y.shape);
-    r.second = qy_take_floats(&spare, r.y.shape);
     return r;
 }
 
@@ -136,9 +127,9 @@ static float product_without(float x, float zeros, float rest) {
 }
 
 static void prod_grad(const qy_call *c) {
-    const reduction r = reduction_with_scratch(c);
+    const reduction r = reduction_of(c);
     const float *x = r.x.data, *dy = r.dy.data;
-    float *dx = r.dx.data, *zeros = r.first.data, *rest = r.second.data;
+    float *dx = r.dx.data, *zeros = c->scratch, *rest = zeros + r.y.count;
     if (!dx) return;
     qy_fill(zeros, 0, r.y.count);
     qy_fill(rest, 1, r.y.count);
@@ -169,14 +160,16 @@ QY_PAIRWISE(is_equal, a == b ? 1 : 0)
 // Equal extremes share the gradient, as in PyTorch's amax. They are found again, since the output
 // may have been rounded to a grid.
 static void extreme_grad(const qy_call *c, float sign) {
-    const reduction r = reduction_with_scratch(c);
-    const qy_tensor *extremes = &r.first, *shares = &r.second;
+    const reduction r = reduction_of(c);
+    float *spare = c->scratch;
+    const qy_tensor extremes = qy_take_floats(&spare, r.y.shape);
+    const qy_tensor shares = qy_take_floats(&spare, r.y.shape);
     const qy_tensor one = qy_floats((qy_shape){0}, &(float){1});
-    qy_find_extreme(extremes, sign, &r.x);
-    qy_fill(shares->data, 0, shares->count);
-    qy_accumulate_zip(is_equal, shares, &r.x, extremes, &one);
-    qy_zip(ratio_or_zero, shares, &r.dy, shares);
-    qy_accumulate_zip(is_equal, &r.dx, &r.x, extremes, shares);
+    qy_find_extreme(&extremes, sign, &r.x);
+    qy_fill(shares.data, 0, shares.count);
+    qy_accumulate_zip(is_equal, &shares, &r.x, &extremes, &one);
+    qy_zip(ratio_or_zero, &shares, &r.dy, &shares);
+    qy_accumulate_zip(is_equal, &r.dx, &r.x, &extremes, &shares);
 }
 
 static void max_grad(const qy_call *c) { extreme_grad(c, 1); }

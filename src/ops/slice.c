@@ -7,7 +7,7 @@ enum { X, STARTS, ENDS, AXES, STEPS };
 // Sets the attributes for one axis, and returns how many elements are taken along it.
 static int64_t cut_axis(qy_slice_attrs *a, int axis, int64_t size, int64_t start, int64_t end,
                         int64_t step) {
-    if (size == 0) return 0;
+    if (size < 1) return 0;
     if (start < 0) start += size;
     if (end < 0) end += size;
     start = QY_CLAMP(start, 0, step > 0 ? size : size - 1);

@@ -72,7 +72,7 @@ static qy_unary_attrs attrs_of(const qy_call *c) {
     return c->attrs ? *(const qy_unary_attrs *)c->attrs : (qy_unary_attrs){0};
 }
 
-QY_INLINE float between(float x, float lo, float hi) { return (x > lo) & (x < hi) ? 1 : 0; }
+QY_INLINE float between(float x, float lo, float hi) { return x > lo && x < hi ? 1 : 0; }
 
 QY_INLINE float sign(float x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 

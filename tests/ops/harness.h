@@ -86,6 +86,7 @@ static inline qy_tensor blank_tensor(trial *t, qy_dtype dtype, qy_shape shape) {
 }
 
 static inline double element(const qy_tensor *x, size_t i) {
+    assert_non_null(x->data);
     return qy_is_float(x->dtype) ? ((const float *)x->data)[i]
                                  : (double)((const int64_t *)x->data)[i];
 }

@@ -33,7 +33,7 @@ static void long_sums_do_not_drift(void **state) {
     (void)state;
     static float x[1 << 22];
     qy_fill(x, 0.1f, QY_COUNT(x));
-    assert_true(fabs(qy_sum(x, QY_COUNT(x)) / (0.1 * QY_COUNT(x)) - 1) < 1e-5);
+    assert_true(fabs(qy_sum(x, QY_COUNT(x)) / 0x1p22 - 0.1) < 1e-6);
 }
 
 enum { MAX_SIDE = 20, MAX_DEPTH = 260 };

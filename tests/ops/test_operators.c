@@ -121,7 +121,7 @@ static bool check_layout(trial *t, const use *u, const qy_perm *perm) {
         for (size_t i = 0; i < out[k].count; i++)
             expect_near(u, "a value", element(&out[k], i), element(&want_out[k], i), 1e-5);
     for (int k = 0; k < call.n_in; k++)
-        for (size_t i = 0; in[k].grad && i < in[k].count; i++)
+        for (size_t i = 0; in[k].grad && want_in[k].grad && i < in[k].count; i++)
             expect_near(u, "a gradient", in[k].grad[i], want_in[k].grad[i], 1e-4);
     return true;
 }
