@@ -29,7 +29,9 @@ def ports(model):
 
 def float_layers(model):
     """The layers with an operand that does not come from integers."""
-    dequantized = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    dequantized = {
+        node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"
+    }
     return [
         node.name
         for node in model.graph.node

@@ -212,7 +212,9 @@ def causal_mask_added(s):
 def causal_mask_filled(s):
     """PyTorch's masked_fill, which exports as Where."""
     x, past = s.input(6, 8), np.tri(6, dtype=bool)
-    return [attention(s, x, lambda y, fill=fill: s.Where(past, y, fill)) for fill in (-np.inf, -1e9)]
+    return [
+        attention(s, x, lambda y, fill=fill: s.Where(past, y, fill)) for fill in (-np.inf, -1e9)
+    ]
 
 
 @trap
