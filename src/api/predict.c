@@ -13,7 +13,7 @@ typedef struct {
     const qy_feed *feed;
     int64_t rows;
     qy_npz_writer *outputs, *dump;
-    int *dumped_as;        // by value id: its array in the dump
+    int *dumped_as;        // by value id in the integer program: its array, or -1
     int64_t *widened;      // room for the largest tensor's codes
     qy_status dump_status; // a watcher cannot fail, so the next outputs do it instead
     qy_error dump_error;
@@ -65,17 +65,20 @@ static qy_dtype type_of_codes(const qy_format *format) {
 
 static qy_status begin_dump(recorder *r, const char *path, qy_error *err) {
     qy_arena *arena = r->work->arena;
-    QY_NEW(r->dumped_as, arena, r->model->values.count, err);
+    qy_graph *program;
+    QY_TRY(qy_integer_program(r->model, &program, err));
+    QY_TRY(qy_keep_graph(arena, program, err));
+    QY_NEW(r->dumped_as, arena, program->values.count, err);
     QY_LIST(qy_array) arrays = {0};
     qy_map names = {0};
     size_t largest = 0;
-    for (int i = 0; i < r->model->values.count; i++) {
-        const qy_value *value = r->model->values.at[i];
-        if (!value->grid || value->source != QY_SAMPLED) continue;
+    for (int i = 0; i < program->values.count; i++) {
+        const qy_value *value = program->values.at[i];
+        r->dumped_as[i] = -1;
+        if (!value->grid || value->source != QY_SAMPLED || !value->name[0]) continue;
         qy_array array = qy_joined_array(value, r->feed, r->rows);
         array.dtype = type_of_codes(&value->grid->format);
-        QY_TRY(
-            qy_map_claim(&names, arena, value->name[0] ? value->name : "tensor", &array.name, err));
+        QY_TRY(qy_map_claim(&names, arena, value->name, &array.name, err));
         r->dumped_as[i] = arrays.count;
         QY_PUSH(arrays, arena, err, array);
         largest = QY_MAX(largest, qy_value_count(value));
@@ -86,7 +89,7 @@ static qy_status begin_dump(recorder *r, const char *path, qy_error *err) {
 
 static void take_codes(void *context, const qy_value *value, const int32_t *codes) {
     recorder *r = context;
-    if (r->dump_status != QY_OK) return;
+    if (r->dump_status != QY_OK || r->dumped_as[value->id] < 0) return;
     const size_t count = qy_value_count(value);
     for (size_t i = 0; i < count; i++) r->widened[i] = codes[i];
     r->dump_status =

@@ -14,6 +14,7 @@ import termios
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from api.nets import classifier, float_classes
 from support.builder import Sketch, reference
@@ -150,6 +151,36 @@ def test_outputs_cuts_the_graph(tmp_path):
     s = classifier(rows=4)
     got = predict(s.write(tmp_path)[0], s.data, "--outputs", "relu:0", "--samples", 3)
     assert list(got) == ["relu:0"] and sqnr_db(s.values("relu:0")[:3], got["relu:0"]) > 100
+
+
+def test_dump_holds_the_integers_that_litert_computes(tmp_path, job):
+    model, dump = tmp_path / "q.tflite", tmp_path / "dump.npz"
+    quantry("ptq", *job, "--target", "litert", "-o", model)
+    quantry("run", model, *job[1:3], "--samples", 3, "-o", tmp_path / "o.npz", "--dump", dump)
+    litert = Interpreter(
+        str(model),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    litert.allocate_tensors()
+    (first,), dumped = litert.get_input_details(), dict(np.load(dump))
+    litert.set_tensor(first["index"], dumped[first["name"]][2:])
+    litert.invoke()
+    index = {tensor["name"]: tensor["index"] for tensor in litert.get_tensor_details()}
+    assert len(dumped) >= 4
+    for name, codes in dumped.items():
+        np.testing.assert_array_equal(codes[2:], litert.get_tensor(index[name]), strict=True)
+
+
+def test_a_search_saves_a_recipe_that_gives_the_same_model(tmp_path, job):
+    common, recipe = (*job, "--target", "qnn-htp", "--effort", "fast"), tmp_path / "found.yaml"
+    goal = quantry("ptq", *common)["sqnr_db"] + 3
+    found = quantry("ptq", *common, "--min-sqnr", goal, "--save-recipe", recipe)
+    searched = job[4].read_bytes()
+    assert found["goal_met"] and found["sqnr_db"] > goal - 0.5
+    quantry("ptq", *common, "--recipe", recipe)
+    assert job[4].read_bytes() == searched
+    assert quantry("ptq", *common, "--max-size", "0.5KiB")["weight_bytes"] <= 512
 
 
 def test_names_stay_harmless_text(tmp_path):
