@@ -16,6 +16,10 @@ rules:
     finest: block
     source: ort
     confirmed: no
+  - ops: [add, avg_pool, reduce_mean, sigmoid, softmax]
+    integer: preferred
+    source: ort
+    confirmed: no
 
   # The runtime drops a ReLU or a clip whose bounds the next grid already keeps.
   - ops: [conv, conv_transpose, linear, matmul, add, sub, mul]

@@ -2,10 +2,10 @@
 // readers expect it; what the rules want besides is added around the node.
 #include <math.h>
 
-#include "ops/ops.h"
 #include "plan/clusters.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
+#include "plan/requantize.h"
 
 typedef struct {
     qy_graph *graph;
@@ -25,12 +25,12 @@ static qy_status report(const conformer *c, const qy_node *node, const char *wha
 
 // The node computes onto `grid`, and a requantize takes its result to the grid that it had.
 static qy_status requantize_after(const conformer *c, qy_node *node, const qy_grid *grid) {
-    qy_builder b = qy_builder_at(c->graph, node, c->err);
-    b.before = node->next;
+    qy_builder b = qy_builder_make(c->graph, c->err);
     for (int i = 0; i < node->n_out; i++) {
         qy_value *result = node->out[i];
         if (!result->grid || qy_grid_equal(result->grid, grid)) continue;
-        qy_value *copy = QY_APPLY(&b, &qy_op_requantize, NULL, result);
+        qy_value *copy;
+        QY_TRY(qy_add_requantize(c->graph, result, node->next, &copy, c->err));
         qy_set_grid(&b, copy, result->grid);
         qy_set_grid(&b, result, grid);
         QY_TRY(b.status);
@@ -41,27 +41,12 @@ static qy_status requantize_after(const conformer *c, qy_node *node, const qy_gr
     return QY_OK;
 }
 
-static qy_value *recoded(qy_builder *b, const qy_value *constant, const qy_grid *grid) {
-    const float *data = constant->data;
-    const size_t count = qy_value_count(constant);
-    int32_t *codes = qy_alloc(&b->graph->arena, count, sizeof *codes);
-    if (!codes) {
-        qy_builder_note(b, qy_no_memory(b->err));
-        return NULL;
-    }
-    for (size_t i = 0; i < count; i++)
-        codes[i] = qy_quantize(data[i], grid->steps[0], &grid->format);
-    return qy_coded_constant(b, constant->shape, grid, codes);
-}
-
 static qy_status requantize_operand(const conformer *c, qy_node *node, int operand) {
-    qy_builder b = qy_builder_at(c->graph, node, c->err);
-    qy_value *value = node->in[operand];
+    qy_value *value = node->in[operand], *copy;
     const qy_grid *grid = node->out[0]->grid;
-    qy_value *copy = qy_is_constant(value) ? recoded(&b, value, grid)
-                                           : QY_APPLY(&b, &qy_op_requantize, NULL, value);
-    qy_set_grid(&b, copy, grid);
-    QY_TRY(b.status);
+    if (qy_is_constant(value)) return qy_code_operand(c->graph, node, operand, grid, c->err);
+    QY_TRY(qy_add_requantize(c->graph, value, node, &copy, c->err));
+    copy->grid = grid;
     qy_set_operand(node, operand, copy);
     return QY_OK;
 }
@@ -71,9 +56,8 @@ static qy_status requantize_operand(const conformer *c, qy_node *node, int opera
 static qy_status make_share(const conformer *c, qy_node *node) {
     const int first = qy_unshared_operand(node, 0);
     if (first < 0) return QY_OK;
-    if (!qy_picks(node) && node->in[first]->grid->count == 1) {
+    if (!qy_picks(node) && node->in[first]->grid->count == 1)
         QY_TRY(requantize_after(c, node, node->in[first]->grid));
-    }
     for (int i = qy_unshared_operand(node, 0); i >= 0; i = qy_unshared_operand(node, i + 1))
         QY_TRY(requantize_operand(c, node, i));
     return report(c, node, "requantized, since its inputs and output must have one grid");

@@ -6,9 +6,9 @@
 
 // An add or a where that masks the scores of a softmax.
 typedef struct {
-    int scores, mask;       // operands; equal if the node masks nothing
-    float kept_lo, kept_hi; // the range of the mask where it lets scores through
-    float margin;           // a score this far under the others vanishes
+    int scores, mask; // operands
+    qy_range kept;    // the mask's range where it lets scores through
+    float margin;     // a score this far under the others vanishes; 0 if the node masks nothing
 } qy_masking;
 
 typedef struct {
@@ -50,6 +50,7 @@ typedef struct {
 } qy_draft_plan;
 
 // The stages, in order. The graph is tidy throughout, except after qy_join_groups.
+qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
 qy_status qy_form_units(qy_draft_plan *draft);
 qy_status qy_find_masks(qy_draft_plan *draft);

@@ -18,11 +18,14 @@ static qy_granularity granularity_of(const qy_node *layer, const qy_settings *se
     return QY_MIN(QY_MIN(wanted, settings->finest), has_blocks ? QY_PER_BLOCK : QY_PER_CHANNEL);
 }
 
-// Files lay a transposed convolution's scales along an axis that spans one group's channels.
+// Files lay a transposed convolution's scales along an axis that spans one group's channels, or,
+// if it is depthwise, along the other.
 static int64_t period_of(const qy_node *layer) {
     const int64_t channels = layer->in[1]->shape.dim[0];
     if (layer->op != &qy_op_conv_transpose) return channels;
-    return channels / ((const qy_window_attrs *)layer->attrs)->groups;
+    const int64_t groups = ((const qy_window_attrs *)layer->attrs)->groups;
+    const bool depthwise = groups == channels && layer->in[1]->shape.dim[1] == 1;
+    return depthwise ? channels : channels / groups;
 }
 
 qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *settings,

@@ -1,10 +1,10 @@
 // Writes a plan into a copy of its graph: grids on tensors, codes in constants, BatchNorm folded.
 #include <math.h>
 
-#include "ops/ops.h"
 #include "passes/passes.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
+#include "plan/requantize.h"
 
 typedef struct {
     qy_plan *plan;
@@ -30,17 +30,11 @@ static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_shape shap
 
 static qy_status freeze_member(freezer *f, qy_value *value, const qy_group *group) {
     const qy_grid grid = {.format = group->format, .axis = -1, .count = 1, .steps = &group->step};
-    if (!qy_is_constant(value)) {
-        qy_set_grid(&f->b, value, &grid);
-        return f->b.status;
-    }
-    const float *data = value->data;
-    const size_t count = qy_value_count(value);
-    int32_t *codes;
-    QY_NEW(codes, &f->scratch, count, f->b.err);
-    for (size_t i = 0; i < count; i++) codes[i] = qy_quantize(data[i], group->step, &group->format);
-    return set_coded(f, value->uses->node, value->uses->operand, value->shape, &grid, codes,
-                     value->name);
+    if (qy_is_constant(value))
+        return qy_code_operand(f->b.graph, value->uses->node, value->uses->operand, &grid,
+                               f->b.err);
+    qy_set_grid(&f->b, value, &grid);
+    return f->b.status;
 }
 
 // Weights.

@@ -4,9 +4,9 @@
 // 1. Units are visited in order, and a requantize goes just before its first reader.
 // 2. Ids are those of the graph as it came. New values are known only through their members.
 // 3. A float node neither reads nor writes a grid.
-#include "ops/ops.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
+#include "plan/requantize.h"
 
 // What stands for a value of the graph as it came.
 typedef struct {
@@ -77,26 +77,17 @@ static bool make_serve(qy_member *member, const qy_format *wanted) {
 
 // Requantizing.
 
-static qy_status add_requantize(joiner *j, qy_value *value, qy_node *before, qy_value **out) {
-    qy_builder b = qy_builder_make(j->draft->graph, j->err);
-    b.before = before;
-    b.scope = value->producer ? value->producer->scope : NULL;
-    b.name = qy_sprintf(j->draft->scratch, "%s/requantize", value->name);
-    if (!b.name) return qy_no_memory(j->err);
-    *out = QY_APPLY(&b, &qy_op_requantize, NULL, value);
-    return b.status;
-}
-
 static qy_status requantized(joiner *j, qy_value *value, qy_node *before, qy_format format,
                              qy_member **out) {
     qy_value *copy;
-    QY_TRY(add_requantize(j, value, before, &copy));
+    QY_TRY(qy_add_requantize(j->draft->graph, value, before, &copy, j->err));
     return add_member(j, copy, format, out);
 }
 
 static qy_status as_floats(joiner *j, qy_value *value, qy_node *reader, qy_value **out) {
     source *s = &j->sources[value->id];
-    if (s->own && !s->floats) QY_TRY(add_requantize(j, value, reader, &s->floats));
+    if (s->own && !s->floats)
+        QY_TRY(qy_add_requantize(j->draft->graph, value, reader, &s->floats, j->err));
     *out = s->own ? s->floats : value;
     return QY_OK;
 }
@@ -219,8 +210,8 @@ static void follow_scores(joiner *j, const qy_node_draft *d, qy_member *output) 
     const qy_lead before = chained ? scores->lead : (qy_lead){0};
     output->kind = QY_FOLLOWING;
     output->leader = chained ? scores->leader : scores;
-    output->lead.below = before.below + masking->margin - masking->kept_lo;
-    output->lead.above = before.above + masking->kept_hi;
+    output->lead.below = before.below + masking->margin - masking->kept.lo;
+    output->lead.above = before.above + masking->kept.hi;
 
     qy_member *mask = qy_member_root(j->operands[masking->mask]);
     mask->is_mask = true;
@@ -228,7 +219,7 @@ static void follow_scores(joiner *j, const qy_node_draft *d, qy_member *output) 
     if (shares || !qy_is_constant(j->operands[masking->mask]->value)) return;
     mask->kind = QY_FOLLOWING;
     mask->leader = output->leader;
-    mask->lead = (qy_lead){output->lead.below + before.above, masking->kept_hi, .is_mask = true};
+    mask->lead = (qy_lead){output->lead.below + before.above, masking->kept.hi, .is_mask = true};
 }
 
 static qy_status grid_output(joiner *j, qy_node *head, qy_value *value, qy_member **out) {
@@ -237,7 +228,7 @@ static qy_status grid_output(joiner *j, qy_node *head, qy_value *value, qy_membe
     j->sources[value->id].own = *out;
     if (value->producer != head) QY_TRY(fix_as_told(j, *out, &nodes[value->producer->id].settings));
     QY_TRY(fix_as_told(j, *out, &main->settings));
-    if (main->masking.scores != main->masking.mask && is_free(*out)) follow_scores(j, main, *out);
+    if (main->masking.margin > 0 && is_free(*out)) follow_scores(j, main, *out);
     return QY_OK;
 }
 

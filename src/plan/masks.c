@@ -4,76 +4,131 @@
 #include <math.h>
 
 #include "ops/ops.h"
+#include "passes/rule.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
 
-// A number under MASKED may mask (shifted-window attention uses -100); one under DEEP surely does.
+// A number under this may mask (shifted-window attention uses -100). One under QY_MASK_LEVEL does.
 #define MASKED (-50.0F)
-#define DEEP (-1000.0F)
 
-static bool every_row_keeps_some(const qy_value *mask) {
-    const float *data = mask->data;
-    const size_t count = qy_value_count(mask);
-    const size_t row = mask->shape.rank ? (size_t)mask->shape.dim[mask->shape.rank - 1] : 1;
-    for (size_t start = 0; start < count; start += row) {
-        bool keeps = false;
-        for (size_t i = start; i < start + row; i++) keeps |= data[i] > MASKED;
-        if (!keeps) return false;
-    }
-    return true;
-}
+// Bringing masks up to their softmax.
 
-static bool holds_mask(const qy_value *value) {
+static bool reaches_mask_level(const qy_value *value, float sign) {
+    if (value->dtype != QY_F32 || !value->data) return false;
     float lo, hi;
     qy_data_range(value, &lo, &hi);
-    return lo <= DEEP || (lo <= MASKED && every_row_keeps_some(value));
+    return fminf(sign * lo, sign * hi) <= QY_MASK_LEVEL;
 }
 
+static bool feeds_softmax(const qy_node *node) {
+    const qy_use *use = qy_sole_use(node->out[0]);
+    return use && use->node->op == &qy_op_softmax;
+}
+
+// s - m = s + -m
+static qy_value *add_subtracted_mask(qy_builder *b, const qy_node *sub) {
+    if (!feeds_softmax(sub) || !reaches_mask_level(sub->in[1], -1)) return NULL;
+    return QY_APPLY(b, &qy_op_add, NULL, sub->in[0], QY_APPLY(b, &qy_op_neg, NULL, sub->in[1]));
+}
+
+// (s + m) * c = s * c + m * c, and likewise through a where. Ends: the softmax then reads no mul.
+static qy_value *scale_before_masking(qy_builder *b, const qy_node *mul) {
+    const int at = qy_is_constant(mul->in[1]);
+    qy_value *factor = mul->in[at];
+    const qy_node *masker = mul->in[!at]->producer;
+    if (!feeds_softmax(mul) || !qy_is_constant(factor) || qy_value_count(factor) != 1) return NULL;
+    if (!masker || (masker->op != &qy_op_add && masker->op != &qy_op_where)) return NULL;
+    const int last = masker->n_in - 1;
+    if (!reaches_mask_level(masker->in[last], 1) && !reaches_mask_level(masker->in[last - 1], 1))
+        return NULL;
+    if (!(*(const float *)factor->data > 0)) return NULL;
+    qy_value *in[3] = {masker->in[0]};
+    for (int i = last - 1; i <= last; i++)
+        in[i] = QY_APPLY(b, &qy_op_mul, NULL, masker->in[i], factor);
+    b->name = masker->name;
+    return qy_apply(b, masker->op, NULL, in, masker->n_in);
+}
+
+qy_status qy_expose_masks(qy_graph *graph, qy_error *err) {
+    static const qy_rewrite rewrites[] = {
+        {"add-subtracted-mask", &qy_op_sub, add_subtracted_mask},
+        {"scale-before-masking", &qy_op_mul, scale_before_masking},
+        {0},
+    };
+    return qy_rewrite_graph(graph, (const qy_rewrite *const[]){rewrites, NULL}, err);
+}
+
+// Masks.
+
 typedef struct {
-    bool is_mask;
+    bool known;          // each element is either masking or within `kept`
+    bool is_mask;        // and some are masking
+    qy_range kept;       // holds 0
     int64_t softmax_row; // if only softmaxes read it, in the end, their longest row
 } trait;
 
-// A mask that depends on the sample is a product with a mask's number, or a choice of it.
-static void mark_masks(const qy_graph *graph, trait *traits) {
-    for (int i = 0; i < graph->values.count; i++) {
-        const qy_value *value = graph->values.at[i];
-        if (value->dtype != QY_F32 || !value->data) continue;
-        const bool read_as_activation =
-            value->uses && qy_takes_activation(value->uses->node, value->uses->operand);
-        traits[i].is_mask = read_as_activation && holds_mask(value);
+static trait trait_of_data(const qy_value *value) {
+    const float *data = value->data;
+    const size_t count = qy_value_count(value);
+    const size_t row = value->shape.rank ? (size_t)value->shape.dim[value->shape.rank - 1] : 1;
+    trait t = {0};
+    bool every_row_keeps = true, deep = false;
+    for (size_t start = 0; start < count; start += row) {
+        bool keeps = false;
+        for (size_t i = start; i < start + row; i++) {
+            deep |= data[i] <= QY_MASK_LEVEL;
+            t.is_mask |= data[i] <= MASKED;
+            if (data[i] <= MASKED) continue;
+            keeps = true;
+            t.kept = (qy_range){fminf(t.kept.lo, data[i]), fmaxf(t.kept.hi, data[i])};
+        }
+        every_row_keeps &= keeps;
     }
-    for (const qy_node *node = graph->first; node; node = node->next) {
-        if (node->out[0]->data || !(qy_picks(node) || node->op == &qy_op_mul)) continue;
-        for (int i = 0; i < node->n_in; i++)
-            if (qy_takes_activation(node, i) && traits[node->in[i]->id].is_mask)
-                traits[node->out[0]->id].is_mask = true;
-    }
+    t.known = deep || every_row_keeps;
+    t.is_mask &= t.known;
+    return t;
 }
 
-static void measure_kept(const qy_value *mask, qy_masking *masking) {
-    const float *data = mask->data;
-    const size_t count = data ? qy_value_count(mask) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (data[i] <= MASKED) continue;
-        masking->kept_lo = fminf(masking->kept_lo, data[i]);
-        masking->kept_hi = fmaxf(masking->kept_hi, data[i]);
+// A mask that depends on the sample is zeros and ones times a mask's number, or picked from masks.
+static trait trait_of_result(const qy_node *node, const trait *traits) {
+    trait t = {.known = qy_picks(node)};
+    for (int i = 0; i < node->n_in; i++) {
+        if (!qy_takes_activation(node, i)) continue;
+        const trait *operand = &traits[node->in[i]->id];
+        if (node->op == &qy_op_mul && operand->is_mask && qy_value_count(node->in[i]) == 1)
+            return *operand;
+        t.known &= operand->known;
+        t.is_mask |= operand->is_mask;
+        t.kept = (qy_range){fminf(t.kept.lo, operand->kept.lo), fmaxf(t.kept.hi, operand->kept.hi)};
     }
+    t.is_mask &= t.known;
+    return t;
 }
+
+static void find_traits(const qy_graph *graph, trait *traits) {
+    for (int i = 0; i < graph->values.count; i++) {
+        const qy_value *value = graph->values.at[i];
+        if (value->data && value->uses &&
+            qy_takes_activation(value->uses->node, value->uses->operand))
+            traits[i] = trait_of_data(value);
+    }
+    for (const qy_node *node = graph->first; node; node = node->next)
+        if (!node->out[0]->data) traits[node->out[0]->id] = trait_of_result(node, traits);
+}
+
+// The nodes that apply them.
 
 static qy_masking masking_of(const qy_node *node, const trait *traits, int bits) {
     const int64_t row = traits[node->out[0]->id].softmax_row;
     if (!row || (node->op != &qy_op_add && node->op != &qy_op_where)) return (qy_masking){0};
-    // Scores that were masked before look like a mask too, so the later operand is tried first.
     const int last = node->n_in - 1;
-    const bool mask_is_last = traits[node->in[last]->id].is_mask && !node->in[last - 1]->data;
-    qy_masking masking = {.scores = last - mask_is_last, .mask = last - !mask_is_last};
-    const qy_value *mask = node->in[masking.mask];
-    if (!traits[mask->id].is_mask || node->in[masking.scores]->data) return (qy_masking){0};
-    measure_kept(mask, &masking);
+    const int mask = traits[node->in[last]->id].is_mask ? last : last - 1;
+    const int scores = mask == last ? last - 1 : last;
+    if (!traits[node->in[mask]->id].is_mask || traits[node->in[scores]->id].known)
+        return (qy_masking){0};
     // Together, a row's masked scores then weigh less than half a step of the softmax's output.
-    masking.margin = logf((float)row) + (float)(bits + 1) * logf(2);
-    return masking;
+    const float margin = logf((float)row) + (float)(bits + 1) * logf(2);
+    return (qy_masking){scores, mask, traits[node->in[mask]->id].kept, margin};
 }
 
 static int64_t softmax_row(const qy_draft_plan *draft, const qy_use *use, const trait *traits) {
@@ -82,7 +137,7 @@ static int64_t softmax_row(const qy_draft_plan *draft, const qy_use *use, const 
         return QY_MAX(1, node->in[0]->shape.dim[((const qy_axis_attrs *)node->attrs)->axis]);
     const qy_masking *masking = &draft->nodes[node->id].masking;
     const bool passes = node->op->traits & QY_VIEW || node->op == &qy_op_transpose ||
-                        (masking->scores != masking->mask && use->operand == masking->scores);
+                        (masking->margin > 0 && use->operand == masking->scores);
     return passes ? traits[node->out[0]->id].softmax_row : 0;
 }
 
@@ -101,7 +156,7 @@ static int64_t longest_softmax_row(const qy_draft_plan *draft, const qy_value *v
 qy_status qy_find_masks(qy_draft_plan *draft) {
     trait *traits;
     QY_NEW(traits, draft->scratch, draft->graph->values.count, draft->err);
-    mark_masks(draft->graph, traits);
+    find_traits(draft->graph, traits);
     for (const qy_node *node = draft->graph->last; node; node = node->previous) {
         qy_node_draft *d = &draft->nodes[node->id];
         traits[node->out[0]->id].softmax_row = longest_softmax_row(draft, node->out[0], traits);

@@ -123,6 +123,18 @@ static qy_status list_units(const qy_draft_plan *draft, qy_plan *plan, qy_node *
     return QY_OK;
 }
 
+static qy_status warn_of_unused_blocks(const qy_draft_plan *draft, const qy_plan *plan,
+                                       int n_drafted) {
+    bool asked = false, used = false;
+    for (int i = 0; i < n_drafted; i++) asked |= draft->nodes[i].settings.block_size > 0;
+    for (int i = 0; i < plan->encodings.count; i++) used |= plan->encodings.at[i].blocks > 1;
+    if (!asked || used) return QY_OK;
+    return qy_warn(
+        draft->request->warnings, draft->err,
+        "no layer has per-block weights: the target or an output format has none at these "
+        "widths, or no layer's input channels make several blocks");
+}
+
 static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
     qy_graph *graph = plan->graph;
     const int n_drafted = graph->nodes.count;
@@ -138,12 +150,14 @@ static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
     QY_TRY(qy_bound_groups(plan, draft->scratch, draft->err));
     link_masks(draft, plan);
     start_ranges(draft, plan);
-    return list_units(draft, plan, drafted, n_drafted);
+    QY_TRY(list_units(draft, plan, drafted, n_drafted));
+    return warn_of_unused_blocks(draft, plan, n_drafted);
 }
 
 static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     qy_graph *graph = draft->graph;
     QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
+    QY_TRY(qy_expose_masks(graph, draft->err));
     QY_TRY(qy_rewrite_for_target(graph, draft->request->rules, draft->err));
     QY_TRY(qy_form_units(draft));
     QY_TRY(qy_find_masks(draft));

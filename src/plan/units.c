@@ -121,8 +121,8 @@ typedef struct {
 } demand;
 
 static bool is_optional(const qy_node_draft *d, const qy_node *node) {
-    return d->integer && d->head == node && d->settings.integer == QY_INTEGER_OPTIONAL &&
-           !d->next && !d->settings.widths_chosen;
+    return d->integer && d->head == node && d->settings.integer != QY_INTEGER_ALWAYS && !d->next &&
+           !d->settings.widths_chosen;
 }
 
 static bool inherits_width(const qy_node_draft *d, const qy_node *node) {
@@ -170,11 +170,14 @@ static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted
         after_float |= source->reason != NULL;
     }
     qy_node_draft *d = draft_of(draft, node);
-    const bool floats_follow =
-        wanted.appetite == WANT_FLOATS || (wanted.appetite == WANT_EITHER && after_float);
-    if (is_optional(d, node) && !supplied && floats_follow) {
+    // Moving elements that are integers already costs no precision.
+    const bool goes_on =
+        supplied && (d->settings.integer == QY_INTEGER_PREFERRED || qy_picks(node));
+    const bool stops = wanted.appetite == WANT_FLOATS ||
+                       (wanted.appetite == WANT_EITHER && after_float && !supplied);
+    if (is_optional(d, node) && stops && !goes_on) {
         d->integer = false;
-        d->reason = "it lies between float operators";
+        d->reason = "a grid would only add error among its float neighbours";
     }
     const int bits = supplied ? QY_MIN(supplied, wanted.bits) : wanted.bits;
     if (inherits_width(d, node) && bits != INT_MAX)

@@ -170,7 +170,7 @@ static qy_status as_operands(const qy_key *key, const qy_yaml *value, void *fiel
 
 static const char *const granularities[] = {NULL, "tensor", "channel", "block"};
 static const char *const calibrators[] = {NULL, "minmax", "percentile", "mse", "entropy"};
-static const char *const supports[] = {"always", "optional", "never"};
+static const char *const supports[] = {"always", "preferred", "optional", "never"};
 static const char *const activation_kinds[] = {NULL, "signed", "unsigned", "symmetric"};
 static const char *const weight_kinds[] = {"narrow", "full"};
 static const char *const sharings[] = {"never", "lossless", "always"};

@@ -81,10 +81,8 @@ static void apply(qy_settings *settings, const qy_layer_rule *rule) {
     const qy_widths widths = rule->values.widths;
     if (widths.weights) settings->widths.weights = widths.weights;
     if (widths.activations) settings->widths.activations = widths.activations;
-    if (widths.weights || widths.activations) {
-        settings->widths_chosen = true;
-        settings->keep_float = false;
-    }
+    if (widths.activations) settings->widths_chosen = true;
+    if (widths.weights || widths.activations) settings->keep_float = false;
     if (gives(rule, offsetof(qy_settings, npu))) settings->note = NULL;
     for (uint64_t left = rule->given; left; left &= left - 1) {
         const qy_key *key = &qy_keys[__builtin_ctzll(left)];
@@ -112,7 +110,9 @@ qy_settings qy_settings_at(const qy_rules *rules, const qy_node *node, qy_widths
 
 qy_settings qy_settings_for(const qy_rules *rules, const qy_node *node) {
     const qy_settings settings = fold(rules, &(qy_subject){node, rules->widths, rules->block_size});
-    const bool changed = settings.widths_chosen || settings.block_size != rules->block_size;
+    const bool changed = settings.widths_chosen ||
+                         settings.widths.weights != rules->widths.weights ||
+                         settings.block_size != rules->block_size;
     return changed ? qy_settings_at(rules, node, settings.widths) : settings;
 }
 

@@ -4,7 +4,13 @@
 
 #include "target/rules.h"
 
-typedef enum { QY_INTEGER_ALWAYS, QY_INTEGER_OPTIONAL, QY_INTEGER_NEVER } qy_integer_support;
+typedef enum {
+    QY_INTEGER_ALWAYS,
+    QY_INTEGER_PREFERRED, // unless there is float on both sides
+    QY_INTEGER_OPTIONAL,  // unless only float follows
+    QY_INTEGER_NEVER,
+} qy_integer_support;
+
 typedef enum { QY_SHARE_NEVER, QY_SHARE_LOSSLESS, QY_SHARE_ALWAYS } qy_sharing;
 typedef enum { QY_ANY_SIGN, QY_SIGNED, QY_UNSIGNED, QY_SYMMETRIC } qy_activation_kind;
 typedef enum { QY_NARROW_WEIGHTS, QY_FULL_WEIGHTS } qy_weight_kind;
@@ -24,7 +30,7 @@ typedef struct {
 typedef struct {
     // What the user wants.
     qy_widths widths;
-    bool widths_chosen; // by a rule or a choice, rather than for the whole job
+    bool widths_chosen; // the activations' width is a rule's or a choice's, not the whole job's
     bool keep_float;
     qy_granularity granularity;
     int block_size;

@@ -2,7 +2,7 @@ version: 1
 summary: what holds for any device until its own file says otherwise
 rules:
   # An operator that the device does not list runs in float between grids, so it gains nothing from
-  # one unless a neighbour is an integer.
+  # one unless an integer operator follows.
   - integer: optional
     npu: false
     source: a device runs only what it lists

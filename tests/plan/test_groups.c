@@ -171,7 +171,7 @@ static void padding_is_covered_unless_it_is_there_to_lose(void **state) {
     }
 }
 
-typedef enum { ADDED, CHOSEN, SAMPLED, ADDED_TWICE } mask_kind;
+typedef enum { ADDED, CHOSEN, SAMPLED, ADDED_TWICE, SUBTRACTED, THEN_SCALED } mask_kind;
 
 static qy_value *masked(bench *t, qy_value *scores, mask_kind kind, float depth) {
     float causal[16];
@@ -183,6 +183,9 @@ static qy_value *masked(bench *t, qy_value *scores, mask_kind kind, float depth)
     qy_value *condition = qy_constant(&t->b, QY_BOOL, QY_SHAPE(4, 4), visible);
     qy_value *mask = qy_constant(&t->b, QY_F32, QY_SHAPE(4, 4), causal);
     if (kind == CHOSEN) return OP(t, where, NULL, condition, scores, qy_scalar(&t->b, depth));
+    if (kind == SUBTRACTED) return OP(t, sub, NULL, scores, OP(t, neg, NULL, mask));
+    if (kind == THEN_SCALED)
+        return OP(t, mul, NULL, masked(t, scores, CHOSEN, depth), qy_scalar(&t->b, 0.125F));
     if (kind == ADDED_TWICE) scores = OP(t, add, NULL, scores, mask);
     if (kind == SAMPLED) {
         qy_value *always = OP(t, less, NULL, input(t, QY_SHAPE(4, 4)), qy_scalar(&t->b, 2));
@@ -196,9 +199,9 @@ static void a_mask_hides_its_scores_however_large_they_are(void **state) {
     static const struct {
         mask_kind kind;
         float depth, gain;
-    } rows[] = {{ADDED, -INFINITY, 1},  {ADDED, -1e4F, 30},      {ADDED, -100, 1},
-                {CHOSEN, -1e9F, 1},     {CHOSEN, -INFINITY, 30}, {SAMPLED, -3.4e38F, 1},
-                {ADDED_TWICE, -1e4F, 1}};
+    } rows[] = {{ADDED, -INFINITY, 1},   {ADDED, -1e4F, 30},      {ADDED, -100, 1},
+                {CHOSEN, -1e9F, 1},      {CHOSEN, -INFINITY, 30}, {SAMPLED, -3.4e38F, 1},
+                {ADDED_TWICE, -1e4F, 1}, {SUBTRACTED, -1e4F, 1},  {THEN_SCALED, -1e20F, 8}};
     for (size_t i = 0; i < 2 * QY_COUNT(rows); i++) {
         bench t;
         bench_open(&t, 0);
