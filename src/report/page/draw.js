@@ -34,11 +34,13 @@ const tail = (name, room) => (name.length > room ? `…${name.slice(1 - room)}` 
 const percent = (x, digits = 2) => `${(100 * x).toFixed(digits)}%`;
 const decibels = (db) => (db >= EXACT_DB ? "exact" : `${db.toFixed(1)} dB`);
 
-function short(x, digits = 3) {
+function significant(x, digits) {
   const rounded = Number(x.toPrecision(digits)), size = Math.abs(rounded);
   const text = size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
   return text.replace("-", "−");
 }
+
+const short = (x) => significant(x, 3);
 
 function metric(x, unit = "") {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(x, 1) / 0.9995) / 3));
@@ -104,7 +106,7 @@ function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, 
   const chart = svg("svg.chart", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": yTitle},
     yTicks.map((y) => [
       svg("line.grid", {x1: left, x2: width - right, y1: toY(y), y2: toY(y)}),
-      svg("text", {x: left - 8, y: toY(y) + 4, "text-anchor": "end"}, short(y, 5)),
+      svg("text", {x: left - 8, y: toY(y) + 4, "text-anchor": "end"}, significant(y, 5)),
     ]),
     xTicks.map((x) => svg("text", {x: toX(x), y: bottom + 18, "text-anchor": "middle"}, String(x))),
     svg("text", {x: 0, y: 12}, yTitle),

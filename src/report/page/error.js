@@ -29,7 +29,7 @@ function histogram(layer) {
     bars[tone] += `M${toX(from)} ${floor}v${-height}h${Math.max(toX(to) - toX(from) - 0.5, 0.8)}v${height}z`;
   });
   const [left, right] = range.map(toX), wide = right - left > 70;
-  const clipped = layer.clipped > 0 && ` · ${short(100 * layer.clipped, 2)}% clipped`;
+  const clipped = layer.clipped > 0 && ` · ${significant(100 * layer.clipped, 2)}% clipped`;
   const title = `${layer.name}\nseen ${seen.map(short).join(" to ")}\nchosen ${range.map(short).join(" to ")}`;
   return html("figure", {title},
     html("div.name.clip", tail(layer.label, 28)),
