@@ -1,7 +1,7 @@
 // What the readers of single operators share: attributes, axes and small pieces of graph.
 #include <math.h>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
 bool qy_onnx_ok(qy_onnx_call *c) { return qy_builder_note(c->b, c->pb->status); }
 
@@ -92,10 +92,10 @@ qy_value *qy_onnx_cast(qy_builder *b, qy_value *x, qy_dtype to) {
     return !x || x->dtype == cast.to ? x : QY_APPLY(b, &qy_op_cast, &cast, x);
 }
 
-qy_value *qy_onnx_number(qy_builder *b, const qy_value *like, double x) {
-    if (!like || qy_is_float(like->dtype)) return qy_scalar(b, (float)x);
+qy_value *qy_onnx_number(qy_builder *b, qy_dtype dtype, double x) {
+    if (qy_is_float(dtype)) return qy_scalar(b, (float)x);
     const int64_t whole = fabs(x) < 0x1p62 ? (int64_t)x : 0;
-    return qy_constant(b, like->dtype, (qy_shape){0}, &whole);
+    return qy_constant(b, dtype, (qy_shape){0}, &whole);
 }
 
 qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose) {
@@ -119,13 +119,22 @@ qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm) {
 }
 
 qy_value *qy_onnx_size(qy_builder *b, qy_value *x, int axis) {
-    qy_value *index = qy_constant(b, QY_I64, (qy_shape){0}, &(int64_t){axis});
+    qy_value *index = qy_onnx_number(b, QY_I64, axis);
     return QY_APPLY(b, &qy_op_gather, NULL, QY_APPLY(b, &qy_op_shape, NULL, x), index);
 }
 
 qy_value *qy_onnx_iota(qy_builder *b, qy_value *count) {
-    qy_value *start = qy_onnx_number(b, count, 0), *step = qy_onnx_number(b, count, 1);
+    qy_value *start = qy_onnx_number(b, QY_I64, 0), *step = qy_onnx_number(b, QY_I64, 1);
     return QY_APPLY(b, &qy_op_range, NULL, start, count, step);
+}
+
+qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x) {
+    if (!qy_onnx_ok(c)) return NULL;
+    const int rank = x->shape.rank;
+    if (rank < 2) return qy_onnx_refuse(c, QY_INVALID_MODEL, "the input is not a matrix");
+    qy_value *rows = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 2));
+    qy_value *columns = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 1));
+    return BINARY(sub, columns, qy_onnx_unsqueeze(c->b, rows, 1u << 1));
 }
 
 qy_value *qy_onnx_unsqueeze(qy_builder *b, qy_value *x, unsigned axes) {

@@ -13,4 +13,5 @@ const qy_file_format qy_onnx_format = {
     .recognise = recognise,
     .read = qy_onnx_read_model,
     .write = qy_onnx_write_model,
+    .operator_at = qy_onnx_operator_at,
 };

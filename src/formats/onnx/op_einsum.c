@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
 // A tensor with a label for each axis. The axes of an ellipsis are digits, counted from its end.
 typedef struct {

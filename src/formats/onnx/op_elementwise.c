@@ -1,16 +1,14 @@
 // The elementwise operators that are not the same in ONNX and here, from ONNX and to it.
 #include <math.h>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
-#define UNARY(op, x) QY_APPLY(c->b, &qy_op_##op, NULL, x)
-#define BINARY(op, x, y) QY_APPLY(c->b, &qy_op_##op, NULL, x, y)
-#define NUMBER(x) qy_onnx_number(c->b, c->in[0], x)
+#define NUMBER(x) qy_onnx_number(c->b, c->in[0]->dtype, x)
 
 // Quantry trains without dropout, whatever mode the model was exported in.
 qy_value *qy_onnx_read_dropout(qy_onnx_call *c) {
     if (c->n_out > 1) {
-        qy_value *kept = qy_constant(c->b, QY_BOOL, (qy_shape){0}, &(int64_t){1});
+        qy_value *kept = qy_onnx_number(c->b, QY_BOOL, 1);
         c->out[1] = BINARY(expand, kept, UNARY(shape, c->in[0]));
     }
     return qy_onnx_apply(c, 1);
@@ -59,7 +57,7 @@ qy_value *qy_onnx_read_gelu(qy_onnx_call *c) {
 }
 
 pb_node *qy_onnx_write_gelu_tanh(qy_onnx_writer *w, const qy_node *node) {
-    pb_node *to = QY_ONNX_ADD(w, "Gelu", qy_onnx_tensor(w, node->in[0]));
+    pb_node *to = qy_onnx_add_plain(w, node, 1);
     qy_pb_set_text(qy_onnx_pb(w), to, "approximate", "tanh");
     return to;
 }
@@ -78,20 +76,20 @@ pb_node *qy_onnx_write_silu(qy_onnx_writer *w, const qy_node *node) {
 }
 
 pb_node *qy_onnx_write_rsqrt(qy_onnx_writer *w, const qy_node *node) {
-    const char *root = qy_onnx_result(w, QY_ONNX_ADD(w, "Sqrt", qy_onnx_tensor(w, node->in[0])));
+    const char *root = qy_onnx_result(w, qy_onnx_add_plain(w, node, 1));
     return QY_ONNX_ADD(w, "Reciprocal", root);
 }
 
 qy_value *qy_onnx_read_thresholded_relu(qy_onnx_call *c) {
     qy_value *passes = BINARY(greater, c->in[0], NUMBER(qy_pb_float(c->node, "alpha", 1)));
-    return QY_APPLY(c->b, &qy_op_where, NULL, passes, c->in[0], NUMBER(0));
+    return WHERE(passes, c->in[0], NUMBER(0));
 }
 
 qy_value *qy_onnx_read_shrink(qy_onnx_call *c) {
     qy_value *x = c->in[0];
     qy_value *passes = BINARY(greater, UNARY(abs, x), NUMBER(qy_pb_float(c->node, "lambd", 0.5f)));
     qy_value *bias = BINARY(mul, UNARY(sign, x), NUMBER(qy_pb_float(c->node, "bias", 0)));
-    return QY_APPLY(c->b, &qy_op_where, NULL, passes, BINARY(sub, x, bias), NUMBER(0));
+    return WHERE(passes, BINARY(sub, x, bias), NUMBER(0));
 }
 
 qy_value *qy_onnx_read_cast(qy_onnx_call *c) {
@@ -127,8 +125,7 @@ pb_node *qy_onnx_write_mod(qy_onnx_writer *w, const qy_node *node) {
 }
 
 pb_node *qy_onnx_write_fmod(qy_onnx_writer *w, const qy_node *node) {
-    const char *x = qy_onnx_tensor_as(w, node->in[0], node->out[0]->dtype);
-    pb_node *to = QY_ONNX_ADD(w, "Mod", x, qy_onnx_tensor_as(w, node->in[1], node->out[0]->dtype));
+    pb_node *to = qy_onnx_add_plain(w, node, 2);
     qy_pb_set_int(qy_onnx_pb(w), to, "fmod", 1);
     return to;
 }
@@ -160,6 +157,28 @@ qy_value *qy_onnx_read_asin(qy_onnx_call *c) {
 qy_value *qy_onnx_read_acos(qy_onnx_call *c) {
     return BINARY(sub, NUMBER(M_PI_2), qy_onnx_read_asin(c));
 }
+
+// The sum under the logarithm would cancel for a negative x, so the sign is put back afterwards.
+qy_value *qy_onnx_read_asinh(qy_onnx_call *c) {
+    qy_value *x = c->in[0];
+    qy_value *root = UNARY(sqrt, BINARY(add, BINARY(mul, x, x), REAL(1)));
+    qy_value *size = UNARY(log, BINARY(add, UNARY(abs, x), root));
+    return BINARY(mul, size, UNARY(sign, x));
+}
+
+qy_value *qy_onnx_read_acosh(qy_onnx_call *c) {
+    qy_value *x = c->in[0];
+    return UNARY(log, BINARY(add, x, UNARY(sqrt, BINARY(sub, BINARY(mul, x, x), REAL(1)))));
+}
+
+qy_value *qy_onnx_read_atanh(qy_onnx_call *c) {
+    qy_value *above = BINARY(add, REAL(1), c->in[0]);
+    return BINARY(mul, UNARY(log, BINARY(div, above, BINARY(sub, REAL(1), c->in[0]))), REAL(0.5f));
+}
+
+qy_value *qy_onnx_read_log1p(qy_onnx_call *c) { return UNARY(log, BINARY(add, c->in[0], REAL(1))); }
+
+qy_value *qy_onnx_read_expm1(qy_onnx_call *c) { return BINARY(sub, UNARY(exp, c->in[0]), REAL(1)); }
 
 // Nothing equals NaN, so that stands for an infinity that is not looked for.
 qy_value *qy_onnx_read_is_inf(qy_onnx_call *c) {

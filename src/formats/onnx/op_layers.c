@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 #include "ops/window.h"
 
 static const char *const auto_pads[] = {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", NULL};
@@ -12,46 +12,74 @@ enum { VALID = 3 };
 static const qy_perm swap_axes = {2, {1, 0}};
 
 // Leaves `out` alone if the attribute is absent.
-static bool read_list(qy_onnx_call *c, const char *name, int count, int64_t *out) {
+static void read_list(qy_onnx_call *c, const char *name, int count, int64_t *out) {
     const pb_attribute *list = qy_pb_find(c->node, name);
-    if (!list || list->n_ints == 0) return false;
+    if (!list || list->n_ints == 0) return;
     if (list->n_ints != (size_t)count)
         (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "attribute '%s' has %zu entries, not %d", name,
                              list->n_ints, count);
     else
         memcpy(out, list->ints, list->n_ints * sizeof *out);
+}
+
+// The part of the node's window that lies along `rank` of its spatial axes, from `first` on.
+static bool read_part(qy_onnx_call *c, int first, int rank) {
+    const int all = c->in[0]->shape.rank - 2;
+    int64_t kernel[QY_MAX_RANK] = {0}, extra[QY_MAX_RANK] = {0}, pads[2 * QY_MAX_RANK] = {0};
+    int64_t stride[QY_MAX_RANK], dilation[QY_MAX_RANK];
+    for (int i = 0; i < all; i++) stride[i] = dilation[i] = 1;
+    read_list(c, "kernel_shape", all, kernel);
+    read_list(c, "strides", all, stride);
+    read_list(c, "dilations", all, dilation);
+    read_list(c, "output_padding", all, extra);
+    const int auto_pad = qy_onnx_choice(c, "auto_pad", auto_pads);
+    if (auto_pad == QY_PAD_AS_GIVEN) read_list(c, "pads", 2 * all, pads);
+
+    qy_window_attrs *window = &c->attrs.window;
+    *window = qy_window_make(rank);
+    qy_onnx_read_fields(c, c->row->fields);
+    window->auto_pad = auto_pad == VALID ? QY_PAD_AS_GIVEN : (qy_auto_pad)auto_pad;
+    for (int i = 0; i < rank; i++) {
+        window->kernel[i] = kernel[first + i];
+        window->stride[i] = stride[first + i];
+        window->dilation[i] = dilation[first + i];
+        window->output_padding[i] = extra[first + i];
+        window->pad_begin[i] = pads[first + i];
+        window->pad_end[i] = pads[all + first + i];
+    }
     return qy_onnx_ok(c);
 }
 
 static bool read_window(qy_onnx_call *c) {
     const int rank = c->in[0]->shape.rank - 2;
-    if (rank < 1) (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "the input has no spatial axis");
-    if (rank > QY_MAX_SPATIAL)
-        (void)qy_onnx_refuse(c, QY_UNSUPPORTED, "only 1-D and 2-D windows are implemented");
-    if (rank < 1 || rank > QY_MAX_SPATIAL) return false;
-
-    qy_window_attrs *window = &c->attrs.window;
-    *window = qy_window_make(rank);
-    qy_onnx_read_fields(c, c->row->fields);
-    read_list(c, "kernel_shape", rank, window->kernel);
-    read_list(c, "strides", rank, window->stride);
-    read_list(c, "dilations", rank, window->dilation);
-    read_list(c, "output_padding", rank, window->output_padding);
-
-    const int auto_pad = qy_onnx_choice(c, "auto_pad", auto_pads);
-    window->auto_pad = auto_pad == VALID ? QY_PAD_AS_GIVEN : (qy_auto_pad)auto_pad;
-    int64_t pads[2 * QY_MAX_SPATIAL] = {0};
-    if (auto_pad == QY_PAD_AS_GIVEN) read_list(c, "pads", 2 * rank, pads);
-    for (int i = 0; i < rank; i++) {
-        window->pad_begin[i] = pads[i];
-        window->pad_end[i] = pads[rank + i];
-    }
-    return qy_onnx_ok(c);
+    if (rank >= 1 && rank <= QY_MAX_SPATIAL) return read_part(c, 0, rank);
+    if (rank < 1) return qy_onnx_refuse(c, QY_INVALID_MODEL, "the input has no spatial axis");
+    return qy_onnx_refuse(c, QY_UNSUPPORTED, "a window of %d axes is not implemented", rank);
 }
 
 qy_value *qy_onnx_read_conv(qy_onnx_call *c) { return read_window(c) ? qy_onnx_apply(c, 3) : NULL; }
 
+// Pools along `rank` axes, from spatial axis `first` on, which are the last ones of `x`.
+static qy_value *pool_last(qy_onnx_call *c, qy_value *x, int first, int rank) {
+    qy_builder *b = c->b;
+    if (!read_part(c, first, rank)) return NULL;
+    qy_value *sizes = UNARY(shape, x);
+    qy_value *plane =
+        BINARY(concat, QY_INTS(b, 0, -1), qy_onnx_slice(b, sizes, 0, -rank, INT64_MAX, 1));
+    qy_value *y = QY_APPLY(b, c->row->op, &c->attrs, BINARY(reshape, x, plane));
+    qy_value *pooled = qy_onnx_slice(b, UNARY(shape, y), 0, 2, INT64_MAX, 1);
+    return BINARY(reshape, y, BINARY(concat, qy_onnx_slice(b, sizes, 0, 0, -rank, 1), pooled));
+}
+
+// A pool over a volume is one over each plane, and then one along the depth.
+static qy_value *pool_volume(qy_onnx_call *c) {
+    const qy_perm depth_last = {5, {0, 1, 3, 4, 2}};
+    qy_value *y = qy_onnx_transpose(c, pool_last(c, c->in[0], 1, 2), depth_last);
+    return qy_onnx_transpose(c, pool_last(c, y, 0, 1), qy_perm_inverse(&depth_last));
+}
+
 qy_value *qy_onnx_read_pool(qy_onnx_call *c) {
+    if (c->in[0]->shape.rank == 5) return pool_volume(c);
     if (!read_window(c)) return NULL;
     const qy_dtype dtype = c->in[0]->dtype; // MaxPool takes bytes too
     c->in[0] = qy_onnx_cast(c->b, c->in[0], QY_F32);
@@ -170,7 +198,7 @@ pb_node *qy_onnx_write_window(qy_onnx_writer *w, const qy_node *node) {
 
 static qy_value *scaled(qy_builder *b, qy_value *x, float factor) {
     if (!x || factor == 1) return x;
-    return QY_APPLY(b, &qy_op_mul, NULL, x, qy_onnx_number(b, x, factor));
+    return QY_APPLY(b, &qy_op_mul, NULL, x, qy_onnx_number(b, x->dtype, factor));
 }
 
 // A constant `addend` as a bias for `channels`, or NULL if it differs from row to row.

@@ -1,10 +1,8 @@
 // Reductions and normalisations, from ONNX and to it.
 #include <math.h>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
-#define UNARY(op, x) QY_APPLY(c->b, &qy_op_##op, NULL, x)
-#define BINARY(op, x, y) QY_APPLY(c->b, &qy_op_##op, NULL, x, y)
 #define REDUCE(op, x) QY_APPLY(c->b, &qy_op_reduce_##op, &c->attrs.reduce, x)
 
 static unsigned axes_from(int first, int rank) {
@@ -63,8 +61,8 @@ static qy_value *p_norm(qy_onnx_call *c) {
     if (p == 2) return REDUCE(l2, c->in[0]);
     qy_value *size = UNARY(abs, c->in[0]);
     if (p == 1) return REDUCE(sum, size);
-    qy_value *sum = REDUCE(sum, BINARY(pow, size, qy_scalar(c->b, (float)p)));
-    return BINARY(pow, sum, qy_scalar(c->b, 1 / (float)p));
+    qy_value *sum = REDUCE(sum, BINARY(pow, size, REAL((float)p)));
+    return BINARY(pow, sum, REAL(1 / (float)p));
 }
 
 qy_value *qy_onnx_read_global_lp_pool(qy_onnx_call *c) {
@@ -239,7 +237,9 @@ pb_node *qy_onnx_write_group_norm(qy_onnx_writer *w, const qy_node *node) {
     pb_node *to = QY_ONNX_ADD(w, by_instance ? "InstanceNormalization" : "GroupNormalization", x,
                               gamma, beta);
     qy_pb_set_float(qy_onnx_pb(w), to, "epsilon", attrs->epsilon);
-    if (!by_instance) qy_pb_set_int(qy_onnx_pb(w), to, "num_groups", attrs->groups);
+    if (by_instance) return to;
+    qy_pb_set_int(qy_onnx_pb(w), to, "num_groups", attrs->groups);
+    qy_onnx_need_wide_opset(w);
     return to;
 }
 
@@ -257,7 +257,7 @@ qy_value *qy_onnx_read_mean_variance_norm(qy_onnx_call *c) {
     c->attrs.reduce.keep_dims = true;
     qy_value *centred = BINARY(sub, c->in[0], REDUCE(mean, c->in[0]));
     qy_value *spread = UNARY(sqrt, REDUCE(mean, BINARY(mul, centred, centred)));
-    qy_value *epsilon = qy_scalar(c->b, qy_pb_float(c->node, "epsilon", 1e-9f));
+    qy_value *epsilon = REAL(qy_pb_float(c->node, "epsilon", 1e-9f));
     return BINARY(div, centred, BINARY(add, spread, epsilon));
 }
 

@@ -1,8 +1,5 @@
 // The operators that move elements or make tensors from sizes, from ONNX and to it.
-#include "formats/onnx/operators.h"
-
-#define UNARY(op, x) QY_APPLY(c->b, &qy_op_##op, NULL, x)
-#define BINARY(op, x, y) QY_APPLY(c->b, &qy_op_##op, NULL, x, y)
+#include "formats/onnx/lowering.h"
 
 qy_value *qy_onnx_read_flatten(qy_onnx_call *c) {
     const int rank = c->in[0]->shape.rank;
@@ -195,7 +192,7 @@ qy_value *qy_onnx_read_size(qy_onnx_call *c) {
 
 qy_value *qy_onnx_read_constant_of_shape(qy_onnx_call *c) {
     const pb_attribute *value = qy_pb_find(c->node, "value");
-    if (!value || !value->t) return BINARY(expand, qy_scalar(c->b, 0), c->in[0]);
+    if (!value || !value->t) return BINARY(expand, REAL(0), c->in[0]);
     const qy_onnx_type *type = NULL;
     qy_shape shape;
     if (!qy_builder_note(c->b, qy_onnx_describe(value->t, &type, &shape, c->b->err))) return NULL;
@@ -206,21 +203,12 @@ qy_value *qy_onnx_read_constant_of_shape(qy_onnx_call *c) {
     return BINARY(expand, fill, c->in[0]);
 }
 
-// For the last two axes of the first input: each element's column minus its row.
-static qy_value *diagonals(qy_onnx_call *c) {
-    const int rank = c->in[0]->shape.rank;
-    if (rank < 2) return qy_onnx_refuse(c, QY_INVALID_MODEL, "the input is not a matrix");
-    qy_value *rows = qy_onnx_iota(c->b, qy_onnx_size(c->b, c->in[0], rank - 2));
-    qy_value *columns = qy_onnx_iota(c->b, qy_onnx_size(c->b, c->in[0], rank - 1));
-    return BINARY(sub, columns, qy_onnx_unsqueeze(c->b, rows, 1u << 1));
-}
-
 qy_value *qy_onnx_read_trilu(qy_onnx_call *c) {
-    qy_value *offsets = diagonals(c);
-    qy_value *k = c->in[1] ? c->in[1] : qy_onnx_number(c->b, offsets, 0);
+    qy_value *offsets = qy_onnx_diagonals(c, c->in[0]);
+    qy_value *k = c->in[1] ? c->in[1] : QY_INTS(c->b, 0);
     const qy_op *side = qy_pb_int(c->node, "upper", 1) ? &qy_op_greater_equal : &qy_op_less_equal;
     qy_value *kept = QY_APPLY(c->b, side, NULL, offsets, k);
-    return QY_APPLY(c->b, &qy_op_where, NULL, kept, c->in[0], qy_onnx_number(c->b, c->in[0], 0));
+    return WHERE(kept, c->in[0], qy_onnx_number(c->b, c->in[0]->dtype, 0));
 }
 
 qy_value *qy_onnx_read_eye_like(qy_onnx_call *c) {
@@ -228,7 +216,7 @@ qy_value *qy_onnx_read_eye_like(qy_onnx_call *c) {
     const int64_t code = qy_pb_int(c->node, "dtype", qy_onnx_code(c->in[0]->dtype));
     if (!qy_builder_note(c->b, qy_onnx_type_of(code, &type, c->b->err))) return NULL;
     qy_value *k = QY_INTS(c->b, qy_pb_int(c->node, "k", 0));
-    return qy_onnx_cast(c->b, BINARY(equal, diagonals(c), k), type->dtype);
+    return qy_onnx_cast(c->b, BINARY(equal, qy_onnx_diagonals(c, c->in[0]), k), type->dtype);
 }
 
 // An index may count from the end, so it is compared with each class in both ways.
@@ -244,5 +232,5 @@ qy_value *qy_onnx_read_one_hot(qy_onnx_call *c) {
     qy_value *hot =
         BINARY(logical_or, from_start, BINARY(equal, index, BINARY(sub, classes, depth)));
     qy_value *off = qy_onnx_slice(b, c->in[2], 0, 0, 1, 1);
-    return QY_APPLY(b, &qy_op_where, NULL, hot, qy_onnx_slice(b, c->in[2], 0, 1, 2, 1), off);
+    return WHERE(hot, qy_onnx_slice(b, c->in[2], 0, 1, 2, 1), off);
 }

@@ -1,9 +1,8 @@
-// Every ONNX operator that Quantry reads or writes. Older forms are upgrade.c's business, and the
-// operators that shape the graph (Constant, If, QuantizeLinear, DequantizeLinear) are read.c's.
-#include "formats/onnx/operators.h"
-
+// Every ONNX operator that Quantry reads or writes. Older forms are upgrade.c's business.
 #include <math.h>
 #include <string.h>
+
+#include "formats/onnx/lowering.h"
 
 #define FIELDS(...) ((const qy_onnx_field[]){__VA_ARGS__, {0}})
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -58,7 +57,7 @@ static const qy_onnx_field
 #define WRITE(name) .write = qy_onnx_write_##name
 #define BOTH(name) READ(name), WRITE(name)
 
-const qy_onnx_op qy_onnx_ops[] = {
+static const qy_onnx_op rows[] = {
     {"Conv",                      2, OP(conv), conv, READ(conv), WRITE(window)},
     {"ConvTranspose",             2, OP(conv_transpose), conv, READ(conv_transpose), WRITE(window)},
     {"Gemm",                      2, OP(linear), READ(gemm), WRITE(linear)},
@@ -67,6 +66,9 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"MaxPool",                   1, OP(max_pool), FIELDS(CEIL_MODE), READ(pool), WRITE(window)},
     {"AveragePool",               1, OP(avg_pool), avg_pool, READ(pool), WRITE(window)},
     {"LpPool",                    1, .fields = FIELDS(CEIL_MODE), READ(lp_pool)},
+    {"Attention",                 3, READ(attention)},
+    {"RotaryEmbedding",           3, READ(rotary_embedding)},
+    {"STFT",                      2, READ(stft)},
     {"LSTM",                      3, OP(lstm), lstm, BOTH(recurrent)},
     {"GRU",                       3, OP(gru), gru, BOTH(recurrent)},
 
@@ -88,14 +90,16 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"Swish",                     1, OP(silu), READ(swish), WRITE(silu)},
     {"Mish",                      1, OP(mish)},
     {"Gelu",                      1, OP(gelu), READ(gelu)},
-    {NULL,                        1, OP(gelu_tanh), WRITE(gelu_tanh)},
+    {"Gelu",                      1, OP(gelu_tanh), WRITE(gelu_tanh)},
     {"Softplus",                  1, OP(softplus)},
     {"Softsign",                  1, OP(softsign)},
     {"Erf",                       1, OP(erf)},
     {"Exp",                       1, OP(exp)},
     {"Log",                       1, OP(log)},
+    {"Expm1",                     1, READ(expm1)},
+    {"Log1p",                     1, READ(log1p)},
     {"Sqrt",                      1, OP(sqrt)},
-    {NULL,                        1, OP(rsqrt), WRITE(rsqrt)},
+    {"Sqrt",                      1, OP(rsqrt), WRITE(rsqrt)},
     {"Reciprocal",                1, OP(reciprocal)},
     {"Neg",                       1, OP(neg)},
     {"Abs",                       1, OP(abs)},
@@ -111,6 +115,9 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"Atan",                      1, OP(atan)},
     {"Sinh",                      1, READ(hyperbolic)},
     {"Cosh",                      1, READ(hyperbolic)},
+    {"Asinh",                     1, READ(asinh)},
+    {"Acosh",                     1, READ(acosh)},
+    {"Atanh",                     1, READ(atanh)},
     {"IsNaN",                     1, OP(is_nan)},
     {"IsInf",                     1, READ(is_inf)},
     {"Not",                       1, OP(logical_not)},
@@ -123,7 +130,7 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"Div",                       2, OP(div)},
     {"Pow",                       2, OP(pow)},
     {"Mod",                       2, OP(mod), BOTH(mod)},
-    {NULL,                        2, OP(fmod), WRITE(fmod)},
+    {"Mod",                       2, OP(fmod), WRITE(fmod)},
     {"Min",                       1, OP(minimum), READ(variadic)},
     {"Max",                       1, OP(maximum), READ(variadic)},
     {"Sum",                       1, OP(add), READ(variadic)},
@@ -185,6 +192,7 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"GatherND",                  2, OP(gather_nd), gather_nd},
     {"ScatterElements",           3, OP(scatter_elements), scatter},
     {"ScatterND",                 3, OP(scatter_nd), FIELDS(REDUCTION)},
+    {"ReverseSequence",           2, READ(reverse_sequence)},
     {"Shape",                     1, OP(shape), READ(shape)},
     {"Size",                      1, READ(size)},
     {"Range",                     3, OP(range)},
@@ -192,36 +200,42 @@ const qy_onnx_op qy_onnx_ops[] = {
     {"Trilu",                     1, READ(trilu)},
     {"EyeLike",                   1, READ(eye_like)},
     {"OneHot",                    3, READ(one_hot)},
+
+    // These never reach a row: read.c takes the first four itself, and upgrade.c renames the rest.
+    {"Constant"}, {"If"}, {"QuantizeLinear"}, {"DequantizeLinear"}, {"Scatter"}, {"Upsample"},
 };
 
 // The rest of the specification, up to opset 29. These can only be carried.
 static const char *const unread[] = {
-    "Acosh", "AffineGrid", "Asinh", "Atanh", "Attention", "Bernoulli", "BitCast", "BitShift",
-    "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "BlackmanWindow", "CausalConvWithState",
-    "CenterCropPad", "Col2Im", "Compress", "ConcatFromSequence", "CumProd", "DFT", "DeformConv",
-    "DequantizePacked", "Det", "Expm1", "GeGLU", "GridSample", "GroupedMatMul", "HammingWindow",
-    "HannWindow", "ImageDecoder", "LinearAttention", "Log1p", "LogCumSumExp", "Loop", "MaxRoiPool",
-    "MaxUnpool", "MelWeightMatrix", "Multinomial", "NegativeLogLikelihoodLoss", "NonMaxSuppression",
-    "NonZero", "Optional", "OptionalGetElement", "OptionalHasElement", "Pack", "RNN",
-    "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "RegexFullMatch",
-    "ReverseSequence", "RoiAlign", "RotaryEmbedding", "STFT", "Scan", "SequenceAt",
-    "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength",
-    "SequenceMap", "SoftmaxCrossEntropyLoss", "SplitToSequence", "StringConcat", "StringNormalizer",
-    "StringSplit", "SwiGLU", "TensorScatter", "TfIdfVectorizer", "TopK", "Unique", "Unpack",
+    "AffineGrid", "Bernoulli", "BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr",
+    "BitwiseXor", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "Col2Im", "Compress",
+    "ConcatFromSequence", "CumProd", "DFT", "DeformConv", "DequantizePacked", "Det", "GeGLU",
+    "GridSample", "GroupedMatMul", "HammingWindow", "HannWindow", "ImageDecoder", "LinearAttention",
+    "LogCumSumExp", "Loop", "MaxRoiPool", "MaxUnpool", "MelWeightMatrix", "Multinomial",
+    "NegativeLogLikelihoodLoss", "NonMaxSuppression", "NonZero", "Optional", "OptionalGetElement",
+    "OptionalHasElement", "Pack", "RNN", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike", "RegexFullMatch", "RoiAlign", "Scan", "SequenceAt", "SequenceConstruct",
+    "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap",
+    "SoftmaxCrossEntropyLoss", "SplitToSequence", "StringConcat", "StringNormalizer", "StringSplit",
+    "SwiGLU", "TensorScatter", "TfIdfVectorizer", "TopK", "Unique", "Unpack",
 };
 // clang-format on
 
-const size_t qy_onnx_op_count = QY_COUNT(qy_onnx_ops);
+const char *qy_onnx_operator_at(size_t index, const qy_op **op) {
+    if (index >= QY_COUNT(rows)) return NULL;
+    *op = rows[index].op;
+    return rows[index].name;
+}
 
 const qy_onnx_op *qy_onnx_op_named(const char *name) {
-    for (size_t i = 0; i < QY_COUNT(qy_onnx_ops); i++)
-        if (qy_onnx_ops[i].name && strcmp(qy_onnx_ops[i].name, name) == 0) return &qy_onnx_ops[i];
+    for (size_t i = 0; i < QY_COUNT(rows); i++)
+        if (strcmp(rows[i].name, name) == 0) return &rows[i];
     return NULL;
 }
 
 const qy_onnx_op *qy_onnx_op_for(const qy_op *op) {
-    for (size_t i = 0; i < QY_COUNT(qy_onnx_ops); i++)
-        if (qy_onnx_ops[i].op == op) return &qy_onnx_ops[i];
+    for (size_t i = 0; i < QY_COUNT(rows); i++)
+        if (rows[i].op == op) return &rows[i];
     return NULL;
 }
 

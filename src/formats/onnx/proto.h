@@ -22,7 +22,10 @@ typedef Qy__Pb__Type pb_type;
 typedef QY_LIST(const char *) pb_names;
 
 // The opset that we write, and that older nodes are upgraded to before they are read.
-#define QY_ONNX_OPSET 21
+#define QY_ONNX_OPSET 20
+// For a file with 4-bit or 16-bit codes, blocks or GroupNormalization. It is not the rule because
+// ONNX Runtime 1.32 then fails to load an int8 DQ before a reshape that no Q follows.
+#define QY_ONNX_WIDE_OPSET 21
 
 // Like a builder, this keeps its first error, after which every call returns NULL and does nothing.
 typedef struct {

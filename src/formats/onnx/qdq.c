@@ -11,6 +11,16 @@ qy_format qy_onnx_implied_format(const qy_onnx_type *type, const qy_grid *grid,
     return qy_format_make(type->bits, type->is_signed, symmetric, narrow);
 }
 
+bool qy_onnx_stays_on_grid(const qy_value *value, const qy_grid *grid) {
+    const qy_node *node = value->producer;
+    if (!node || !(node->op->traits & QY_SELECTS)) return false;
+    for (int i = 0; i < node->n_in; i++)
+        if (node->in[i] && qy_operand_role(node, i) == QY_ACTIVATION &&
+            !qy_grid_equal(node->in[i]->grid, grid))
+            return false;
+    return true;
+}
+
 float qy_onnx_grid_end(const qy_grid *grid, int32_t code) {
     return (float)((int64_t)code - grid->steps->zero) * grid->steps->scale;
 }

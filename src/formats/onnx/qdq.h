@@ -17,5 +17,8 @@
 qy_format qy_onnx_implied_format(const qy_onnx_type *type, const qy_grid *grid,
                                  const int32_t *codes, size_t count);
 
+// Whether the value's elements are picked from tensors on `grid`, so that it needs no Clip.
+bool qy_onnx_stays_on_grid(const qy_value *value, const qy_grid *grid);
+
 // The real numbers at the two ends of an activation's grid.
 float qy_onnx_grid_end(const qy_grid *grid, int32_t code);

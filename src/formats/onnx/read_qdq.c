@@ -109,19 +109,19 @@ static qy_status quantize_constant(qy_onnx_reader *r, conversion *c, const qy_va
     return r->b.status;
 }
 
-// Takes on a noted format that the type has exactly, or that a Clip before the Q keeps to. That
-// Clip is then part of the grid, so this returns what it reads.
+// Takes on a noted format where the file keeps to it. A Clip that sees to that is part of the grid,
+// so this returns what the Clip reads.
 static qy_value *take_noted_format(conversion *c, qy_value *x) {
-    qy_format noted = c->grid.format;
-    read_noted_format(c->node, &noted);
-    const bool narrower = noted.lo != c->grid.format.lo || noted.hi != c->grid.format.hi;
-    const qy_node *clip = x->grid ? NULL : qy_producer_if(x, &qy_op_clip);
+    qy_grid noted = c->grid;
+    read_noted_format(c->node, &noted.format);
+    const int32_t lo = noted.format.lo, hi = noted.format.hi;
+    const bool narrower = lo != c->grid.format.lo || hi != c->grid.format.hi;
+    const qy_node *clip = narrower && !x->grid ? qy_producer_if(x, &qy_op_clip) : NULL;
     const qy_unary_attrs *bounds = clip ? clip->attrs : NULL;
-    if (narrower && (!bounds || bounds->alpha != qy_onnx_grid_end(&c->grid, noted.lo) ||
-                     bounds->beta != qy_onnx_grid_end(&c->grid, noted.hi)))
-        return x;
-    c->grid.format = noted;
-    return narrower ? clip->in[0] : x;
+    const bool clipped = bounds && bounds->alpha == qy_onnx_grid_end(&noted, lo) &&
+                         bounds->beta == qy_onnx_grid_end(&noted, hi);
+    if (!narrower || clipped || qy_onnx_stays_on_grid(x, &noted)) c->grid = noted;
+    return clipped ? clip->in[0] : x;
 }
 
 // A tool that gives each reader a pair of its own means one tensor by them all.

@@ -92,8 +92,7 @@ static qy_status note_gap(qy_onnx_reader *r, const pb_node *node) {
     if (!gap) return qy_no_memory(err);
     if (!r->first_gap) r->first_gap = gap;
     return qy_warn(r->options->warnings, err,
-                   "%s, so this node and all that follow it stay in float, are not run or scored, "
-                   "and can be written only to ONNX; --outputs cuts them off",
+                   "%s; it and what follows stay float, unscored, and go only into an ONNX file",
                    gap);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/formats.h"
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
 // What a tensor's name stands for.
 typedef struct {

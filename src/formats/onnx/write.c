@@ -4,7 +4,7 @@
 #include "formats/onnx/qdq.h"
 #include "formats/onnx/writer.h"
 
-#define IR_VERSION 10 // the one that came with QY_ONNX_OPSET
+#define IR_VERSION 10 // the one that came with QY_ONNX_WIDE_OPSET, and with metadata on nodes
 
 static bool carries_codes(const qy_port *port) {
     return port->value->grid && !qy_is_float(port->dtype);
@@ -194,8 +194,8 @@ static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model
     w->out->n_output = graph->n_output;
     model->opset_import = tail->opset_import;
     model->n_opset_import = tail->n_opset_import;
-    if (tail->opset_import[0]->version > QY_ONNX_OPSET)
-        model->ir_version = QY_MAX(model->ir_version, tail->ir_version);
+    w->opset = QY_MAX(w->opset, tail->opset_import[0]->version);
+    if (w->opset > QY_ONNX_WIDE_OPSET) model->ir_version = QY_MAX(IR_VERSION, tail->ir_version);
 }
 
 static pb_model *start_model(qy_onnx_writer *w) {
@@ -207,7 +207,7 @@ static pb_model *start_model(qy_onnx_writer *w) {
     if (!w->out) return NULL;
     w->out->name = "main";
     opset->has_version = model->has_ir_version = true;
-    opset->version = QY_ONNX_OPSET;
+
     model->ir_version = IR_VERSION;
     model->producer_name = "quantry";
     model->producer_version = QY_PRODUCER_VERSION;
@@ -244,6 +244,7 @@ static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
     }
     if (tail) append_tail(w, tail, model);
     QY_TRY(pb->status);
+    model->opset_import[0]->version = w->opset;
     return pack(model, out, pb->err);
 }
 
@@ -251,7 +252,7 @@ qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *opt
                               qy_buffer *out, qy_error *err) {
     (void)options;
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    qy_onnx_writer w = {{&scratch, err}, graph};
+    qy_onnx_writer w = {{&scratch, err}, graph, .opset = QY_ONNX_OPSET};
     const qy_status status = write_graph(&w, out);
     qy_arena_destroy(&scratch);
     return status;

@@ -36,13 +36,13 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
         scales[i] = grid->steps[i].scale;
         zeros[i] = grid->steps[i].zero;
     }
+    const qy_onnx_type *type = qy_onnx_container(value);
+    if (type->bits == 4 || type->bits == 16 || grid->block > 0) qy_onnx_need_wide_opset(w);
     const qy_shape shape = steps_shape(value);
     names->scale = qy_onnx_fresh(w, names->stem, "_scale");
     names->zero = qy_onnx_fresh(w, names->stem, "_zero_point");
     qy_onnx_store(w, names->scale, qy_onnx_floats(pb, &shape, scales));
-    qy_onnx_store(
-        w, names->zero,
-        qy_onnx_integers(pb, qy_onnx_container(value)->code, &shape, zeros, sizeof *zeros));
+    qy_onnx_store(w, names->zero, qy_onnx_integers(pb, type->code, &shape, zeros, sizeof *zeros));
 }
 
 void qy_onnx_store_codes(qy_onnx_writer *w, const qy_value *value, qy_onnx_names *names) {
@@ -78,6 +78,7 @@ static const char *clip_to_grid(qy_onnx_writer *w, const qy_value *value, const 
     const qy_grid *grid = value->grid;
     const qy_format full = implied_format(value);
     if (grid->format.lo == full.lo && grid->format.hi == full.hi) return raw;
+    if (qy_onnx_stays_on_grid(value, grid)) return raw;
     const char *lo = qy_onnx_scalar(w, "lowest", QY_F32, qy_onnx_grid_end(grid, grid->format.lo));
     const char *hi = qy_onnx_scalar(w, "highest", QY_F32, qy_onnx_grid_end(grid, grid->format.hi));
     const char *clipped = qy_onnx_fresh(w, stem, "_clipped");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/formats.h"
-#include "formats/onnx/operators.h"
+#include "formats/onnx/lowering.h"
 
 // The tensors of the file that stand for one value. With a grid, an activation is
 //     raw -> QuantizeLinear -> codes -> DequantizeLinear -> real
@@ -19,6 +19,7 @@ struct qy_onnx_writer {
     qy_pb pb;
     const qy_graph *graph;
     bool has_free_sizes; // an input has a symbolic size other than its batch
+    int64_t opset;
     pb_graph *out;
     qy_onnx_names *names; // by value id
     qy_map nodes;         // the node names that are taken
