@@ -8,6 +8,7 @@ static const qy_file_format *const formats[] = {
 
     &qy_tflite_format,
     &qy_c_array_format,
+    &qy_pt2_format,
     &qy_onnx_format,
 };
 

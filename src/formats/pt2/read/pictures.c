@@ -1,0 +1,212 @@
+// Operators over the spatial axes: pools, resampling, padding and pixel shuffles. In these rows
+// `variant` is the number of spatial axes, or a mode.
+#include <math.h>
+
+#include "formats/pt2/read/reader.h"
+
+static qy_value *pool_in(pt2_reader *r, const qy_window_attrs *window, qy_value *x) {
+    const unsigned unbatched = x->shape.rank == window->rank + 1;
+    x = pt2_unsqueeze(r->b, x, unbatched);
+    return pt2_squeeze(r->b, QY_APPLY(r->b, r->row->op, window, x), unbatched);
+}
+
+static qy_value *pool(pt2_reader *r, qy_value *x) {
+    const int rank = r->row->variant;
+    qy_window_attrs window = qy_window_make(rank);
+    pt2_ints(r, "kernel_size", window.kernel, rank);
+    pt2_ints(r, "kernel_size", window.stride, rank);
+    pt2_ints(r, "stride", window.stride, rank);
+    pt2_ints(r, "dilation", window.dilation, rank);
+    pt2_ints(r, "padding", window.pad_begin, rank);
+    pt2_ints(r, "padding", window.pad_end, rank);
+    window.ceil_mode = pt2_int(r, "ceil_mode", false);
+    window.count_padding = r->row->op == &qy_op_avg_pool && pt2_int(r, "count_include_pad", true);
+    const int64_t divisor = pt2_int(r, "divisor_override", 0);
+    if (divisor == 0) return pool_in(r, &window, x);
+    if (window.ceil_mode) return pt2_refuse(r->b, "has both a divisor and ceil_mode");
+    window.count_padding = true;
+    const float area = (float)window.kernel[0] * (float)window.kernel[1];
+    return pt2_scale(r->b, pool_in(r, &window, x), area / (float)divisor);
+}
+
+// Windows of unlike lengths along one axis: each is gathered at the longest one's length, with its
+// last element repeated, which a maximum ignores and a mean gives no weight.
+static qy_value *pool_unevenly(pt2_reader *r, qy_value *x, int axis, int64_t from, int64_t to) {
+    qy_builder *b = r->b;
+    const int64_t longest = qy_ceil_div(from, to) + 1;
+    qy_value *taps = qy_constant(b, QY_I64, QY_SHAPE(to, longest), NULL);
+    qy_value *weights = qy_constant(b, QY_F32, QY_SHAPE(to, longest), NULL);
+    if (!x || !taps || !weights) return NULL;
+    for (int64_t i = 0; i < to * longest; i++) {
+        const int64_t window = i / longest, start = window * from / to;
+        const int64_t length = qy_ceil_div((window + 1) * from, to) - start;
+        ((int64_t *)taps->data)[i] = start + QY_MIN(i % longest, length - 1);
+        ((float *)weights->data)[i] = i % longest < length ? 1 / (float)length : 0;
+    }
+    if (r->row->op == &qy_op_avg_pool) return pt2_filter(b, x, axis, taps, weights);
+    return pt2_reduce(b, &qy_op_reduce_max, pt2_gather(b, x, axis, taps), 1U << (axis + 1), false);
+}
+
+// Whether the windows [floor(i * from / to), ceil((i + 1) * from / to)) are those of a plain pool.
+static bool is_even(int64_t from, int64_t to) {
+    return from % to == 0 || (from > to && from % to == 1);
+}
+
+static qy_value *adaptive_pool(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    const int rank = r->row->variant, first = x->shape.rank - rank;
+    if (first < 1) return pt2_reject(b, "the input has too few axes");
+    const qy_op *reduction = r->row->op == &qy_op_max_pool ? &qy_op_reduce_max : &qy_op_reduce_mean;
+    qy_window_attrs window = qy_window_make(rank);
+    unsigned whole_axes = 0;
+    bool windowed = false;
+    for (int i = 0, axis = first; i < rank; i++, axis++) {
+        const int64_t from = pt2_declared_size(r->self->declared, axis);
+        const int64_t to = pt2_declared_size(r->declared, axis);
+        window.kernel[i] = 1;
+        if (to == 1) {
+            whole_axes |= 1U << axis;
+        } else if (pt2_same_size(r->self->declared, axis, r->declared, axis)) {
+            continue;
+        } else if (from < 1 || to < 1) {
+            return pt2_refuse(b, "its windows depend on a dynamic size; export with it static");
+        } else if (is_even(from, to)) {
+            window.stride[i] = from / to;
+            window.kernel[i] = qy_ceil_div(from, to);
+            windowed = true;
+        } else {
+            x = pool_unevenly(r, x, axis, from, to);
+        }
+    }
+    if (x && windowed) x = pool_in(r, &window, x);
+    return whole_axes ? pt2_reduce(b, reduction, x, whole_axes, true) : x;
+}
+
+enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, LINEAR_SMOOTH, CUBIC_SMOOTH };
+
+static const qy_resize_attrs resamplings[] = {
+    [NEAREST] = {QY_RESIZE_NEAREST, QY_ASYMMETRIC, QY_FLOOR},
+    [NEAREST_EXACT] = {QY_RESIZE_NEAREST, QY_HALF_PIXEL, QY_ROUND_PREFER_CEIL},
+    [LINEAR] = {QY_RESIZE_LINEAR, QY_HALF_PIXEL},
+    [CUBIC] = {QY_RESIZE_CUBIC, QY_HALF_PIXEL, .cubic_a = -0.75F},
+    [LINEAR_SMOOTH] = {QY_RESIZE_LINEAR, QY_HALF_PIXEL, .exclude_outside = true, .antialias = true},
+    [CUBIC_SMOOTH] = {QY_RESIZE_CUBIC, QY_HALF_PIXEL, .cubic_a = -0.5F, .exclude_outside = true,
+                      .antialias = true},
+};
+
+// The factor that governs the coordinates along an axis, or 0 where the two sizes do. A whole
+// ratio of sizes serves as a factor, which spares the graph all arithmetic on its batch size.
+static float resampling_factor(pt2_reader *r, int axis, int rank, bool align_corners) {
+    const json_t *given = pt2_item(pt2_arg(r, "scale_factors"), axis - 2);
+    if (!given) given = pt2_arg(r, rank == 3 ? "scales" : axis == 2 ? "scales_h" : "scales_w");
+    const float factor = pt2_real_of(r, given, 0);
+    if (given && (!align_corners || factor == floorf(factor))) return factor;
+    const int64_t from = pt2_declared_size(r->self->declared, axis);
+    const int64_t to = pt2_declared_size(r->declared, axis);
+    const int64_t ratio = from > 0 && to > 0 && to % from == 0 ? to / from : 0;
+    return (float)ratio;
+}
+
+static qy_value *resampled_size(pt2_reader *r, int axis) {
+    qy_builder *b = r->b;
+    const int64_t declared = pt2_declared_size(r->declared, axis);
+    if (declared >= 0) return pt2_whole(b, declared);
+    if (axis < 2) return pt2_size_of(r, r->self, axis);
+    const json_t *size = pt2_item(pt2_arg(r, "output_size"), axis - 2);
+    if (size) return pt2_value_of(r, size);
+    const float factor = pt2_real_of(r, pt2_item(pt2_arg(r, "scale_factors"), axis - 2), 1);
+    qy_value *from = pt2_cast(b, pt2_size_of(r, r->self, axis), QY_F32);
+    return pt2_cast(b, pt2_scale(b, from, factor), QY_I64);
+}
+
+static qy_value *upsample(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    const int rank = x->shape.rank;
+    if (rank != 3 && rank != 4) return pt2_reject(b, "the input must have 3 or 4 axes");
+    qy_resize_attrs attrs = resamplings[r->row->variant];
+    const bool align_corners = pt2_int(r, "align_corners", false);
+    if (align_corners) attrs.coordinates = QY_ALIGN_CORNERS;
+
+    float factors[4] = {1, 1};
+    bool by_factors = true;
+    for (int axis = 2; axis < rank; axis++) {
+        factors[axis] = resampling_factor(r, axis, rank, align_corners);
+        by_factors &= factors[axis] != 0;
+    }
+    if (by_factors)
+        return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL,
+                        qy_constant(b, QY_F32, QY_SHAPE(rank), factors));
+    qy_value *sizes[4];
+    for (int axis = 0; axis < rank; axis++) sizes[axis] = resampled_size(r, axis);
+    return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, pt2_list(b, sizes, rank));
+}
+
+// PyTorch lists a pair for each axis, from the last one back.
+static qy_value *pad_with(pt2_reader *r, qy_value *x, qy_pad_mode mode) {
+    const json_t *amounts = pt2_arg_at(r, 1);
+    const int rank = x->shape.rank;
+    qy_value *pads[2 * QY_MAX_RANK];
+    for (int i = 0; i < 2 * rank; i++) {
+        const json_t *amount = pt2_item(amounts, 2 * (rank - 1 - i % rank) + i / rank);
+        pads[i] = amount ? pt2_value_of(r, amount) : pt2_whole(r->b, 0);
+    }
+    const qy_pad_attrs attrs = {mode, pt2_real(r, "value", 0)};
+    return QY_APPLY(r->b, &qy_op_pad, &attrs, x, pt2_list(r->b, pads, 2 * rank));
+}
+
+static qy_value *pad(pt2_reader *r, qy_value *x) {
+    if (pt2_is(r, "mode", "reflect")) return pad_with(r, x, QY_PAD_REFLECT);
+    if (pt2_is(r, "mode", "replicate")) return pad_with(r, x, QY_PAD_EDGE);
+    if (pt2_is(r, "mode", "circular")) return pad_with(r, x, QY_PAD_WRAP);
+    return pad_with(r, x, (qy_pad_mode)r->row->variant);
+}
+
+static qy_value *pixel_shuffle(pt2_reader *r, qy_value *x) {
+    const qy_block_attrs attrs = {.block = pt2_int_of(r, pt2_arg_at(r, 1), 1),
+                                  .channel_major = true};
+    const unsigned unbatched = x->shape.rank == 3;
+    x = pt2_unsqueeze(r->b, x, unbatched);
+    return pt2_squeeze(r->b, QY_APPLY(r->b, r->row->op, &attrs, x), unbatched);
+}
+
+static qy_value *channel_shuffle(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    qy_value *groups = pt2_whole(b, pt2_int(r, "groups", 1));
+    qy_value *each = QY_APPLY(b, &qy_op_div, NULL, pt2_size_of(r, r->self, 1), groups);
+    qy_value *sizes[] = {pt2_whole(b, 0), groups, each, pt2_whole(b, -1)};
+    qy_value *grouped = pt2_swap(b, pt2_reshape(b, x, pt2_list(b, sizes, 4)), 1, 2);
+    return pt2_reshape(b, grouped, pt2_sizes_of(r, r->self));
+}
+
+const pt2_row pt2_picture_rows[] = {
+    {"max_pool1d", pool, &qy_op_max_pool, 1},
+    {"max_pool2d", pool, &qy_op_max_pool, 2},
+    {"max_pool1d_with_indices", pool, &qy_op_max_pool, 1},
+    {"max_pool2d_with_indices", pool, &qy_op_max_pool, 2},
+    {"avg_pool1d", pool, &qy_op_avg_pool, 1},
+    {"avg_pool2d", pool, &qy_op_avg_pool, 2},
+    {"adaptive_max_pool1d", adaptive_pool, &qy_op_max_pool, 1},
+    {"adaptive_max_pool2d", adaptive_pool, &qy_op_max_pool, 2},
+    {"adaptive_avg_pool1d", adaptive_pool, &qy_op_avg_pool, 1},
+    {"adaptive_avg_pool2d", adaptive_pool, &qy_op_avg_pool, 2},
+    {"_adaptive_avg_pool2d", adaptive_pool, &qy_op_avg_pool, 2},
+    {"upsample_nearest1d", upsample, NULL, NEAREST},
+    {"upsample_nearest2d", upsample, NULL, NEAREST},
+    {"_upsample_nearest_exact1d", upsample, NULL, NEAREST_EXACT},
+    {"_upsample_nearest_exact2d", upsample, NULL, NEAREST_EXACT},
+    {"upsample_linear1d", upsample, NULL, LINEAR},
+    {"upsample_bilinear2d", upsample, NULL, LINEAR},
+    {"upsample_bicubic2d", upsample, NULL, CUBIC},
+    {"_upsample_bilinear2d_aa", upsample, NULL, LINEAR_SMOOTH},
+    {"_upsample_bicubic2d_aa", upsample, NULL, CUBIC_SMOOTH},
+    {"pad", pad, NULL, QY_PAD_CONSTANT},
+    {"constant_pad_nd", pad, NULL, QY_PAD_CONSTANT},
+    {"reflection_pad1d", pad, NULL, QY_PAD_REFLECT},
+    {"reflection_pad2d", pad, NULL, QY_PAD_REFLECT},
+    {"replication_pad1d", pad, NULL, QY_PAD_EDGE},
+    {"replication_pad2d", pad, NULL, QY_PAD_EDGE},
+    {"pixel_shuffle", pixel_shuffle, &qy_op_depth_to_space},
+    {"pixel_unshuffle", pixel_shuffle, &qy_op_space_to_depth},
+    {"channel_shuffle", channel_shuffle},
+    {0},
+};

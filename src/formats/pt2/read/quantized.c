@@ -1,0 +1,209 @@
+// What convert_pt2e leaves, as a frozen model. A quantize becomes a requantize, and the dequantize
+// that undoes it is nothing; formats/clusters.h does the rest once all nodes are there.
+#include <math.h>
+
+#include "formats/clusters.h"
+#include "formats/pt2/read/reader.h"
+
+// Operators say their limits, so a format is the narrowest that holds them.
+static qy_format read_format(pt2_reader *r, qy_dtype stored) {
+    const qy_format whole =
+        qy_format_make((int)qy_stored_size(stored) * 8, stored != QY_U8, false, false);
+    qy_format format = {
+        .bits = 2,
+        .lo = (int32_t)pt2_int(r, "quant_min", whole.lo),
+        .hi = (int32_t)pt2_int(r, "quant_max", whole.hi),
+    };
+    for (; format.bits < 32; format.bits += format.bits < 16 ? 1 : 16) {
+        const qy_format widest = qy_format_make(format.bits, format.lo < 0, false, false);
+        if (widest.lo <= format.lo && widest.hi >= format.hi) break;
+    }
+    return format;
+}
+
+static qy_value *numbers(pt2_reader *r, const char *name, const char *plural, qy_dtype dtype) {
+    qy_value *value = pt2_optional(r, pt2_arg(r, name) ? name : plural);
+    if (value && !qy_is_constant(value))
+        return pt2_refuse(r->b, "quantizes dynamically; give Quantry the float model instead");
+    return pt2_cast(r->b, value, dtype);
+}
+
+// With its steps in the order of the arguments. Only a constant or a 16-bit tensor is taken to be
+// symmetric by design rather than by chance.
+static bool read_grid(pt2_reader *r, const qy_value *x, qy_dtype stored, qy_grid *grid) {
+    const qy_value *scales = numbers(r, "scale", "scales", QY_F32);
+    const qy_value *zeros = numbers(r, "zero_point", "zero_points", QY_I64);
+    *grid = (qy_grid){read_format(r, stored), -1, .count = scales ? qy_value_count(scales) : 0};
+    if (grid->count == 0 || (zeros && qy_value_count(zeros) != grid->count))
+        (void)pt2_reject(r->b, "the scales and the zero points do not match");
+    qy_step *steps = pt2_got(r->b, qy_alloc(r->scratch, grid->count, sizeof *steps));
+    if (!steps || r->b->status != QY_OK) return false;
+
+    grid->format.symmetric = grid->format.lo < 0 && (qy_is_constant(x) || grid->format.bits == 16);
+    for (size_t i = 0; i < grid->count; i++) {
+        const int64_t zero = zeros ? ((const int64_t *)zeros->data)[i] : 0;
+        steps[i] = (qy_step){((const float *)scales->data)[i], (int32_t)zero};
+        grid->format.symmetric &= zero == 0;
+    }
+    grid->steps = steps;
+    if (pt2_arg(r, "axis")) grid->axis = pt2_axis(r, "axis", 0, x->shape.rank);
+    grid->block = pt2_int(r, "group_size", 0);
+    if (grid->block) grid->axis = x->shape.rank - 1;
+    return r->b->status == QY_OK;
+}
+
+// torchao's affine operators have a step for each block of any shape.
+static qy_value *in_blocks(pt2_reader *r, const qy_grid *grid, pt2_loose_codes *loose) {
+    const qy_shape *shape = &loose->shape;
+    int64_t block[QY_MAX_RANK] = {0};
+    pt2_ints(r, "block_size", block, shape->rank);
+    int64_t stride[QY_MAX_RANK];
+    size_t needed = 1;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        if (block[axis] < 1 || shape->dim[axis] % block[axis] != 0)
+            return pt2_reject(r->b, "the blocks do not tile the tensor");
+        stride[axis] = (int64_t)needed;
+        needed *= (size_t)(shape->dim[axis] / block[axis]);
+    }
+    if (needed != grid->count) return pt2_reject(r->b, "the scales do not match the blocks");
+    loose->steps = pt2_got(r->b, qy_alloc(r->scratch, qy_shape_count(shape), sizeof *loose->steps));
+    if (!loose->steps) return NULL;
+    for (size_t i = 0; i < qy_shape_count(shape); i++) {
+        int64_t at = 0, rest = (int64_t)i;
+        for (int axis = shape->rank - 1; axis >= 0; rest /= shape->dim[axis--])
+            at += rest % shape->dim[axis] / block[axis] * stride[axis];
+        loose->steps[i] = grid->steps[at];
+    }
+    if (needed == 1) return pt2_fit_grid(r->b, r->scratch, loose, -1, 0);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (block[axis] == 1 && (size_t)shape->dim[axis] == needed)
+            return pt2_fit_grid(r->b, r->scratch, loose, axis, 0);
+    int axis = 0;
+    while (axis < shape->rank - 1 && block[axis] == 1) axis++;
+    return pt2_fit_grid(r->b, r->scratch, loose, axis, block[axis]);
+}
+
+static qy_value *coded(pt2_reader *r, const qy_value *x, const qy_grid *grid, int32_t *codes) {
+    pt2_loose_codes loose = {x->shape, grid->format, codes};
+    qy_value *value = pt2_arg(r, "block_size") ? in_blocks(r, grid, &loose)
+                                               : qy_coded_constant(r->b, x->shape, grid, codes);
+    if (value) qy_set_name(r->b, value, x->name);
+    return value;
+}
+
+static qy_value *quantize_constant(pt2_reader *r, const qy_value *x, const qy_grid *grid) {
+    const size_t count = qy_value_count(x);
+    int32_t *codes = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *codes));
+    const qy_value *checked = codes ? coded(r, x, grid, codes) : NULL;
+    if (!checked) return NULL;
+    for (size_t i = 0; i < count; i++)
+        codes[i] = qy_quantize(((const float *)x->data)[i],
+                               qy_grid_step(checked->grid, &x->shape, i), &grid->format);
+    return coded(r, x, grid, codes);
+}
+
+// Readers that each have a quantize of their own mean one tensor by them all.
+static qy_value *on_grid(qy_builder *b, qy_value *x, const qy_grid *grid) {
+    enum { SEARCH_LIMIT = 16 };
+    if (!x || qy_grid_equal(x->grid, grid)) return x;
+    int tried = 0;
+    for (const qy_use *use = x->uses; use && tried < SEARCH_LIMIT; use = use->next, tried++) {
+        qy_value *sibling = use->node->out[0];
+        if (use->node->op == &qy_op_requantize && qy_grid_equal(sibling->grid, grid))
+            return sibling;
+    }
+    qy_value *y = QY_APPLY(b, &qy_op_requantize, NULL, x);
+    qy_set_grid(b, y, grid);
+    return y;
+}
+
+static pt2_tensor *quantize(pt2_reader *r, pt2_tensor *source) {
+    qy_value *x = pt2_cast(r->b, pt2_value(r, source), QY_F32);
+    qy_grid grid;
+    if (!x || !read_grid(r, x, r->dtype, &grid)) return NULL;
+    pt2_tensor *codes =
+        pt2_fresh(r, qy_is_constant(x) ? quantize_constant(r, x, &grid) : on_grid(r->b, x, &grid));
+    if (codes) codes->quantized = true;
+    return codes;
+}
+
+static qy_value *dequantize_constant(pt2_reader *r, const qy_value *x, const qy_grid *grid) {
+    const size_t count = qy_value_count(x);
+    int32_t *codes = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *codes));
+    if (!codes) return NULL;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t code = x->codes ? x->codes[i] : ((const int64_t *)x->data)[i];
+        if (code < grid->format.lo || code > grid->format.hi)
+            return pt2_reject(r->b, "a stored integer is outside quant_min..quant_max");
+        codes[i] = (int32_t)code;
+    }
+    return coded(r, x, grid, codes);
+}
+
+// Integers that are an input, or that were computed.
+static qy_value *dequantize_integers(qy_builder *b, qy_value *x, const qy_grid *grid) {
+    x = QY_APPLY(b, &qy_op_sub, NULL, pt2_cast(b, x, QY_F32),
+                 qy_scalar(b, (float)grid->steps->zero));
+    return on_grid(b, pt2_scale(b, x, grid->steps->scale), grid);
+}
+
+static pt2_tensor *dequantize(pt2_reader *r, pt2_tensor *source) {
+    qy_value *x = source->quantized ? source->value : pt2_value(r, source);
+    qy_dtype stored = QY_I8;
+    qy_grid grid;
+    (void)pt2_dtype_of(pt2_at(source->declared, "dtype"), &stored);
+    if (!x || !read_grid(r, x, stored, &grid)) return NULL;
+    if (!source->quantized && qy_is_float(x->dtype)) return pt2_reject(r->b, "its input is float");
+    if (qy_is_constant(x)) return pt2_fresh(r, dequantize_constant(r, x, &grid));
+    if (!source->quantized) return pt2_fresh(r, dequantize_integers(r->b, x, &grid));
+    if (qy_grid_equal(x->grid, &grid)) return pt2_fresh(r, x);
+    return pt2_refuse(r->b, "dequantizes with another scale or zero point than was quantized with");
+}
+
+const pt2_row pt2_quantized_rows[] = {
+    {"quantized_decomposed.quantize_per_tensor", .view = quantize},
+    {"quantized_decomposed.quantize_per_channel", .view = quantize},
+    {"quantized_decomposed.quantize_per_channel_group", .view = quantize},
+    {"torchao.quantize_affine", .view = quantize},
+    {"quantized_decomposed.dequantize_per_tensor", .view = dequantize},
+    {"quantized_decomposed.dequantize_per_channel", .view = dequantize},
+    {"quantized_decomposed.dequantize_per_channel_group", .view = dequantize},
+    {"torchao.dequantize_affine", .view = dequantize},
+    {0},
+};
+
+// A float bias on an integer layer is one that the backend rounds when it lowers the model.
+static qy_status round_bias(qy_graph *graph, qy_node *layer, qy_arena *scratch, qy_error *err) {
+    const qy_value *x = layer->in[0], *weight = layer->in[1], *bias = layer->in[2];
+    if (!x->grid || !weight->codes || !qy_is_constant(bias) || bias->grid) return QY_OK;
+    const qy_grid *scales = weight->grid;
+    if (scales->count > 1 && (scales->axis != 0 || scales->block > 0)) return QY_OK;
+    qy_step *steps;
+    int32_t *codes;
+    QY_NEW(steps, scratch, scales->count, err);
+    QY_NEW(codes, scratch, qy_value_count(bias), err);
+    for (size_t i = 0; i < scales->count; i++)
+        steps[i].scale = x->grid->steps->scale * scales->steps[i].scale;
+    for (size_t i = 0; i < qy_value_count(bias); i++) {
+        const float scale = steps[i % scales->count].scale;
+        const double code =
+            isnormal(scale) ? rint(((const float *)bias->data)[i] / (double)scale) : NAN;
+        if (!(fabs(code) <= INT32_MAX)) return QY_OK;
+        codes[i] = (int32_t)code;
+    }
+    const qy_grid grid = {qy_format_make(32, true, true, true), scales->axis, 0, scales->count,
+                          steps};
+    qy_builder b = qy_builder_make(graph, err);
+    qy_value *rounded = qy_coded_constant(&b, bias->shape, &grid, codes);
+    qy_set_name(&b, rounded, bias->name);
+    if (b.status == QY_OK) qy_set_operand(layer, 2, rounded);
+    return b.status;
+}
+
+qy_status pt2_settle_grids(qy_graph *graph, qy_arena *scratch, qy_error *err) {
+    QY_TRY(qy_gather_clusters(graph, err));
+    for (qy_node *node = graph->first; node; node = node->next)
+        if (qy_operand_role(node, 2) == QY_BIAS && qy_operand_role(node, 1) == QY_WEIGHT)
+            QY_TRY(round_bias(graph, node, scratch, err));
+    return qy_graph_tidy(graph, err);
+}

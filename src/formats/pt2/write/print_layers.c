@@ -1,0 +1,165 @@
+// Layers, pools, norms, reductions and resampling.
+#include <string.h>
+
+#include "formats/pt2/write/writer.h"
+
+static json_t *bias_of(pt2_writer *w, const qy_node *layer) {
+    const qy_value *bias = layer->in[2];
+    if (bias && bias->codes && w->options->float_bias)
+        bias = qy_constant(w->b, QY_F32, bias->shape, bias->data);
+    return pt2_operand(w, bias);
+}
+
+static const char *linear(pt2_writer *w, const qy_node *node, const char *signature) {
+    return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1), bias_of(w, node)));
+}
+
+// Fills in the "?" of a signature for one or two spatial axes.
+static const char *for_rank(pt2_writer *w, const char *signature, int rank) {
+    char *filled = pt2_got(w->b, qy_strdup(w->scratch, signature));
+    if (filled) *strchr(filled, '?') = (char)('0' + rank);
+    return filled ? filled : signature;
+}
+
+static const char *conv(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_window_attrs *a = node->attrs;
+    return pt2_result(w, for_rank(w, signature, a->rank),
+                      PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1), bias_of(w, node),
+                               pt2_ints_arg(a->stride, a->rank),
+                               pt2_ints_arg(a->pad_begin, a->rank),
+                               pt2_ints_arg(a->dilation, a->rank), pt2_int_arg(a->groups)));
+}
+
+static const char *conv_transpose(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_window_attrs *a = node->attrs;
+    const qy_value *weight =
+        pt2_swap_weight(w->b, w->scratch, node->in[1], a->groups, PT2_TO_TORCH);
+    if (a->rank == 1)
+        signature = "aten.conv_transpose1d.default(input, weight, bias, stride, padding, "
+                    "output_padding, groups, dilation)";
+    return pt2_result(w, signature,
+                      PT2_ARGS(pt2_in(w, 0), pt2_operand(w, weight), bias_of(w, node),
+                               pt2_ints_arg(a->stride, a->rank),
+                               pt2_ints_arg(a->pad_begin, a->rank),
+                               pt2_ints_arg(a->output_padding, a->rank), pt2_int_arg(a->groups),
+                               pt2_ints_arg(a->dilation, a->rank)));
+}
+
+static const char *pool(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_window_attrs *a = node->attrs;
+    const bool largest = node->op == &qy_op_max_pool;
+    return pt2_result(
+        w, for_rank(w, signature, a->rank),
+        PT2_ARGS(pt2_in(w, 0), pt2_ints_arg(a->kernel, a->rank), pt2_ints_arg(a->stride, a->rank),
+                 pt2_ints_arg(a->pad_begin, a->rank),
+                 largest ? pt2_ints_arg(a->dilation, a->rank) : pt2_bool_arg(a->ceil_mode),
+                 pt2_bool_arg(largest ? a->ceil_mode : a->count_padding)));
+}
+
+static const char *batch_norm(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_norm_attrs *a = node->attrs;
+    return pt2_result(w, signature,
+                      PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1), pt2_in(w, 2), pt2_in(w, 3), pt2_in(w, 4),
+                               pt2_bool_arg(false), pt2_float_arg(a->momentum),
+                               pt2_float_arg(a->epsilon), pt2_bool_arg(false)));
+}
+
+static json_t *sizes_from(pt2_writer *w, const qy_value *value, int first) {
+    pt2_scalar *sizes[QY_MAX_RANK];
+    for (int axis = first; axis < value->shape.rank; axis++)
+        sizes[axis] = pt2_size_scalar(w, value, axis);
+    return pt2_scalars_arg(w, sizes + first, value->shape.rank - first);
+}
+
+static const char *norm(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_norm_attrs *a = node->attrs;
+    json_t *args[5] = {pt2_in(w, 0)};
+    args[1] = node->op == &qy_op_group_norm ? pt2_int_arg(a->groups)
+                                            : sizes_from(w, node->in[0], a->axis);
+    for (int i = 1; i < node->n_in; i++) args[1 + i] = pt2_in(w, i);
+    args[1 + node->n_in] = pt2_float_arg(a->epsilon);
+    return pt2_result(w, signature, args, 2 + node->n_in);
+}
+
+static const char *reduce(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_reduce_attrs *a = node->attrs;
+    int64_t axes[QY_MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < QY_MAX_RANK; axis++)
+        if (a->axes >> axis & 1) axes[count++] = axis;
+    if (count == 0) return pt2_pass_on(w, node, signature);
+    const bool takes_one =
+        node->op == &qy_op_reduce_prod || node->op == &qy_op_arg_max || node->op == &qy_op_arg_min;
+    json_t *x = pt2_in(w, 0), *keep = pt2_bool_arg(a->keep_dims);
+    json_t *dims = takes_one ? pt2_int_arg(axes[0]) : pt2_ints_arg(axes, count);
+    if (node->op == &qy_op_reduce_l2)
+        return pt2_result(w, signature, PT2_ARGS(x, pt2_int_arg(2), dims, keep));
+    return pt2_result(w, signature, PT2_ARGS(x, dims, keep));
+}
+
+static const char *with_axis(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_axis_attrs *a = node->attrs;
+    return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_int_arg(a->axis)));
+}
+
+static const char *resize(pt2_writer *w, const qy_node *node, const char *signature) {
+    enum { SCALES = 2, SIZES };
+    const qy_resize_attrs *a = node->attrs;
+    signature = pt2_upsampler(node);
+    json_t *args[4] = {pt2_in(w, 0), pt2_tensor_arg(NULL)};
+    json_t **factors = &args[a->mode == QY_RESIZE_NEAREST ? 2 : 3];
+    args[2] =
+        a->mode == QY_RESIZE_NEAREST ? NULL : pt2_bool_arg(a->coordinates == QY_ALIGN_CORNERS);
+    if (node->in[SIZES]) {
+        *factors = args[1];
+        args[1] = pt2_elements(w, node->in[SIZES], 2);
+    } else {
+        if (!pt2_is_known(w, node->in[SCALES]))
+            (void)pt2_refuse(w->b, "its scales are not constant");
+        json_t *list = json_array();
+        for (int axis = 2; axis < node->in[0]->shape.rank; axis++)
+            pt2_append(w, list, json_real(a->scale[axis]));
+        *factors = json_pack("{s:o}", "as_floats", list);
+    }
+    return pt2_result(w, signature, args, (int)(factors - args) + 1);
+}
+
+const pt2_printer pt2_layer_printers[] = {
+    {&qy_op_conv, conv,
+     "aten.conv?d.default(input, weight, bias, stride, padding, dilation, groups)"},
+    {&qy_op_conv_transpose, conv_transpose,
+     "aten.conv_transpose2d.input(input, weight, bias, stride, padding, output_padding, groups, "
+     "dilation)"},
+    {&qy_op_linear, linear, "aten.linear.default(input, weight, bias)"},
+    {&qy_op_matmul, pt2_plain, "aten.matmul.default(self, other)"},
+    {&qy_op_max_pool, pool,
+     "aten.max_pool?d.default(self, kernel_size, stride, padding, dilation, ceil_mode)"},
+    {&qy_op_avg_pool, pool,
+     "aten.avg_pool?d.default(self, kernel_size, stride, padding, ceil_mode, count_include_pad)"},
+    {&qy_op_batch_norm, batch_norm,
+     "aten.batch_norm.default(input, weight, bias, running_mean, running_var, training, momentum, "
+     "eps, cudnn_enabled)"},
+    {&qy_op_layer_norm, norm,
+     "aten.layer_norm.default(input, normalized_shape, weight, bias, eps)"},
+    {&qy_op_rms_norm, norm, "aten.rms_norm.default(input, normalized_shape, weight, eps)"},
+    {&qy_op_group_norm, norm, "aten.group_norm.default(input, num_groups, weight, bias, eps)"},
+    {&qy_op_softmax, with_axis, "aten.softmax.int(self, dim)"},
+    {&qy_op_log_softmax, with_axis, "aten.log_softmax.int(self, dim)"},
+    {&qy_op_cumsum, with_axis, "aten.cumsum.default(self, dim)"},
+    {&qy_op_reduce_mean, reduce, "aten.mean.dim(self, dim, keepdim)"},
+    {&qy_op_reduce_sum, reduce, "aten.sum.dim_IntList(self, dim, keepdim)"},
+    {&qy_op_reduce_prod, reduce, "aten.prod.dim_int(self, dim, keepdim)"},
+    {&qy_op_reduce_max, reduce, "aten.amax.default(self, dim, keepdim)"},
+    {&qy_op_reduce_min, reduce, "aten.amin.default(self, dim, keepdim)"},
+    {&qy_op_reduce_l2, reduce, "aten.linalg_vector_norm.default(self, ord, dim, keepdim)"},
+    {&qy_op_arg_max, reduce, "aten.argmax.default(self, dim, keepdim)"},
+    {&qy_op_arg_min, reduce, "aten.argmin.default(self, dim, keepdim)"},
+    {&qy_op_resize, resize},
+    {&qy_op_lstm, pt2_print_recurrent,
+     "aten.lstm.input(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, "
+     "batch_first)"},
+    {&qy_op_gru, pt2_print_recurrent,
+     "aten.gru.input(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, "
+     "batch_first)"},
+    {0},
+};
