@@ -226,6 +226,73 @@ def mask_from_an_input(s):
     return [attention(s, x, lambda scores: s.Add(scores, mask))]
 
 
+@trap
+def mask_some_steps_before_the_softmax(s):
+    """Reshapes, a scale, a bias or a second mask may stand between the two."""
+    x, mask = s.input(6, 8), np.where(np.tri(6, dtype=bool), 0, -1e9)
+    ways = (
+        lambda y: s.Reshape(s.Add(s.Reshape(y, [0, 2, 3, 6]), mask.reshape(2, 3, 6)), [0, 6, 6]),
+        lambda y: s.Div(s.Add(y, mask), 2.0),
+        lambda y: s.Add(s.Add(y, mask), s.weights(6, 6)),
+        lambda y: s.Add(s.Add(y, mask), np.where(np.arange(6) < 5, 0, -1e4)),
+        lambda y: s.Max(s.Add(y, mask), np.finfo(np.float32).min),
+    )
+    return [attention(s, x, way) for way in ways]
+
+
+@trap
+def maximum_over_valid_tokens(s):
+    """Masks serve pooling as well as attention."""
+    tokens, valid = project(s, s.input(6, 8)), np.arange(6)[:, None] < 4
+    masked = s.Where(valid, tokens, -1e9), s.Add(tokens, np.where(valid, 0, -1e9))
+    return [s.ReduceMax(y, axes=[1]) for y in masked]
+
+
+# Ranges of which little matters
+
+
+@trap
+def saturated_gates(s):
+    """Only a narrow band of the input decides the output, and needs all the codes."""
+    x = s.input(8, lo=-150, hi=150)
+    gates = s.Sigmoid, s.Tanh, s.HardSigmoid, lambda y: s.Clip(y, -1.0, 1.0)
+    quiet = np.geomspace(1, 1e-3, s.rows)[:, None]
+    s.data[x] = (s.data[x] * quiet).astype(np.float32)
+    return [gate(s.Gemm(s.Identity(x), np.eye(8))) for gate in gates]
+
+
+@trap
+def activations_of_mostly_negative_sums(s):
+    """What they map to 0 should take no codes."""
+    x = s.input(8)
+    bias = np.array([-400.0, 0, 0, 0.5])
+    activations = s.Relu, s.HardSwish, s.Elu, s.Softplus, lambda y: s.Mul(y, s.Sigmoid(y))
+    return [f(s.Gemm(x, s.weights(8, 4), bias)) for f in activations]
+
+
+@trap
+def logarithm_of_a_power_spectrum(s):
+    """Rounded to 0, a small power has a logarithm that is far off, or infinite."""
+    spectrum = s.conv(s.input(1, 32), 6, 8, strides=[4], bias=False)
+    return [s.conv(s.Log(s.Add(s.Mul(spectrum, spectrum), 0.05)), 4, 1)]
+
+
+@trap
+def division_by_a_length(s):
+    """The guard against 0 is far below one step, and must not be rounded away."""
+    x = s.input(8)
+    s.data[x][::8] = 0
+    y = project(s, x)
+    return [s.Div(y, s.Clip(s.ReduceL2(y, axes=[1]), 1e-12))]
+
+
+@trap
+def mean_of_many(s):
+    """It is far smaller than its terms, and needs a grid of its own."""
+    y = s.conv(s.input(2, 24, 24), 4, 1, bias=False)
+    return s.GlobalAveragePool(y), s.AveragePool(y, kernel_shape=[12, 12], strides=[12, 12])
+
+
 # Numbers that must stay exact
 
 
@@ -297,3 +364,31 @@ def batch_folded_into_reshapes(s):
     tokens = s.Transpose(s.Reshape(s.conv(s.input(3, 5, 5), 4), [4, 9]))
     mixed = s.Gemm(tokens, s.weights(4, 4), s.weights(4, fan_in=9))
     return [s.linear(s.Reshape(s.Relu(mixed), [1, 36]), 5)]
+
+
+@trap
+def statistics_shared_by_two_norms(s):
+    """A siamese network: folding or training one branch must not spoil the other."""
+    weight = s.constant(s.weights(4, 3, 3))
+    left, right = (s.Conv(s.input(3, 8), weight) for _ in range(2))
+    first = s.norm(left)
+    return first, s.BatchNormalization(right, *s.graph.node[-1].input[1:])
+
+
+@trap
+def results_that_ignore_the_input(s):
+    """Anchors and sizes come out beside the predictions."""
+    y = s.linear(s.input(6), 4)
+    anchors = s.Expand(s.random.uniform(0, 300, 4), s.Shape(y))
+    return y, anchors
+
+
+@trap
+def names_that_a_writer_might_choose(s):
+    """Nodes have no names, and tensors have those of each other's scales and codes."""
+    x = s.input(6, name="x")
+    others = [s.input(6, name=f"x{join}{word}") for join in "._" for word in ("scale", "q", "zero_point")]
+    y = s.linear(s.Concat(x, *others, axis=1), 5)
+    for node in s.graph.node:
+        node.name = ""
+    return [y]
