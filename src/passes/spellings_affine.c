@@ -49,13 +49,27 @@ typedef struct {
     const qy_node *nodes[LONGEST_CHAIN];
 } chain;
 
+static bool is_finite(const qy_value *constant) {
+    for (size_t i = 0; constant && i < qy_value_count(constant); i++)
+        if (!isfinite(((const float *)constant->data)[i])) return false;
+    return true;
+}
+
+// Whether a constant that is added switches some scores off, and lets others through.
+static bool is_mask(const qy_value *value) {
+    if (!qy_is_plain_constant(value)) return false;
+    bool masks = false, passes = false;
+    for (size_t i = 0; i < qy_value_count(value); i++) {
+        masks |= ((const float *)value->data)[i] <= QY_MASK_LEVEL;
+        passes |= ((const float *)value->data)[i] > QY_MASK_LEVEL / 10;
+    }
+    return masks && passes;
+}
+
 // A mask stays apart, for the planner to see. So does a constant that would make the others grow.
 static bool can_extend(const chain *c, const qy_node *node) {
     const qy_value *k = qy_other_operand(node, variable_of(node));
-    for (size_t i = 0; i < qy_value_count(k); i++) {
-        const float number = ((const float *)k->data)[i];
-        if (!isfinite(number) || (shifts(node) && number <= QY_MASK_LEVEL)) return false;
-    }
+    if (!is_finite(k) || (shifts(node) && is_mask(k))) return false;
     for (int i = 0; i < c->count; i++) {
         const qy_value *other = qy_other_operand(c->nodes[i], variable_of(c->nodes[i]));
         if (!qy_broadcasts_to(&k->shape, &other->shape) &&
@@ -74,12 +88,6 @@ static chain read_chain(const qy_node *root) {
         node = qy_sole_use(variable_of(node)) ? variable_of(node)->producer : NULL;
     }
     return c;
-}
-
-static bool is_finite(const qy_value *constant) {
-    for (size_t i = 0; constant && i < qy_value_count(constant); i++)
-        if (!isfinite(((const float *)constant->data)[i])) return false;
-    return true;
 }
 
 // Returns false if the constants overflow.
@@ -105,7 +113,22 @@ static qy_value *shorten_chain(qy_builder *b, const qy_node *root) {
     return f.bias ? QY_APPLY(b, &qy_op_add, NULL, y, f.bias) : y;
 }
 
+// (scores + mask) + bias = (scores + bias) + mask, since the planner looks for a mask beside its
+// softmax. Ends: a mask only moves past what is none.
+static qy_value *add_mask_last(qy_builder *b, const qy_node *sum) {
+    for (int side = 0; side < 2; side++) {
+        const qy_node *masking = qy_producer_if(sum->in[side], &qy_op_add);
+        qy_value *scores = variable_of(masking), *bias = sum->in[!side];
+        if (!scores || !qy_sole_use(sum->in[side]) || is_mask(bias)) continue;
+        qy_value *mask = qy_other_operand(masking, scores);
+        if (is_mask(mask))
+            return QY_APPLY(b, &qy_op_add, NULL, QY_APPLY(b, &qy_op_add, NULL, scores, bias), mask);
+    }
+    return NULL;
+}
+
 const qy_rewrite qy_affine_spellings[] = {
+    {"add-mask-last", &qy_op_add, add_mask_last},
     {"shorten-affine-chain", NULL, shorten_chain},
     {0},
 };

@@ -88,3 +88,23 @@ def test_masked_positions_get_no_attention(tmp_path):
     quantry("ptq", *s.write(tmp_path), "-o", tmp_path / "q.onnx", "--target", "ethos-u85")
     (weights,) = reference(tmp_path / "q.onnx", s.data).values()
     assert not weights[:, future].any()
+
+
+GUARDED = {
+    "unit length": lambda s, y: s.Div(y, s.Clip(s.ReduceL2(y, axes=[1]), 1e-12)),
+    "shares": lambda s, y: s.Div(y, s.Add(s.ReduceSum(s.Abs(y), [1]), 1e-6)),
+    "log power": lambda s, y: s.Log(s.Add(s.Mul(y, y), 1e-6)),
+    "inverse root": lambda s, y: s.Mul(y, s.Pow(s.Add(s.ReduceSumSquare(y, axes=[1]), 1e-6), -0.5)),
+}
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "neutron-c", "ethos-u85"])
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_guard_against_zero_is_not_rounded_away(tmp_path, name, target):
+    s = Sketch()
+    x = s.input(8)
+    s.data[x][::8] = 0
+    s.output(GUARDED[name](s, s.MatMul(x, s.weights(8, 6))))
+    quantry("ptq", *s.write(tmp_path), "-o", tmp_path / "q.onnx", "--target", target)
+    (shipped,) = reference(tmp_path / "q.onnx", s.data).values()
+    assert np.isfinite(shipped).all()

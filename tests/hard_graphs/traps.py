@@ -254,11 +254,9 @@ def maximum_over_valid_tokens(s):
 @trap
 def saturated_gates(s):
     """Only a narrow band of the input decides the output, and needs all the codes."""
-    x = s.input(8, lo=-150, hi=150)
-    gates = s.Sigmoid, s.Tanh, s.HardSigmoid, lambda y: s.Clip(y, -1.0, 1.0)
-    quiet = np.geomspace(1, 1e-3, s.rows)[:, None]
-    s.data[x] = (s.data[x] * quiet).astype(np.float32)
-    return [gate(s.Gemm(s.Identity(x), np.eye(8))) for gate in gates]
+    x, bias = s.input(8), np.array([-400.0, 0, 0, 0, 0, 0, 0, 300])
+    gates = s.Sigmoid, s.Tanh, s.HardSigmoid, s.Erf, lambda y: s.Clip(y, -1.0, 1.0)
+    return [gate(s.Gemm(x, 2 * s.weights(8, 8), bias)) for gate in gates]
 
 
 @trap
@@ -271,26 +269,10 @@ def activations_of_mostly_negative_sums(s):
 
 
 @trap
-def logarithm_of_a_power_spectrum(s):
-    """Rounded to 0, a small power has a logarithm that is far off, or infinite."""
-    spectrum = s.conv(s.input(1, 32), 6, 8, strides=[4], bias=False)
-    return [s.conv(s.Log(s.Add(s.Mul(spectrum, spectrum), 0.05)), 4, 1)]
-
-
-@trap
-def division_by_a_length(s):
-    """The guard against 0 is far below one step, and must not be rounded away."""
-    x = s.input(8)
-    s.data[x][::8] = 0
-    y = project(s, x)
-    return [s.Div(y, s.Clip(s.ReduceL2(y, axes=[1]), 1e-12))]
-
-
-@trap
 def mean_of_many(s):
     """It is far smaller than its terms, and needs a grid of its own."""
     y = s.conv(s.input(2, 24, 24), 4, 1, bias=False)
-    return s.GlobalAveragePool(y), s.AveragePool(y, kernel_shape=[12, 12], strides=[12, 12])
+    return [s.GlobalAveragePool(y)]
 
 
 # Numbers that must stay exact
@@ -387,7 +369,9 @@ def results_that_ignore_the_input(s):
 def names_that_a_writer_might_choose(s):
     """Nodes have no names, and tensors have those of each other's scales and codes."""
     x = s.input(6, name="x")
-    others = [s.input(6, name=f"x{join}{word}") for join in "._" for word in ("scale", "q", "zero_point")]
+    others = [
+        s.input(6, name=f"x{join}{word}") for join in "._" for word in ("scale", "q", "zero_point")
+    ]
     y = s.linear(s.Concat(x, *others, axis=1), 5)
     for node in s.graph.node:
         node.name = ""

@@ -163,6 +163,10 @@ SPELLINGS = {
         lambda s, x: s.Softmax(s.Add(s.Add(x, scale(s, 6)), [0, 0, 0, 0, 0, -1e4])),
         "add add softmax",
     ),
+    "a mask and then a bias": (
+        lambda s, x: s.Softmax(s.Add(s.Abs(x), s.Add(x, [0, 0, 0, 0, 0, -1e4]))),
+        "abs add add softmax",
+    ),
     "arithmetic before a step": (lambda s, x: s.Floor(s.Mul(s.Mul(x, 0.7), 10.0)), "mul mul floor"),
 }
 
