@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._task import DEFAULT_SAMPLES, Task
+from ._task import Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -18,13 +17,10 @@ if TYPE_CHECKING:
     from ._arrays import Array
     from ._result import Result
 
-LARGEST_DEFAULT_BATCH = 256
-
 
 def ptq(model: o.Model, data: o.Data, **options: Unpack[o.PtqOptions]) -> Result:
     """Calibrates a float model. An iterable is read only as far as `samples` needs."""
-    enough = options.get("samples") or DEFAULT_SAMPLES
-    return Task("ptq", options).open(model, data, enough).run()._warn()
+    return Task("ptq", options).open(model, data).run()._warn()
 
 
 def qat(model: o.Model, data: o.Data, **options: Unpack[o.QatOptions]) -> Result:
@@ -32,16 +28,12 @@ def qat(model: o.Model, data: o.Data, **options: Unpack[o.QatOptions]) -> Result
 
     An iterable is read once, to its end or as far as `steps` needs, and reshuffled for each epoch.
     """
-    task = Task("qat", options)
-    trained = (options.get("steps") or math.inf) * (options.get("batch") or LARGEST_DEFAULT_BATCH)
-    enough = max(trained, options.get("samples") or DEFAULT_SAMPLES)
-    return task.open(model, data, enough).run()._warn()
+    return Task("qat", options).open(model, data, trains=True).run()._warn()
 
 
 def evaluate(model: o.Model, data: o.Data, **options: Unpack[o.EvalOptions]) -> Result:
     """Scores a model on `labels`, or `against` its float model."""
-    enough = options.get("samples") or math.inf
-    return Task("eval", options).open(model, data, enough).run()._warn()
+    return Task("eval", options).open(model, data).run()._warn()
 
 
 def run(model: o.Model, data: o.Data, **options: Unpack[o.RunOptions]) -> dict[str, Array]:
@@ -49,7 +41,7 @@ def run(model: o.Model, data: o.Data, **options: Unpack[o.RunOptions]) -> dict[s
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "outputs.npz")
         task = Task("run", {**options, "output": path, "labels": False})
-        task.open(model, data, options.get("samples") or math.inf).run()._warn()
+        task.open(model, data).run()._warn()
         with np.load(path) as arrays:
             return dict(arrays)
 

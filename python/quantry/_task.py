@@ -14,7 +14,8 @@ from ._library import Allocator, Handle, InputError, OptionInfo, call, lib
 from ._progress import Watch
 from ._result import Result
 
-DEFAULT_SAMPLES = 512  # the library's, for calibration
+CALIBRATION_SAMPLES = 512  # the library's default
+LARGEST_DEFAULT_BATCH = 256
 
 
 def is_path(value: object) -> bool:
@@ -111,11 +112,20 @@ class Task:
         elif labels is not None and labels is not False:
             self.set_arrays(labels_name, _arrays.gather(labels))
 
-    def open(self, model: Any, data: Any = None, enough: float = math.inf) -> "Task":
+    def samples_needed(self, trains: bool) -> float:
+        """How far an iterable has to be read."""
+        calibrates = self.command in (b"ptq", b"qat")
+        samples = float(
+            self.options.get("samples", CALIBRATION_SAMPLES if calibrates else math.inf)
+        )
+        steps = float(self.options.get("steps", math.inf)) if trains else 0
+        return max(samples, steps * float(self.options.get("batch", LARGEST_DEFAULT_BATCH)))
+
+    def open(self, model: Any, data: Any = None, trains: bool = False) -> "Task":
         if "against" in self.options:
             self.set_model("against", self.options["against"])
         self.model = self.set_model("model", model)
-        self.set_data("data", data, "labels", enough)
+        self.set_data("data", data, "labels", self.samples_needed(trains))
         self.set_data("eval", self.options.get("eval"), "eval-labels", math.inf)
         return self
 

@@ -11,7 +11,7 @@ import numpy as np
 from . import _arrays, _torch
 from ._library import Handle, InputError, NdArray, call, lib
 from ._result import Result
-from ._task import DEFAULT_SAMPLES, Task
+from ._task import Task
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -25,8 +25,7 @@ def prepare(model: o.Model, data: o.Data, **options: Unpack[o.PrepareOptions]) -
 
     With `steps`, the learning rate warms up and decays over that many; otherwise it is constant.
     """
-    task = Task("qat", {"labels": False, **options})
-    task.open(model, data, options.get("samples") or DEFAULT_SAMPLES)
+    task = Task("qat", {"labels": False, **options}).open(model, data)
     create = lib.qy_training_create
     handle = task.watch.run(lambda: Handle(create, lib.qy_training_destroy, task.handle))
     return Trainer(task, handle, threading.RLock())

@@ -5,5 +5,7 @@ set_property(SOURCE ${CMAKE_CURRENT_LIST_DIR}/commands.c APPEND
 # SOVERSION changes only when one of those does.
 add_library(quantry_shared SHARED $<TARGET_OBJECTS:quantry_core>)
 target_link_libraries(quantry_shared PRIVATE quantry_core)
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(quantry_shared PRIVATE LINKER:--version-script=${exports})
 set_target_properties(quantry_shared PROPERTIES OUTPUT_NAME quantry EXPORT_NAME quantry
-                      VERSION ${PROJECT_VERSION} SOVERSION 0)
+                      LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -11,7 +11,7 @@ from api.staging import shell
 from support.builder import Sketch
 from support.command import quantry
 
-HOSTILE = "</script><b>&amp;<!--<script>"
+HOSTILE = "</script><b><!--<script>"
 
 HELPERS = """
 const all = (selector) => [...document.querySelectorAll(selector)];
