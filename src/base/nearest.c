@@ -7,21 +7,25 @@
 
 enum { LONGEST = 128 }; // what follows is not compared
 
+static bool same(char a, char b) { return tolower((uint8_t)a) == tolower((uint8_t)b); }
+
+// Insertions, deletions, replacements and swaps of neighbours.
 static int edit_distance(const char *a, const char *b) {
     const int n = (int)strnlen(a, LONGEST), m = (int)strnlen(b, LONGEST);
-    int row[LONGEST + 1];
-    for (int j = 0; j <= m; j++) row[j] = j;
+    int rows[3][LONGEST + 1] = {0};
+    for (int j = 0; j <= m; j++) rows[0][j] = j;
     for (int i = 1; i <= n; i++) {
-        int diagonal = row[0];
+        int *row = rows[i % 3];
+        const int *last = rows[(i + 2) % 3], *before_last = rows[(i + 1) % 3];
         row[0] = i;
         for (int j = 1; j <= m; j++) {
-            const bool differ = tolower((uint8_t)a[i - 1]) != tolower((uint8_t)b[j - 1]);
-            const int by_gap = QY_MIN(row[j], row[j - 1]) + 1, by_swap = diagonal + differ;
-            diagonal = row[j];
-            row[j] = QY_MIN(by_gap, by_swap);
+            row[j] =
+                QY_MIN(QY_MIN(last[j], row[j - 1]) + 1, last[j - 1] + !same(a[i - 1], b[j - 1]));
+            if (i > 1 && j > 1 && same(a[i - 1], b[j - 2]) && same(a[i - 2], b[j - 1]))
+                row[j] = QY_MIN(row[j], before_last[j - 2] + 1);
         }
     }
-    return row[m];
+    return rows[n % 3][m];
 }
 
 void qy_nearest_offer(qy_nearest *nearest, const char *name) {
