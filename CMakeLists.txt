@@ -18,6 +18,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_DEFAULT_SOURCE _XOPEN_SOURCE=700)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math)
+# Clang says so when it leaves an `omp simd` loop scalar, as it must under the sanitizers.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(QUANTRY_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -56,7 +56,8 @@ static qy_status guess_sizes(void *context, qy_graph *graph, qy_error *err) {
     for (int i = 0; i < graph->inputs.count; i++) {
         const qy_port *port = &graph->inputs.at[i];
         for (int axis = 1; axis < port->shape.rank; axis++) {
-            if (port->shape.dim[axis] >= 0) continue;
+            // A reader that knows the exported example's size has set it already.
+            if (port->shape.dim[axis] >= 0 || port->value->shape.dim[axis] != 1) continue;
             port->value->shape.dim[axis] = g->size;
             g->mattered = true;
         }
