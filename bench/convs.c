@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "clock.h"
 #include "kernels/kernels.h"
 
 typedef struct {
@@ -80,21 +81,21 @@ static qy_status time_method(qy_conv conv, const qy_conv_method *method, qy_aren
         .w = filled(arena, conv.packed_size),
         .y = filled(arena, s->images * s->out[0] * s->out[1] * s->out_channels * sizeof(float)),
         .scratch = filled(arena, conv.scratch_size),
+        .factors = filled(arena, s->out_channels * sizeof(float)),
     };
-    const double first = omp_get_wtime();
-    for (int run = 0; run < 3 || (run < 30 && omp_get_wtime() - first < 0.04); run++) {
-        const double start = omp_get_wtime();
+    const double first = seconds_now(conv.threads);
+    for (int run = 0; run < 3 || (run < 30 && seconds_now(conv.threads) - first < 0.04); run++) {
+        const double start = seconds_now(conv.threads);
         if (conv.goal != QY_CONV_W) QY_TRY(method->repack(&conv, plain, data.w, err));
         QY_TRY(method->run(&conv, &data, err));
         if (conv.goal == QY_CONV_W) QY_TRY(method->repack(&conv, data.w, plain, err));
-        *seconds = fmin(*seconds, omp_get_wtime() - start);
+        *seconds = fmin(*seconds, seconds_now(conv.threads) - start);
     }
     return QY_OK;
 }
 
 static qy_status print_goal(const qy_conv *conv, qy_error *err) {
-    const qy_conv_shape *s = &conv->shape;
-    const double operations = 2.0 * qy_conv_weights(s) * s->images * s->out[0] * s->out[1];
+    const double operations = 2.0 * (double)qy_conv_products(&conv->shape);
     printf(" |");
     for (const qy_conv_method *const *method = qy_kernels_best()->convs; *method; method++) {
         qy_arena arena = qy_arena_make((qy_allocator){0});
@@ -118,7 +119,9 @@ int main(int argc, char **argv) {
         printf("\n%-27s %3d px %3d to %4d", l->name, l->size, l->in_channels, l->out_channels);
         for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++) {
             qy_error err;
-            if (print_goal(&(qy_conv){shape_of(l), goal, threads}, &err) == QY_OK) continue;
+            const qy_conv conv = {shape_of(l), goal, threads,
+                                  .largest_code = goal == QY_CONV_Y ? 8 : 0};
+            if (print_goal(&conv, &err) == QY_OK) continue;
             fprintf(stderr, "\n%s\n", err.message);
             return 1;
         }

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "clock.h"
 #include "formats/formats.h"
 #include "passes/passes.h"
 #include "run/run.h"
@@ -22,10 +23,18 @@ typedef struct {
 typedef struct {
     timing tasks[MOST_TASKS];
     int count; // so far in this step
+    int threads;
+    double latest;
 } profile;
 
-static void note(void *context, const char *kind, const qy_node *node, double seconds) {
+static void start(void *context) {
     profile *p = context;
+    p->latest = seconds_now(p->threads);
+}
+
+static void finish(void *context, const char *kind, const qy_node *node) {
+    profile *p = context;
+    const double seconds = seconds_now(p->threads) - p->latest;
     if (p->count == MOST_TASKS) return;
     timing *task = &p->tasks[p->count++];
     if (!task->kind || seconds < task->seconds) *task = (timing){kind, node, seconds};
@@ -105,7 +114,8 @@ static qy_status measure(int argc, char **argv, qy_arena *arena, qy_error *err) 
                             .threads = atoi(argv[3]),
                             .train = true,
                             .fixed_scales = true,
-                            .profiler = {note, p}};
+                            .profiler = {start, finish, p}};
+    p->threads = config.threads;
     QY_TRY(plan_model(argv[1], argc > 5 ? argv[5] : "w8a8", arena, &config.plan, err));
     config.graph = config.plan->graph;
     qy_run *run;

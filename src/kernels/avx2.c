@@ -15,6 +15,13 @@ INLINE vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec vec_round(vec a) { return _mm256_round_ps(a, _MM_FROUND_NO_EXC); }
 
+INLINE bvec vec_bytes(vec a) {
+    const __m256i whole = _mm256_cvtps_epi32(a);
+    const __m128i halves =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    return (bvec)_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
+}
+
 INLINE vec load_few(const float *from, size_t n) {
     return _mm256_maskload_ps(from, (__m256i)first_lanes(n));
 }

@@ -15,6 +15,8 @@ INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vec_round(vec a) { return _mm512_roundscale_ps(a, _MM_FROUND_NO_EXC); }
 
+INLINE bvec vec_bytes(vec a) { return (bvec)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(a)); }
+
 INLINE vec load_few(const float *from, size_t n) {
     return _mm512_maskz_loadu_ps((1u << n) - 1, from);
 }

@@ -23,10 +23,13 @@ typedef enum {
     QY_CONV_W, // the loss by w, likewise
 } qy_conv_goal;
 
-// `w` is in the method's own layout.
 typedef struct {
-    void *x, *w, *y;
+    void *x, *w, *y; // `w` is in the method's own layout
     void *scratch;
+
+    // For a method that takes codes, x is bytes, and y = factors[channel] * conv(x - zero, w).
+    int32_t zero;
+    const float *factors;
 } qy_conv_data;
 
 typedef struct qy_conv_method qy_conv_method;
@@ -37,6 +40,9 @@ typedef struct {
     int threads;
     bool loose; // the result may carry a few times the rounding error of a plain float sum
 
+    // If not 0, x can be had as bytes, and w as whole numbers of at most this magnitude.
+    int largest_code;
+
     // Set by planning.
     const qy_conv_method *method;
     size_t packed_size, scratch_size;
@@ -46,6 +52,7 @@ typedef struct {
 
 struct qy_conv_method {
     const char *name;
+    bool takes_codes;
     // Optional: whether this method was measured to beat those after it in the table.
     bool (*suits)(const qy_conv *conv);
     // Sets `method` and the sizes, or leaves `method` NULL to decline.
@@ -55,11 +62,19 @@ struct qy_conv_method {
     qy_status (*run)(const qy_conv *conv, const qy_conv_data *data, qy_error *err);
 };
 
-// It plans for, and runs on, the calling thread's OpenMP thread count.
-extern const qy_conv_method qy_conv_by_onednn;
+// These plan for, and run on, the calling thread's OpenMP thread count.
+extern const qy_conv_method qy_conv_by_onednn, qy_conv_by_onednn_int8;
 
 static inline size_t qy_conv_taps(const qy_conv_shape *s) { return s->kernel[0] * s->kernel[1]; }
 
 static inline size_t qy_conv_weights(const qy_conv_shape *s) {
     return s->out_channels * (s->in_channels / s->groups) * qy_conv_taps(s);
+}
+
+static inline size_t qy_conv_products(const qy_conv_shape *s) {
+    return s->images * s->out[0] * s->out[1] * qy_conv_weights(s);
+}
+
+static inline bool qy_conv_is_depthwise(const qy_conv_shape *s) {
+    return s->groups == s->in_channels && s->groups == s->out_channels;
 }

@@ -9,8 +9,11 @@
 typedef struct {
     const char *name;
 
-    // `y` may be the pass's x. Returns the extremes before rounding.
-    qy_extremes (*pass)(const qy_pass *pass, float *y, qy_team team);
+    // Stores y, or its codes less the lowest one, or both; the other is NULL. `y` may be the pass's
+    // x. Returns the extremes before rounding.
+    qy_extremes (*pass)(const qy_pass *pass, float *y, uint8_t *bytes, qy_team team);
+    // From those bytes to the very same y.
+    void (*widen)(const uint8_t *bytes, size_t count, qy_rounding rounding, float *y, qy_team team);
     void (*pass_grad)(const qy_pass *pass, const qy_pass_grad *grad, qy_team team);
     // Stores each channel's sum of x, and then each one's sum of squares.
     void (*moments)(const float *x, size_t count, size_t channels, double *sums, qy_team team);

@@ -15,6 +15,9 @@ INLINE vec vec_min(vec a, vec b) { return choose(a < b, a, b); }
 INLINE vec vec_max(vec a, vec b) { return choose(a > b, a, b); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 INLINE vec vec_round(vec a) { return vrndnq_f32(a); }
+INLINE bvec vec_bytes(vec a) {
+    return __builtin_convertvector(__builtin_convertvector(a, ivec), bvec);
+}
 INLINE vec load_few(const float *from, size_t n) { return load_by_lane(from, n); }
 INLINE void store_few(float *to, vec a, size_t n) { store_by_lane(to, a, n); }
 

@@ -6,7 +6,7 @@
 
 #include "kernels/conv.h"
 
-enum { X, W, Y, PLAIN_W, SCRATCH, N_TENSORS };
+enum { X, W, Y, PLAIN_W, FACTORS, ZERO, SCRATCH, N_TENSORS };
 
 // What each goal calls x, w and y.
 static const int argument_of[][3] = {
@@ -24,8 +24,10 @@ typedef struct {
 
 // What planning acquires and then lets go.
 typedef struct {
-    dnnl_memory_desc_t tensor[PLAIN_W + 1]; // a struct in 2.x, a handle in 3.x
+    bool int8;
+    dnnl_memory_desc_t tensor[SCRATCH]; // a struct in 2.x, a handle in 3.x
     dnnl_dims_t stride, gap, pad_begin, pad_end;
+    dnnl_post_ops_t after;
     dnnl_primitive_attr_t attr;
     dnnl_primitive_desc_t hint, conv, repack;
 } draft;
@@ -36,6 +38,7 @@ typedef struct {
         if (result_ != dnnl_success) return result_;                                               \
     } while (0)
 
+#define FORWARD(d) ((d)->int8 ? dnnl_forward_inference : dnnl_forward_training)
 #define WINDOW(d) (d)->stride, (d)->gap, (d)->pad_begin, (d)->pad_end
 
 #if DNNL_VERSION_MAJOR >= 3
@@ -45,13 +48,17 @@ typedef const_dnnl_memory_desc_t layout;
 static layout layout_of(const draft *d, int tensor) { return d->tensor[tensor]; }
 static void forget_layout(draft *d, int tensor) { dnnl_memory_desc_destroy(d->tensor[tensor]); }
 
+static dnnl_status_t expect_zero_point(const draft *d) {
+    return dnnl_primitive_attr_set_zero_points_mask(d->attr, DNNL_ARG_SRC, 0);
+}
+
 static dnnl_status_t find(const draft *d, qy_conv_goal goal, dnnl_engine_t engine,
                           dnnl_primitive_desc_t *out) {
     const layout x = d->tensor[X], w = d->tensor[W], y = d->tensor[Y];
     const dnnl_alg_kind_t direct = dnnl_convolution_direct;
     if (goal == QY_CONV_Y)
-        return dnnl_convolution_forward_primitive_desc_create(
-            out, engine, dnnl_forward_training, direct, x, w, NULL, y, WINDOW(d), d->attr);
+        return dnnl_convolution_forward_primitive_desc_create(out, engine, FORWARD(d), direct, x, w,
+                                                              NULL, y, WINDOW(d), d->attr);
     if (goal == QY_CONV_X)
         return dnnl_convolution_backward_data_primitive_desc_create(out, engine, direct, x, w, y,
                                                                     WINDOW(d), d->hint, d->attr);
@@ -65,14 +72,19 @@ typedef const dnnl_memory_desc_t *layout;
 static layout layout_of(const draft *d, int tensor) { return &d->tensor[tensor]; }
 static void forget_layout(draft *d, int tensor) { d->tensor[tensor] = (dnnl_memory_desc_t){0}; }
 
+static dnnl_status_t expect_zero_point(const draft *d) {
+    const int32_t later = DNNL_RUNTIME_S32_VAL;
+    return dnnl_primitive_attr_set_zero_points(d->attr, DNNL_ARG_SRC, 1, 0, &later);
+}
+
 static dnnl_status_t find(const draft *d, qy_conv_goal goal, dnnl_engine_t engine,
                           dnnl_primitive_desc_t *out) {
     layout x = &d->tensor[X], w = &d->tensor[W], y = &d->tensor[Y];
     const dnnl_alg_kind_t direct = dnnl_convolution_direct;
     dnnl_convolution_desc_t op;
     if (goal == QY_CONV_Y)
-        TRY(dnnl_dilated_convolution_forward_desc_init(&op, dnnl_forward_training, direct, x, w,
-                                                       NULL, y, WINDOW(d)));
+        TRY(dnnl_dilated_convolution_forward_desc_init(&op, FORWARD(d), direct, x, w, NULL, y,
+                                                       WINDOW(d)));
     else if (goal == QY_CONV_X)
         TRY(dnnl_dilated_convolution_backward_data_desc_init(&op, direct, x, w, y, WINDOW(d)));
     else
@@ -95,6 +107,9 @@ static dnnl_status_t describe_conv(const qy_conv_shape *s, draft *d) {
         d->gap[i] = s->dilation[i] - 1;
         d->pad_begin[i] = s->pad[i];
         d->pad_end[i] = QY_MAX(reach + 1 - s->in[i] - s->pad[i], 0);
+        // Its kernels are not written for windows that miss the image.
+        if (s->pad[i] < 0 || QY_MAX(s->pad[i], d->pad_end[i]) > (s->kernel[i] - 1) * s->dilation[i])
+            return dnnl_unimplemented;
     }
     const dnnl_dims_t x = {s->images, s->in_channels, s->in[0], s->in[1]};
     const dnnl_dims_t y = {s->images, s->out_channels, s->out[0], s->out[1]};
@@ -102,24 +117,44 @@ static dnnl_status_t describe_conv(const qy_conv_shape *s, draft *d) {
                            s->kernel[0], s->kernel[1]};
     const dnnl_dims_t ungrouped = {w[1], w[2], w[3], w[4]};
     const bool grouped = s->groups > 1;
-    TRY(describe(&d->tensor[X], 4, x, dnnl_f32, dnnl_nhwc));
+    TRY(describe(&d->tensor[X], 4, x, d->int8 ? dnnl_u8 : dnnl_f32, dnnl_nhwc));
     TRY(describe(&d->tensor[Y], 4, y, dnnl_f32, dnnl_nhwc));
-    TRY(describe(&d->tensor[W], 4 + grouped, grouped ? w : ungrouped, dnnl_f32,
+    TRY(describe(&d->tensor[W], 4 + grouped, grouped ? w : ungrouped, d->int8 ? dnnl_s8 : dnnl_f32,
                  dnnl_format_tag_any));
     TRY(describe(&d->tensor[PLAIN_W], 4 + grouped, grouped ? w : ungrouped, dnnl_f32,
                  grouped ? dnnl_goihw : dnnl_oihw));
+    TRY(describe(&d->tensor[FACTORS], 4, (dnnl_dims_t){1, s->out_channels, 1, 1}, dnnl_f32,
+                 dnnl_nchw));
+    TRY(describe(&d->tensor[ZERO], 1, (dnnl_dims_t){1}, dnnl_s32, dnnl_a));
+    return dnnl_success;
+}
+
+// The factors are a multiplication afterwards, since 2.x fixes output scales when it plans.
+static dnnl_status_t describe_extras(draft *d) {
     TRY(dnnl_primitive_attr_create(&d->attr));
+    if (d->int8) {
+        TRY(expect_zero_point(d));
+        TRY(dnnl_post_ops_create(&d->after));
+        TRY(dnnl_post_ops_append_binary(d->after, dnnl_binary_mul, layout_of(d, FACTORS)));
+        TRY(dnnl_primitive_attr_set_post_ops(d->attr, d->after));
+    }
     return dnnl_primitive_attr_set_scratchpad_mode(d->attr, dnnl_scratchpad_mode_user);
+}
+
+// What the library falls back on, by name. Our own methods are faster than these.
+static bool is_slow(const char *implementation, bool int8) {
+    return strstr(implementation, "ref") || (int8 && strstr(implementation, "gemm"));
 }
 
 static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
     TRY(dnnl_engine_create(&p->engine, dnnl_cpu, 0));
     TRY(describe_conv(&conv->shape, d));
+    TRY(describe_extras(d));
     if (conv->goal != QY_CONV_Y) TRY(find(d, QY_CONV_Y, p->engine, &d->hint));
     TRY(find(d, conv->goal, p->engine, &d->conv));
     const char *implementation;
     TRY(dnnl_primitive_desc_query(d->conv, dnnl_query_impl_info_str, 0, &implementation));
-    if (strncmp(implementation, "ref", 3) == 0) return dnnl_unimplemented; // ours are far faster
+    if (is_slow(implementation, d->int8)) return dnnl_unimplemented;
 
     const int w = argument_of[conv->goal][W];
     const layout layouts[N_TENSORS] = {
@@ -127,6 +162,8 @@ static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
         [W] = dnnl_primitive_desc_query_md(d->conv, dnnl_query_exec_arg_md, w),
         [Y] = layout_of(d, Y),
         [PLAIN_W] = layout_of(d, PLAIN_W),
+        [FACTORS] = layout_of(d, FACTORS),
+        [ZERO] = layout_of(d, ZERO),
         [SCRATCH] = dnnl_primitive_desc_query_md(d->conv, dnnl_query_scratchpad_md, 0),
     };
     for (int i = 0; i < N_TENSORS; i++)
@@ -147,7 +184,8 @@ static void destroy_draft(draft *d) {
     dnnl_primitive_desc_destroy(d->conv);
     dnnl_primitive_desc_destroy(d->hint);
     dnnl_primitive_attr_destroy(d->attr);
-    for (int i = 0; i <= PLAIN_W; i++) forget_layout(d, i);
+    dnnl_post_ops_destroy(d->after);
+    for (int i = 0; i < SCRATCH; i++) forget_layout(d, i);
 }
 
 static void destroy_primitives(void *state) {
@@ -159,16 +197,16 @@ static void destroy_primitives(void *state) {
     dnnl_engine_destroy(p->engine);
 }
 
-static qy_status plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
+static qy_status plan(qy_conv *conv, const qy_conv_method *method, qy_arena *arena, qy_error *err) {
     primitives *p;
     QY_NEW(p, arena, 1, err);
     QY_TRY(qy_arena_defer(arena, destroy_primitives, p, err));
-    draft d = {0};
+    draft d = {.int8 = method->takes_codes};
     const dnnl_status_t result = build(conv, &d, p);
     destroy_draft(&d);
     if (result == dnnl_unimplemented || result == dnnl_invalid_arguments) return QY_OK;
     QY_TRY(checked(result, err));
-    conv->method = &qy_conv_by_onednn;
+    conv->method = method;
     conv->state = p;
     return QY_OK;
 }
@@ -200,23 +238,67 @@ static qy_status repack(const qy_conv *conv, const void *from, void *to, qy_erro
 static qy_status run(const qy_conv *conv, const qy_conv_data *data, qy_error *err) {
     const primitives *p = conv->state;
     const int *argument = argument_of[conv->goal];
-    const binding bindings[] = {{argument[X], X, data->x},
-                                {argument[W], W, data->w},
-                                {argument[Y], Y, data->y},
-                                {DNNL_ARG_SCRATCHPAD, SCRATCH, data->scratch}};
-    return checked(execute(p, p->conv, bindings, QY_COUNT(bindings)), err);
+    const binding bindings[] = {
+        {argument[X], X, data->x},
+        {argument[W], W, data->w},
+        {argument[Y], Y, data->y},
+        {DNNL_ARG_SCRATCHPAD, SCRATCH, data->scratch},
+        {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, ZERO, &data->zero},
+        {DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, FACTORS, data->factors},
+    };
+    return checked(execute(p, p->conv, bindings, conv->method->takes_codes ? 6 : 4), err);
 }
 
-// A call costs some microseconds, and setting one up a millisecond. The weight gradients of large
-// layers, and gradients by a picture's few channels, are its weak spots.
-static bool suits(const qy_conv *conv) {
+// A call costs some microseconds, and setting one up a millisecond.
+static bool is_worth_a_call(const qy_conv_shape *s) { return qy_conv_products(s) >= 1 << 18; }
+
+// Its depthwise kernels go through memory in strides, which is quick only inside the cache.
+static bool depthwise_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
-    if (s->images * s->out[0] * s->out[1] * qy_conv_weights(s) < 1 << 18) return false;
-    if (s->groups > 1) return true;
+    if (conv->goal == QY_CONV_X && s->stride[1] > 1) return false;
+    const int64_t elements = s->images * s->in[0] * s->in[1] * s->in_channels;
+    return elements < (conv->goal == QY_CONV_W ? 1 << 20 : 1 << 22);
+}
+
+// The weight gradients of large layers, and gradients by a picture's few channels, are weak spots.
+static bool float_suits(const qy_conv *conv) {
+    const qy_conv_shape *s = &conv->shape;
+    if (!is_worth_a_call(s)) return false;
+    if (qy_conv_is_depthwise(s)) return depthwise_suits(conv);
+    if (s->groups > 1 || conv->goal == QY_CONV_Y) return true;
     if (conv->goal == QY_CONV_X) return s->in_channels > 4;
-    const size_t copies = qy_conv_weights(s) * conv->threads;
-    return conv->goal == QY_CONV_Y || qy_conv_weights(s) < 1 << 13 || copies > 1 << 23;
+    return qy_conv_weights(s) < 1 << 13 || qy_conv_weights(s) * conv->threads > 1 << 23;
+}
+
+static qy_status float_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
+    return plan(conv, &qy_conv_by_onednn, arena, err);
 }
 
 const qy_conv_method qy_conv_by_onednn = {
-    .name = "oneDNN", .suits = suits, .plan = plan, .repack = repack, .run = run};
+    .name = "oneDNN", .suits = float_suits, .plan = float_plan, .repack = repack, .run = run};
+
+static bool has_vnni(void) {
+    const unsigned isa = dnnl_get_effective_cpu_isa();
+    const unsigned wide = dnnl_cpu_isa_avx512_core_vnni, narrow = dnnl_cpu_isa_avx2_vnni;
+    return (isa & wide) == wide || (isa & narrow) == narrow;
+}
+
+static bool int8_suits(const qy_conv *conv) {
+    const qy_conv_shape *s = &conv->shape;
+    return is_worth_a_call(s) && s->in_channels * qy_conv_taps(s) >= 24;
+}
+
+// Without VNNI, pairs of products are summed in 16 bits, which hold 2 * 255 * 64 and no more. With
+// groups it is no faster than float, and 2.6 drops the factors of the last few channels.
+static qy_status int8_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
+    if (conv->largest_code == 0 || conv->shape.groups > 1) return QY_OK;
+    if (conv->largest_code > (has_vnni() ? 128 : 64)) return QY_OK;
+    return plan(conv, &qy_conv_by_onednn_int8, arena, err);
+}
+
+const qy_conv_method qy_conv_by_onednn_int8 = {.name = "int8",
+                                               .takes_codes = true,
+                                               .suits = int8_suits,
+                                               .plan = int8_plan,
+                                               .repack = repack,
+                                               .run = run};

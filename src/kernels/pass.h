@@ -75,6 +75,7 @@ typedef struct {
     const float *weight, *gain, *scale;
     size_t channels, row, run, blocks, period;
     float lo, hi;
+    bool as_codes; // stop after the clamp
 } qy_weight_grid;
 
 #define QY_TINY_GAIN 1e-12f

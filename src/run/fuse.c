@@ -30,10 +30,6 @@ static bool find_activation(const qy_node *node, qy_activation *out) {
     return false;
 }
 
-int qy_group_of(const qy_lowering *l, const qy_value *value) {
-    return l->config->plan ? l->config->plan->group_of[value->id] : -1;
-}
-
 static bool has_grid(const qy_lowering *l, const qy_value *value) {
     return qy_group_of(l, value) >= 0 || (value->grid && qy_is_float(value->dtype));
 }

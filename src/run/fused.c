@@ -1,13 +1,15 @@
 // The tasks of a fused pass and of its gradient.
 #include "run/fused.h"
 
+#include "run/bytes.h"
 #include "run/norm.h"
 
 typedef struct {
     qy_fused fused;
     qy_pass pass; // without its tensors and its rounding
-    qy_slot x, addend;
+    qy_slot x;    // as it was before this pass, which may define the same value anew
     int samples;
+    size_t scratch_size;   // of the kernel; a y that only the watcher wants goes after that
     const qy_group *group; // NULL in a frozen model, and without rounding
     qy_group_trace *trace; // likewise
     bool learns;           // the group wants the gradients by its step
@@ -16,34 +18,30 @@ typedef struct {
     double *sums;
 } pass_state;
 
-static qy_rounding rounding_to(qy_step step, const qy_format *format) {
-    return (qy_rounding){step.scale, (double)format->lo - step.zero,
-                         (double)format->hi - step.zero};
-}
-
 static qy_pass bind(const pass_state *s, const float *x, const float *addend) {
     qy_pass pass = s->pass;
     pass.x = x;
     pass.addend = addend;
     if (s->group && !s->group->off)
-        pass.rounding = rounding_to(s->group->step, &s->group->format);
+        pass.rounding = qy_rounding_to(s->group->step, &s->group->format);
     else if (!s->group && s->fused.rounds)
-        pass.rounding = rounding_to(s->fused.y->grid->steps[0], &s->fused.y->grid->format);
+        pass.rounding = qy_rounding_to(s->fused.y->grid->steps[0], &s->fused.y->grid->format);
     return pass;
 }
 
 // The watcher must see the tensor before it is rounded, which takes a pass of its own.
-static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y,
+static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y, uint8_t *bytes,
                                const qy_context *context) {
+    if (!y) y = (float *)((uint8_t *)context->team.scratch + s->scratch_size);
     const qy_pass second = {pass.count, 1, y, .activation = QY_NO_ACTIVATION,
                             .rounding = pass.rounding};
     pass.rounding.scale = 0;
-    const qy_extremes found = context->kernels->pass(&pass, y, context->team);
+    const qy_extremes found = context->kernels->pass(&pass, y, NULL, context->team);
     const qy_value *value = s->fused.y;
     const bool channels_last = s->fused.layout == QY_CHANNELS_LAST && value->shape.rank > 2;
     const qy_sight sight = {value, y, s->samples, channels_last, found.lo, found.hi};
     context->options.watcher.see(context->options.watcher.context, &sight);
-    if (second.rounding.scale > 0) context->kernels->pass(&second, y, context->team);
+    if (second.rounding.scale > 0) context->kernels->pass(&second, y, bytes, context->team);
     return found;
 }
 
@@ -51,8 +49,8 @@ static qy_status run_forward(void *state, void *const *data, const qy_context *c
     const pass_state *s = state;
     const qy_pass pass = bind(s, data[1], data[2]);
     const qy_extremes found = s->fused.observed && context->options.watcher.see
-                                  ? run_watched(s, pass, data[0], context)
-                                  : context->kernels->pass(&pass, data[0], context->team);
+                                  ? run_watched(s, pass, data[0], data[3], context)
+                                  : context->kernels->pass(&pass, data[0], data[3], context->team);
     if (s->fused.observed && s->trace) {
         s->trace->lo = QY_MIN(s->trace->lo, found.lo);
         s->trace->hi = QY_MAX(s->trace->hi, found.hi);
@@ -87,9 +85,11 @@ static void lower_grad(qy_lowering *l, void *state) {
     qy_slot *dy = qy_held(l, f->y)->grad;
     if (!dy[0]) return;
     const qy_slot dx = qy_slot_for(l, f->y);
-    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], s->x, s->addend);
+    const qy_slot x = f->x == f->y ? s->x : qy_recall(l, f->x, f->layout);
+    const qy_slot addend = f->addend ? qy_recall(l, f->addend, f->layout) : QY_NO_SLOT;
+    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], x, addend);
     dy[0] = dy[1] = QY_NO_SLOT;
-    if (s->norm) qy_lower_norm_grad(l, s->norm, s->x, dx);
+    if (s->norm) qy_lower_norm_grad(l, s->norm, x, dx);
     qy_add_grad(l, f->x, f->layout, dx);
     if (f->addend) qy_add_grad(l, f->addend, f->layout, dx);
 }
@@ -120,6 +120,22 @@ static void attach_channels(qy_lowering *l, pass_state *s) {
     }
 }
 
+// Where y can be bytes, the pass writes whichever of the two forms some later task reads.
+static void emit_forward(qy_lowering *l, pass_state *s, bool needs_grad) {
+    const qy_fused *f = &s->fused;
+    const qy_slot addend = f->addend ? qy_fetch(l, f->addend, f->layout) : QY_NO_SLOT;
+    const size_t size = s->pass.count * sizeof(float);
+    const bool has_bytes = f->rounds && qy_byte_group(l, f->y);
+    const qy_slot y = has_bytes ? qy_slot_optional(l->program, size) : qy_slot_for(l, f->y);
+    const qy_slot bytes = has_bytes ? qy_slot_optional(l->program, s->pass.count) : QY_NO_SLOT;
+    s->scratch_size = QY_MAX(qy_pass_scratch(s->pass.count, s->pass.channels, l->config->threads),
+                             qy_pass_scratch(s->pass.count, 1, l->config->threads));
+    qy_need_scratch(l->program, s->scratch_size + (has_bytes ? size : 0));
+    QY_EMIT(l->program, &forward_task, s, y, s->x, addend, bytes);
+    qy_define(l, f->y, f->layout, y, needs_grad);
+    qy_held(l, f->y)->bytes[f->layout] = bytes;
+}
+
 void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
     pass_state *s = qy_program_alloc(l->program, 1, sizeof *s);
     if (!s) return;
@@ -127,16 +143,10 @@ void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
     s->pass = (qy_pass){qy_held_count(l, f->y), 1, .activation = f->activation};
     s->samples = f->y->source == QY_SAMPLED ? l->config->samples : 1;
     s->x = qy_fetch(l, f->x, f->layout);
-    if (f->addend) s->addend = qy_fetch(l, f->addend, f->layout);
     attach_channels(l, s);
     if (f->rounds) attach_group(l, s);
-    qy_need_scratch(l->program,
-                    qy_pass_scratch(s->pass.count, s->pass.channels, l->config->threads));
-
-    const qy_slot y = qy_slot_for(l, f->y);
-    QY_EMIT(l->program, &forward_task, s, y, s->x, s->addend);
-    const bool needs_grad = s->learns || s->sums || qy_held(l, f->x)->needs_grad ||
-                            (f->addend && qy_held(l, f->addend)->needs_grad);
-    qy_define(l, f->y, f->layout, y, needs_grad);
+    const bool operands_need_grad =
+        qy_held(l, f->x)->needs_grad || (f->addend && qy_held(l, f->addend)->needs_grad);
+    emit_forward(l, s, operands_need_grad || s->learns || s->sums);
     if (qy_held(l, f->y)->needs_grad) qy_tape(l, lower_grad, s);
 }

@@ -20,6 +20,3 @@ typedef struct {
 } qy_fused;
 
 void qy_emit_fused(qy_lowering *l, const qy_fused *fused);
-
-// The plan's group for the value, or -1.
-int qy_group_of(const qy_lowering *l, const qy_value *value);

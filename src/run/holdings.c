@@ -33,7 +33,7 @@ static qy_status run_sum(void *state, void *const *data, const qy_context *conte
                           .x = data[1],
                           .addend = data[2],
                           .activation = QY_NO_ACTIVATION};
-    context->kernels->pass(&pass, data[0], context->team);
+    context->kernels->pass(&pass, data[0], NULL, context->team);
     return QY_OK;
 }
 

@@ -12,10 +12,12 @@ typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_layout;
 
 // How the program holds one value.
 typedef struct {
-    qy_slot data[2]; // by layout; the other one is made on demand
-    qy_layout home;  // the layout that it was made in, and that its gradient has
-    bool given;      // one of the run's inputs
-    bool wanted;     // one of its outputs
+    qy_slot data[2];   // by layout; the other one is made on demand
+    qy_slot bytes[2];  // likewise, if it has any: see bytes.h
+    bool bytes_in_use; // some task reads them
+    qy_layout home;    // the layout that it was made in, and that its gradient has
+    bool given;        // one of the run's inputs
+    bool wanted;       // one of its outputs
     bool needs_grad;
     qy_slot grad[2];       // the terms of its gradient so far; the second is optional
     float *parameter_grad; // if it trains
@@ -33,6 +35,7 @@ typedef struct {
     qy_run_port *inputs, *outputs;
     QY_LIST(qy_parameter) parameters;
     QY_LIST(qy_encoding *) encodings; // those in use
+    QY_LIST(const bool *) assumed_on; // `off` flags that must stay false
     qy_group_trace *traces;           // by group
     float **scale_grads;              // by encoding
 } qy_lowered;
@@ -67,6 +70,11 @@ void qy_tape(qy_lowering *l, void (*lower)(qy_lowering *, void *), void *state);
 
 static inline qy_holding *qy_held(const qy_lowering *l, const qy_value *value) {
     return &l->holdings[value->id];
+}
+
+// The plan's group for the value, or -1.
+static inline int qy_group_of(const qy_lowering *l, const qy_value *value) {
+    return l->config->plan ? l->config->plan->group_of[value->id] : -1;
 }
 
 size_t qy_held_count(const qy_lowering *l, const qy_value *value); // over all samples

@@ -9,7 +9,7 @@ typedef struct {
     size_t start, size;
 } span;
 
-typedef enum { UNBORN, ALIVE, GONE } phase;
+typedef enum { UNBORN, ALIVE, GONE, UNWANTED } phase;
 
 typedef struct {
     const qy_slot_info *slots;
@@ -78,6 +78,11 @@ static void hand_over(pool *p, qy_slot from, qy_slot to, int task) {
 
 static void walk(pool *p, const qy_task *task, int index) {
     const qy_slot *slots = task->slots;
+    for (int i = 0; i < task->n_slots; i++) {
+        const qy_slot_info *slot = &p->slots[slots[i]];
+        if (slot->optional && slot->last_task == index && p->phase[slots[i]] == UNBORN)
+            p->phase[slots[i]] = UNWANTED;
+    }
     if (task->kind->in_place) hand_over(p, slots[1], slots[0], index);
     for (int i = 0; i < task->n_slots; i++)
         if (p->slots[slots[i]].size && p->phase[slots[i]] == UNBORN) acquire(p, slots[i]);
@@ -109,7 +114,8 @@ static qy_status place(qy_program *program, qy_arena *scratch, qy_error *err) {
     QY_NEW(memory, program->arena, p.size, err);
     ask_for_huge_pages(memory, p.size);
     for (int i = 0; i < program->slots.count; i++)
-        if (p.phase[i] != UNBORN) program->slots.at[i].data = memory + p.start[i];
+        if (p.phase[i] == ALIVE || p.phase[i] == GONE)
+            program->slots.at[i].data = memory + p.start[i];
     for (int i = 0; i < program->tasks.count; i++) {
         const qy_task *task = &program->tasks.at[i];
         for (int j = 0; j < task->n_slots; j++) task->data[j] = p.slots[task->slots[j]].data;

@@ -49,6 +49,10 @@ qy_slot qy_slot_new(qy_program *program, size_t size) {
     return add_slot(program, (qy_slot_info){.size = qy_whole_lines(QY_MAX(size, 1))});
 }
 
+qy_slot qy_slot_optional(qy_program *program, size_t size) {
+    return add_slot(program, (qy_slot_info){qy_whole_lines(QY_MAX(size, 1)), .optional = true});
+}
+
 void qy_slot_pin(qy_program *program, qy_slot slot) {
     if (slot) program->slots.at[slot].last_task = INT_MAX;
 }

@@ -44,6 +44,7 @@ typedef struct {
     size_t size;
     void *data;    // from the start if the memory is not the pool's; otherwise after placing
     int last_task; // INT_MAX if it must outlive the pass
+    bool optional;
 } qy_slot_info;
 
 typedef struct {
@@ -71,6 +72,8 @@ void *qy_program_keep(qy_program *program, const void *data, size_t size);
 // Holds anything until its first task writes it. What a task that runs on refresh writes, stays.
 qy_slot qy_slot_new(qy_program *program, size_t size);
 qy_slot qy_slot_borrow(qy_program *program, const void *data);
+// For an output that its task can do without: if no later task names it, its data is NULL.
+qy_slot qy_slot_optional(qy_program *program, size_t size);
 // Keeps the slot's contents from its first task to the end of the list.
 void qy_slot_pin(qy_program *program, qy_slot slot);
 

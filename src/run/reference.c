@@ -1,9 +1,9 @@
 // Runs any node through its operator's descriptor, one sample at a call, with the samples spread
 // over the threads. It stays channels last where the operator allows.
-#include "run/lowering.h"
-
 #include <stdatomic.h>
 #include <string.h>
+
+#include "run/bytes.h"
 
 // Tensors are the operands and then the outputs. A task's slots are their data, and then, for the
 // gradient, their gradients.
@@ -162,6 +162,7 @@ static void lower_grad(qy_lowering *l, void *state) {
     qy_slot *grads = r->slots + r->n_tensors, *out_grads = grads + node->n_in;
     bool reached = false;
     for (int i = 0; i < node->n_out; i++) {
+        if (qy_held(l, node->out[i])->given) continue;
         out_grads[i] = qy_take_grad(l, node->out[i], r->layout);
         reached |= out_grads[i] != QY_NO_SLOT;
     }
@@ -171,8 +172,10 @@ static void lower_grad(qy_lowering *l, void *state) {
         out_grads[i] = qy_slot_for(l, node->out[i]);
         qy_emit_clear(l, out_grads[i], qy_held_count(l, node->out[i]) * sizeof(float));
     }
-    for (int i = 0; i < node->n_in; i++)
+    for (int i = 0; i < node->n_in; i++) {
+        if (is_read(node, i)) r->slots[i] = qy_recall(l, node->in[i], layout_of(r, i));
         if (wants_grad(l, node, i)) grads[i] = qy_slot_for(l, node->in[i]);
+    }
     qy_emit(l->program, &grad_task, r, r->slots, 2 * r->n_tensors);
     for (int i = 0; i < node->n_in; i++)
         if (grads[i]) qy_add_grad(l, node->in[i], layout_of(r, i), grads[i]);

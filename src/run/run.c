@@ -77,17 +77,18 @@ const qy_parameter *qy_run_parameters(const qy_run *run, int *count) {
 
 void qy_run_refresh(qy_run *run) { run->stale = true; }
 
-static double now(const qy_run *run) { return run->config.profiler.note ? omp_get_wtime() : 0; }
+static void start(const qy_profiler *profiler) {
+    if (profiler->start) profiler->start(profiler->context);
+}
 
-static void note_time(const qy_run *run, const char *kind, const qy_node *node, double start) {
-    const qy_profiler *profiler = &run->config.profiler;
-    if (profiler->note) profiler->note(profiler->context, kind, node, now(run) - start);
+static void finish(const qy_profiler *profiler, const char *kind, const qy_node *node) {
+    if (profiler->finish) profiler->finish(profiler->context, kind, node);
 }
 
 static qy_status run_task(const qy_run *run, const qy_task *task) {
-    const double start = now(run);
+    start(&run->config.profiler);
     const qy_status status = task->kind->run(task->state, task->data, &run->context);
-    note_time(run, task->kind->name, task->node, start);
+    finish(&run->config.profiler, task->kind->name, task->node);
     if (status == QY_OK || !task->node) return status;
     return qy_error_at_node(run->context.err, status, task->node);
 }
@@ -105,14 +106,18 @@ static qy_status run_tasks(qy_run *run, int begin, int end, qy_error *err) {
 
 // Layers differ much in size, so each thread takes the next one when it is free.
 static void update_encodings(const qy_run *run) {
-    const double start = now(run);
+    start(&run->config.profiler);
 #pragma omp parallel for num_threads(run->config.threads) schedule(dynamic)
     for (int i = run->lowered.encodings.count - 1; i >= 0; i--)
         qy_encoding_update(run->config.plan, run->lowered.encodings.at[i]);
-    note_time(run, "weight scales", NULL, start);
+    finish(&run->config.profiler, "weight scales", NULL);
 }
 
 qy_status qy_run_forward(qy_run *run, const qy_forward_options *options, qy_error *err) {
+    for (int i = 0; i < run->lowered.assumed_on.count; i++)
+        if (*run->lowered.assumed_on.at[i])
+            return qy_fail(err, QY_INTERNAL_ERROR,
+                           "a tensor that trains in int8 was switched to float");
     const qy_plan *plan = run->config.plan;
     for (int i = 0; plan && i < plan->groups.count; i++)
         run->lowered.traces[i] = (qy_group_trace){INFINITY, -INFINITY};

@@ -25,10 +25,11 @@ typedef struct {
     void *context;
 } qy_peers;
 
-// Told how long each kernel call took. `kind` is a literal such as "conv, weight gradient"; `node`
-// may be NULL.
+// Called around each kernel call, to time it. `kind` is a literal such as "conv, weight gradient";
+// `node` may be NULL.
 typedef struct {
-    void (*note)(void *context, const char *kind, const qy_node *node, double seconds);
+    void (*start)(void *context);
+    void (*finish)(void *context, const char *kind, const qy_node *node);
     void *context;
 } qy_profiler;
 

@@ -2,9 +2,11 @@
 // into it, and that BatchNorm stays an ordinary one. The gain is not differentiated.
 #include "run/weight.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "ops/ops.h"
+#include "run/bytes.h"
 
 static bool is_rounded(const qy_weight *w) { return w->encoding && !w->encoding->off; }
 
@@ -37,13 +39,31 @@ static void *second_copy(const qy_weight *w, const qy_context *context) {
     return (uint8_t *)context->team.scratch + size_of(w);
 }
 
+// A channel with next to no gain is left as it is, but codes must be whole, so it gets a grid of
+// its own. Returns that grid's scale.
+static float round_alone(float *row, size_t count, float largest_code) {
+    float largest = FLT_MIN;
+    for (size_t i = 0; i < count; i++) largest = fmaxf(largest, fabsf(row[i]));
+    for (size_t i = 0; i < count; i++) row[i] = nearbyintf(row[i] / largest * largest_code);
+    return largest / largest_code;
+}
+
+static void measure_codes(const qy_weight *w, const qy_weight_grid *grid, float *codes) {
+    for (size_t c = 0; c < grid->channels; c++)
+        w->code_sizes[c] = fabsf(grid->gain[c]) < QY_TINY_GAIN
+                               ? round_alone(codes + c * grid->row, grid->row, grid->hi)
+                               : grid->scale[c % grid->period] / grid->gain[c];
+}
+
 static qy_status run_pack(void *state, void *const *data, const qy_context *context) {
     const packing *p = state;
     const qy_weight *w = p->weight;
     const float *weight = w->value->data;
     if (is_rounded(w)) {
-        const qy_weight_grid grid = grid_of(w);
+        qy_weight_grid grid = grid_of(w);
+        grid.as_codes = p->conv->method->takes_codes;
         context->kernels->round_weight(&grid, context->team.scratch, context->team);
+        if (grid.as_codes) measure_codes(w, &grid, context->team.scratch);
         weight = context->team.scratch;
     }
     if (w->swap_groups) {
@@ -108,7 +128,18 @@ qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer) {
     return qy_program_keep(l->program, &w, sizeof w);
 }
 
+int qy_largest_code(const qy_weight *weight) {
+    const qy_encoding *e = weight->encoding;
+    if (!is_rounded(weight) || e->blocks > 1 || e->format.hi > INT8_MAX) return 0;
+    return QY_MAX(-e->format.lo, e->format.hi);
+}
+
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv) {
+    if (conv->method->takes_codes) {
+        weight->code_sizes =
+            qy_program_alloc(l->program, weight->encoding->channels, sizeof(float));
+        qy_assume_on(l, &weight->encoding->off);
+    }
     const packing p = {weight, conv};
     l->program->on_refresh = !l->config->train;
     const qy_slot packed = qy_slot_new(l->program, conv->packed_size);

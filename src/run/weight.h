@@ -10,9 +10,13 @@ typedef struct {
     const qy_encoding *encoding; // optional
     int64_t swap_groups;         // of a transposed convolution; otherwise 0
     float *grad, *scale_grads;   // in training
+    float *code_sizes;           // for a kernel that takes codes: what 1 stands for, by channel
 } qy_weight;
 
 qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer);
+
+// The largest magnitude of its codes, or 0 unless it has one scale to a channel and at most 8 bits.
+int qy_largest_code(const qy_weight *weight);
 
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv);
 // Takes the result of `conv` back to the gradients of the float weight and of its scales.

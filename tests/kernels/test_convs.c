@@ -58,6 +58,16 @@ static qy_tensor random_tensor(qy_arena *arena, qy_random *random, qy_shape shap
                        zeroed(arena, count, sizeof(float))};
 }
 
+// For methods that take codes: x is a byte less ZERO, and w a whole number. The first of each sit
+// at their extremes, where a sum in 16 bits would saturate.
+enum { ZERO = 3 };
+
+static void make_codes(const qy_tensor *t, qy_random *random, int lo, int hi, int extreme) {
+    for (size_t i = 0; i < t->count; i++)
+        ((float *)t->data)[i] =
+            i < t->count / 4 ? extreme : lo + qy_random_below(random, hi - lo + 1);
+}
+
 static qy_node *conv_node(const row *r, qy_graph *graph) {
     qy_window_attrs attrs = qy_window_make(2);
     attrs.groups = r->groups;
@@ -78,12 +88,16 @@ static qy_node *conv_node(const row *r, qy_graph *graph) {
     return y->producer;
 }
 
-static problem pose(const row *r, qy_graph *graph) {
+static problem pose(const row *r, int largest_code, qy_graph *graph) {
     qy_arena *arena = &graph->arena;
     qy_random random = qy_random_make(1, 0);
     const qy_node *node = conv_node(r, graph);
     const qy_tensor in[3] = {random_tensor(arena, &random, node->in[0]->shape),
                              random_tensor(arena, &random, node->in[1]->shape)};
+    if (largest_code) {
+        make_codes(&in[0], &random, -ZERO, 255 - ZERO, 255 - ZERO);
+        make_codes(&in[1], &random, -largest_code, largest_code - 1, -largest_code);
+    }
     qy_tensor y = random_tensor(arena, &random, node->out[0]->shape);
     y.grad = normal_floats(arena, &random, y.count);
     bool fault = false;
@@ -111,18 +125,29 @@ static problem pose(const row *r, qy_graph *graph) {
     return p;
 }
 
+static void give_codes(const problem *p, qy_conv_data *data, qy_arena *arena) {
+    uint8_t *bytes = zeroed(arena, p->count[QY_CONV_X], 1);
+    for (size_t i = 0; i < p->count[QY_CONV_X]; i++) bytes[i] = p->given[QY_CONV_X][i] + ZERO;
+    float *factors = zeroed(arena, p->shape.out_channels, sizeof(float));
+    for (int64_t c = 0; c < p->shape.out_channels; c++) factors[c] = ldexpf(1, -c % 5);
+    *data = (qy_conv_data){bytes, data->w, data->y, data->scratch, ZERO, factors};
+}
+
 static float *solve(const problem *p, const qy_conv *conv, qy_arena *arena) {
     qy_error err;
     float *result = poisoned(arena, p->count[conv->goal] * sizeof(float));
-    const qy_conv_data data = {
+    qy_conv_data data = {
         .x = conv->goal == QY_CONV_X ? result : p->given[QY_CONV_X],
         .w = poisoned(arena, conv->packed_size),
         .y = conv->goal == QY_CONV_Y ? result : p->given[QY_CONV_Y],
         .scratch = poisoned(arena, conv->scratch_size),
     };
+    if (conv->method->takes_codes) give_codes(p, &data, arena);
     if (conv->goal != QY_CONV_W)
         assert_ok(conv->method->repack(conv, p->given[QY_CONV_W], data.w, &err), &err);
     assert_ok(conv->method->run(conv, &data, &err), &err);
+    for (size_t i = 0; data.factors && i < p->count[QY_CONV_Y]; i++)
+        result[i] /= data.factors[i % p->shape.out_channels];
     if (conv->goal == QY_CONV_W) assert_ok(conv->method->repack(conv, data.w, result, &err), &err);
     return result;
 }
@@ -141,7 +166,7 @@ static void check_table(const char *why, const problem *p, const qy_kernels *tab
                      conv.method->name, conv.goal, conv.threads);
             // A sum of up to 2,000 products is off by about sqrt(2000) roundings of 6e-8 each.
             assert_close(what, solve(p, &conv, &arena), p->want[conv.goal], p->count[conv.goal],
-                         1e-5);
+                         conv.method->takes_codes ? 0 : 1e-5);
             accepted++;
         }
         qy_arena_destroy(&arena);
@@ -155,7 +180,7 @@ static void methods_agree_with_the_reference(void **state) {
         qy_error err;
         qy_graph *graph;
         assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
-        const problem p = pose(r, graph);
+        const problem p = pose(r, 0, graph);
         for (int threads = 1; threads <= 3; threads += 2) {
             omp_set_num_threads(threads);
             for (int t = 0; table_at(t); t++)
@@ -166,7 +191,25 @@ static void methods_agree_with_the_reference(void **state) {
     }
 }
 
+// 128 is for a CPU with VNNI; any other must decline it.
+static void int8_is_exact(void **state) {
+    (void)state;
+    omp_set_num_threads(2);
+    for (const row *r = rows; r < rows + QY_COUNT(rows); r++) {
+        for (int largest = 64; largest <= 128; largest *= 2) {
+            qy_error err;
+            qy_graph *graph;
+            assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
+            const problem p = pose(r, largest, graph);
+            check_table(r->why, &p, qy_kernels_best(),
+                        (qy_conv){p.shape, QY_CONV_Y, 2, .largest_code = largest});
+            qy_graph_destroy(graph);
+        }
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(methods_agree_with_the_reference)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(methods_agree_with_the_reference),
+                                       cmocka_unit_test(int8_is_exact)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -90,17 +90,20 @@ static void check_forward(bench *b) {
         qy_pass pass = random_pass(b, curve);
         float *want = blank(b), *a = blank(b), *y = blank(b);
         activate(b, &pass, curves[curve].op, want, NULL, NULL);
-        b->table->pass(&pass, a, b->team);
+        b->table->pass(&pass, a, NULL, b->team);
         assert_close(curves[curve].op->name, a, want, b->count, 4 * FLT_EPSILON);
 
         pass.rounding = rounding;
-        const qy_extremes found = b->table->pass(&pass, y, b->team);
+        uint8_t *bytes = poisoned(&b->arena, b->count);
+        const qy_extremes found = b->table->pass(&pass, y, bytes, b->team);
         qy_extremes all = {INFINITY, -INFINITY};
         for (size_t i = 0; i < b->count; i++) {
             all = (qy_extremes){fminf(all.lo, a[i]), fmaxf(all.hi, a[i])};
             want[i] = (qy_quantize(a[i], step, &format) - step.zero) * step.scale;
         }
         assert_close("rounded", y, want, b->count, 0);
+        b->table->widen(bytes, b->count, rounding, a, b->team);
+        assert_close("from bytes", a, want, b->count, 0);
         assert_true(found.lo == all.lo && found.hi == all.hi);
     }
 }
@@ -114,7 +117,7 @@ static void assert_sum(double got, double want, size_t terms) {
 static void check_backward_of(bench *b, size_t curve) {
     qy_pass pass = random_pass(b, curve);
     float *a = blank(b), *da = blank(b), *dz = zeroed(&b->arena, b->count, sizeof(float));
-    b->table->pass(&pass, a, b->team);
+    b->table->pass(&pass, a, NULL, b->team);
     pass.rounding = rounding;
     double by_scale = 0, by_zero = 0, want_scale = 0, want_zero = 0;
     const qy_pass_grad grad = {.dy = coarse(b, b->count),
@@ -248,7 +251,7 @@ static void odd_numbers_saturate_or_vanish(void **state) {
         const qy_team team = {1, poisoned(&arena, qy_pass_scratch(5, 1, 1))};
         float y[5];
         const qy_pass pass = {5, 1, x, .activation = QY_NO_ACTIVATION, .rounding = rounding};
-        const qy_extremes found = table_at(t)->pass(&pass, y, team);
+        const qy_extremes found = table_at(t)->pass(&pass, y, NULL, team);
         assert_close(table_at(t)->name, y, want, 5, 0);
         assert_true(found.lo == -INFINITY && found.hi == INFINITY);
         qy_arena_destroy(&arena);

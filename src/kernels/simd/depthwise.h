@@ -125,8 +125,7 @@ static const qy_conv_method by_depthwise = {
 
 static qy_status depthwise_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     const qy_conv_shape *s = &conv->shape;
-    if (s->groups != s->in_channels || s->groups != s->out_channels || s->kernel[0] > MOST_TAPS)
-        return QY_OK;
+    if (!qy_conv_is_depthwise(s) || s->kernel[0] > MOST_TAPS) return QY_OK;
     const int64_t width = conv->goal == QY_CONV_X ? s->in[1] : s->out[1];
     column_links *columns;
     QY_NEW(columns, arena, 1, err);

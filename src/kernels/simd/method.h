@@ -47,8 +47,7 @@ static void add_shares(const void *context, qy_part range) {
 
 static qy_status run_items(const qy_conv *conv, const qy_conv_data *data, size_t items,
                            void (*work)(const void *job, qy_part part)) {
-    const qy_conv_shape *s = &conv->shape;
-    const size_t products = s->images * s->out[0] * s->out[1] * qy_conv_weights(s);
+    const size_t products = qy_conv_products(&conv->shape);
     conv_job job = {conv, data};
     job.parts = qy_parallel(conv->threads, items, products / items / LANES, work, &job);
     if (conv->goal == QY_CONV_W)

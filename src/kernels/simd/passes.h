@@ -10,6 +10,7 @@ typedef struct {
     qy_stripes stripes;
     const float *gain, *offset, *centre; // patterns
     float *y;
+    uint8_t *bytes;
     const qy_pass_grad *grad;
 } pass_job;
 
@@ -60,6 +61,7 @@ INLINE vec code_of(const pass_view *v, vec a) {
 INLINE void forward_stripes(const pass_job *job, qy_part part, qy_curve curve) {
     const pass_view v = view_of(job, curve);
     float *y = job->y;
+    uint8_t *bytes = job->bytes;
     vec least = splat(INFINITY), most = splat(-INFINITY);
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
         const size_t start = stripe * job->stripes.width;
@@ -68,7 +70,12 @@ INLINE void forward_stripes(const pass_job *job, qy_part part, qy_curve curve) {
             if (n < LANES) a = choose(first_lanes(n), a, splat(NAN));
             least = vec_min(a, least);
             most = vec_max(a, most);
-            store(y + start + i, v.rounds ? code_of(&v, a) * v.scale : a, n);
+            if (v.rounds) {
+                const vec code = code_of(&v, a);
+                if (bytes) store_bytes(bytes + start + i, code - v.lo, n);
+                a = code * v.scale;
+            }
+            if (y) store(y + start + i, a, n);
         });
     }
     qy_extremes found = {INFINITY, -INFINITY};
@@ -86,9 +93,10 @@ static void forward_part(const void *context, qy_part part) {
         forward_stripes(job, part, curve);
 }
 
-static qy_extremes pass_forward(const qy_pass *pass, float *y, qy_team team) {
+static qy_extremes pass_forward(const qy_pass *pass, float *y, uint8_t *bytes, qy_team team) {
     pass_job job = pass_job_make(pass, team);
     job.y = y;
+    job.bytes = bytes;
     const int parts =
         qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, forward_part, &job);
     qy_extremes all = {INFINITY, -INFINITY};
@@ -97,6 +105,23 @@ static qy_extremes pass_forward(const qy_pass *pass, float *y, qy_team team) {
         all = (qy_extremes){QY_MIN(all.lo, found->lo), QY_MAX(all.hi, found->hi)};
     }
     return all;
+}
+
+typedef struct {
+    const uint8_t *bytes;
+    qy_rounding rounding;
+    float *y;
+} widen_job;
+
+static void widen_part(const void *context, qy_part part) {
+    const widen_job job = *(const widen_job *)context;
+    for (size_t i = part.begin; i < part.end; i++)
+        job.y[i] = ((float)job.bytes[i] + job.rounding.lo) * job.rounding.scale;
+}
+
+static void widen(const uint8_t *bytes, size_t count, qy_rounding rounding, float *y,
+                  qy_team team) {
+    qy_parallel(team.threads, count, 1, widen_part, &(widen_job){bytes, rounding, y});
 }
 
 // The loss by the scale, and the gradient that clamping stopped.

@@ -14,12 +14,13 @@
 const qy_kernels TABLE = {
     .name = TABLE_NAME,
     .pass = pass_forward,
+    .widen = widen,
     .pass_grad = pass_backward,
     .moments = moments,
     .norm_grad = norm_grad,
     .round_weight = round_weight,
     .round_weight_grad = round_weight_grad,
     .transpose = transpose,
-    .convs = (const qy_conv_method *const[]){&by_depthwise, &by_winograd, &qy_conv_by_onednn,
-                                             &by_patches, NULL},
+    .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn_int8, &by_winograd,
+                                             &qy_conv_by_onednn, &by_depthwise, &by_patches, NULL},
 };

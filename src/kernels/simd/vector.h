@@ -12,11 +12,13 @@
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES))); // a comparison gives 0 or -1
+typedef uint8_t bvec __attribute__((vector_size(LANES)));
 
 INLINE vec vec_min(vec a, vec b); // b if either is NaN
 INLINE vec vec_max(vec a, vec b); // likewise
 INLINE vec vec_fma(vec a, vec b, vec c);
 INLINE vec vec_round(vec a);                      // ties to even
+INLINE bvec vec_bytes(vec a);                     // of whole numbers from 0 to 255
 INLINE vec load_few(const float *from, size_t n); // n < LANES; the rest are zeros
 INLINE void store_few(float *to, vec a, size_t n);
 
@@ -59,6 +61,11 @@ INLINE void store(float *to, vec a, size_t n) {
         store_few(to, a, n);
     else
         memcpy(to, &a, sizeof a);
+}
+
+INLINE void store_bytes(uint8_t *to, vec a, size_t n) {
+    const bvec bytes = vec_bytes(a);
+    memcpy(to, &bytes, n);
 }
 
 INLINE void accumulate(float *to, vec a, size_t n) { store(to, load(to, n) + a, n); }

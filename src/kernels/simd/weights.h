@@ -37,7 +37,7 @@ static void round_weight_part(const void *context, qy_part part) {
             memcpy(out, w, run.length * sizeof(float));
             continue;
         }
-        const float unit = run.scale / run.gain;
+        const float unit = job->grid->as_codes ? 1 : run.scale / run.gain;
         EACH_VECTOR(i, n, run.length, {
             const vec code = clamp(vec_round(load(w + i, n) * run.gain / run.scale), lo, hi);
             store(out + i, code * unit, n);
