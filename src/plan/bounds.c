@@ -66,17 +66,25 @@ static qy_range image_of(const qy_node *node, const qy_range *possible) {
     return range;
 }
 
-static void find_possible(const qy_plan *plan, qy_range *possible) {
-    const qy_graph *graph = plan->graph;
+// What follows from shapes changes with them, so its data counts only where nothing else is known.
+static qy_range or_its_data(qy_range range, const qy_value *value) {
+    const bool known = isfinite(range.lo) && isfinite(range.hi);
+    if (!known && value->data && value->dtype == QY_F32 && qy_value_count(value) > 0)
+        qy_data_range(value, &range.lo, &range.hi);
+    return range;
+}
+
+static void find_possible(const qy_graph *graph, qy_range *possible) {
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
-        possible[i] = everything;
-        if (qy_is_constant(value) && plan->group_of[i] >= 0 && qy_value_count(value) > 0)
-            qy_data_range(value, &possible[i].lo, &possible[i].hi);
+        const qy_use *use = value->uses;
+        const bool is_activation = use && qy_takes_activation(use->node, use->operand);
+        possible[i] = is_activation ? or_its_data(everything, value) : everything;
     }
     for (const qy_node *node = graph->first; node; node = node->next) {
         const qy_range image = image_of(node, possible);
-        for (int i = 0; i < node->n_out; i++) possible[node->out[i]->id] = image;
+        for (int i = 0; i < node->n_out; i++)
+            possible[node->out[i]->id] = or_its_data(image, node->out[i]);
     }
 }
 
@@ -131,7 +139,7 @@ static void find_telling(const qy_plan *plan, qy_range *telling) {
     }
 }
 
-// Numbers that no observer sees: constants and padding values.
+// Numbers that no observer sees: constants, what follows from shapes, and padding values.
 
 static bool takes_maximum(const qy_node *node) {
     return node->op == &qy_op_max_pool || node->op == &qy_op_reduce_max ||
@@ -163,7 +171,7 @@ static void bound_group(qy_group *group, const qy_range *possible, const qy_rang
         const qy_range seen =
             telling[value->id].lo <= telling[value->id].hi ? telling[value->id] : everything;
         bounds = hull(bounds, clamped(possible[value->id], seen));
-        if (qy_is_constant(value))
+        if (value->data && value->uses)
             reach_for(group, value->data, qy_value_count(value), value->uses->node, seen);
         const float padding = value->producer ? qy_padding_value(value->producer) : 0;
         if (padding != 0) reach_for(group, &padding, 1, value->producer, seen);
@@ -176,7 +184,7 @@ qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err) {
     qy_range *possible, *telling;
     QY_NEW(possible, scratch, plan->graph->values.count, err);
     QY_NEW(telling, scratch, plan->graph->values.count, err);
-    find_possible(plan, possible);
+    find_possible(plan->graph, possible);
     find_telling(plan, telling);
     for (int i = 0; i < plan->groups.count; i++)
         bound_group(&plan->groups.at[i], possible, telling);

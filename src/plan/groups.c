@@ -37,7 +37,7 @@ static qy_status add_member(joiner *j, qy_value *value, qy_format format, qy_mem
     qy_member *member;
     QY_NEW(member, j->draft->scratch, 1, j->err);
     *member = (qy_member){.parent = member, .value = value, .format = format};
-    member->kind = qy_is_constant(value) ? QY_OF_CONSTANTS : QY_OBSERVED;
+    member->kind = value->data ? QY_OF_CONSTANTS : QY_OBSERVED;
     member->readers = value->id < 0 ? 1 : j->sources[value->id].readers;
     QY_PUSH(j->draft->members, j->draft->scratch, j->err, member);
     *out = member;

@@ -57,8 +57,22 @@ bool qy_reads_elements(const qy_use *use) {
     return qy_operand_role(use->node, use->operand) != QY_SHAPE_ONLY;
 }
 
+// A learned query that is tiled to the batch, say, as opposed to positions counted from a size.
+static bool stems_from_parameter(const qy_value *value) {
+    while (value && value->producer) {
+        const qy_node *node = value->producer;
+        value = NULL;
+        for (int i = 0; i < node->n_in; i++)
+            if (qy_takes_activation(node, i) && (!value || qy_is_constant(value)))
+                value = node->in[i];
+    }
+    return qy_is_constant(value);
+}
+
 bool qy_computes_floats(const qy_node *node) {
-    if (node->out[0]->source != QY_SAMPLED) return false;
+    if (node->out[0]->source != QY_SAMPLED)
+        return (qy_is_layer(node) || node->op == &qy_op_matmul) &&
+               stems_from_parameter(node->out[0]);
     for (int i = 0; i < node->n_in; i++)
         if (qy_takes_activation(node, i)) return true;
     return node->out[0]->dtype == QY_F32;

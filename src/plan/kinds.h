@@ -23,7 +23,8 @@ bool qy_takes_activation(const qy_node *node, int operand);
 
 bool qy_reads_elements(const qy_use *use);
 
-// Whether the node does float work for each sample, as opposed to work on integers or shapes.
+// Whether the node does float work on samples or parameters, as opposed to work on integers or
+// shapes.
 bool qy_computes_floats(const qy_node *node);
 
 // The lowest and highest element of a value that has data.

@@ -124,7 +124,8 @@ static qy_masking masking_of(const qy_node *node, const trait *traits, int bits)
     const int last = node->n_in - 1;
     const int mask = traits[node->in[last]->id].is_mask ? last : last - 1;
     const int scores = mask == last ? last - 1 : last;
-    if (!traits[node->in[mask]->id].is_mask || traits[node->in[scores]->id].known)
+    if (!traits[node->in[mask]->id].is_mask || node->in[scores]->data ||
+        traits[node->in[scores]->id].known)
         return (qy_masking){0};
     // Together, a row's masked scores then weigh less than half a step of the softmax's output.
     const float margin = logf((float)row) + (float)(bits + 1) * logf(2);

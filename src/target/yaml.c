@@ -55,9 +55,10 @@ static qy_status explain(const yaml_parser_t *parser, qy_error *err) {
     if (parser->error == YAML_READER_ERROR)
         return qy_fail(err, QY_INVALID_ARGUMENT, "byte %zu: %s; save the file as UTF-8 text",
                        parser->problem_offset, parser->problem);
-    return qy_fail(err, QY_INVALID_ARGUMENT,
-                   "line %zu: not valid YAML (%s); indent with spaces, and %s",
-                   parser->problem_mark.line + 1, parser->problem, quote_advice);
+    return qy_fail(
+        err, QY_INVALID_ARGUMENT,
+        "line %zu: not valid YAML (%s); use plain spaces, not tabs or no-break spaces, and %s",
+        parser->problem_mark.line + 1, parser->problem, quote_advice);
 }
 
 static qy_status take_all(tree *t, yaml_parser_t *parser, qy_error *err) {

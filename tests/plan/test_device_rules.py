@@ -105,6 +105,20 @@ def test_a_shared_range_forgets_an_early_outlier(tmp_path):
     assert file.step_out_of("both")[0] == pytest.approx(4 / 255, rel=0.08)
 
 
+def test_a_layer_on_a_tiled_parameter_is_quantized_and_one_on_positions_is_not(tmp_path):
+    s = Sketch()
+    x = s.input(4)
+    batch = s.Shape(x, end=1)
+    query = s.Expand(5 * s.weights(1, 4, fan_in=1), s.Concat(batch, [4], axis=0))
+    rows = s.Unsqueeze(s.Cast(s.Range(0, s.Squeeze(batch), 1), to=1), [1])
+    angles = s.MatMul(rows, np.array([[3.0, 1, 0.3, 0.1]]), name="angles")
+    s.output(s.Add(x, s.Gemm(query, s.weights(4, 4), name="query")), s.Mul(x, s.Cos(angles)))
+    file = quantize(s, tmp_path, "ptq")
+    assert file.constant("query", 1)[0].dtype == np.int8
+    assert file.reader("angles").op_type == "Cos"
+    assert file.db > 30
+
+
 @pytest.mark.parametrize("target", ["onnxruntime", "neutron-c"])
 @pytest.mark.parametrize(("gain", "warned"), [(3.0, False), (600.0, True)])
 def test_an_input_that_a_concat_drowns_is_named(tmp_path, target, gain, warned):
