@@ -69,6 +69,6 @@ qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {
         report->figures[QY_FLOAT_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(m.reference);
     }
     QY_TRY(qy_measure_scores(work, &m, report, err));
-    if (m.reference && !m.reference_feed) QY_TRY(qy_measure_layers(work, &m, report, err));
+    if (m.reference) QY_TRY(qy_measure_layers(work, &m, report, err));
     return qy_deliver(work, result, NULL, err);
 }

@@ -47,7 +47,15 @@ qy_status qy_measure_layers(const qy_work *work, const qy_measurement *m, qy_rep
     if (!work->settings->report && !work->settings->layers) return QY_OK;
     report->lists_layers = work->settings->layers;
     qy_trial trial;
-    QY_TRY(qy_plan_trial(work, m->set, PROFILE_SAMPLES, &trial, err));
+    const int64_t most =
+        m->most_samples > 0 ? QY_MIN(m->most_samples, PROFILE_SAMPLES) : PROFILE_SAMPLES;
+    QY_TRY(qy_plan_trial(work, m->set, most, &trial, err));
     trial.labels = NULL;
-    return qy_profile_layers(m->model, m->reference, &trial, report->arena, &report->layers, err);
+    if (!m->reference_feed)
+        QY_TRY(
+            qy_profile_layers(m->model, m->reference, &trial, report->arena, &report->layers, err));
+    if (report->layers.count > 0) return QY_OK;
+    return qy_warn(work->warnings, err,
+                   "there is no error by layer: no quantized tensor has the name and the layout of "
+                   "one in the float model");
 }

@@ -1,119 +1,202 @@
 // Per-layer error: runs a frozen model beside its float model, and compares tensors of one name.
+// One feed serves both, so their inputs must be alike.
+//
+// Equalization multiplies each channel of a tensor by a gain that no file records, and marks its
+// name. The gains are recovered here by least squares, and the float tensor is scaled to match.
 #include <math.h>
+#include <string.h>
 
+#include "base/file.h"
 #include "base/map.h"
 #include "score/noise.h"
 #include "score/runner.h"
 
-enum { MOST_SAMPLES = 64 };
+static const char equalized[] = ".equalized";
 
 typedef struct {
-    qy_layer_profiles *profiles;
-    QY_LIST(qy_value *) ours, theirs;
-    qy_noise *noise;
-    qy_run *model, *reference;
+    double product, power; // sums of ours * theirs, and of theirs squared
+} channel;
+
+typedef struct {
+    qy_layer_profile *profile;
+    size_t count;
+    channel *channels; // along axis 1; NULL unless it was equalized
+    qy_noise noise;
+} pair;
+
+// One of the two models. Its run's outputs are the paired tensors, and then the states.
+typedef struct {
+    const qy_graph *graph;
+    QY_LIST(qy_value *) watched;
+    qy_run *run;
     void **inputs;
+} side;
+
+typedef struct {
+    const qy_trial *trial;
+    side ours, theirs;
+    pair *pairs;
+    int n_pairs;
+    float *scaled; // room for the largest tensor
 } profiler;
 
-static qy_status pair_up(profiler *p, const qy_graph *model, const qy_graph *reference,
-                         qy_arena *arena, qy_arena *scratch, qy_error *err) {
+static qy_status pair_up(profiler *p, qy_arena *scratch, qy_error *err) {
     qy_map by_name = {0};
-    for (int i = 0; i < reference->values.count; i++) {
-        qy_value *value = reference->values.at[i];
+    for (int i = 0; i < p->theirs.graph->values.count; i++) {
+        qy_value *value = p->theirs.graph->values.at[i];
         if (value->source == QY_SAMPLED && value->dtype == QY_F32 && *value->name)
             QY_TRY(qy_map_put(&by_name, scratch, value->name, value, err));
     }
-    for (int i = 0; i < model->values.count; i++) {
-        qy_value *value = model->values.at[i], *namesake = qy_map_get(&by_name, value->name);
-        if (!value->grid || value->source != QY_SAMPLED || !namesake ||
-            !qy_shape_equal(&value->shape, &namesake->shape))
-            continue;
+    for (int i = 0; i < p->ours.graph->values.count; i++) {
+        qy_value *value = p->ours.graph->values.at[i];
+        if (!value->grid || value->source != QY_SAMPLED) continue;
+        const size_t mark = qy_has_extension(value->name, equalized) ? strlen(equalized) : 0;
+        const char *name = qy_strndup(scratch, value->name, strlen(value->name) - mark);
+        if (!name) return qy_no_memory(err);
+        qy_value *namesake = qy_map_get(&by_name, name);
+        if (!namesake || !qy_shape_equal(&value->shape, &namesake->shape)) continue;
         QY_TRY(qy_map_put(&by_name, scratch, namesake->name, NULL, err));
-        QY_PUSH(p->ours, scratch, err, value);
-        QY_PUSH(p->theirs, scratch, err, namesake);
-        QY_PUSH(*p->profiles, arena, err, (qy_layer_profile){.value = value});
+        QY_PUSH(p->ours.watched, scratch, err, value);
+        QY_PUSH(p->theirs.watched, scratch, err, namesake);
     }
+    p->n_pairs = p->ours.watched.count;
     return QY_OK;
 }
 
-static void widen(qy_layer_profile *profile, const float *x, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (!isfinite(x[i])) continue;
-        profile->lo = QY_MIN(profile->lo, x[i]);
-        profile->hi = QY_MAX(profile->hi, x[i]);
+static qy_status open_pairs(profiler *p, qy_layer_profiles *out, qy_arena *arena, qy_arena *scratch,
+                            qy_error *err) {
+    QY_NEW(out->at, arena, p->n_pairs, err);
+    out->count = out->capacity = p->n_pairs;
+    QY_NEW(p->pairs, scratch, p->n_pairs, err);
+    size_t largest = 0;
+    for (int i = 0; i < p->n_pairs; i++) {
+        const qy_value *value = p->ours.watched.at[i];
+        out->at[i].value = value;
+        p->pairs[i] = (pair){.profile = &out->at[i], .count = qy_value_count(value)};
+        if (!qy_has_extension(value->name, equalized) || value->shape.rank < 2) continue;
+        QY_NEW(p->pairs[i].channels, scratch, value->shape.dim[1], err);
+        largest = QY_MAX(largest, p->pairs[i].count);
+    }
+    QY_NEW(p->scaled, scratch, largest, err);
+    return QY_OK;
+}
+
+static qy_status open_side(side *s, const qy_trial *trial, qy_arena *scratch, qy_error *err) {
+    for (int i = 0; i < trial->n_feedback; i++)
+        QY_PUSH(s->watched, scratch, err, s->graph->outputs.at[trial->feedback[i].output].value);
+    const qy_run_config config = {s->graph, .samples = 1, .threads = trial->threads,
+                                  .to = s->watched.at, .n_to = s->watched.count};
+    QY_TRY(qy_run_open(&config, scratch, &s->run, err));
+    QY_NEW(s->inputs, scratch, s->graph->inputs.count, err);
+    for (int i = 0; i < s->graph->inputs.count; i++) s->inputs[i] = qy_run_input(s->run, i);
+    return QY_OK;
+}
+
+static qy_status run_sample(const profiler *p, const side *s, int64_t at, qy_error *err) {
+    const qy_trial *trial = p->trial;
+    const int64_t sample = trial->samples ? trial->samples[at] : at;
+    QY_TRY(qy_feed_read(trial->feed, &sample, 1, s->inputs, err));
+    for (int i = 0; at > 0 && i < trial->n_feedback; i++) {
+        const int input = trial->feedback[i].input;
+        memmove(s->inputs[input], qy_run_output(s->run, p->n_pairs + i),
+                qy_sample_size(s->graph->inputs.at[input].value));
+    }
+    return qy_run_forward(s->run, &(qy_forward_options){0}, err);
+}
+
+static channel *channel_of(const pair *t, size_t row) {
+    return &t->channels[row % (size_t)t->profile->value->shape.dim[1]];
+}
+
+static size_t row_length(const pair *t) {
+    const qy_shape *shape = &t->profile->value->shape;
+    return qy_shape_span(shape, 2, shape->rank);
+}
+
+static void fit_gains(pair *t, const float *want, const float *got) {
+    const size_t length = t->channels ? row_length(t) : 0;
+    for (size_t row = 0; length > 0 && row * length < t->count; row++) {
+        channel *c = channel_of(t, row);
+        for (size_t i = row * length; i < (row + 1) * length; i++) {
+            c->product += (double)got[i] * want[i];
+            c->power += (double)want[i] * want[i];
+        }
     }
 }
 
-static void count_into_bins(qy_layer_profile *profile, const float *x, size_t count) {
+static const float *apply_gains(const pair *t, const float *want, float *scaled) {
+    if (!t->channels) return want;
+    const size_t length = row_length(t);
+    for (size_t row = 0; row * length < t->count; row++) {
+        const channel *c = channel_of(t, row);
+        const float gain = c->power > 0 ? (float)(c->product / c->power) : 1;
+        for (size_t i = row * length; i < (row + 1) * length; i++) scaled[i] = gain * want[i];
+    }
+    return scaled;
+}
+
+static void widen(const pair *t, const float *want) {
+    for (size_t i = 0; i < t->count; i++) {
+        if (!isfinite(want[i])) continue;
+        t->profile->lo = QY_MIN(t->profile->lo, want[i]);
+        t->profile->hi = QY_MAX(t->profile->hi, want[i]);
+    }
+}
+
+static void tally(pair *t, const float *want, const float *got) {
+    qy_layer_profile *profile = t->profile;
     const double width = fmax((double)profile->hi - profile->lo, 1e-30) / QY_PROFILE_BINS;
-    for (size_t i = 0; i < count; i++) {
-        if (!isfinite(x[i])) continue;
-        const double bin = ((double)x[i] - profile->lo) / width;
+    for (size_t i = 0; i < t->count; i++) {
+        if (!isfinite(want[i])) continue;
+        const double bin = ((double)want[i] - profile->lo) / width;
         profile->counts[(int)QY_CLAMP(bin, 0, QY_PROFILE_BINS - 1)]++;
     }
+    qy_noise_add(&t->noise, want, got, t->count);
+    profile->sqnr_db = qy_decibels(qy_noise_ratio(&t->noise));
 }
 
-static qy_status run_sample(const profiler *p, qy_run *run, int n_inputs, const qy_trial *trial,
-                            int64_t at, qy_error *err) {
-    const int64_t sample = trial->samples ? trial->samples[at] : at;
-    for (int i = 0; i < n_inputs; i++) p->inputs[i] = qy_run_input(run, i);
-    QY_TRY(qy_feed_read(trial->feed, &sample, 1, p->inputs, err));
-    return qy_run_forward(run, &(qy_forward_options){0}, err);
-}
+// Each needs the one before it.
+typedef enum { GAINS, RANGES, ERRORS, N_PASSES } pass;
 
-// The float model runs twice: a histogram's bins need its range first.
-static qy_status measure(profiler *p, int n_inputs, const qy_trial *trial, qy_error *err) {
-    const int64_t count = QY_MIN(trial->count, MOST_SAMPLES);
+static qy_status run_pass(profiler *p, pass kind, qy_error *err) {
+    const int64_t count = p->trial->count;
     for (int64_t at = 0; at < count; at++) {
-        QY_TRY(run_sample(p, p->reference, n_inputs, trial, at, err));
-        for (int i = 0; i < p->ours.count; i++)
-            widen(&p->profiles->at[i], qy_run_output(p->reference, i),
-                  qy_value_count(p->ours.at[i]));
-    }
-    for (int64_t at = 0; at < count; at++) {
-        QY_TRY(run_sample(p, p->reference, n_inputs, trial, at, err));
-        QY_TRY(run_sample(p, p->model, n_inputs, trial, at, err));
-        for (int i = 0; i < p->ours.count; i++) {
-            const float *want = qy_run_output(p->reference, i);
-            const size_t elements = qy_value_count(p->ours.at[i]);
-            count_into_bins(&p->profiles->at[i], want, elements);
-            qy_noise_add(&p->noise[i], want, qy_run_output(p->model, i), elements);
+        QY_TRY(run_sample(p, &p->theirs, at, err));
+        if (kind != RANGES) QY_TRY(run_sample(p, &p->ours, at, err));
+        for (int i = 0; i < p->n_pairs; i++) {
+            pair *t = &p->pairs[i];
+            const float *want = qy_run_output(p->theirs.run, i),
+                        *got = qy_run_output(p->ours.run, i);
+            if (kind == GAINS)
+                fit_gains(t, want, got);
+            else if (kind == RANGES)
+                widen(t, apply_gains(t, want, p->scaled));
+            else
+                tally(t, apply_gains(t, want, p->scaled), got);
         }
-        QY_TRY(qy_progress_report(&trial->progress, "profiling", at + 1, count, err));
+        QY_TRY(qy_progress_report(&p->trial->progress, "profiling", kind * count + at + 1,
+                                  N_PASSES * count, err));
     }
-    for (int i = 0; i < p->ours.count; i++)
-        p->profiles->at[i].sqnr_db = qy_decibels(qy_noise_ratio(&p->noise[i]));
     return QY_OK;
 }
 
-static qy_status profile(const qy_graph *model, const qy_graph *reference, const qy_trial *trial,
-                         qy_arena *arena, qy_arena *scratch, qy_layer_profiles *out,
+static qy_status profile(profiler *p, qy_arena *arena, qy_arena *scratch, qy_layer_profiles *out,
                          qy_error *err) {
-    profiler p = {.profiles = out};
-    if (model->inputs.count != reference->inputs.count) return QY_OK;
-    for (int i = 0; i < model->inputs.count; i++) // one feed must serve both
-        if (!qy_shape_equal(&model->inputs.at[i].value->shape,
-                            &reference->inputs.at[i].value->shape))
-            return QY_OK;
-    QY_TRY(pair_up(&p, model, reference, arena, scratch, err));
-    if (p.ours.count == 0) return QY_OK;
-
-    QY_NEW(p.noise, scratch, p.ours.count, err);
-    QY_NEW(p.inputs, scratch, model->inputs.count, err);
-    qy_run_config config = {model, .samples = 1, .threads = trial->threads, .to = p.ours.at,
-                            .n_to = p.ours.count};
-    QY_TRY(qy_run_open(&config, scratch, &p.model, err));
-    config.graph = reference;
-    config.to = p.theirs.at;
-    QY_TRY(qy_run_open(&config, scratch, &p.reference, err));
-    return measure(&p, model->inputs.count, trial, err);
+    QY_TRY(pair_up(p, scratch, err));
+    if (p->n_pairs == 0) return QY_OK;
+    QY_TRY(open_pairs(p, out, arena, scratch, err));
+    QY_TRY(open_side(&p->ours, p->trial, scratch, err));
+    QY_TRY(open_side(&p->theirs, p->trial, scratch, err));
+    for (pass kind = GAINS; kind < N_PASSES; kind++) QY_TRY(run_pass(p, kind, err));
+    return QY_OK;
 }
 
 qy_status qy_profile_layers(const qy_graph *model, const qy_graph *reference, const qy_trial *trial,
                             qy_arena *arena, qy_layer_profiles *out, qy_error *err) {
     qy_arena scratch = qy_arena_make(arena->allocator);
     *out = (qy_layer_profiles){0};
-    const qy_status status = profile(model, reference, trial, arena, &scratch, out, err);
+    profiler p = {.trial = trial, .ours = {model}, .theirs = {reference}};
+    const qy_status status = profile(&p, arena, &scratch, out, err);
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -84,6 +84,26 @@ def test_the_summary_sets_float_beside_quantized_and_names_what_stayed_float(tmp
         assert re.search(pattern, done.stdout), done.stdout
 
 
+@pytest.mark.parametrize("effort", ["fast", "normal"])
+def test_the_error_by_layer_is_onnx_runtimes_even_after_equalization(tmp_path, effort):
+    s = Sketch(rows=32)
+    uneven = s.weights(4, 3, 3, 3) * np.reshape([8, 2, 1, 0.5], (4, 1, 1, 1))
+    hidden = s.Relu(s.Conv(s.input(3, 8, 8), uneven), name="hidden")
+    s.output(s.Conv(hidden, s.weights(2, 4, 1, 1) / np.reshape([8, 2, 1, 0.5], (4, 1, 1))))
+    options = ["--effort", effort, "--layers", "-o", tmp_path / "q.onnx"]
+    layer = quantry("ptq", *s.write(tmp_path), *options)["layers"][1]
+    assert layer["name"] == {"fast": "hidden:0", "normal": "hidden:0.equalized"}[effort]
+
+    model = onnx.load(tmp_path / "q.onnx")
+    rounded = [node for node in model.graph.node if node.op_type == "Conv"][1].input[0]
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info(rounded))
+    want, got = s.values(hidden), reference(model, s.data)[rounded]
+    if effort == "normal":
+        want = want * got.std((0, 2, 3), keepdims=True) / want.std((0, 2, 3), keepdims=True)
+    assert layer["sqnr_db"] == pytest.approx(sqnr_db(want, got), abs=0.3)
+    assert layer["seen"] == pytest.approx([0, want.max()], rel=0.01)
+
+
 def test_every_json_key_is_documented(job):
     def keys(tree):
         if isinstance(tree, dict):

@@ -41,7 +41,7 @@ def test_a_module_and_a_loader_give_a_quantized_program():
     result = quantry.ptq(model, loader, example_inputs=x[:2], target="xnnpack", **QUIET)
     program = result.exported_program()
     assert result.float_accuracy == 1 and "dequantize_per_channel" in str(program.graph)
-    measured = sqnr_db(want, program.module()(x).detach())
+    measured = sqnr_db(want, program.module()(x).detach().numpy())
     assert measured > 25 and measured == pytest.approx(result.sqnr_db, abs=1)
     assert [m.training for m in model.modules()] == modes
     torch.testing.assert_close(model.state_dict(), state)
@@ -62,7 +62,8 @@ def test_autograd_trains_a_program_with_keywords_and_nested_outputs():
         nn.functional.smooth_l1_loss(trainer(x, offset=offset)["boxes"], wanted).backward()
         trainer.step()
     got = trainer.convert().exported_program().module()(x[:16], offset=offset[:16])
-    assert sqnr_db(wanted[:16], got["boxes"].detach()) > 20 and got["scores"][0].shape == (16, 1)
+    assert sqnr_db(wanted[:16], got["boxes"].detach().numpy()) > 20
+    assert got["scores"][0].shape == (16, 1)
 
 
 def test_the_outputs_of_an_earlier_pass_cannot_be_trained_on():

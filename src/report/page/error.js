@@ -66,7 +66,7 @@ function rangesSection() {
   show();
   const section = html("section", html("h2", "Do the ranges fit?"),
     html("p.soft", "Each tensor's float values, on a logarithmic scale. The shaded band is the range " +
-      "that its integers cover, and red values are clipped."),
+      "that its integers cover, and red values are clipped. Equalized tensors are shown as rescaled."),
     html("div.tools", search, order, more, status), gallery);
   const focus = (name) => {
     search.value = name;
