@@ -5,7 +5,6 @@
 
 // ONNX has no magic number, so it is asked last.
 static const qy_file_format *const formats[] = {
-
     &qy_tflite_format,
     &qy_c_array_format,
     &qy_pt2_format,
