@@ -5,7 +5,8 @@
 
 #include "passes/rule.h"
 
-extern const qy_rewrite qy_activation_spellings[], qy_norm_spellings[], qy_affine_spellings[];
+extern const qy_rewrite qy_activation_spellings[], qy_norm_spellings[], qy_affine_spellings[],
+    qy_move_spellings[];
 // For what is left after constants have joined their layers.
 extern const qy_rewrite qy_leftover_spellings[];
 

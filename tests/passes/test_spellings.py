@@ -74,6 +74,13 @@ def clip_with_a_second_reader(s, x):
     return s.Add(positive, s.Min(positive, 1.0))
 
 
+def assigned(s, x, *ranges, **attributes):
+    """x[ranges] = abs(x[ranges]), on a batch of 4, as PyTorch exports it."""
+    s.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    indices = np.stack(np.meshgrid(*ranges, indexing="ij"), axis=-1)
+    return s.ScatterND(x, indices, s.Abs(s.GatherND(x, indices)), **attributes)
+
+
 # How it is spelt, on an input [batch, 4, 5, 6], and the operators that must be left.
 SPELLINGS = {
     "relu6 as relu and min": (lambda s, x: s.Min(s.Relu(x), 6.0), "clip"),
@@ -166,6 +173,18 @@ SPELLINGS = {
     "a mask and then a bias": (
         lambda s, x: s.Softmax(s.Add(s.Abs(x), s.Add(x, [0, 0, 0, 0, 0, -1e4]))),
         "abs add add softmax",
+    ),
+    "assignment to a box": (
+        lambda s, x: assigned(s, x, range(4), [1, 2], [3, 4]),
+        "gather_nd abs slice concat slice slice concat",
+    ),
+    "assignment with a step": (
+        lambda s, x: assigned(s, x, range(4), [0, 2]),
+        "gather_nd abs scatter_nd",
+    ),
+    "a box that is added to": (
+        lambda s, x: assigned(s, x, [1], reduction="add"),
+        "gather_nd abs scatter_nd",
     ),
     "arithmetic before a step": (lambda s, x: s.Floor(s.Mul(s.Mul(x, 0.7), 10.0)), "mul mul floor"),
 }
