@@ -61,7 +61,7 @@ static void place_tuples(const qy_call *c, int batch_rank, visitor *visit) {
     const int64_t count = qy_shape_span(list, 0, list->rank - 1);
     const int64_t per_batch = qy_shape_span(list, batch_rank, list->rank - 1);
     for (int64_t i = 0; i < count; i++) {
-        int64_t place = i / per_batch;
+        int64_t place = batch_rank ? i / per_batch : 0;
         for (int k = 0; k < depth && place >= 0; k++) {
             const int64_t size = x->dim[batch_rank + k], index = index_at(c, i * depth + k, size);
             place = index < 0 ? -1 : place * size + index;

@@ -8,37 +8,32 @@
 
 enum { X, GAMMA, BETA };
 
-// The operands, under shapes in which the statistics span whole axes.
+// The operands, shaped to broadcast. A statistic spans `axes`, and then `members` neighbours.
 typedef struct {
     qy_tensor x, gamma, beta, y;
     unsigned axes;
+    int64_t members;
     bool centred;
 } norm;
 
-static norm over_trailing_axes(const qy_call *c, bool centred) {
-    const unsigned axes = ~0U << ((const qy_norm_attrs *)c->attrs)->axis;
-    return (norm){c->in[X], qy_operand(c, GAMMA), qy_operand(c, BETA), c->out[0], axes, centred};
+static norm norm_of(const qy_call *c, unsigned axes, bool centred) {
+    return (norm){c->in[X], qy_operand(c, GAMMA), qy_operand(c, BETA), c->out[0], axes, 1, centred};
 }
 
-static norm layer_norm_of(const qy_call *c) { return over_trailing_axes(c, true); }
-static norm rms_norm_of(const qy_call *c) { return over_trailing_axes(c, false); }
+static unsigned trailing_axes(const qy_call *c) {
+    return ~0U << ((const qy_norm_attrs *)c->attrs)->axis;
+}
+
+static norm layer_norm_of(const qy_call *c) { return norm_of(c, trailing_axes(c), true); }
+static norm rms_norm_of(const qy_call *c) { return norm_of(c, trailing_axes(c), false); }
 
 static norm group_norm_of(const qy_call *c) {
     const qy_norm_attrs *a = c->attrs;
     const qy_shape *x = &c->in[X].shape;
-    norm n = {c->in[X], qy_operand(c, GAMMA), qy_operand(c, BETA), c->out[0], .centred = true};
-    if (a->channels_last) {
-        const int64_t members = x->dim[x->rank - 1] / a->groups;
-        n.x.shape = QY_SHAPE(x->dim[0], qy_shape_span(x, 1, x->rank - 1), a->groups, members);
-        n.gamma.shape = QY_SHAPE(a->groups, members);
-        n.axes = 1U << 1 | 1U << 3;
-    } else {
-        n.x.shape = QY_SHAPE(x->dim[0], a->groups, x->dim[1] / a->groups, qy_stride(x, 1));
-        n.gamma.shape = QY_SHAPE(a->groups, x->dim[1] / a->groups, 1);
-        n.axes = 1U << 2 | 1U << 3;
-    }
-    n.y.shape = n.x.shape;
-    n.beta.shape = n.gamma.shape;
+    const int channel_axis = a->channels_last ? x->rank - 1 : 1;
+    norm n = norm_of(c, ~(1U | 1U << channel_axis), true);
+    n.members = x->dim[channel_axis] / a->groups;
+    n.gamma.shape = n.beta.shape = qy_collapse(x, ~(1U << channel_axis));
     return n;
 }
 
@@ -51,15 +46,18 @@ QY_PAIRWISE(sum, a + b)
 QY_PAIRWISE(difference, a - b)
 QY_PAIRWISE(product, (a * b))
 
-// Sets `mean` to the mean of a * b, or of a if b is NULL, over the axes that it lacks.
-static void average(const qy_tensor *mean, const qy_tensor *a, const qy_tensor *b) {
-    qy_fill(mean->data, 0, mean->count);
+// Sets `mean` to the mean of a * b, or of a if b is NULL.
+static void average(const norm *n, const qy_tensor *mean, const qy_tensor *a, const qy_tensor *b) {
+    float *sums = mean->data;
+    qy_fill(sums, 0, mean->count);
     if (b)
         qy_accumulate_product(mean, a, b);
     else
         qy_accumulate(mean, 1, a);
-    const size_t terms = a->count / mean->count;
-    qy_scale(mean->data, 1 / (float)terms, mean->count);
+    for (size_t i = 0; n->members > 1 && i < mean->count; i += n->members)
+        qy_fill(sums + i, qy_sum(sums + i, n->members), n->members);
+    const size_t terms = a->count / mean->count * n->members;
+    qy_scale(sums, 1 / (float)terms, mean->count);
 }
 
 // Fills `unit`, and leaves 1 / sqrt(variance + epsilon) in `gain`.
@@ -67,11 +65,11 @@ static void standardise(const norm *n, float epsilon, const qy_tensor *unit,
                         const qy_tensor *gain) {
     const qy_tensor *deviation = &n->x;
     if (n->centred) {
-        average(gain, &n->x, NULL);
+        average(n, gain, &n->x, NULL);
         qy_zip(difference, unit, &n->x, gain);
         deviation = unit;
     }
-    average(gain, deviation, deviation);
+    average(n, gain, deviation, deviation);
     float *gains = gain->data;
     for (size_t i = 0; i < gain->count; i++)
         gains[i] = qy_finite_or_zero(1 / sqrtf(gains[i] + epsilon));
@@ -103,10 +101,10 @@ static void grad(const qy_call *c, norm n) {
     else
         qy_copy_elements(&g, 0, &dy, 0, g.count);
     if (n.centred) { // leaves mean(g * unit) as it is, since `unit` has a mean of 0
-        average(&mean, &g, NULL);
+        average(&n, &mean, &g, NULL);
         qy_accumulate(&g, -1, &mean);
     }
-    average(&mean, &g, &unit);
+    average(&n, &mean, &g, &unit);
     qy_zip(product, &unit, &unit, &mean);
     qy_accumulate_zip(difference, &dx, &g, &unit, &gain);
 }

@@ -1,6 +1,6 @@
 // Functions of one tensor, element by element. Each is given by its value, in terms of `x` and the
 // attributes `a`, and by its slope, which may also use the value `y`. Slopes at kinks are those of
-// PyTorch, so that training runs can be compared; an infinite slope counts as 0.
+// PyTorch, so that training runs can be compared.
 #include "ops/infer.h"
 #include "ops/maths.h"
 
@@ -24,7 +24,7 @@
         for (size_t i = 0, n = dx ? c->out[0].count : 0; i < n; i++) {                             \
             const float x = xs[i], y = ys[i];                                                      \
             (void)a, (void)x, (void)y;                                                             \
-            dx[i] += dy[i] * qy_finite_or_zero(slope);                                             \
+            dx[i] += dy[i] * (slope);                                                              \
         }                                                                                          \
     }
 
@@ -132,16 +132,16 @@ OF_FLOATS(hard_swish, qy_clip(x + 3, 0, 6) * x / 6, x <= -3 ? 0 : x < 3 ? x / 3 
 OF_FLOATS(silu, qy_sigmoid(x) * x, silu_slope(x));
 OF_FLOATS(mish, mish_gate(x) * x, mish_slope(x));
 OF_FLOATS(gelu, normal_share(x) * x, normal_share(x) + normal_density(x) * x);
-OF_FLOATS(gelu_tanh, tanh_gate(x) * x, gelu_tanh_slope(x));
+OF_FLOATS(gelu_tanh, tanh_gate(x) * x, qy_finite_or_zero(gelu_tanh_slope(x)));
 OF_FLOATS(softplus, softplus(x), qy_sigmoid(x));
 OF_FLOATS(softsign, x / (1 + fabsf(x)), 1 / square(1 + fabsf(x)));
 
 OF_FLOATS(erf, qy_erf(x), qy_exp(-square(x)) * (float)M_2_SQRTPI);
-OF_FLOATS(exp, qy_exp(x), y);
-OF_FLOATS(log, logf(x), 1 / x);
-OF_FLOATS(sqrt, sqrtf(x), 0.5f / y);
-OF_FLOATS(rsqrt, 1 / sqrtf(x), -0.5f * y / x);
-OF_FLOATS(reciprocal, 1 / x, -square(y));
+OF_FLOATS(exp, qy_exp(x), qy_finite_or_zero(y));
+OF_FLOATS(log, logf(x), qy_finite_or_zero(1 / x));
+OF_FLOATS(sqrt, sqrtf(x), qy_finite_or_zero(0.5f / y));
+OF_FLOATS(rsqrt, 1 / sqrtf(x), qy_finite_or_zero(-0.5f * y / x));
+OF_FLOATS(reciprocal, 1 / x, qy_finite_or_zero(-square(y)));
 OF_FLOATS(sin, sinf(x), cosf(x));
 OF_FLOATS(cos, cosf(x), -sinf(x));
 OF_FLOATS(tan, tanf(x), 1 + square(y));

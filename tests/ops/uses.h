@@ -127,6 +127,7 @@ static const use uses[] = {
     {"squeeze", ATTRS(axes, 0x2), {F(2, 1, 3, 1)}},
     {"unsqueeze", ATTRS(axes, 0x9), {F(2, 3)}},
     {"transpose", PERM(2, 0, 3, 1), {F(2, 3, 9, 2)}},
+    {"transpose", PERM(2, 1, 0), {F(11, 2, 17)}}, // whole tiles, and parts of them
     {"concat", AXIS(1), {F(2, 1, 3), F(2, 0, 3), F(2, 4, 3)}},
     {"split", AXIS(2), {F(2, 3, 5), INTS(1, 4)}, 2},
     {"split", AXIS(1), {F(2, 7, 2)}, 3},
