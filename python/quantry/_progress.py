@@ -26,7 +26,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
-        self.due = time.monotonic() + (0.1 if self.live else 1)
+        self.due = time.monotonic() + 0.1
         self.first: Progress | None = None
         self.started = 0.0
         self.drawn = 0
@@ -35,6 +35,7 @@ class Meter:
         clock = time.monotonic()
         if not self.first or now.phase != self.first.phase or now.done < self.first.done:
             self.first, self.started = now, clock
+            self.due = self.due if self.live else max(self.due, clock + 1)
         if clock < self.due:
             return
         self.due = clock + (0.1 if self.live else 5)

@@ -2,20 +2,12 @@
 #include "api/measure.h"
 #include "api/outputs.h"
 
-static bool takes_the_same_inputs(const qy_graph *a, const qy_graph *b) {
-    if (a->inputs.count != b->inputs.count) return false;
-    for (int i = 0; i < a->inputs.count; i++)
-        if (!qy_shape_equal(&a->inputs.at[i].value->shape, &b->inputs.at[i].value->shape))
-            return false;
-    return true;
-}
-
 static qy_status open_reference(const qy_work *work, qy_measurement *m, qy_error *err) {
     qy_graph *reference;
     QY_TRY(qy_open_model(work, &work->settings->against, m->set->samples, work->arena, &reference,
                          err));
     m->reference = reference;
-    if (takes_the_same_inputs(m->model, reference)) return QY_OK;
+    if (qy_same_input_shapes(m->model, reference)) return QY_OK;
     qy_dataset own = {.origin = m->set->origin, .samples = m->set->samples};
     QY_TRY(qy_dataset_feed(work, &own, reference, err));
     m->reference_feed = own.feed;

@@ -93,6 +93,29 @@ qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_d
     return qy_error_at(err, status, "%s", qy_origin_name(origin));
 }
 
+bool qy_same_input_shapes(const qy_graph *a, const qy_graph *b) {
+    if (a->inputs.count != b->inputs.count) return false;
+    for (int i = 0; i < a->inputs.count; i++)
+        if (!qy_shape_equal(&a->inputs.at[i].value->shape, &b->inputs.at[i].value->shape))
+            return false;
+    return true;
+}
+
+qy_status qy_resize_model(const qy_graph *model, const qy_data *data, qy_arena *home,
+                          const qy_graph **out, qy_error *err) {
+    *out = model;
+    qy_graph *copy;
+    QY_TRY(qy_graph_copy(model, &copy, err));
+    const qy_status status = qy_data_shape_inputs(data, copy, err);
+    if (status != QY_OK || qy_same_input_shapes(model, copy)) {
+        qy_graph_destroy(copy);
+        return status;
+    }
+    QY_TRY(qy_keep_graph(home, copy, err));
+    *out = copy;
+    return qy_graph_bind(copy, err);
+}
+
 qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats, qy_arena *arena,
                         const qy_rules **out, qy_error *err) {
     const char **names;

@@ -14,6 +14,13 @@ qy_status qy_keep_graph(qy_arena *arena, qy_graph *graph, qy_error *err);
 qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
                         qy_arena *home, qy_graph **out, qy_error *err);
 
+bool qy_same_input_shapes(const qy_graph *a, const qy_graph *b);
+
+// The model with the sizes that it leaves open set to those of `data`: a copy in `home`, if they
+// differ from its present ones.
+qy_status qy_resize_model(const qy_graph *model, const qy_data *data, qy_arena *home,
+                          const qy_graph **out, qy_error *err);
+
 // The request's own formats are replaced with `formats`.
 qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats, qy_arena *arena,
                         const qy_rules **out, qy_error *err);

@@ -150,7 +150,7 @@ const qy_option qy_options[] = {
       .is_path = true},
      RUN, INTO(text, dump)},
     {{"io", "int|float", results, "the inputs and outputs of a .tflite file (default: int)"},
-     FITS | CONVERT, INTO(choice, float_io)},
+     FITS | CONVERT, INTO(choice, io), QY_IO_INT},
     {{"report", "FILE", results, "an HTML page: what was lost, where, and what runs on the NPU",
       .is_path = true},
      FITS | EVAL | INSPECT, INTO(text, report)},

@@ -37,7 +37,8 @@ typedef struct {
     qy_state_options states;
     qy_shape_options shapes;
     const char *report, *dump, *save_recipe;
-    bool float_io, layers;
+    enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
+    bool layers;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;

@@ -45,6 +45,12 @@ qy_status qy_check_destinations(const qy_work *work, qy_error *err) {
     return QY_OK;
 }
 
+bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *format) {
+    for (int i = 0; i < formats->count; i++)
+        if (strcmp(formats->at[i]->name, format->name) == 0) return true;
+    return false;
+}
+
 qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_formats *out,
                           qy_error *err) {
     *out = (qy_file_formats){0};
@@ -60,7 +66,11 @@ qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_
         QY_TRY(qy_format_for_output(name, &format, err));
         QY_PUSH(*out, arena, err, format);
     }
-    return QY_OK;
+    if (settings->io != QY_IO_INT || out->count == 0 || qy_includes_format(out, &qy_tflite_format))
+        return QY_OK;
+    return qy_fail(err, QY_INVALID_ARGUMENT,
+                   "--io int needs a .tflite or .h output; other formats keep the model's own "
+                   "inputs and outputs");
 }
 
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,

@@ -10,6 +10,9 @@ qy_status qy_check_destinations(const qy_work *work, qy_error *err);
 qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_formats *out,
                           qy_error *err);
 
+// Counts a format that holds the same bytes in another wrapping.
+bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *format);
+
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,
                       const char *path, qy_warnings *warnings, qy_buffer *out, qy_error *err);
 

@@ -12,7 +12,7 @@ qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) 
     if (!result) return qy_no_memory(err);
     result->rendered = qy_buffer_make(task->arena.allocator);
     result->report = qy_report_make(task->command->info.name, &result->arena);
-    result->writing.float_io = task->settings.float_io;
+    result->writing.float_io = task->settings.io == QY_IO_FLOAT;
     qy_status status = QY_OK;
     if (qy_origin_given(&task->settings.model)) {
         result->report.model = qy_strdup(&result->arena, qy_origin_name(&task->settings.model));
@@ -79,19 +79,13 @@ qy_status qy_result_render(qy_result *result, qy_rendering as, const char **text
     return QY_OK;
 }
 
-static bool obeys(const qy_result *result, const qy_file_format *format) {
-    for (int i = 0; i < result->formats.count; i++)
-        if (strcmp(result->formats.at[i]->name, format->name) == 0) return true;
-    return !qy_graph_is_frozen(result->model);
-}
-
 static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, qy_buffer *out,
                         qy_error *err) {
     const qy_file_format *format;
     QY_TRY(qy_format_for_output(name, &format, err));
     qy_warnings *warnings = &result->report.warnings;
     qy_graph *model = result->model;
-    if (!obeys(result, format)) {
+    if (qy_graph_is_frozen(model) && !qy_includes_format(&result->formats, format)) {
         QY_TRY(qy_graph_copy(result->model, &model, err));
         QY_TRY(qy_keep_graph(scratch, model, err));
         const qy_file_formats only = {.at = &format, .count = 1};

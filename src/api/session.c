@@ -38,7 +38,10 @@ static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
     QY_TRY_AT(qy_simplify(s->model, err), err, "%s", qy_origin_name(&settings->model));
     const bool label_values = settings->fit.loss == QY_LOSS_MSE;
     if (s->data.samples) QY_TRY(qy_dataset_tie(&s->work, &s->data, s->model, label_values, err));
-    if (s->eval.samples) QY_TRY(qy_dataset_tie(&s->work, &s->eval, s->model, label_values, err));
+    s->scored = s->model;
+    if (s->eval.samples && settings->shapes.count == 0)
+        QY_TRY(qy_resize_model(s->model, s->eval.samples, s->work.arena, &s->scored, err));
+    if (s->eval.samples) QY_TRY(qy_dataset_tie(&s->work, &s->eval, s->scored, label_values, err));
     qy_job *job = &s->job;
     job->model = s->model;
     job->feed = s->data.feed;
@@ -61,7 +64,7 @@ qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_
     QY_TRY(qy_list_formats(settings, work->arena, &s->formats, err));
     if (work->ranks.rank == 0) QY_TRY(qy_check_destinations(work, err));
     QY_TRY(qy_open_rules(settings->rules, &s->formats, work->arena, &s->job.rules, err));
-    s->writing.float_io = settings->float_io;
+    s->writing.float_io = settings->io == QY_IO_FLOAT;
     s->writing.float_bias = qy_rules_float_bias(s->job.rules);
     QY_TRY(open_data(s, err));
     QY_TRY(qy_open_model(work, &settings->model, s->data.samples, work->arena, &s->model, err));
@@ -82,7 +85,7 @@ static qy_status check_eval_data(const qy_session *s, qy_error *err) {
         s->job.options.train || s->job.options.effort == QY_EFFORT_BEST || has_goal(s);
     if (!is_long || !s->eval.samples) return QY_OK;
     void **inputs;
-    QY_TRY(qy_make_batch(s->model, 1, s->work.arena, &inputs, err));
+    QY_TRY(qy_make_batch(s->scored, 1, s->work.arena, &inputs, err));
     const int64_t count = qy_feed_samples(s->eval.feed);
     for (int64_t sample = 0; sample < count; sample++) {
         QY_TRY(qy_feed_read(s->eval.feed, &sample, 1, inputs, err));
@@ -124,7 +127,7 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
     const qy_widths widths = qy_rules_widths(session->job.rules);
     report->bits = qy_sprintf(report->arena, "w%da%d", widths.weights, widths.activations);
     if (!report->bits) return qy_no_memory(err);
-    report->quantized = true;
+    report->quantized = fitted;
     report->figures[QY_FLOAT_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(session->model);
     report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(*out);
     QY_TRY(qy_report_ports(report, *out, err));
@@ -155,18 +158,16 @@ qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result 
 }
 
 // Where a format defines its own arithmetic, the scores are those of the file.
-static qy_status model_to_score(const qy_session *s, const qy_result *result, const qy_graph **out,
-                                qy_error *err) {
-    *out = result->model;
+static qy_status as_written(const qy_session *s, const qy_graph **model, qy_error *err) {
     for (int i = 0; i < s->formats.count; i++) {
         const qy_file_format *format = s->formats.at[i];
         if (!format->as_written) continue;
         qy_write_options options = s->writing;
         options.path = format->name;
         qy_graph *written;
-        QY_TRY_AT(format->as_written(result->model, &options, &written, err), err, "%s",
+        QY_TRY_AT(format->as_written(*model, &options, &written, err), err, "%s",
                   i < s->work.settings->files.count ? s->work.settings->files.at[i] : format->name);
-        *out = written;
+        *model = written;
         return qy_keep_graph(s->work.arena, written, err);
     }
     return QY_OK;
@@ -184,11 +185,14 @@ qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_er
     qy_report *report = &result->report;
     report->scored_on_fitted = !session->eval.samples;
     qy_measurement m = {.model = result->model,
-                        .reference = session->model,
+                        .reference = session->scored,
                         .set = session->eval.samples ? &session->eval : &session->data,
                         .most_samples = samples_to_score(session)};
+    if (session->scored != session->model)
+        QY_TRY(
+            qy_resize_model(result->model, session->eval.samples, &result->arena, &m.model, err));
     QY_TRY(qy_measure_layers(&session->work, &m, report, err));
-    QY_TRY(model_to_score(session, result, &m.model, err));
+    QY_TRY(as_written(session, &m.model, err));
     QY_TRY(qy_measure_scores(&session->work, &m, report, err));
     return qy_deliver(&session->work, result, &session->job, err);
 }

@@ -10,6 +10,7 @@ typedef struct {
     qy_write_options writing; // without a path or warnings
     qy_dataset data, eval;    // without `samples` where none were given
     qy_graph *model;
+    const qy_graph *scored; // the same, or a copy with the sizes of the --eval data
     qy_job job;
     bool goal_met;
 } qy_session;

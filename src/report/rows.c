@@ -42,6 +42,7 @@ static qy_status add_group(lister *l, const qy_format *format, bool has_step, qy
 }
 
 static qy_status join_group(lister *l, int group, const qy_value *value) {
+    if (!value->name[0]) return QY_OK;
     const char *name;
     QY_TRY(copy_text(l, value->name, &name));
     QY_PUSH(l->report->groups.at[group].members, l->report->arena, l->err, name);

@@ -134,12 +134,8 @@ static void print_groups(const qy_report *report, qy_buffer *out) {
             qy_cell(&table, "from data");
             qy_cell(&table, "%s", "");
         }
-        for (int m = 0; m < group->members.count; m++) {
-            if (m == 0)
-                qy_cell(&table, "%s", group->members.at[m]);
-            else
-                QY_CELLS(&table, [4] = group->members.at[m]);
-        }
+        qy_cell(&table, "%s", group->members.count > 0 ? group->members.at[0] : "");
+        for (int m = 1; m < group->members.count; m++) QY_CELLS(&table, [4] = group->members.at[m]);
     }
     qy_table_finish(&table, out);
 }
@@ -160,15 +156,26 @@ static void print_layers(const qy_report *report, qy_buffer *out) {
     qy_table_finish(&table, out);
 }
 
+static bool is_worse(const qy_port_row *a, const qy_port_row *b) {
+    return a->sqnr_db < b->sqnr_db || (a->sqnr_db == b->sqnr_db && a < b);
+}
+
+// The worst few, from the worst up.
 static void add_output_scores(const qy_report *report, qy_table *table) {
-    if (report->outputs.count == 1) return;
-    for (int i = 0; i < QY_MIN(report->outputs.count, MOST_LISTED); i++) {
-        const qy_port_row *output = &report->outputs.at[i];
-        if (isnan(output->sqnr_db)) continue;
-        qy_cell(table, "  %s", output->name);
+    const qy_port_row *listed = NULL;
+    for (int n = 0; report->outputs.count > 1 && n < MOST_LISTED; n++) {
+        const qy_port_row *next = NULL;
+        for (int i = 0; i < report->outputs.count; i++) {
+            const qy_port_row *output = &report->outputs.at[i];
+            if ((!listed || is_worse(listed, output)) && (!next || is_worse(output, next)))
+                next = output;
+        }
+        if (!next) return;
+        qy_cell(table, "  %s", next->name);
         qy_cell(table, "%s", "");
-        qy_cell(table, "%s", decibels(output->sqnr_db).text);
+        qy_cell(table, "%s", decibels(next->sqnr_db).text);
         qy_cell(table, "%s", "");
+        listed = next;
     }
 }
 
@@ -178,7 +185,9 @@ static void print_scores(const qy_report *report, qy_buffer *out) {
     const bool compares = !isnan(f[QY_FLOAT_WEIGHT_BYTES]);
     new_paragraph(out);
     qy_table table = qy_table_make("lrrl", out->allocator);
-    if (compares) QY_CELLS(&table, "", "float", report->quantized ? "quantized" : "this model");
+    if (compares)
+        QY_CELLS(&table, "", "float",
+                 report->quantized || report->bits ? "quantized" : "this model");
     if (!isnan(f[QY_ACCURACY])) {
         qy_cell(&table, "accuracy");
         qy_cell(&table, "%s", measure(100 * f[QY_FLOAT_ACCURACY], 2, "%").text);

@@ -137,15 +137,22 @@ def test_inspect_shows_the_same_nodes_before_and_after(job):
     assert all(group["scale"] > 0 for group in after["groups"])
 
 
-def test_shape_gives_the_sizes_that_a_model_leaves_open(tmp_path):
+def test_open_sizes_come_from_shape_or_from_each_set_of_data(tmp_path):
     s = Sketch()
     model = s.output(s.conv(s.input(3, 8, 8, name="image"), 4, 1)).model()
     for port in (model.graph.input[0], model.graph.output[0]):
         for axis, name in ((2, "height"), (3, "width")):
             port.type.tensor_type.shape.dim[axis].dim_param = name
-    onnx.save(model, tmp_path / "open.onnx")
-    result = quantry("inspect", tmp_path / "open.onnx", "--shape", "image=1x3x10x20")
-    assert result["macs"] == 3 * 4 * 10 * 20
+    file, *data = s.write(tmp_path)
+    onnx.save(model, file)
+    assert quantry("inspect", file, "--shape", "image=1x3x10x20")["macs"] == 3 * 4 * 10 * 20
+
+    wider = {"image": np.tile(s.data["image"], 3)}
+    np.savez(tmp_path / "wider.npz", **wider)
+    out = tmp_path / "q.onnx"
+    result = quantry("ptq", file, *data, "--eval", tmp_path / "wider.npz", "--layers", "-o", out)
+    measured = sqnr_db(reference(file, wider), reference(out, wider))
+    assert result["sqnr_db"] == pytest.approx(measured, abs=0.1)
 
 
 def test_run_joins_batches_and_stacks_other_outputs(tmp_path):
