@@ -1,27 +1,27 @@
 // Calibration: the methods of each effort, in order.
 //
 //   fast    ranges, from one pass of the float model
-//   normal  equalization before that pass; weight ranges and bias correction after it; and as much
+//   normal  equalization before that pass; weight ranges, compensated rounding and bias correction
+//   after it; and as much
 //           clipping of the activations as measurably helps the outputs
 //   best    then learned rounding, block by block
 #include <math.h>
 
+#include "fit/corrections.h"
 #include "fit/equalize.h"
 #include "fit/gauge.h"
 #include "fit/observe.h"
 #include "fit/reconstruct.h"
-#include "fit/weights.h"
 
-static qy_status adjust_weights(qy_fit *fit, const qy_channel_stats *stats, qy_arena *scratch,
-                                qy_error *err) {
-    for (int i = 0; i < fit->plan->encodings.count; i++) {
-        qy_encoding *e = &fit->plan->encodings.at[i];
-        const qy_channel_stats *input = &stats[e->layer->in[0]->id];
-        if (qy_uses(fit, QY_WEIGHT_RANGES))
-            QY_TRY(qy_fit_weight_ranges(fit->plan, e, input, scratch, err));
-        if (qy_uses(fit, QY_BIAS_CORRECTION))
-            QY_TRY(qy_correct_bias(fit->plan, e, input, scratch, err));
-    }
+static qy_status correct_layer(qy_fit *fit, qy_encoding *e, const qy_moments *input,
+                               qy_arena *scratch, qy_error *err) {
+    if (input->seen == 0 || e->row == 0) return QY_OK;
+    if (qy_uses(fit, QY_WEIGHT_RANGES))
+        QY_TRY(qy_fit_weight_ranges(fit->plan, e, input, scratch, err));
+    if (qy_uses(fit, QY_COMPENSATION))
+        QY_TRY(qy_compensate_rounding(fit->plan, e, input, scratch, err));
+    if (qy_uses(fit, QY_BIAS_CORRECTION))
+        qy_correct_bias(fit->plan, e, input, fit->original->values.at[e->layer->in[1]->id]->data);
     return QY_OK;
 }
 
@@ -46,9 +46,9 @@ static qy_status choose_clipping(qy_observations *seen, qy_gauge *gauge, qy_erro
 static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     const qy_fit_options *options = &fit->job.options;
     const bool thorough = options->effort != QY_EFFORT_FAST;
-    qy_channel_stats *stats = NULL;
-    if (thorough) QY_TRY(qy_survey(fit, scratch, &stats, err));
-    if (thorough && qy_uses(fit, QY_EQUALIZATION)) QY_TRY(qy_equalize(fit, stats, scratch, err));
+    qy_survey survey;
+    if (thorough) QY_TRY(qy_survey_take(fit, scratch, &survey, err));
+    if (thorough && qy_uses(fit, QY_EQUALIZATION)) QY_TRY(qy_equalize(fit, &survey, scratch, err));
 
     qy_observations seen;
     QY_TRY(qy_observe(fit, scratch, &seen, err));
@@ -58,16 +58,15 @@ static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
 
     // Up to here the graph computes the float model's function, so the references are taken now.
     qy_gauge gauge;
-    qy_graph *original = NULL;
     const int64_t all = fit->samples.n_calibration;
     QY_TRY(qy_gauge_open(fit, QY_CLAMP(all / 8, 8, 128), scratch, &gauge, err));
-    if (options->effort == QY_EFFORT_BEST)
-        QY_TRY(qy_graph_copy_into(fit->graph, scratch, &original, err));
+    QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
 
-    QY_TRY(adjust_weights(fit, stats, scratch, err));
+    for (int i = 0; i < fit->plan->encodings.count; i++)
+        QY_TRY(correct_layer(fit, &fit->plan->encodings.at[i], &survey.inputs[i], scratch, err));
     if (!options->calibrator && qy_uses(fit, QY_CLIPPING))
         QY_TRY(choose_clipping(&seen, &gauge, err));
-    return original ? qy_reconstruct(fit, original, &gauge, scratch, err) : QY_OK;
+    return options->effort == QY_EFFORT_BEST ? qy_reconstruct(fit, &gauge, scratch, err) : QY_OK;
 }
 
 qy_status qy_fit_calibrate(qy_fit *fit, qy_error *err) {

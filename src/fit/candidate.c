@@ -21,7 +21,7 @@ qy_status qy_candidate_suspects(qy_fit *fit, bool only_weights, qy_arena *arena,
                                 qy_error *err) {
     qy_gauge gauge;
     const int64_t samples = QY_CLAMP(fit->samples.n_calibration / 16, 4, GAUGED_SAMPLES);
-    QY_TRY(qy_gauge_open(fit, samples, arena, &gauge, err));
+    QY_TRY(qy_suspects_open(fit, samples, arena, &gauge, err));
     QY_TRY(qy_suspects_list(fit->plan, arena, out, err));
     if (only_weights && out->count) {
         out->at += fit->plan->groups.count;
@@ -31,7 +31,7 @@ qy_status qy_candidate_suspects(qy_fit *fit, bool only_weights, qy_arena *arena,
         QY_TRY(qy_suspects_measure(&gauge, &out->at[i], 1, &out->at[i].alone, err));
         QY_TRY(qy_progress_report(&fit->job.progress, "weighing tensors", i + 1, out->count, err));
     }
-    qy_switch_off(fit->plan, false);
+    qy_suspects_close(fit);
     return QY_OK;
 }
 

@@ -9,7 +9,8 @@
 qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, qy_arena *arena,
                            qy_fit **out, qy_error *err);
 
-// Lists the fit's suspects, or its weights alone, with the cost of each.
+// Lists the fit's suspects, or its weights alone, with the cost of each. A failure leaves the fit
+// good only for destroying.
 qy_status qy_candidate_suspects(qy_fit *fit, bool only_weights, qy_arena *arena, qy_suspects *out,
                                 qy_error *err);
 

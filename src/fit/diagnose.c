@@ -97,7 +97,8 @@ static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_di
     qy_gauge gauge;
     qy_suspects all, found = {0};
     double whole;
-    QY_TRY(qy_gauge_open(fit, QY_MIN(fit->samples.n_calibration / 64, 32), scratch, &gauge, err));
+    QY_TRY(
+        qy_suspects_open(fit, QY_MIN(fit->samples.n_calibration / 64, 32), scratch, &gauge, err));
     QY_TRY(qy_suspects_list(fit->plan, scratch, &all, err));
     QY_TRY(qy_suspects_measure(&gauge, all.at, all.count, &whole, err));
     QY_TRY(narrow_down(&gauge, &all, whole, scratch, &found, err));
@@ -117,7 +118,7 @@ qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_er
     qy_arena scratch = qy_arena_make(arena->allocator);
     *out = (qy_diagnosis){0};
     const qy_status status = diagnose(fit, arena, &scratch, out, err);
-    qy_switch_off(fit->plan, false);
+    qy_suspects_close(fit);
     qy_arena_destroy(&scratch);
     if (fit->trainer && fit->trainer->batch) qy_run_refresh(fit->trainer->run);
     return status;

@@ -9,8 +9,9 @@
 #include "fit/region.h"
 
 // A channel that was quiet in the survey may not always be, so it counts as this much of the
-// loudest, at least.
+// loudest, at least, and as more where the samples are few.
 #define QUIETEST 0.1
+#define FEW_SAMPLES 1.5
 // The model is rough; a smaller gain is not worth a change.
 #define WORTHWHILE 0.9
 
@@ -18,6 +19,8 @@ typedef struct {
     const qy_plan *plan;
     const qy_region *region;
     qy_channel_stats *stats;
+    qy_moments *inputs;
+    double quietest;
     // By channel:
     double *loudness; // the largest magnitude in the region's tensors
     double *rows;     // the largest folded weight of the writers with one scale
@@ -170,20 +173,21 @@ static void blend_in(float *s, const double *sizes, int64_t count, double quiete
 static void make_scales(const model *m, blend b, float *s) {
     const int64_t channels = m->region->channels;
     for (int64_t c = 0; c < channels; c++) s[c] = 1;
-    blend_in(s, m->loudness, channels, QUIETEST, b.activations);
+    blend_in(s, m->loudness, channels, m->quietest, b.activations);
     blend_in(s, m->rows, channels, 1e-3, b.rows);
     blend_in(s, m->columns, channels, 1e-2, -b.columns);
 }
 
 static void apply(qy_fit *fit, const model *m, const float *s) {
     qy_region_scale(m->region, s);
+    for (int i = 0; i < m->region->readers.count; i++)
+        qy_moments_rescale(&m->inputs[m->region->readers.at[i] - m->plan->encodings.at], s);
     for (int i = 0; i < m->region->values.count; i++) {
         const qy_value *value = m->region->values.at[i];
         qy_channel_stats *stats = &m->stats[value->id];
         fit->rescaled[value->id] = true;
         if (stats->axis != 1) stats->channels = 0;
         for (int64_t c = 0; c < stats->channels; c++) {
-            stats->mean[c] /= s[c];
             stats->power[c] /= square(s[c]);
             stats->lo[c] /= s[c];
             stats->hi[c] /= s[c];
@@ -216,7 +220,8 @@ static qy_status equalize_region(qy_fit *fit, model *m, qy_arena *scratch, qy_er
     return QY_OK;
 }
 
-qy_status qy_equalize(qy_fit *fit, qy_channel_stats *stats, qy_arena *scratch, qy_error *err) {
+qy_status qy_equalize(qy_fit *fit, qy_survey *survey, qy_arena *scratch, qy_error *err) {
+    const double quietest = fmin(QUIETEST + FEW_SAMPLES / (double)fit->samples.n_calibration, 1);
     bool *taken;
     QY_NEW(taken, scratch, fit->graph->values.count, err);
     for (int i = 0; i < fit->plan->encodings.count; i++) {
@@ -224,7 +229,9 @@ qy_status qy_equalize(qy_fit *fit, qy_channel_stats *stats, qy_arena *scratch, q
         QY_TRY(
             qy_region_find(fit->plan, &fit->plan->encodings.at[i], taken, scratch, &region, err));
         if (!region.sound || region.channels < 2) continue;
-        QY_TRY(equalize_region(fit, &(model){fit->plan, &region, stats}, scratch, err));
+        QY_TRY(equalize_region(
+            fit, &(model){fit->plan, &region, survey->channels, survey->inputs, quietest}, scratch,
+            err));
     }
     return QY_OK;
 }

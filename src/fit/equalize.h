@@ -3,5 +3,5 @@
 
 #include "fit/survey.h"
 
-// Keeps the float function, and updates `stats` to match.
-qy_status qy_equalize(qy_fit *fit, qy_channel_stats *stats, qy_arena *scratch, qy_error *err);
+// Keeps the float function, and updates the survey to match.
+qy_status qy_equalize(qy_fit *fit, qy_survey *survey, qy_arena *scratch, qy_error *err);

@@ -23,6 +23,7 @@ typedef enum {
     QY_DROPPING = 1 << 6,       // of activations' quantization, likewise
     QY_DAMPING = 1 << 7,        // of weights that oscillate in training
     QY_REESTIMATION = 1 << 8,   // of live BatchNorm's statistics after training
+    QY_COMPENSATION = 1 << 9,   // of one weight's rounding by the next
 } qy_method;
 
 // Reads a list of methods such as "equalization,clipping".

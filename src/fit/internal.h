@@ -16,6 +16,7 @@ struct qy_fit {
     qy_job job; // its options with the defaults filled in
     qy_graph *graph;
     qy_plan *plan;
+    qy_graph *original; // `graph` before calibration moved its weights; NULL if it has not
     qy_samples samples;
 
     qy_state fitted; // all that decides the frozen model

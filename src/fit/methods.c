@@ -11,6 +11,7 @@ static const struct {
 } methods[] = {
     {"equalization", QY_EQUALIZATION},
     {"weight-ranges", QY_WEIGHT_RANGES},
+    {"compensation", QY_COMPENSATION},
     {"bias-correction", QY_BIAS_CORRECTION},
     {"clipping", QY_CLIPPING},
     {"learned-rounding", QY_LEARNED_ROUNDING},

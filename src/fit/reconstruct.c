@@ -276,8 +276,7 @@ static void budget(job *j) {
     j->n_learn = j->streams.count - (int)qy_ceil_div(j->streams.count, 8);
 }
 
-qy_status qy_reconstruct(qy_fit *fit, const qy_graph *original, qy_gauge *gauge, qy_arena *scratch,
-                         qy_error *err) {
+qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_error *err) {
     if (fit->samples.n_calibration < 2) return QY_OK; // one to learn from and one to judge by
     job *j;
     uint8_t *start;
@@ -285,7 +284,7 @@ qy_status qy_reconstruct(qy_fit *fit, const qy_graph *original, qy_gauge *gauge,
     QY_NEW(start, scratch, fit->fitted.size, err);
     *j = (job){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
     QY_NEW(j->before, scratch, fit->fitted.size, err);
-    QY_TRY(qy_streams_open(fit, original, scratch, &j->streams, err));
+    QY_TRY(qy_streams_open(fit, scratch, &j->streams, err));
     budget(j);
 
     qy_reading before, after;

@@ -5,7 +5,5 @@
 
 #include "fit/gauge.h"
 
-// `original` is a copy of the plan's graph from before any weight changed. The gauge's samples are
-// the last of calibration, and so are those that are held out.
-qy_status qy_reconstruct(qy_fit *fit, const qy_graph *original, qy_gauge *gauge, qy_arena *scratch,
-                         qy_error *err);
+// The gauge's samples are the last of calibration, and so are those that are held out.
+qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_error *err);

@@ -6,7 +6,7 @@
 
 static void release_all(void *thing) {
     const qy_streams *s = thing;
-    for (int i = 0; i < s->original->values.count; i++) qy_arena_destroy(&s->of[i].arena);
+    for (int i = 0; i < s->fit->original->values.count; i++) qy_arena_destroy(&s->of[i].arena);
 }
 
 // Of one sample, at the block that needs most.
@@ -34,10 +34,9 @@ static qy_status reserve(qy_streams *s, const qy_value *value, bool exact, uint8
     return QY_OK;
 }
 
-qy_status qy_streams_open(qy_fit *fit, const qy_graph *original, qy_arena *arena, qy_streams *out,
-                          qy_error *err) {
+qy_status qy_streams_open(qy_fit *fit, qy_arena *arena, qy_streams *out, qy_error *err) {
     const qy_graph *graph = fit->graph;
-    *out = (qy_streams){fit, original};
+    *out = (qy_streams){fit};
     QY_TRY(qy_blocks_cut(fit->plan, arena, &out->cut, err));
     out->count =
         (int)QY_MIN((size_t)fit->samples.n_calibration, QY_MAX(MOST_BYTES / peak_bytes(out), 2));
@@ -58,16 +57,18 @@ static qy_status in_original(const qy_streams *s, const qy_values *values, qy_ar
                              qy_value *const **out, qy_error *err) {
     qy_value **twins;
     QY_NEW(twins, scratch, values->count, err);
-    for (int i = 0; i < values->count; i++) twins[i] = s->original->values.at[values->at[i]->id];
+    for (int i = 0; i < values->count; i++)
+        twins[i] = s->fit->original->values.at[values->at[i]->id];
     *out = twins;
     return QY_OK;
 }
 
 static qy_status advance(qy_streams *s, const qy_block *block, bool exact, qy_arena *scratch,
                          qy_error *err) {
-    qy_run_config config = qy_block_config(s->fit, block, qy_run_good_batch(s->original, s->count));
+    qy_run_config config =
+        qy_block_config(s->fit, block, qy_run_good_batch(s->fit->original, s->count));
     if (exact) {
-        config.graph = s->original;
+        config.graph = s->fit->original;
         config.plan = NULL;
         QY_TRY(in_original(s, &block->from, scratch, &config.from, err));
         QY_TRY(in_original(s, &block->to, scratch, &config.to, err));

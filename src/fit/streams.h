@@ -11,15 +11,13 @@ typedef struct {
 
 typedef struct {
     qy_fit *fit;
-    const qy_graph *original; // the plan's graph before any weight changed, with the same ids
     qy_blocks cut;
     qy_stream *of; // by value id
     int count;     // of samples: as many of the calibration samples as fit in memory
 } qy_streams;
 
 // Cuts the graph and reads the inputs. `arena` releases everything.
-qy_status qy_streams_open(qy_fit *fit, const qy_graph *original, qy_arena *arena, qy_streams *out,
-                          qy_error *err);
+qy_status qy_streams_open(qy_fit *fit, qy_arena *arena, qy_streams *out, qy_error *err);
 
 // Fills the exact or the noisy streams of a block's results.
 qy_status qy_streams_advance(qy_streams *streams, const qy_block *block, bool exact, qy_error *err);

@@ -11,17 +11,57 @@ qy_status qy_suspects_list(qy_plan *plan, qy_arena *arena, qy_suspects *out, qy_
     return QY_OK;
 }
 
+static void swap_with_original(const qy_fit *fit, const qy_value *value) {
+    if (!qy_is_private(value)) return;
+    float *ours = value->data, *theirs = fit->original->values.at[value->id]->data;
+    for (size_t i = 0; i < qy_value_count(value); i++) {
+        const float kept = ours[i];
+        ours[i] = theirs[i];
+        theirs[i] = kept;
+    }
+}
+
+// Calibration fits a weight and its bias to the rounding, so in float the original ones stand in.
+// Trained weights have adapted to each other, and stand for themselves.
+static bool switch_weight(const qy_fit *fit, qy_encoding *e, bool off) {
+    if (e->off == off) return false;
+    e->off = off;
+    if (!fit->original || fit->trainer || e->norm) return true;
+    swap_with_original(fit, e->layer->in[1]);
+    swap_with_original(fit, e->layer->in[2]);
+    return true;
+}
+
+// Returns whether any weight changed.
+static bool switch_all(const qy_fit *fit, bool off) {
+    bool changed = false;
+    for (int i = 0; i < fit->plan->groups.count; i++) fit->plan->groups.at[i].off = off;
+    for (int i = 0; i < fit->plan->encodings.count; i++)
+        changed |= switch_weight(fit, &fit->plan->encodings.at[i], off);
+    return changed;
+}
+
+qy_status qy_suspects_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_gauge *gauge,
+                           qy_error *err) {
+    switch_all(fit, true);
+    const qy_status status = qy_gauge_open(fit, samples, arena, gauge, err);
+    qy_switch_off(fit->plan, true); // the gauge switched the flags on, but not the weights
+    if (status == QY_OK) qy_run_refresh(gauge->run);
+    return status;
+}
+
+void qy_suspects_close(qy_fit *fit) { switch_all(fit, false); }
+
 qy_status qy_suspects_measure(qy_gauge *gauge, const qy_suspect *first, int count, double *ratio,
                               qy_error *err) {
-    qy_plan *plan = gauge->fit->plan;
-    bool weights_change = false; // packing them again is the slow part for a large model
-    for (int i = 0; i < plan->encodings.count; i++) weights_change |= !plan->encodings.at[i].off;
-    qy_switch_off(plan, true);
+    bool weights_change = switch_all(gauge->fit, true);
     for (const qy_suspect *suspect = first; suspect < first + count; suspect++) {
-        *(suspect->group ? &suspect->group->off : &suspect->encoding->off) = false;
-        weights_change |= !suspect->group;
+        if (suspect->group)
+            suspect->group->off = false;
+        else
+            weights_change |= switch_weight(gauge->fit, suspect->encoding, false);
     }
-    if (weights_change) qy_run_refresh(gauge->run);
+    if (weights_change) qy_run_refresh(gauge->run); // the slow part, for a large model
     qy_reading reading;
     QY_TRY(qy_gauge_read(gauge, &reading, err));
     *ratio = reading.worst;

@@ -1,9 +1,9 @@
-// A layer's weight as its encoding sees it, and the two corrections that need no gradient.
+// A layer's weight as its encoding sees it.
 #pragma once
 
 #include <math.h>
 
-#include "fit/survey.h"
+#include "fit/internal.h"
 
 // The elements of a weight that have one channel and one scale.
 typedef struct {
@@ -29,11 +29,3 @@ static inline float qy_nearest_weight(float weight, float step, const qy_format 
 
 // Stops the scales from following the weights.
 void qy_pin_scales(const qy_plan *plan, qy_encoding *e);
-
-// Chooses the scales of least error at the layer's output, given the power of each input channel.
-qy_status qy_fit_weight_ranges(const qy_plan *plan, qy_encoding *e, const qy_channel_stats *input,
-                               qy_arena *scratch, qy_error *err);
-
-// Takes out of the bias the shift that rounding the weight gives the output's mean.
-qy_status qy_correct_bias(const qy_plan *plan, qy_encoding *e, const qy_channel_stats *input,
-                          qy_arena *scratch, qy_error *err);

@@ -1,0 +1,148 @@
+#include "fit/corrections.h"
+
+#include "fit/weights.h"
+
+// The part of an array of [groups][row] that goes with a run.
+static const float *met_by(const qy_encoding *e, const float *by_group, qy_weight_run run) {
+    const int64_t group = run.channel / (e->channels / qy_layer_groups(e->layer));
+    return by_group + group * e->row + run.start % (size_t)e->row;
+}
+
+// The diagonal of the second moment. An input that was quiet in the survey may not always be.
+static qy_status list_powers(const qy_moments *m, qy_arena *scratch, float **out, qy_error *err) {
+    const int64_t row = m->encoding->row, count = m->groups * row;
+    double total = 0;
+    QY_NEW(*out, scratch, count, err);
+    for (int64_t i = 0; i < count; i++) {
+        const float *block = qy_moments_block(m, i / row, i % row / m->chunk);
+        total += (*out)[i] = block[i % row % m->chunk * (m->chunk + 1)];
+    }
+    for (int64_t i = 0; i < count; i++) (*out)[i] += (float)(0.05 * total / (double)count);
+    return QY_OK;
+}
+
+// Clipping shrinks a whole filter. That part of the error lies along the signal, and has one sign
+// in every channel and layer, so it counts this many times.
+#define SHRINKAGE_WEIGHT 16.0f
+
+static float run_error(const qy_encoding *e, qy_weight_run run, float step, const float *power) {
+    const float *w = (const float *)e->layer->in[1]->data + run.start;
+    const qy_format format = e->format;
+    float errors = 0, along = 0, signal = 1e-30f;
+#pragma omp simd reduction(+ : errors, along, signal)
+    for (size_t i = 0; i < run.count; i++) {
+        const float error = qy_nearest_weight(w[i], step, &format) - w[i];
+        errors += power[i] * error * error;
+        along += power[i] * error * w[i];
+        signal += power[i] * w[i] * w[i];
+    }
+    const float gain = e->gain[run.channel];
+    return (errors + SHRINKAGE_WEIGHT * along / signal * along) * gain * gain;
+}
+
+qy_status qy_fit_weight_ranges(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
+                               qy_arena *scratch, qy_error *err) {
+    // From 8 bits up, clipping a weight costs more than the finer steps gain.
+    if (e->format.bits >= 8) return QY_OK;
+    float *power, *errors, *least;
+    QY_TRY(list_powers(input, scratch, &power, err));
+    QY_NEW(errors, scratch, e->n_scales, err);
+    QY_NEW(least, scratch, e->n_scales, err);
+    qy_encoding_update(plan, e);
+
+    float share = 1.1f; // a larger scale can put a short row nearer to the grid, too
+    for (int trial = 0; trial < 40; trial++, share *= 0.97f) {
+        for (size_t i = 0; i < e->n_scales; i++) errors[i] = 0;
+        for (int64_t i = 0; i < qy_weight_runs(e); i++) {
+            const qy_weight_run run = qy_weight_run_at(e, i);
+            const float step = share * qy_weight_step(e, run);
+            if (step != 0) errors[run.scale] += run_error(e, run, step, met_by(e, power, run));
+        }
+        for (size_t i = 0; i < e->n_scales; i++) {
+            if (trial > 0 && errors[i] >= least[i]) continue;
+            least[i] = errors[i];
+            e->reach[i] = share * e->scale[i] * (float)e->format.hi;
+        }
+    }
+    return QY_OK;
+}
+
+// The diagonal grows by this share, and by more where patches are few beside a block's size, so
+// that no correlation is trusted further than it was seen.
+#define DAMPING 0.01
+#define SCARCITY 0.5
+
+// Factors a damped block as R' R, and leaves R with each row divided by its diagonal element.
+static void factor(const qy_moments *m, const float *h, int64_t n, double *r) {
+    const double damping = DAMPING + SCARCITY * (double)n / (double)QY_MAX(m->seen, 1);
+    double mean = 1e-30;
+    for (int64_t i = 0; i < n; i++) mean += h[i * m->chunk + i] / (double)n;
+    for (int64_t i = 0; i < n; i++) {
+        for (int64_t j = i; j < n; j++) r[i * n + j] = h[i * m->chunk + j];
+        r[i * n + i] += damping * (r[i * n + i] + 0.1 * mean);
+    }
+    for (int64_t i = 0; i < n; i++) {
+        const double pivot = r[i * n + i];
+        for (int64_t k = i + 1; k < n; k++)
+            for (int64_t j = k; j < n; j++) r[k * n + j] -= r[i * n + k] / pivot * r[i * n + j];
+        for (int64_t j = i; j < n; j++) r[i * n + j] /= pivot;
+    }
+}
+
+// From the last element to the first, since row i of R involves only those after i.
+static void compensate(const qy_encoding *e, int64_t channel, int64_t first, int64_t n,
+                       const double *r, double *errors) {
+    float *w = (float *)e->layer->in[1]->data + channel * e->row + first;
+    for (int64_t i = n - 1; i >= 0; i--) {
+        const float step =
+            qy_weight_step(e, qy_weight_run_at(e, channel * e->blocks + (first + i) / e->run));
+        if (step == 0) return;
+        double debt = 0;
+#pragma omp simd reduction(+ : debt)
+        for (int64_t j = i + 1; j < n; j++) debt += r[i * n + j] * errors[j];
+        const float moved = w[i] - (float)debt;
+        errors[i] = qy_nearest_weight(moved, step, &e->format) - w[i];
+        w[i] = moved;
+    }
+}
+
+qy_status qy_compensate_rounding(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
+                                 qy_arena *scratch, qy_error *err) {
+    if (!qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS) return QY_OK;
+    double *r, *errors;
+    QY_NEW(r, scratch, input->chunk * input->chunk, err);
+    QY_NEW(errors, scratch, input->chunk, err);
+    qy_pin_scales(plan, e);
+    const int64_t per_group = e->channels / input->groups;
+    for (int64_t group = 0; group < input->groups; group++) {
+        for (int64_t chunk = 0; chunk < input->chunks; chunk++) {
+            const int64_t n = qy_moments_extent(input, chunk);
+            factor(input, qy_moments_block(input, group, chunk), n, r);
+            for (int64_t c = group * per_group; c < (group + 1) * per_group; c++)
+                compensate(e, c, chunk * input->chunk, n, r, errors);
+        }
+    }
+    return QY_OK;
+}
+
+void qy_correct_bias(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
+                     const float *original) {
+    // Under a BatchNorm the shift goes into the running mean, which then is right again.
+    const qy_value *corrected = e->norm ? e->norm->in[3] : e->layer->in[2];
+    if (!qy_is_private(corrected)) return;
+    const float *w = e->layer->in[1]->data;
+    float *offsets = corrected->data;
+    qy_encoding_update(plan, e);
+    const qy_format format = e->format;
+    for (int64_t i = 0; i < qy_weight_runs(e); i++) {
+        const qy_weight_run run = qy_weight_run_at(e, i);
+        const float *x = met_by(e, input->mean, run), step = qy_weight_step(e, run);
+        if (step == 0) continue;
+        float shift = 0;
+#pragma omp simd reduction(+ : shift)
+        for (size_t k = 0; k < run.count; k++)
+            shift += x[k] *
+                     (qy_nearest_weight(w[run.start + k], step, &format) - original[run.start + k]);
+        offsets[run.channel] += e->norm ? shift : -shift;
+    }
+}

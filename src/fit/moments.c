@@ -1,0 +1,111 @@
+#include "fit/moments.h"
+
+#include <math.h>
+
+#include "fit/internal.h"
+
+enum { LARGEST_CHUNK = 144, FEWEST_PATCHES = 512, PATCHES_PER_ELEMENT = 8 };
+
+static int64_t taps_of(const qy_encoding *e) {
+    return e->row / QY_MAX(e->layer->in[1]->shape.dim[1], 1);
+}
+
+qy_status qy_moments_create(const qy_encoding *e, qy_arena *arena, qy_moments *out, qy_error *err) {
+    // The taps of one channel are the most alike, so a block holds whole channels where it can.
+    const int64_t taps = QY_MAX(taps_of(e), 1), whole = LARGEST_CHUNK / taps * taps;
+    *out = (qy_moments){e, qy_layer_groups(e->layer),
+                        QY_CLAMP(e->row, 1, whole ? whole : LARGEST_CHUNK)};
+    out->chunks = qy_ceil_div(e->row, out->chunk);
+    out->wanted = QY_MAX(PATCHES_PER_ELEMENT * out->chunk, FEWEST_PATCHES);
+    QY_NEW(out->mean, arena, out->groups * e->row, err);
+    QY_NEW(out->patch, arena, out->groups * e->row, err);
+    QY_NEW(out->second, arena, out->groups * out->chunks * out->chunk * out->chunk, err);
+    return QY_OK;
+}
+
+// Which element of an input channel a tap meets at an output position; -1 for padding or a gap.
+static int64_t source_of(const qy_node *layer, int64_t position, int64_t tap) {
+    const qy_window_attrs *w = layer->attrs;
+    int64_t offset = 0, span = 1;
+    for (int axis = w->rank - 1; axis >= 0; axis--) {
+        const int64_t in = layer->in[0]->shape.dim[2 + axis],
+                      out = layer->out[0]->shape.dim[2 + axis];
+        const int64_t reach = tap % w->kernel[axis] * w->dilation[axis] - w->pad_begin[axis];
+        int64_t at = position % out * w->stride[axis] + reach;
+        if (layer->op == &qy_op_conv_transpose) {
+            at = position % out - reach;
+            at = at % w->stride[axis] == 0 ? at / w->stride[axis] : -1;
+        }
+        if (at < 0 || at >= in) return -1;
+        offset += at * span;
+        span *= in;
+        position /= out;
+        tap /= w->kernel[axis];
+    }
+    return offset;
+}
+
+// Positions count through all the axes of the output but the channels.
+static void gather(qy_moments *m, const float *input, int64_t position) {
+    const qy_node *layer = m->encoding->layer;
+    const qy_shape *in = &layer->in[0]->shape, *out = &layer->out[0]->shape;
+    const bool flat = layer->op == &qy_op_linear;
+    const int64_t taps = taps_of(m->encoding), channels = m->groups * layer->in[1]->shape.dim[1];
+    const int64_t plane = flat ? 1 : (int64_t)qy_shape_span(in, 2, in->rank);
+    const int64_t places = flat ? 1 : (int64_t)qy_shape_span(out, 2, out->rank);
+    input += position / places * channels * plane;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        const int64_t source = flat ? 0 : source_of(layer, position % places, tap);
+        for (int64_t c = 0; c < channels; c++) {
+            const float x = source < 0 ? 0 : input[c * plane + source];
+            m->patch[c * taps + tap] = fabsf(x) < 1e15f && fabsf(x) > 1e-15f ? x : 0;
+        }
+    }
+}
+
+static void add_patch(qy_moments *m) {
+    const int64_t row = m->encoding->row;
+    for (int64_t i = 0; i < m->groups * row; i++) m->mean[i] += m->patch[i];
+    for (int64_t group = 0; group < m->groups; group++) {
+        for (int64_t chunk = 0; chunk < m->chunks; chunk++) {
+            const float *restrict x = m->patch + group * row + chunk * m->chunk;
+            float *restrict h = qy_moments_block(m, group, chunk);
+            const int64_t n = qy_moments_extent(m, chunk);
+            for (int64_t i = 0; i < n; i++, h += m->chunk)
+                for (int64_t j = x[i] != 0 ? i : n; j < n; j++) h[j] += x[i] * x[j];
+        }
+    }
+    m->seen++;
+}
+
+void qy_moments_add(qy_moments *m, const float *input, int64_t samples, qy_random *random) {
+    const qy_encoding *e = m->encoding;
+    const int64_t positions = (int64_t)qy_value_count(e->layer->out[0]) / QY_MAX(e->channels, 1);
+    const int64_t share = qy_ceil_div(m->wanted, samples);
+    for (int64_t i = 0; i < QY_MIN(share, positions); i++) {
+        gather(m, input, share < positions ? qy_random_below(random, positions) : i);
+        add_patch(m);
+    }
+}
+
+void qy_moments_finish(qy_moments *m) {
+    const float share = 1 / (float)QY_MAX(m->seen, 1);
+    for (int64_t i = 0; i < m->groups * m->encoding->row; i++) m->mean[i] *= share;
+    for (int64_t i = 0; i < m->groups * m->chunks * m->chunk * m->chunk; i++) m->second[i] *= share;
+}
+
+void qy_moments_rescale(qy_moments *m, const float *scales) {
+    const int64_t row = m->encoding->row, taps = taps_of(m->encoding);
+    for (int64_t i = 0; i < m->groups * row; i++) {
+        m->patch[i] = 1 / scales[i / taps];
+        m->mean[i] *= m->patch[i];
+    }
+    for (int64_t block = 0; block < m->groups * m->chunks; block++) {
+        const int64_t group = block / m->chunks, chunk = block % m->chunks,
+                      n = qy_moments_extent(m, chunk);
+        const float *factor = m->patch + group * row + chunk * m->chunk;
+        float *h = qy_moments_block(m, group, chunk);
+        for (int64_t i = 0; i < n; i++)
+            for (int64_t j = i; j < n; j++) h[i * m->chunk + j] *= factor[i] * factor[j];
+    }
+}

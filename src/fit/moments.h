@@ -1,0 +1,34 @@
+// The moments of what a layer's rows are multiplied with: patches of its input, drawn at random.
+// An error e in a row of weights adds e' H e to the power of the output's error, where H is their
+// second moment.
+#pragma once
+
+#include "base/random.h"
+#include "plan/plan.h"
+
+// H is kept in square blocks along its diagonal, of `chunk` elements of a row.
+typedef struct {
+    const qy_encoding *encoding;
+    int64_t groups, chunk, chunks;
+    int64_t wanted, seen; // patches
+    float *mean;          // [groups][row]
+    float *second;        // [groups][chunks][chunk][chunk], the upper triangles
+    float *patch;
+} qy_moments;
+
+qy_status qy_moments_create(const qy_encoding *e, qy_arena *arena, qy_moments *out, qy_error *err);
+// From one sample of the layer's input, out of `samples` to come.
+void qy_moments_add(qy_moments *m, const float *input, int64_t samples, qy_random *random);
+void qy_moments_finish(qy_moments *m);
+
+// After input channel c has been divided by scales[c].
+void qy_moments_rescale(qy_moments *m, const float *scales);
+
+static inline float *qy_moments_block(const qy_moments *m, int64_t group, int64_t chunk) {
+    return m->second + (group * m->chunks + chunk) * m->chunk * m->chunk;
+}
+
+// How many of a block's rows are in use; the last block may be short.
+static inline int64_t qy_moments_extent(const qy_moments *m, int64_t chunk) {
+    return QY_MIN(m->chunk, m->encoding->row - chunk * m->chunk);
+}
