@@ -250,7 +250,7 @@ static void print_widths(const qy_report *report, qy_buffer *out) {
 
 static bool is_in_float(const qy_node_row *row) { return row->in_float; }
 static bool is_carried(const qy_node_row *row) { return row->carried; }
-static bool is_integer_on_cpu(const qy_node_row *row) {
+static bool is_quantized_on_host(const qy_node_row *row) {
     return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded;
 }
 
@@ -316,8 +316,8 @@ static void print_placement(const qy_report *report, qy_buffer *out) {
         return;
     }
     char on_host[64];
-    snprintf(on_host, sizeof on_host, "In integers on the %s", report->host);
-    print_chosen_nodes(report, on_host, is_integer_on_cpu, out);
+    snprintf(on_host, sizeof on_host, "Quantized, but on the %s", report->host);
+    print_chosen_nodes(report, on_host, is_quantized_on_host, out);
     print_chosen_nodes(report, "Left in float", is_in_float, out);
     print_chosen_nodes(report, "Carried through as they are", is_carried, out);
     if (count_nodes(report, is_in_float) + count_nodes(report, is_carried) == 0)

@@ -53,9 +53,9 @@ const legend = (entries) =>
 // `columns` are headings; one that starts with "#" holds numbers.
 function table(columns, rows) {
   const kind = (i) => (columns[i].startsWith("#") ? ".number" : "");
-  return html("table",
+  return html("div.scrolls", html("table",
     html("tr", columns.map((heading, i) => html(`th${kind(i)}`, heading.replace("#", "")))),
-    rows.map((cells) => html("tr", cells.map((cell, i) => html(`td${kind(i)}`, cell)))));
+    rows.map((cells) => html("tr", cells.map((cell, i) => html(`td${kind(i)}`, cell))))));
 }
 
 const bar = (share) => html("div.bar", html("i", {style: `width: ${percent(share)}`}));
@@ -81,12 +81,13 @@ function ticks(lo, hi, count) {
 // take the index of the first series' point that is nearest the pointer; `notes` are [x, y, text],
 // or [x, null, text] for a vertical line.
 function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, choose}) {
-  const width = 1040, left = 56, right = 14, top = 26, bottom = height - 40;
+  const width = Math.max(320, Math.min(1040, innerWidth - 80));
+  const left = 56, right = 14, top = 26, bottom = height - 40;
   const all = series.flatMap((one) => one.points);
   const [xs, ys] = [0, 1].map((axis) => all.map((point) => point[axis]));
   const xLo = least(xs), xHi = Math.max(most(xs), xLo + 1);
   const yTicks = ticks(least(ys), most(ys), height / 50);
-  const xTicks = ticks(xLo, xHi, 10).filter((x) => x >= xLo && x <= xHi && Number.isInteger(x));
+  const xTicks = ticks(xLo, xHi, width / 100).filter((x) => x >= xLo && x <= xHi && Number.isInteger(x));
   const toX = (x) => left + 8 + ((x - xLo) / (xHi - xLo)) * (width - left - right - 16);
   const toY = (y) => bottom - ((y - yTicks[0]) / (yTicks.at(-1) - yTicks[0])) * (bottom - top);
 
@@ -94,7 +95,7 @@ function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, 
     svg("polyline.trace", {points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" ")}),
     dots && points.map(([x, y]) => svg("circle.dot", {cx: toX(x), cy: toY(y), r: 3})));
   const drawNote = ([x, y, text]) => {
-    const side = toX(x) > width * 0.7 ? -1 : 1;
+    const side = toX(x) > width / 2 ? -1 : 1;
     return [
       y === null ? svg("line.marker", {x1: toX(x), x2: toX(x), y1: top, y2: bottom})
                  : svg("circle.dot.float", {cx: toX(x), cy: toY(y), r: 4.5}),

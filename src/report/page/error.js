@@ -84,7 +84,8 @@ function errorChart(focus) {
   const pointOf = (layer) => [layer.position + 1, layer.sqnr_db];
   return [
     html("p.soft", "Each tensor against its float counterpart, with all the error that built up " +
-      "before it. Higher is better; 6 dB is one bit. Click a point for its histogram."),
+      "before it. Higher is better; 6 dB is one bit. Click a point for its histogram.",
+      report.kept_step > 0 && " What training changed on purpose counts as error here too."),
     lineChart({
       series: [{tone: "accent", points: noisy.map(pointOf), dots: noisy.length <= 150}],
       xTitle: "tensors, in running order",

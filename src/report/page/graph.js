@@ -6,7 +6,7 @@ const nodes = report.nodes ?? [];
 const ROW = 26, LANE = 14, MOST_LANES = 14, ROWS_PER_BLOCK = 100;
 const PLACES = {
   npu: `on the ${report.device}`,
-  cpu: `on the ${report.host}, in integers`,
+  cpu: `on the ${report.host}, quantized`,
   float: `on the ${report.host}, in float`,
   idle: "carried through",
 };
@@ -59,7 +59,7 @@ function nodeRow(node, railWidth) {
     html("span.clip", node.op, node.weights && html("span.soft", ` ${node.weights.split(" ")[0]}`)),
     html("span.soft.clip", numbers[0]),
     html("span.number.soft", node.macs > 0 && metric(node.macs)),
-    html("span.clip", html("b", node.placement === "npu" ? report.device : report.host), node.reason && html(node.placement === "npu" ? "span.soft" : "span", ` ${node.reason}`)));
+    html("span.clip", html("b", node.placement === "npu" ? report.device : report.host), node.reason && html(node.placement === "npu" || node.folded ? "span.soft" : "span", ` ${node.reason}`)));
 }
 
 // Blocks that are out of sight cost the browser no layout.
