@@ -1,11 +1,16 @@
-// Shortens chains of arithmetic with constants, such as a BatchNorm that is spelt out.
+// Shortens chains of arithmetic with constants, such as a BatchNorm that is spelt out, and finds a
+// layer for what is left of them.
 #include <math.h>
 
 #include "ops/arrays.h"
 #include "ops/infer.h"
+#include "passes/channels.h"
 #include "passes/spellings.h"
 
-enum { LONGEST_CHAIN = 3 }; // a longer one has been shortened on the way down
+enum {
+    LONGEST_CHAIN = 3, // a longer one has been shortened on the way down
+    MOST_READERS = 8,
+};
 
 // gain * x + bias, with constants that may be absent
 typedef struct {
@@ -139,6 +144,11 @@ static qy_value *per_channel(qy_builder *b, qy_value *constant, const qy_shape *
     return QY_APPLY(b, &qy_op_reshape, NULL, all, QY_INTS(b, -1));
 }
 
+static bool fits(affine f, const qy_shape *shape) {
+    return qy_broadcasts_to(&f.gain->shape, shape) &&
+           (!f.bias || qy_broadcasts_to(&f.bias->shape, shape));
+}
+
 // A scale and a shift per channel that found no layer to join become a depthwise convolution. It
 // rounds once, not twice, and each channel's constants keep their precision.
 static qy_value *host_affine(qy_builder *b, const qy_node *root) {
@@ -147,16 +157,81 @@ static qy_value *host_affine(qy_builder *b, const qy_node *root) {
     if (c.count != 2 || !qy_is_read_smoothly(root->out[0]) || !collapse(b, &c, &f)) return NULL;
     const qy_shape *x = &f.x->shape, channels = qy_collapse(x, ~2U);
     if (!f.gain || !f.bias || x->rank != 4 || qy_value_count(f.gain) < 2) return NULL;
-    if (!qy_broadcasts_to(&f.gain->shape, &channels) ||
-        !qy_broadcasts_to(&f.bias->shape, &channels))
-        return NULL;
+    if (!fits(f, &channels)) return NULL;
     qy_window_attrs window = qy_window_make(2);
     window.groups = x->dim[1];
     qy_value *weight = QY_APPLY(b, &qy_op_reshape, NULL, f.gain, QY_INTS(b, -1, 1, 1, 1));
     return QY_APPLY(b, &qy_op_conv, &window, f.x, weight, per_channel(b, f.bias, &channels));
 }
 
+// The axis of a layer's input that holds the channels, or -1 if the node is no such layer.
+static int input_channel_axis(const qy_node *node) {
+    return node->op == &qy_op_conv_transpose ? -1 : qy_layer_channel_axis(node);
+}
+
+// Gives up past a few readers, since each of them asks.
+static bool only_layers_read(const qy_value *value) {
+    int count = 0;
+    for (const qy_use *use = value->uses; use; use = use->next)
+        if (++count > MOST_READERS || input_channel_axis(use->node) < 0) return false;
+    return value->n_ports == 0;
+}
+
+// Other tensors, such as raw inputs, may lie far from 0, where a weight's error would count more.
+static bool is_activation(const qy_value *value) {
+    const qy_node *node = value->producer;
+    return node && node->op->traits & QY_ELEMENTWISE && node->n_in == 1 && node->op != &qy_op_cast;
+}
+
+static bool is_padded(const qy_node *layer) {
+    if (layer->op != &qy_op_conv) return false;
+    const qy_window_attrs *window = layer->attrs;
+    bool padded = window->auto_pad != QY_PAD_AS_GIVEN;
+    for (int i = 0; i < window->rank; i++) padded |= window->pad_begin[i] || window->pad_end[i];
+    return padded;
+}
+
+// Spreads a number for each input channel over the weights that meet that channel.
+static qy_value *like_weight(qy_builder *b, const qy_node *layer, qy_value *constant) {
+    const qy_shape *w = &layer->in[1]->shape;
+    const qy_shape channels = qy_collapse(&layer->in[0]->shape, ~(1U << input_channel_axis(layer)));
+    const int64_t groups = (int64_t)qy_shape_count(&channels) / w->dim[1];
+    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, per_channel(b, constant, &channels),
+                              QY_INTS(b, groups, 1, -1));
+    rows = QY_APPLY(b, &qy_op_tile, NULL, rows, QY_INTS(b, 1, w->dim[0] / groups, 1));
+    const qy_shape shape = qy_collapse(w, ~3U);
+    return QY_APPLY(b, &qy_op_reshape, NULL, rows, qy_ints(b, shape.dim, shape.rank));
+}
+
+// layer(gain * x + bias) = layer'(x), for arithmetic that follows an activation and so has no layer
+// before it to join. Padding does not take the bias, which then stays in front. Ends: no gain
+// stays.
+static qy_value *join_next_layer(qy_builder *b, const qy_node *layer) {
+    const int axis = input_channel_axis(layer);
+    if (axis < 0 || !only_layers_read(layer->in[0])) return NULL;
+    const chain c = read_chain(layer->in[0]->producer);
+    affine f;
+    if (c.count == 0 || !collapse(b, &c, &f) || !f.gain || !is_activation(f.x)) return NULL;
+    const qy_shape channels = qy_collapse(&f.x->shape, ~(1U << axis));
+    if (!fits(f, &channels)) return NULL;
+    qy_value *x = f.x, *weight = layer->in[1], *bias = layer->in[2];
+    if (f.bias && is_padded(layer)) {
+        qy_value *shift = QY_APPLY(b, &qy_op_div, NULL, f.bias, f.gain);
+        if (!is_finite(shift)) return NULL;
+        x = QY_APPLY(b, &qy_op_add, NULL, x, shift);
+    } else if (f.bias) {
+        const qy_reduce_attrs per_output = {(1U << weight->shape.rank) - 2};
+        qy_value *terms = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, f.bias));
+        qy_value *sums = QY_APPLY(b, &qy_op_reduce_sum, &per_output, terms);
+        bias = bias ? QY_APPLY(b, &qy_op_add, NULL, bias, sums) : sums;
+    }
+    weight = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, f.gain));
+    qy_set_name(b, weight, layer->in[1]->name);
+    return QY_APPLY(b, layer->op, layer->attrs, x, weight, bias);
+}
+
 const qy_rewrite qy_leftover_spellings[] = {
+    {"join-next-layer", NULL, join_next_layer},
     {"host-affine", NULL, host_affine},
     {0},
 };

@@ -81,6 +81,15 @@ def assigned(s, x, *ranges, **attributes):
     return s.ScatterND(x, indices, s.Abs(s.GatherND(x, indices)), **attributes)
 
 
+def shifted(s, x, *shape):
+    return s.Add(s.Mul(s.Tanh(x), scale(s, *shape)), scale(s, *shape))
+
+
+def two_projections(s, x):
+    y = shifted(s, x, 6)
+    return s.Mul(s.MatMul(y, s.weights(6, 3)), s.MatMul(y, s.weights(6, 3)))
+
+
 # How it is spelt, on an input [batch, 4, 5, 6], and the operators that must be left.
 SPELLINGS = {
     "relu6 as relu and min": (lambda s, x: s.Min(s.Relu(x), 6.0), "clip"),
@@ -161,6 +170,20 @@ SPELLINGS = {
     "batch norm on the last axis": (lambda s, x: batch_norm(s, x, 6), "mul add"),
     "batch norm on the channels": (lambda s, x: batch_norm(s, x, 4, 1, 1), "conv"),
     "batch norm after a layer": (lambda s, x: batch_norm(s, s.conv(x, 3), 3, 1, 1), "conv"),
+    "a scale and shift before linear layers": (two_projections, "tanh linear linear mul"),
+    "a scale and shift before a convolution": (
+        lambda s, x: s.conv(shifted(s, x), 6, group=2, bias=False),
+        "tanh conv",
+    ),
+    "a scale per channel before groups": (
+        lambda s, x: s.conv(s.Mul(s.Relu(x), scale(s, 4, 1, 1)), 6, group=2),
+        "relu conv",
+    ),
+    "a shift before padding": (
+        lambda s, x: s.conv(shifted(s, x), 4, pads=[0, 1, 0, 0]),
+        "tanh add conv",
+    ),
+    "a scale along the rows": (lambda s, x: s.conv(shifted(s, x, 5, 1), 4), "tanh mul add conv"),
     "a chain that negates": (lambda s, x: s.Add(s.Sub(1.0, s.Mul(x, 3.0)), scale(s, 6)), "mul add"),
     "constants that would grow": (
         lambda s, x: s.Add(s.Add(x, scale(s, 5, 1)), scale(s, 6)),
