@@ -8,6 +8,9 @@ enum { X, STARTS, ENDS, AXES, STEPS };
 static int64_t cut_axis(qy_slice_attrs *a, int axis, int64_t size, int64_t start, int64_t end,
                         int64_t step) {
     if (size < 1) return 0;
+    // ONNX Runtime takes the largest integer for "to the end" in either direction, and files were
+    // tried there, although the specification leaves nothing of a backward slice.
+    if (step < 0 && (end == INT64_MAX || end == INT32_MAX)) end = INT64_MIN;
     if (start < 0) start += size;
     if (end < 0) end += size;
     start = QY_CLAMP(start, 0, step > 0 ? size : size - 1);
