@@ -12,3 +12,10 @@ endif()
 
 # Wider vectors than the CPU has are slow to optimise, and a test need not be fast.
 set_source_files_properties(tests/support/wide_kernels.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
+
+# Unrolled kernels take minutes to compile under UBSan and a fuzzer's coverage, so they get ASan alone.
+if(QUANTRY_SANITIZE)
+  set_property(SOURCE src/kernels/avx2.c src/kernels/avx512.c src/kernels/neon.c
+                      src/kernels/portable.c tests/support/wide_kernels.c
+               APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=undefined,fuzzer-no-link)
+endif()

@@ -265,7 +265,12 @@ static bool float_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
     if (!is_worth_a_call(s)) return false;
     if (qy_conv_is_depthwise(s)) return depthwise_suits(conv);
-    if (s->groups > 1 || conv->goal == QY_CONV_Y) return true;
+    if (s->groups > 1) return true;
+    const bool is_large = qy_conv_taps(s) > 1 && qy_conv_weights(s) >= 1 << 16;
+    if (is_large && dnnl_get_effective_cpu_isa() == dnnl_cpu_isa_avx2 && conv->loose &&
+        conv->threads <= 8)
+        return false;
+    if (conv->goal == QY_CONV_Y) return true;
     if (conv->goal == QY_CONV_X) return s->in_channels > 4;
     return qy_conv_weights(s) < 1 << 13 || qy_conv_weights(s) * conv->threads > 1 << 23;
 }

@@ -68,12 +68,20 @@ INLINE void multiply_tile(const product *p, size_t top, int vectors) {
     }
 }
 
-static void multiply_panel(product p) {
+// A deep panel is part of a weight too large for the cache, so each tile asks for its share of the
+// next.
+static void multiply_panel(product p, const float *next) {
+    enum { DEEP = 128, LINE = 16 };
     const size_t vectors = (p.columns + LANES - 1) / LANES;
+    const size_t share =
+        p.depth < DEEP ? 0 : p.depth * PANEL * TILE_ROWS / (p.rows + TILE_ROWS - 1);
     UNROLL
     for (int v = 1; v <= PANEL_VECTORS; v++) {
         if (vectors != (size_t)v) continue;
-        for (size_t top = 0; top < p.rows; top += TILE_ROWS) multiply_tile(&p, top, v);
+        for (size_t top = 0; top < p.rows; top += TILE_ROWS, next += share) {
+            for (size_t i = 0; i < share; i += LINE) __builtin_prefetch(next + i, 0, 2);
+            multiply_tile(&p, top, v);
+        }
     }
 }
 
@@ -90,7 +98,7 @@ static void multiply(const product *p) {
             part.columns = QY_MIN(PANEL, p->columns - column);
             part.b = p->b + panels_index(p->depth, k, column);
             part.c = p->c + column;
-            multiply_panel(part);
+            multiply_panel(part, column + PANEL < p->columns ? part.b + p->depth * PANEL : part.b);
         }
     }
 }

@@ -67,16 +67,16 @@ INLINE float divisor_at(int place) {
 #undef P
 #undef Q
 
-// A square of vectors in memory, for one vector of channels. Of the square, only the rows and
-// columns in [begin, end) exist; the rest read as zeros.
+// A square of vectors in memory, for one vector of channels. Those outside the image read as zeros,
+// and are not written.
 typedef struct {
     float *data;
     ptrdiff_t corner, step[2];
-    int begin[2], end[2];
+    uint64_t outside; // bit 8 * row + column
 } square;
 
 INLINE bool square_has(const square *s, int row, int column) {
-    return row >= s->begin[0] && row < s->end[0] && column >= s->begin[1] && column < s->end[1];
+    return !(s->outside >> (8 * row + column) & 1);
 }
 
 INLINE float *square_at(const square *s, int row, int column) {
@@ -84,7 +84,7 @@ INLINE float *square_at(const square *s, int row, int column) {
 }
 
 INLINE square whole_square(float *data, ptrdiff_t step, int size) {
-    return (square){data, 0, {size * step, step}, {0, 0}, {size, size}};
+    return (square){data, 0, {size * step, step}};
 }
 
 // The sizes say which transform it is.
@@ -142,7 +142,9 @@ static tiling tiling_of(const qy_conv *conv, const qy_conv_data *data) {
         t.in.pad[i] = for_x ? 2 - s->pad[i] : s->pad[i];
         t.tiles[i] = qy_ceil_div(t.out.size[i], OUT);
     }
-    t.block = (for_w ? 8 : 4) * TILE_ROWS;
+    // Each block goes through the whole transformed weight, so a large weight calls for large
+    // blocks.
+    t.block = QY_CLAMP(QY_MIN(x.channels, y.channels) / 12, for_w ? 8 : 4, 22) * TILE_ROWS;
     t.in_place = spread_out(t.block * t.in.row);
     t.out_place = spread_out(for_w ? panels_count(t.block, t.out.channels) : t.block * t.out.row);
     t.w_place =
@@ -150,16 +152,16 @@ static tiling tiling_of(const qy_conv *conv, const qy_conv_data *data) {
     return t;
 }
 
-static square tile_of(const tiling *t, const side *s, size_t tile, int size) {
+INLINE square tile_of(const tiling *t, const side *s, size_t tile, int size) {
     const int64_t image = tile / (t->tiles[0] * t->tiles[1]);
     const int64_t at[2] = {tile / t->tiles[1] % t->tiles[0] * OUT - s->pad[0],
                            tile % t->tiles[1] * OUT - s->pad[1]};
     square q = {s->data,
                 ((image * s->size[0] + at[0]) * s->size[1] + at[1]) * (int64_t)s->channels,
                 {s->size[1] * s->channels, s->channels}};
-    for (int i = 0; i < 2; i++) {
-        q.begin[i] = (int)QY_CLAMP(-at[i], 0, size);
-        q.end[i] = (int)QY_CLAMP(s->size[i] - at[i], 0, size);
+    for (int i = 0; i < size; i++) {
+        if (at[0] + i < 0 || at[0] + i >= s->size[0]) q.outside |= UINT64_C(0xff) << 8 * i;
+        if (at[1] + i < 0 || at[1] + i >= s->size[1]) q.outside |= UINT64_C(0x010101010101) << i;
     }
     return q;
 }
