@@ -101,6 +101,8 @@ qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
     if (node->op == &qy_op_silu || node->op == &qy_op_mish) return (qy_range){-flat - 4, INFINITY};
     if (node->op == &qy_op_gelu || node->op == &qy_op_gelu_tanh)
         return (qy_range){-sqrtf(2 * flat) - 0.5F, INFINITY};
+    if (node->op == &qy_op_erf) return (qy_range){-sqrtf(flat), sqrtf(flat)};
+    if (node->op == &qy_op_softplus) return (qy_range){-2 * flat, INFINITY};
     if (node->op == &qy_op_elu) return (qy_range){-flat, INFINITY};
     if (node->op == &qy_op_hard_sigmoid && a->alpha > 0)
         return (qy_range){-a->beta / a->alpha, (1 - a->beta) / a->alpha};
@@ -142,8 +144,7 @@ static void find_telling(const qy_plan *plan, qy_range *telling) {
 // Numbers that no observer sees: constants, what follows from shapes, and padding values.
 
 static bool takes_maximum(const qy_node *node) {
-    return node->op == &qy_op_max_pool || node->op == &qy_op_reduce_max ||
-           node->op == &qy_op_arg_max || node->op == &qy_op_maximum;
+    return qy_takes_maximum(node) || node->op == &qy_op_maximum;
 }
 
 static bool loses_to_all(const qy_node *node) {

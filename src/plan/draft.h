@@ -53,6 +53,7 @@ typedef struct {
 qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
 qy_status qy_form_units(qy_draft_plan *draft);
+qy_status qy_spare_brittle(qy_draft_plan *draft); // a step of qy_form_units
 qy_status qy_find_masks(qy_draft_plan *draft);
 qy_status qy_join_groups(qy_draft_plan *draft);
 // Sets each group's floor, ceiling and reach, once the plan's tables are filled.

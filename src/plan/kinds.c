@@ -38,7 +38,13 @@ bool qy_stays_within(const qy_node *node) {
         const qy_resize_attrs *a = node->attrs;
         return a->mode != QY_RESIZE_CUBIC && a->extrapolation == 0;
     }
+    const qy_unary_attrs *bounds = node->attrs;
+    if (node->op == &qy_op_clip) return bounds->alpha <= 0 && bounds->beta >= 0;
     return qy_picks(node) || IS_ONE_OF(node, &qy_op_relu, &qy_op_avg_pool, &qy_op_reduce_mean);
+}
+
+bool qy_takes_maximum(const qy_node *node) {
+    return IS_ONE_OF(node, &qy_op_max_pool, &qy_op_reduce_max, &qy_op_arg_max);
 }
 
 float qy_padding_value(const qy_node *node) {

@@ -16,6 +16,8 @@ bool qy_picks(const qy_node *node);
 // No output element lies beyond all the operands' elements, 0 and the padding value.
 bool qy_stays_within(const qy_node *node);
 
+bool qy_takes_maximum(const qy_node *node); // over a window or an axis
+
 float qy_padding_value(const qy_node *node); // 0 unless it pads with a constant
 
 // Whether an integer node takes this operand on an activation's grid.

@@ -1,6 +1,7 @@
-// Finds the nodes that mask a softmax's scores with a hugely negative number. An observer would
-// stretch their range to that number and leave the scores no codes, so they follow the scores' own
-// range instead (see qy_lead).
+// Finds the nodes that mask the scores of a softmax, or of a maximum, with a hugely negative
+// number. An observer would stretch their range to that number and leave the scores no codes, so
+// they follow the scores' own range instead (see qy_lead).
+#include <float.h>
 #include <math.h>
 
 #include "ops/ops.h"
@@ -61,10 +62,10 @@ qy_status qy_expose_masks(qy_graph *graph, qy_error *err) {
 // Masks.
 
 typedef struct {
-    bool known;          // each element is either masking or within `kept`
-    bool is_mask;        // and some are masking
-    qy_range kept;       // holds 0
-    int64_t softmax_row; // if only softmaxes read it, in the end, their longest row
+    bool known;    // each element is either masking or within `kept`
+    bool is_mask;  // and some are masking
+    qy_range kept; // holds 0
+    float margin;  // its readers ignore what lies this far under the rest; 0 if they do not
 } trait;
 
 static trait trait_of_data(const qy_value *value) {
@@ -118,40 +119,46 @@ static void find_traits(const qy_graph *graph, trait *traits) {
 
 // The nodes that apply them.
 
-static qy_masking masking_of(const qy_node *node, const trait *traits, int bits) {
-    const int64_t row = traits[node->out[0]->id].softmax_row;
-    if (!row || (node->op != &qy_op_add && node->op != &qy_op_where)) return (qy_masking){0};
+static qy_masking masking_of(const qy_node *node, const trait *traits) {
+    const float margin = traits[node->out[0]->id].margin;
+    if (margin == 0 || (node->op != &qy_op_add && node->op != &qy_op_where)) return (qy_masking){0};
     const int last = node->n_in - 1;
     const int mask = traits[node->in[last]->id].is_mask ? last : last - 1;
     const int scores = mask == last ? last - 1 : last;
-    if (!traits[node->in[mask]->id].is_mask || node->in[scores]->data ||
-        traits[node->in[scores]->id].known)
-        return (qy_masking){0};
-    // Together, a row's masked scores then weigh less than half a step of the softmax's output.
-    const float margin = logf((float)row) + (float)(bits + 1) * logf(2);
+    const bool has_scores = !node->in[scores]->data && !traits[node->in[scores]->id].known;
+    if (!traits[node->in[mask]->id].is_mask || !has_scores) return (qy_masking){0};
     return (qy_masking){scores, mask, traits[node->in[mask]->id].kept, margin};
 }
 
-static int64_t softmax_row(const qy_draft_plan *draft, const qy_use *use, const trait *traits) {
-    const qy_node *node = use->node;
-    if (node->op == &qy_op_softmax)
-        return QY_MAX(1, node->in[0]->shape.dim[((const qy_axis_attrs *)node->attrs)->axis]);
-    const qy_masking *masking = &draft->nodes[node->id].masking;
-    const bool passes = node->op->traits & QY_VIEW || node->op == &qy_op_transpose ||
-                        (masking->margin > 0 && use->operand == masking->scores);
-    return passes ? traits[node->out[0]->id].softmax_row : 0;
+// Whether masked elements come out of the node still masked, and the others as they were.
+static bool keeps_masked(const qy_node *node) {
+    const qy_unary_attrs *bounds = node->attrs;
+    if (node->op == &qy_op_clip) return bounds->alpha <= QY_MASK_LEVEL && isinf(bounds->beta);
+    return node->op->traits & QY_VIEW || node->op == &qy_op_transpose;
 }
 
-static int64_t longest_softmax_row(const qy_draft_plan *draft, const qy_value *value,
-                                   const trait *traits) {
-    int64_t longest = 0;
+static float margin_for_use(const qy_draft_plan *draft, const qy_use *use, const trait *traits) {
+    const qy_node *node = use->node;
+    const qy_node_draft *d = &draft->nodes[node->id];
+    if (qy_takes_maximum(node)) return FLT_MIN;
+    if (node->op == &qy_op_softmax) {
+        // Together, a row's masked scores then weigh less than half a step of the output.
+        const int64_t row = node->in[0]->shape.dim[((const qy_axis_attrs *)node->attrs)->axis];
+        return logf((float)QY_MAX(row, 1)) + (float)(d->settings.widths.activations + 1) * logf(2);
+    }
+    const bool masks_again = d->masking.margin > 0 && use->operand == d->masking.scores;
+    return masks_again || keeps_masked(node) ? traits[node->out[0]->id].margin : 0;
+}
+
+static float margin_for(const qy_draft_plan *draft, const qy_value *value, const trait *traits) {
+    float widest = 0;
     for (const qy_use *use = value->uses; use; use = use->next) {
         if (!qy_reads_elements(use)) continue;
-        const int64_t row = softmax_row(draft, use, traits);
-        if (!row) return 0;
-        longest = QY_MAX(longest, row);
+        const float margin = margin_for_use(draft, use, traits);
+        if (margin == 0) return 0;
+        widest = fmaxf(widest, margin);
     }
-    return value->n_ports ? 0 : longest;
+    return value->n_ports ? 0 : widest;
 }
 
 qy_status qy_find_masks(qy_draft_plan *draft) {
@@ -160,8 +167,8 @@ qy_status qy_find_masks(qy_draft_plan *draft) {
     find_traits(draft->graph, traits);
     for (const qy_node *node = draft->graph->last; node; node = node->previous) {
         qy_node_draft *d = &draft->nodes[node->id];
-        traits[node->out[0]->id].softmax_row = longest_softmax_row(draft, node->out[0], traits);
-        if (d->integer) d->masking = masking_of(node, traits, d->settings.widths.activations);
+        traits[node->out[0]->id].margin = margin_for(draft, node->out[0], traits);
+        if (d->integer) d->masking = masking_of(node, traits);
     }
     return QY_OK;
 }
