@@ -90,6 +90,9 @@ static void find_possible(const qy_graph *graph, qy_range *possible) {
 
 // Backwards.
 
+// How much further down x * sigmoid(x) vanishes than the sigmoid alone.
+#define GATED_TAIL 4.0F
+
 qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
     // Past `flat`, a sigmoid is within half a step of its limit on a grid over [0, 1].
     const float flat = (float)(bits + 1) * logf(2);
@@ -98,7 +101,8 @@ qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
     if (node->op == &qy_op_sigmoid) return (qy_range){fixed ? -flat : -2 * flat, flat};
     if (node->op == &qy_op_tanh) return (qy_range){-flat / 2, flat / 2};
     if (node->op == &qy_op_hard_swish) return (qy_range){-3, INFINITY};
-    if (node->op == &qy_op_silu || node->op == &qy_op_mish) return (qy_range){-flat - 4, INFINITY};
+    if (node->op == &qy_op_silu || node->op == &qy_op_mish)
+        return (qy_range){-flat - GATED_TAIL, INFINITY};
     if (node->op == &qy_op_gelu || node->op == &qy_op_gelu_tanh)
         return (qy_range){-sqrtf(2 * flat) - 0.5F, INFINITY};
     if (node->op == &qy_op_erf) return (qy_range){-sqrtf(flat), sqrtf(flat)};
@@ -109,18 +113,34 @@ qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
     return clips(node) ? clip_bounds(node) : everything;
 }
 
-static qy_range seen_by(const qy_plan *plan, const qy_node *node, const qy_range *telling) {
-    const int output = node->out[0]->id;
-    if (clips(node)) return clamped(telling[output], clip_bounds(node));
-    if (qy_picks(node)) {
-        qy_range range = nothing;
-        for (int i = 0; i < node->n_out; i++) range = hull(range, telling[node->out[i]->id]);
-        return range;
-    }
+static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
     enum { FLOAT_BITS = 24 };
-    if (plan->group_of[output] < 0) return qy_saturation(node, FLOAT_BITS, true);
-    const qy_group *group = &plan->groups.at[plan->group_of[output]];
+    const int index = plan->group_of[node->out[0]->id];
+    if (index < 0) return qy_saturation(node, FLOAT_BITS, true);
+    const qy_group *group = &plan->groups.at[index];
     return qy_saturation(node, group->format.bits, group->fixed);
+}
+
+// The gate in x * gate(x), as a swish is once it is decomposed, or NULL.
+static const qy_node *own_gate(const qy_node *node, int operand) {
+    const qy_node *gate = node->op == &qy_op_mul ? node->in[!operand]->producer : NULL;
+    const bool shuts = gate && (gate->op == &qy_op_sigmoid || gate->op == &qy_op_hard_sigmoid);
+    return shuts && gate->in[0] == node->in[operand] ? gate : NULL;
+}
+
+static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,
+                        const qy_range *telling) {
+    if (!qy_takes_activation(node, operand)) return everything;
+    if (clips(node)) return clamped(telling[node->out[0]->id], clip_bounds(node));
+    const qy_node *gate = own_gate(node, operand);
+    if (gate) {
+        const float further = gate->op == &qy_op_sigmoid ? GATED_TAIL : 0;
+        return (qy_range){saturation_in(plan, gate).lo - further, INFINITY};
+    }
+    if (!qy_picks(node)) return saturation_in(plan, node);
+    qy_range range = nothing;
+    for (int i = 0; i < node->n_out; i++) range = hull(range, telling[node->out[i]->id]);
+    return range;
 }
 
 static void find_telling(const qy_plan *plan, qy_range *telling) {
@@ -132,11 +152,10 @@ static void find_telling(const qy_plan *plan, qy_range *telling) {
             qy_range *range = &telling[node->out[i]->id];
             if (range->lo > range->hi) *range = (qy_range){0, 0}; // nothing reads it
         }
-        const qy_range seen = seen_by(plan, node, telling);
         for (int i = 0; i < node->n_in; i++) {
             if (!node->in[i] || !qy_reads_elements(&node->uses[i])) continue;
             qy_range *range = &telling[node->in[i]->id];
-            *range = hull(*range, qy_takes_activation(node, i) ? seen : everything);
+            *range = hull(*range, seen_by(plan, node, i, telling));
         }
     }
 }
