@@ -33,13 +33,14 @@ install(FILES ${made}/quantry.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 install(FILES packaging/quantry.bash RENAME quantry
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES packaging/quantry.zsh RENAME _quantry
-        DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+foreach(folder site-functions vendor-completions) # Debian's zsh reads only the second under /usr
+  install(FILES packaging/quantry.zsh RENAME _quantry
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${folder})
+endforeach()
 
 # The command writes its own manual, which a cross build could not run.
 if(NOT CMAKE_CROSSCOMPILING)
-  install(CODE "execute_process(COMMAND \"$<TARGET_FILE:quantry>\" --manual
-                                OUTPUT_FILE \"${made}/quantry.1\" COMMAND_ERROR_IS_FATAL ANY)")
+  add_custom_command(TARGET quantry POST_BUILD COMMAND quantry --manual > ${made}/quantry.1)
   install(FILES ${made}/quantry.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endif()
 

@@ -48,6 +48,7 @@ const qy_command_info *qy_command_at(int index) {
 
 // A suggestion further off than this would only puzzle.
 static bool is_close(const qy_nearest *nearest) {
+    if (!nearest->best) return false;
     const size_t typed = strlen(nearest->typed), best = strlen(nearest->best);
     return (size_t)nearest->distance <= QY_MAX(typed, best) / 2 ||
            strncmp(nearest->typed, nearest->best, QY_MIN(typed, best)) == 0;
@@ -102,7 +103,7 @@ qy_status qy_option_named(const qy_command *command, const char *name, const qy_
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "there is no option --%s; `quantry %s --help` lists them", name,
                        command->info.name);
-    if (own.distance == any.distance)
+    if (own.best && own.distance == any.distance)
         return qy_fail(err, QY_INVALID_ARGUMENT, "there is no option --%s; did you mean --%s?",
                        name, own.best);
     return qy_fail(err, QY_INVALID_ARGUMENT, "%s has no option --%s; --%s belongs to %s",

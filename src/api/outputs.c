@@ -143,6 +143,7 @@ qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, 
         QY_TRY(draft(&d, s->save_recipe, made, err));
     }
     if (s->report) QY_TRY(draft(&d, s->report, qy_render_html(d.report, &d.bytes, err), err));
+    QY_TRY(qy_progress_report(&work->progress, "writing", 1, 1, err)); // the last chance to stop
     for (int i = 0; i < d.drafts.count; i++)
         QY_TRY_AT(qy_draft_commit(d.drafts.at[i], err), err, "%s", d.drafts.at[i]->path);
     return QY_OK;

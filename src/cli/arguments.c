@@ -59,13 +59,10 @@ static qy_status set_option(reader *r, const char *name, const char *value) {
 }
 
 static qy_status read_option(reader *r, const char *word) {
-    bool *own = NULL;
-    if (strcmp(word, "--json") == 0) own = &r->call->json;
-    if (strcmp(word, "--quiet") == 0) own = &r->call->quiet;
-    if (own) {
-        *own = true;
-        return QY_OK;
-    }
+    const bool json = strcmp(word, "--json") == 0, quiet = strcmp(word, "--quiet") == 0;
+    r->call->json |= json;
+    r->call->quiet |= quiet;
+    if (json || quiet) return QY_OK;
     if (strcmp(word, "-o") == 0) return set_option(r, "output", NULL);
     if (word[1] != '-')
         return refuse(r->err, "there is no option ", word, "; all but -o start with two dashes");

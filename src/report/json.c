@@ -144,7 +144,7 @@ static json_t *each_target(const void *item) {
 }
 
 #define WITH_LIST(json, key, list, each)                                                           \
-    ((list).count ? with(json, key, ARRAY_OF(list, each)) : json)
+    ((list).count ? with(json, key, ARRAY_OF(list, each)) : (json))
 
 static json_t *whole(const qy_report *report, bool for_page) {
     json_t *json = json_pack("{ss ss}", "version", QUANTRY_VERSION, "command", report->command);

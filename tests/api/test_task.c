@@ -1,4 +1,4 @@
-// The task and result handles, as far as they go without a model. The Python tests go further.
+// The public handles: what they refuse, and who owns what. The Python tests check their numbers.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,11 +86,90 @@ static void a_result_outlives_its_task_and_survives_any_failed_allocation(void *
     assert_int_equal(status, QY_OK);
 }
 
+typedef struct {
+    qy_task *task;
+    qy_training *training, *copy;
+    qy_result *result;
+} handles;
+
+static qy_status step(qy_training *training, const qy_ndarray *batch, qy_error *err) {
+    const qy_ndarray *outputs;
+    int count;
+    QY_TRY(qy_training_forward(training, batch, 1, &outputs, &count, err));
+    assert_true(count == 1 && outputs->rank == 2 && outputs->shape[0] == batch->shape[0]);
+    QY_TRY(qy_training_backward(training, (const float *[]){outputs->data}, err));
+    return qy_training_step(training, err);
+}
+
+static qy_status train_and_convert(handles *h, qy_error *err) {
+    static const char *const options[][2] = {
+        {"model", "examples/fashion.onnx"},
+        {"scale", "1/255"},
+        {"effort", "fast"},
+        {"bn", "train"},
+        {"threads", "1"},
+        {"layers", NULL},
+    };
+    static uint8_t pixels[2 * 28 * 28];
+    for (size_t i = 0; i < sizeof pixels; i++) pixels[i] = (uint8_t)(i * i);
+    const qy_ndarray batch = {NULL, QY_UINT8, 4, (int64_t[]){2, 1, 28, 28}, pixels};
+    for (size_t i = 0; i < QY_COUNT(options); i++)
+        QY_TRY(qy_task_set(h->task, options[i][0], options[i][1], err));
+    QY_TRY(qy_task_set_arrays(h->task, "data", &batch, 1, err));
+    QY_TRY(qy_training_create(h->task, &h->training, err));
+    QY_TRY(step(h->training, &batch, err));
+    QY_TRY(qy_training_copy(h->training, &h->copy, err));
+    qy_training_destroy(h->training);
+    h->training = NULL;
+    QY_TRY(step(h->copy, &batch, err));
+    return qy_training_convert(h->copy, &h->result, err);
+}
+
+static qy_status use_result(qy_result *result, qy_error *err) {
+    assert_true(qy_result_figure(result, "steps") == 2);
+    assert_string_equal(qy_result_node(result, 0)->op, "conv");
+    const char *text;
+    for (qy_rendering as = QY_AS_TEXT; as <= QY_AS_HTML; as++) {
+        QY_TRY(qy_result_render(result, as, &text, err));
+        assert_non_null(strstr(text, "onnxruntime"));
+    }
+    const void *bytes;
+    size_t size;
+    QY_TRY(qy_result_export(result, "model.tflite", &bytes, &size, err));
+    assert_memory_equal((const char *)bytes + 4, "TFL3", 4);
+    return QY_OK;
+}
+
+// Returns how many allocations it asked for.
+static int train_within(int allowed) {
+    budget b = {.allowed = allowed};
+    qy_error err;
+    handles h = {0};
+    qy_status status = qy_task_create("qat", (qy_allocator){allocate, release, &b}, &h.task, &err);
+    if (status == QY_OK) status = train_and_convert(&h, &err);
+    qy_training_destroy(h.training);
+    qy_training_destroy(h.copy);
+    qy_task_destroy(h.task);
+    if (status == QY_OK) status = use_result(h.result, &err);
+    qy_result_destroy(h.result);
+    if (status != (b.allowed < 0 ? QY_OUT_OF_MEMORY : QY_OK))
+        fail_msg("with %d allocations: status %d: %s", allowed, status, status ? err.message : "");
+    assert_int_equal(b.live, 0);
+    return allowed - b.allowed;
+}
+
+static void a_training_and_its_copy_release_everything_whenever_memory_runs_out(void **state) {
+    (void)state;
+    const int needed = train_within(INT32_MAX);
+    for (int allowed = 0; allowed < needed; allowed += needed / 200 + 1) train_within(allowed);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_table_of_options_is_consistent),
         cmocka_unit_test(memory_is_taken_only_where_it_can_stand_for_a_file),
         cmocka_unit_test(a_result_outlives_its_task_and_survives_any_failed_allocation),
+        cmocka_unit_test(a_training_and_its_copy_release_everything_whenever_memory_runs_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -32,7 +32,7 @@ const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : 
 // Long names are paths, which differ at their end.
 const tail = (name, room) => (name.length > room ? `…${name.slice(1 - room)}` : name);
 const percent = (x, digits = 2) => `${(100 * x).toFixed(digits)}%`;
-const decibels = (db) => (db >= EXACT_DB ? "exact" : `${db.toFixed(1)} dB`);
+const decibels = (db) => (db >= EXACT_DB ? "exact" : `${db.toFixed(1).replace("-", "−")} dB`);
 
 function significant(x, digits) {
   const rounded = Number(x.toPrecision(digits)), size = Math.abs(rounded);

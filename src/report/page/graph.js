@@ -3,7 +3,7 @@
 // node's reason, and stays legible at any depth.
 
 const nodes = report.nodes ?? [];
-const ROW = 26, LANE = 14, MOST_LANES = 14, ROWS_PER_BLOCK = 100;
+const ROW = 26, LANE = 14, MOST_LANES = 10, ROWS_PER_BLOCK = 100;
 const PLACES = {
   npu: `on the ${report.device}`,
   cpu: `on the ${report.host}, quantized`,
@@ -161,7 +161,7 @@ function placementSection() {
   });
   const onCpu = (node) => node.placement === "cpu";
   const census = Object.entries(PLACES)
-    .map(([tone, place]) => [tone, nodes.filter((node) => toneOf(node) === tone).length, place])
+    .map(([tone, place]) => [tone, nodes.filter((node) => toneOf(node) === tone && !node.folded).length, place])
     .filter(([, count]) => count > 0);
   const section = html("section", html("h2", `What runs on the ${report.device}?`),
     html("p.soft", `By the rules of the target ${report.target}. The strip is the whole model, from input to output.`),
