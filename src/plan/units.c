@@ -1,5 +1,4 @@
-// Decides which nodes compute in integers, at what widths, and which of them the device runs as
-// one.
+// Decides which nodes compute in integers, at what widths, and which the device runs as one.
 #include <limits.h>
 
 #include "base/map.h"

@@ -1,11 +1,11 @@
 // The integers that weights and biases become.
 #include <stdlib.h>
 
-#include "bench.h"
+#include "rig.h"
 
 // A linear layer of four channels, planned and with an input in [-1, 1].
-static qy_encoding *plan_linear(bench *t, int64_t width, qy_rules_request rules) {
-    bench_open(t, 0);
+static qy_encoding *plan_linear(rig *t, int64_t width, qy_rules_request rules) {
+    rig_open(t, 0);
     qy_value *x = input(t, QY_SHAPE(1, width));
     qy_value *weight = noise(t, QY_SHAPE(4, width), 0, 1);
     output(t, OP(t, linear, NULL, x, weight, noise(t, QY_SHAPE(4), 0, 1)));
@@ -29,7 +29,7 @@ static void no_sum_can_overflow_32_bits(void **state) {
         {"a row whose products alone would overflow", 200000, 1, 0.5F},
     };
     for (size_t i = 0; i < 2 * QY_COUNT(rows); i++) {
-        bench t;
+        rig t;
         const int64_t width = rows[i / 2].width;
         qy_encoding *e = plan_linear(&t, width, (qy_rules_request){i % 2 ? "neutron-c" : NULL});
         for (int64_t k = 0; k < width; k++) numbers(e, 1)[k] = rows[i / 2].weight;
@@ -46,7 +46,7 @@ static void no_sum_can_overflow_32_bits(void **state) {
         assert_true(step == x->grid->steps[0].scale * weight->grid->steps[0].scale);
         if (fabsf(got - rows[i / 2].bias) > 1e-3F * fabsf(got))
             fail_msg("%s: the bias became %g", rows[i / 2].why, got);
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
@@ -57,18 +57,18 @@ static void four_bits_use_the_codes_that_the_target_has(void **state) {
         int32_t lowest;
     } rows[] = {{"onnxruntime", -8}, {"generic", -8}, {"qnn-htp", -7}, {"ethos-u55", -7}};
     for (size_t i = 0; i < QY_COUNT(rows); i++) {
-        bench t;
+        rig t;
         qy_encoding *e = plan_linear(&t, 8, (qy_rules_request){rows[i].target, {4, 8}});
         numbers(e, 1)[0] = -9;
         freeze(&t);
         assert_int_equal(t.frozen->first->in[1]->codes[0], rows[i].lowest);
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
 static void block_scales_are_small_multiples_of_their_channels(void **state) {
     (void)state;
-    bench t;
+    rig t;
     qy_encoding *e = plan_linear(&t, 64, (qy_rules_request){"qnn-htp", {4, 16}, 16});
     for (int i = 0; i < 4 * 64; i++) numbers(e, 1)[i] *= powf(0.3F, floorf((float)(i % 64) / 16));
     freeze(&t);
@@ -84,24 +84,24 @@ static void block_scales_are_small_multiples_of_their_channels(void **state) {
         assert_true(fabsf(((const float *)layer->in[1]->data)[i] - numbers(e, 1)[i]) <
                     0.51F * scale);
     }
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void reach_sets_the_scale(void **state) {
     (void)state;
-    bench t;
+    rig t;
     qy_encoding *e = plan_linear(&t, 8, (qy_rules_request){0});
     e->reach[1] = 0.127F;
     qy_encoding_update(t.plan, e);
     assert_float_equal(e->scale[1], 0.001F, 1e-9F);
     assert_true(e->scale[0] > 0.002F);
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void a_zero_gamma_leaves_beta(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *y =
         norm(&t, convolve(&t, &qy_op_conv_transpose, input(&t, QY_SHAPE(1, 4, 3, 3)), 6, 3, 2));
     memset(y->producer->in[1]->data, 0, 4 * sizeof(float));
@@ -113,7 +113,7 @@ static void a_zero_gamma_leaves_beta(void **state) {
     const float *beta = y->producer->in[2]->data, *bias = t.frozen->first->in[2]->data;
     for (int c = 0; c < 4; c++) assert_float_equal(bias[c], beta[c], 1e-4F);
     assert_true(sqnr_db(outputs_of(&t, t.graph), outputs_of(&t, t.frozen)) > 30);
-    bench_close(&t);
+    rig_close(&t);
 }
 
 int main(void) {

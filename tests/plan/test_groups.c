@@ -1,5 +1,5 @@
 // Units, shared grids and the bounds of ranges, each on the smallest graph that shows it.
-#include "bench.h"
+#include "rig.h"
 
 #define PICTURE QY_SHAPE(1, 4, 4, 4)
 
@@ -13,8 +13,8 @@ static float lowest(const qy_group *g) {
 
 static void a_unit_ships_as_layer_then_activation_then_slices(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *product = conv(&t, input(&t, PICTURE));
     qy_value *normed = norm(&t, slice(&t, product, 3, 0, -1));
     qy_value *y = OP(&t, relu, NULL, normed);
@@ -32,7 +32,7 @@ static void a_unit_ships_as_layer_then_activation_then_slices(void **state) {
     assert_null(layer->out[0]->grid);
     assert_true(relu->out[0]->grid && qy_grid_equal(relu->out[0]->grid, cut->out[0]->grid));
     assert_int_equal(layer->in[2]->grid->format.bits, 32);
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void an_activation_moves_onto_the_branches_where_the_target_asks(void **state) {
@@ -46,8 +46,8 @@ static void an_activation_moves_onto_the_branches_where_the_target_asks(void **s
                 {"neutron-c", &qy_op_hard_swish, 4},
                 {"qnn-htp", &qy_op_relu, 4}};
     for (size_t i = 0; i < QY_COUNT(rows); i++) {
-        bench t;
-        bench_open(&t, 0);
+        rig t;
+        rig_open(&t, 0);
         qy_value *x = input(&t, PICTURE);
         qy_value *joined = concat(&t, conv(&t, x), norm(&t, conv(&t, x)));
         output(&t, QY_APPLY(&t.b, rows[i].op, NULL, joined));
@@ -55,14 +55,14 @@ static void an_activation_moves_onto_the_branches_where_the_target_asks(void **s
         assert_int_equal(t.plan->units.count, rows[i].n_units);
         for (int k = 0; k < 2; k++)
             assert_ptr_equal(group(&t, joined->producer->in[k]), group(&t, joined));
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
 static void unlike_grids_meet_at_a_requantize(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *x = input(&t, PICTURE);
     qy_value *gate = OP(&t, sigmoid, NULL, conv(&t, x)), *wide = conv(&t, x);
     qy_value *joined = concat(&t, gate, wide);
@@ -72,13 +72,13 @@ static void unlike_grids_meet_at_a_requantize(void **state) {
     assert_false(group(&t, joined)->fixed);
     assert_non_null(qy_producer_if(joined->producer->in[0], &qy_op_requantize));
     assert_ptr_equal(joined->producer->in[1], wide);
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void an_optional_concat_shares_only_where_nothing_is_lost(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *x = input(&t, PICTURE);
     qy_value *read_once = OP(&t, transpose, (&(qy_perm){4, {0, 1, 3, 2}}), conv(&t, x));
     qy_value *read_twice = conv(&t, x);
@@ -89,13 +89,13 @@ static void an_optional_concat_shares_only_where_nothing_is_lost(void **state) {
     assert_ptr_equal(group(&t, read_once), group(&t, joined));
     assert_ptr_not_equal(group(&t, read_twice), group(&t, joined));
     assert_null(find(t.graph, &qy_op_requantize));
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void a_float_chain_has_a_border_on_either_side_and_no_grid_inside(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *square = OP(&t, pow, NULL, conv(&t, input(&t, PICTURE)), qy_scalar(&t.b, 2));
     qy_value *sum = OP(&t, add, NULL, square, qy_scalar(&t.b, 1e-6F));
     qy_value *root = OP(&t, sqrt, NULL, sum);
@@ -105,7 +105,7 @@ static void a_float_chain_has_a_border_on_either_side_and_no_grid_inside(void **
     assert_true(!group(&t, square) && !group(&t, sum) && !group(&t, root));
     assert_non_null(qy_producer_if(square->producer->in[0], &qy_op_requantize));
     assert_non_null(qy_producer_if(y->producer->in[0], &qy_op_requantize));
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void a_range_stops_where_its_readers_see_no_difference(void **state) {
@@ -123,8 +123,8 @@ static void a_range_stops_where_its_readers_see_no_difference(void **state) {
         {&qy_op_leaky_relu, {0.1F}, -100, 100},
     };
     for (size_t i = 0; i < QY_COUNT(rows); i++) {
-        bench t;
-        bench_open(&t, 0);
+        rig t;
+        rig_open(&t, 0);
         qy_value *product = conv(&t, input(&t, PICTURE));
         qy_value *moved = OP(&t, flatten, &(qy_axis_attrs){1}, product);
         output(&t, QY_APPLY(&t.b, rows[i].op, &rows[i].attrs, moved));
@@ -133,7 +133,7 @@ static void a_range_stops_where_its_readers_see_no_difference(void **state) {
         qy_group_set_range(g, -100, 100);
         assert_near(g->lo, rows[i].lo, 0.01);
         assert_near(g->hi, rows[i].hi, 0.01);
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
@@ -155,8 +155,8 @@ static void padding_is_covered_unless_it_is_there_to_lose(void **state) {
         float lo, hi;
     } rows[] = {{2, false, 0, 2}, {-5, true, -5, 1}, {-1e9F, true, 0, 1}, {-3.4e38F, true, 0, 1}};
     for (size_t i = 0; i < QY_COUNT(rows); i++) {
-        bench t;
-        bench_open(&t, 0);
+        rig t;
+        rig_open(&t, 0);
         qy_value *x = input(&t, PICTURE);
         qy_value *y = OP(&t, pad, &(qy_pad_attrs){.value = rows[i].value}, x,
                          QY_INTS(&t.b, 0, 0, 0, 1, 0, 0, 0, 1));
@@ -167,13 +167,13 @@ static void padding_is_covered_unless_it_is_there_to_lose(void **state) {
         qy_group_set_range(group(&t, x), 0, 1);
         assert_near(group(&t, y)->lo, rows[i].lo, 0);
         assert_near(group(&t, y)->hi, rows[i].hi, 0);
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
 typedef enum { ADDED, CHOSEN, SAMPLED, ADDED_TWICE, SUBTRACTED, THEN_SCALED } mask_kind;
 
-static qy_value *masked(bench *t, qy_value *scores, mask_kind kind, float depth) {
+static qy_value *masked(rig *t, qy_value *scores, mask_kind kind, float depth) {
     float causal[16];
     int64_t visible[16];
     for (int i = 0; i < 16; i++) {
@@ -203,8 +203,8 @@ static void a_mask_hides_its_scores_however_large_they_are(void **state) {
                 {CHOSEN, -1e9F, 1},      {CHOSEN, -INFINITY, 30}, {SAMPLED, -3.4e38F, 1},
                 {ADDED_TWICE, -1e4F, 1}, {SUBTRACTED, -1e4F, 1},  {THEN_SCALED, -1e20F, 8}};
     for (size_t i = 0; i < 2 * QY_COUNT(rows); i++) {
-        bench t;
-        bench_open(&t, 0);
+        rig t;
+        rig_open(&t, 0);
         qy_value *scores = OP(&t, mul, NULL, input(&t, PICTURE), qy_scalar(&t.b, rows[i / 2].gain));
         output(&t, OP(&t, softmax, &(qy_axis_attrs){3},
                       masked(&t, scores, rows[i / 2].kind, rows[i / 2].depth)));
@@ -216,7 +216,7 @@ static void a_mask_hides_its_scores_however_large_they_are(void **state) {
             if (k % 4 > k % 16 / 4) assert_near(got.at[k], 0, 0);
         const double db = sqnr_db(outputs_of(&t, t.graph), got);
         if (!(db > 28)) fail_msg("row %zu: %.1f dB", i / 2, db);
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
@@ -224,22 +224,22 @@ static void a_state_and_its_update_have_one_grid(void **state) {
     (void)state;
     static const char *const targets[] = {"onnxruntime", "litert"}; // the second fixes tanh's
     for (size_t i = 0; i < QY_COUNT(targets); i++) {
-        bench t;
-        bench_open(&t, 0);
+        rig t;
+        rig_open(&t, 0);
         qy_value *x = input(&t, PICTURE);
         output(&t, OP(&t, tanh, NULL, conv(&t, x)));
         const qy_plan_request request = {.feedback = &(qy_feedback){0, 0}, .n_feedback = 1};
         plan_with(&t, (qy_rules_request){targets[i]}, request);
         assert_non_null(group(&t, x));
         assert_ptr_equal(group(&t, t.graph->outputs.at[0].value), group(&t, x));
-        bench_close(&t);
+        rig_close(&t);
     }
 }
 
 static void a_reshape_between_wide_layers_is_wide(void **state) {
     (void)state;
-    bench t;
-    bench_open(&t, 0);
+    rig t;
+    rig_open(&t, 0);
     qy_value *narrow = conv(&t, input(&t, PICTURE));
     t.b.name = "wide";
     qy_value *y = conv(&t, narrow);
@@ -253,7 +253,7 @@ static void a_reshape_between_wide_layers_is_wide(void **state) {
     assert_ptr_equal(group(&t, moved), group(&t, y));
     assert_int_equal(group(&t, moved)->format.bits, 16);
     assert_int_equal(t.graph->nodes.count, 5); // one requantize
-    bench_close(&t);
+    rig_close(&t);
 }
 
 int main(void) {

@@ -1,21 +1,21 @@
 // On seeded random graphs, for every target: rewrites keep the function, the plan obeys the rules,
 // and the frozen model is what the plan simulates.
-#include "bench.h"
 #include "plan/clusters.h"
 #include "plan/kinds.h"
+#include "rig.h"
 
 enum { GRAPHS = 60, STEPS = 9, CHANNELS = 4, SIDE = 4 };
 
-static int pick(bench *t, int count) { return (int)qy_random_below(&t->random, count); }
+static int pick(rig *t, int count) { return (int)qy_random_below(&t->random, count); }
 
-static qy_value *activate(bench *t, qy_value *x) {
+static qy_value *activate(rig *t, qy_value *x) {
     static const qy_op *const ops[] = {&qy_op_relu, &qy_op_clip,       &qy_op_sigmoid,
                                        &qy_op_tanh, &qy_op_hard_swish, &qy_op_silu};
     const qy_unary_attrs bounds = {pick(t, 2) ? 0 : -0.5F, 6};
     return built(t, QY_APPLY(&t->b, ops[pick(t, QY_COUNT(ops))], &bounds, x));
 }
 
-static qy_value *layer(bench *t, qy_value *x) {
+static qy_value *layer(rig *t, qy_value *x) {
     const qy_op *op = pick(t, 4) ? &qy_op_conv : &qy_op_conv_transpose;
     const int kernel = 1 + 2 * pick(t, 2);
     qy_value *y = convolve(t, op, x, CHANNELS, kernel, 1 << pick(t, 3));
@@ -27,7 +27,7 @@ static qy_value *layer(bench *t, qy_value *x) {
     return sliced ? OP(t, pad, &padding, y, QY_INTS(&t->b, 0, 0, 0, 0, 0, 0, 0, 1)) : y;
 }
 
-static qy_value *pool(bench *t, qy_value *x) {
+static qy_value *pool(rig *t, qy_value *x) {
     qy_window_attrs window = qy_window_make(2);
     for (int i = 0; i < 2; i++) {
         window.kernel[i] = 3;
@@ -37,7 +37,7 @@ static qy_value *pool(bench *t, qy_value *x) {
 }
 
 // Every step gives a tensor of the input's shape.
-static qy_value *step(bench *t, qy_value *x, qy_value *other) {
+static qy_value *step(rig *t, qy_value *x, qy_value *other) {
     switch (pick(t, 14)) {
     case 0: return activate(t, x);
     case 1: return OP(t, add, NULL, x, other);
@@ -58,7 +58,7 @@ static qy_value *step(bench *t, qy_value *x, qy_value *other) {
     }
 }
 
-static void grow(bench *t) {
+static void grow(rig *t) {
     qy_value *made[STEPS + 1] = {input(t, QY_SHAPE(1, CHANNELS, SIDE, SIDE))};
     for (int i = 1; i <= STEPS; i++) {
         qy_value *x = made[pick(t, 3) ? i - 1 : pick(t, i)];
@@ -69,7 +69,7 @@ static void grow(bench *t) {
     assert_ok(qy_graph_tidy(t->graph, &t->err), &t->err);
 }
 
-static void check_unit(const bench *t, const qy_unit *unit) {
+static void check_unit(const rig *t, const qy_unit *unit) {
     const qy_node *main = unit->nodes[0], *last = unit->nodes[unit->n_nodes - 1];
     if (main->op == &qy_op_requantize) {
         assert_ptr_not_equal(group(t, main->in[0]), group(t, main->out[0]));
@@ -83,7 +83,7 @@ static void check_unit(const bench *t, const qy_unit *unit) {
     assert_int_equal(unit->reason == NULL, integer);
 }
 
-static void check_frozen_node(const bench *t, const qy_node *node, const qy_clustered *cluster) {
+static void check_frozen_node(const rig *t, const qy_node *node, const qy_clustered *cluster) {
     assert_ptr_not_equal(node->op, &qy_op_batch_norm);
     if (!cluster->integer || node->op == &qy_op_requantize) return;
     const qy_settings settings = qy_settings_at(t->rules, node, cluster->widths);
@@ -103,7 +103,7 @@ static void check_frozen_node(const bench *t, const qy_node *node, const qy_clus
         assert_int_equal(node->in[1]->grid->count, 1);
 }
 
-static void check_rules(bench *t) {
+static void check_rules(rig *t) {
     for (int i = 0; i < t->plan->units.count; i++) check_unit(t, &t->plan->units.at[i]);
     qy_clustered *clusters;
     assert_ok(qy_find_clusters(t->frozen, t->rules, &t->graph->arena, &clusters, &t->err), &t->err);
@@ -120,8 +120,8 @@ static void expect_db(double db, double least, const char *what, const char *tar
 }
 
 static void try_graph(int seed, const char *target, qy_widths widths) {
-    bench t;
-    bench_open(&t, (uint64_t)seed);
+    rig t;
+    rig_open(&t, (uint64_t)seed);
     grow(&t);
     const results original = outputs_of(&t, t.graph);
     assert_ok(qy_simplify(t.graph, &t.err), &t.err);
@@ -137,7 +137,7 @@ static void try_graph(int seed, const char *target, qy_widths widths) {
     expect_db(sqnr_db(simulated, frozen), 35, "frozen against simulated", target, seed);
     expect_db(sqnr_db(original, frozen), 20, "frozen against float", target, seed);
     check_rules(&t);
-    bench_close(&t);
+    rig_close(&t);
 }
 
 static void every_plan_obeys_its_target(void **state) {

@@ -21,20 +21,20 @@ typedef struct {
     const qy_rules *rules;
     qy_plan *plan;
     qy_graph *frozen;
-} bench;
+} rig;
 
-static inline void bench_open(bench *t, uint64_t seed) {
-    *t = (bench){.random = qy_random_make(seed, 0)};
+static inline void rig_open(rig *t, uint64_t seed) {
+    *t = (rig){.random = qy_random_make(seed, 0)};
     assert_ok(qy_graph_create((qy_allocator){0}, &t->graph, &t->err), &t->err);
     t->b = qy_builder_make(t->graph, &t->err);
 }
 
-static inline void bench_close(bench *t) {
+static inline void rig_close(rig *t) {
     qy_graph_destroy(t->frozen);
     qy_graph_destroy(t->graph);
 }
 
-static inline qy_value *built(bench *t, qy_value *value) {
+static inline qy_value *built(rig *t, qy_value *value) {
     assert_ok(t->b.status, &t->err);
     assert_non_null(value);
     return value;
@@ -42,15 +42,15 @@ static inline qy_value *built(bench *t, qy_value *value) {
 
 #define OP(t, op, attrs, ...) built(t, QY_APPLY(&(t)->b, &qy_op_##op, attrs, __VA_ARGS__))
 
-static inline qy_value *input(bench *t, qy_shape shape) {
+static inline qy_value *input(rig *t, qy_shape shape) {
     return built(t, qy_add_input(&t->b, &(qy_port){.name = "x", .dtype = QY_F32, .shape = shape}));
 }
 
-static inline void output(bench *t, qy_value *value) {
+static inline void output(rig *t, qy_value *value) {
     qy_add_output(&t->b, &(qy_port){.name = "y", .value = value, .shape.rank = -1});
 }
 
-static inline qy_value *noise(bench *t, qy_shape shape, float mean, float deviation) {
+static inline qy_value *noise(rig *t, qy_shape shape, float mean, float deviation) {
     qy_value *value = built(t, qy_constant(&t->b, QY_F32, shape, NULL));
     for (size_t i = 0; i < qy_value_count(value); i++)
         ((float *)value->data)[i] = mean + deviation * qy_random_normal(&t->random);
@@ -58,7 +58,7 @@ static inline qy_value *noise(bench *t, qy_shape shape, float mean, float deviat
 }
 
 // Of a 2-D tensor, keeping its size.
-static inline qy_value *convolve(bench *t, const qy_op *op, qy_value *x, int64_t channels,
+static inline qy_value *convolve(rig *t, const qy_op *op, qy_value *x, int64_t channels,
                                  int64_t kernel, int64_t groups) {
     qy_window_attrs window = qy_window_make(2);
     window.groups = groups;
@@ -70,11 +70,11 @@ static inline qy_value *convolve(bench *t, const qy_op *op, qy_value *x, int64_t
     return built(t, QY_APPLY(&t->b, op, &window, x, weight, bias));
 }
 
-static inline qy_value *conv(bench *t, qy_value *x) {
+static inline qy_value *conv(rig *t, qy_value *x) {
     return convolve(t, &qy_op_conv, x, x->shape.dim[1], 1, 1);
 }
 
-static inline qy_value *norm(bench *t, qy_value *x) {
+static inline qy_value *norm(rig *t, qy_value *x) {
     const qy_shape channels = QY_SHAPE(x->shape.dim[1]);
     qy_value *state[4];
     for (int i = 0; i < 4; i++) state[i] = noise(t, channels, i % 3 == 0, 0.1F);
@@ -82,15 +82,15 @@ static inline qy_value *norm(bench *t, qy_value *x) {
     return OP(t, batch_norm, &attrs, x, state[0], state[1], state[2], state[3]);
 }
 
-static inline qy_value *slice(bench *t, qy_value *x, int64_t axis, int64_t from, int64_t to) {
+static inline qy_value *slice(rig *t, qy_value *x, int64_t axis, int64_t from, int64_t to) {
     return OP(t, slice, NULL, x, QY_INTS(&t->b, from), QY_INTS(&t->b, to), QY_INTS(&t->b, axis));
 }
 
-static inline qy_value *concat(bench *t, qy_value *a, qy_value *b) {
+static inline qy_value *concat(rig *t, qy_value *a, qy_value *b) {
     return OP(t, concat, &(qy_axis_attrs){1}, a, b);
 }
 
-static inline void plan_with(bench *t, qy_rules_request rules, qy_plan_request request) {
+static inline void plan_with(rig *t, qy_rules_request rules, qy_plan_request request) {
     assert_ok(t->b.status, &t->err);
     assert_ok(qy_graph_tidy(t->graph, &t->err), &t->err);
     assert_ok(qy_host_batch_norms(t->graph, &t->err), &t->err);
@@ -100,17 +100,17 @@ static inline void plan_with(bench *t, qy_rules_request rules, qy_plan_request r
     assert_ok(qy_graph_verify(t->graph, &t->err), &t->err);
 }
 
-static inline void plan(bench *t, const char *target) {
+static inline void plan(rig *t, const char *target) {
     plan_with(t, (qy_rules_request){target}, (qy_plan_request){0});
 }
 
 // NULL for a value without a grid.
-static inline qy_group *group(const bench *t, const qy_value *value) {
+static inline qy_group *group(const rig *t, const qy_value *value) {
     const int index = t->plan->group_of[value->id];
     return index < 0 ? NULL : &t->plan->groups.at[index];
 }
 
-static inline void freeze(bench *t) {
+static inline void freeze(rig *t) {
     qy_graph_destroy(t->frozen);
     assert_ok(qy_freeze(t->plan, &t->frozen, &t->err), &t->err);
     assert_ok(qy_graph_verify(t->frozen, &t->err), &t->err);
@@ -128,7 +128,7 @@ typedef struct {
     size_t count;
 } results;
 
-static inline results evaluate(bench *t, const qy_graph *graph, qy_plan *simulated,
+static inline results evaluate(rig *t, const qy_graph *graph, qy_plan *simulated,
                                qy_watcher watcher) {
     qy_run *run;
     const qy_run_config config = {graph, simulated, SAMPLES, .threads = 1, .only_f32 = true};
@@ -154,7 +154,7 @@ static inline results evaluate(bench *t, const qy_graph *graph, qy_plan *simulat
     return all;
 }
 
-static inline results outputs_of(bench *t, const qy_graph *graph) {
+static inline results outputs_of(rig *t, const qy_graph *graph) {
     return evaluate(t, graph, NULL, (qy_watcher){0});
 }
 
@@ -174,7 +174,7 @@ static inline void widen_range(void *context, const qy_sight *sight) {
 }
 
 // Sets each range to the extremes that the float model gives.
-static inline void calibrate(bench *t) {
+static inline void calibrate(rig *t) {
     for (int i = 0; i < t->plan->groups.count; i++) {
         t->plan->groups.at[i].off = true;
         qy_group_set_range(&t->plan->groups.at[i], 0, 0);
