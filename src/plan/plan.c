@@ -129,10 +129,9 @@ static qy_status warn_of_unused_blocks(const qy_draft_plan *draft, const qy_plan
     for (int i = 0; i < n_drafted; i++) asked |= draft->nodes[i].settings.block_size > 0;
     for (int i = 0; i < plan->encodings.count; i++) used |= plan->encodings.at[i].blocks > 1;
     if (!asked || used) return QY_OK;
-    return qy_warn(
-        draft->request->warnings, draft->err,
-        "no layer has per-block weights: the target or an output format has none at these "
-        "widths, or no layer's input channels make several blocks");
+    return qy_warn(draft->request->warnings, draft->err,
+                   "no layer has per-block weights: the target or an output format has none at "
+                   "these widths, or no layer's input channels make several blocks");
 }
 
 static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {

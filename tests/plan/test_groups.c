@@ -59,6 +59,31 @@ static void an_activation_moves_onto_the_branches_where_the_target_asks(void **s
     }
 }
 
+static void in_a_training_step_all_members_have_one_grid_and_one_trace(void **state) {
+    (void)state;
+    rig t;
+    rig_open(&t, 0);
+    qy_value *narrow = input(&t, QY_SHAPE(1, 2)), *wide = input(&t, QY_SHAPE(1, 2));
+    output(&t, concat(&t, narrow, wide));
+    plan(&t, "qnn-htp");
+    assert_int_equal(t.plan->groups.count, 1);
+    qy_run *run;
+    const qy_run_config config = {t.graph, t.plan, .samples = 1, .threads = 1, .train = true};
+    assert_ok(qy_run_create(&config, &run, &t.err), &t.err);
+    const float x[] = {-0.31F, 0.52F, -0.11F, 7.3F};
+    for (int step = 1; step <= 3; step++) {
+        qy_group_set_range(group(&t, wide), -1, 8 * (float)step);
+        for (int i = 0; i < 2; i++) memcpy(qy_run_input(run, i), x + 2 * i, 2 * sizeof *x);
+        assert_ok(qy_run_forward(run, NULL, &t.err), &t.err);
+        const float *y = qy_run_output(run, 0), scale = group(&t, wide)->step.scale;
+        for (int i = 0; i < 4; i++) assert_near(y[i], rintf(x[i] / scale) * scale, 1e-6);
+        assert_near(qy_run_groups(run)->lo, x[0], 0);
+        assert_near(qy_run_groups(run)->hi, x[3], 0);
+    }
+    qy_run_destroy(run);
+    rig_close(&t);
+}
+
 static void unlike_grids_meet_at_a_requantize(void **state) {
     (void)state;
     rig t;
@@ -260,6 +285,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_unit_ships_as_layer_then_activation_then_slices),
         cmocka_unit_test(an_activation_moves_onto_the_branches_where_the_target_asks),
+        cmocka_unit_test(in_a_training_step_all_members_have_one_grid_and_one_trace),
         cmocka_unit_test(unlike_grids_meet_at_a_requantize),
         cmocka_unit_test(an_optional_concat_shares_only_where_nothing_is_lost),
         cmocka_unit_test(a_float_chain_has_a_border_on_either_side_and_no_grid_inside),
