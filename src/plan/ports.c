@@ -4,7 +4,7 @@
 #include "plan/members.h"
 
 // The settings of an input's widest reader, or NULL if any reader wants it in float.
-const qy_settings *widest_reader(const qy_joiner *j, const qy_value *value) {
+static const qy_settings *widest_reader(const qy_joiner *j, const qy_value *value) {
     const qy_settings *widest = NULL;
     for (const qy_use *use = value->uses; use; use = use->next) {
         if (!qy_reads_elements(use)) continue;
