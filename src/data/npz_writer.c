@@ -20,6 +20,7 @@ typedef struct {
 } member;
 
 struct qy_npz_writer {
+    const char *path;
     qy_draft *draft;
     member *members;
     int count;
@@ -47,7 +48,9 @@ qy_status qy_npz_begin(const char *path, const qy_array *arrays, int count, qy_a
     QY_NEW(writer, arena, 1, err);
     QY_NEW(writer->members, arena, count, err);
     writer->count = count;
-    QY_TRY(qy_draft_open(path, arena, &writer->draft, err));
+    writer->path = qy_strdup(arena, path);
+    if (!writer->path) return qy_no_memory(err);
+    QY_TRY_AT(qy_draft_open(path, arena, &writer->draft, err), err, "%s", path);
     qy_map names = {0};
     for (int i = 0; i < count; i++) {
         const char *name = arrays[i].name && *arrays[i].name ? arrays[i].name : "output";
@@ -88,21 +91,25 @@ static bool add_member(zip_t *zip, member *m) {
            zip_file_set_dostime(zip, index, 0, FIRST_DAY, 0) == 0;
 }
 
-qy_status qy_npz_commit(qy_npz_writer *writer, qy_error *err) {
+static qy_status commit(qy_npz_writer *writer, qy_error *err) {
     qy_draft *draft = writer->draft;
     zip_t *zip = zip_open(draft->temporary, ZIP_CREATE | ZIP_TRUNCATE, NULL);
-    if (!zip) return qy_fail(err, QY_IO_ERROR, "cannot write: %s", strerror(errno));
+    if (!zip) return qy_fail(err, QY_IO_ERROR, "cannot write it: %s", strerror(errno));
     bool good = true;
     for (int i = 0; good && i < writer->count; i++) good = add_member(zip, &writer->members[i]);
     if (!good || zip_close(zip) != 0) {
-        qy_error_set(err, "cannot write: %s", zip_strerror(zip));
+        qy_error_set(err, "cannot write it: %s", zip_strerror(zip));
         zip_discard(zip);
         return QY_IO_ERROR;
     }
     // libzip has put a new file in the draft's place, and that is the one to bring to the disk.
     FILE *written = fopen(draft->temporary, "ab");
-    if (!written) return qy_fail(err, QY_IO_ERROR, "cannot write: %s", strerror(errno));
+    if (!written) return qy_fail(err, QY_IO_ERROR, "cannot write it: %s", strerror(errno));
     fclose(draft->stream);
     draft->stream = written;
     return qy_draft_commit(draft, err);
+}
+
+qy_status qy_npz_commit(qy_npz_writer *writer, qy_error *err) {
+    return qy_error_at(err, commit(writer, err), "%s", writer->path);
 }
