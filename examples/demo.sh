@@ -1,6 +1,6 @@
 #!/bin/sh
-# Quantizes a small Fashion-MNIST classifier to 4-bit weights and 8-bit activations, first by
-# calibration alone and then by training. Needs Debian's dataset-fashion-mnist.
+# Quantizes a small Fashion-MNIST classifier to 4-bit weights and 8-bit activations for an Arm
+# NPU, first by calibration alone and then by training. Needs Debian's dataset-fashion-mnist.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -11,7 +11,7 @@ out=build/demo
 quantize() {
     command=$1
     shift
-    "$quantry" "$command" examples/fashion.onnx --bits w4a8 --scale 1/255 \
+    "$quantry" "$command" examples/fashion.onnx --target ethos-u55 --bits w4a8 --scale 1/255 \
         --data $fashion/train-images-idx3-ubyte.gz \
         --eval $fashion/t10k-images-idx3-ubyte.gz \
         --eval-labels $fashion/t10k-labels-idx1-ubyte.gz \

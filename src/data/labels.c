@@ -15,6 +15,7 @@ struct qy_labels {
     qy_match samples; // the feed's
     qy_tap *taps;     // by output; without a series where the labels say nothing
     int n_outputs;
+    bool as_values;
     enum { VALUES, INDICES, ONE_HOT } form;
     qy_class_layout layout;
     int64_t *indices;       // of one row
@@ -233,7 +234,9 @@ static qy_status open_output(qy_labels *labels, const qy_graph *graph, int outpu
     if (!series) return QY_OK;
     series = stand_upright(labels, series);
     qy_match match;
-    if (!series->names && fits(labels, series, shape, &match))
+    // A grey mask would fit an output of three classes as a colour picture too.
+    const bool is_mask = series->kind == QY_PICTURE_FILES && !labels->as_values;
+    if (!series->names && !is_mask && fits(labels, series, shape, &match))
         return qy_tap_open(labels->data, &match, NULL, &labels->arena, &labels->taps[output], err);
     const int axis = output == 0 ? fit_indices(labels, series, shape, &match) : -1;
     if (axis < 0) return refuse_misfit(labels, series, port, err);
@@ -241,8 +244,8 @@ static qy_status open_output(qy_labels *labels, const qy_graph *graph, int outpu
     return open_indices(labels, &match, warnings, err);
 }
 
-static qy_status set_up(qy_labels *labels, const qy_graph *graph, bool as_values,
-                        qy_warnings *warnings, qy_error *err) {
+static qy_status set_up(qy_labels *labels, const qy_graph *graph, qy_warnings *warnings,
+                        qy_error *err) {
     labels->n_outputs = graph->outputs.count;
     QY_NEW(labels->taps, &labels->arena, labels->n_outputs, err);
     QY_TRY(qy_find_rows_by_file(labels->data, labels->samples.series, &labels->arena,
@@ -256,7 +259,7 @@ static qy_status set_up(qy_labels *labels, const qy_graph *graph, bool as_values
         return qy_fail(err, QY_INVALID_DATA,
                        "does not show which array holds the labels; name it after output '%s'",
                        graph->outputs.at[0].name);
-    if (!as_values && qy_labels_cover(labels, 0))
+    if (!labels->as_values && qy_labels_cover(labels, 0))
         QY_TRY(look_for_one_hot(labels, &graph->outputs.at[0].value->shape, err));
     return qy_repeat_notes(labels->data, warnings, err);
 }
@@ -267,8 +270,9 @@ qy_status qy_labels_create(const qy_data *data, const qy_graph *graph, const qy_
     qy_labels *labels = qy_owner_create(data->arena.allocator, sizeof *labels);
     if (!labels) return qy_no_memory(err);
     labels->data = data;
+    labels->as_values = as_values;
     labels->samples = *qy_feed_leader(feed);
-    const qy_status status = set_up(labels, graph, as_values, qy_feed_warnings(feed), err);
+    const qy_status status = set_up(labels, graph, qy_feed_warnings(feed), err);
     if (status == QY_OK)
         *out = labels;
     else

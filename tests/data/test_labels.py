@@ -57,6 +57,12 @@ def test_a_class_for_each_pixel(tmp_path, axis):
     truth[1, :2] = 255
     assert quantry(*call(tmp_path, truth, scores))["accuracy"] == pytest.approx(25 / 30)
 
+    (tmp_path / "masks").mkdir()
+    for i, mask in enumerate(truth):
+        Image.fromarray(mask).save(tmp_path / f"masks/{i}.png")
+    result = quantry(*call(tmp_path, truth, scores)[:-1], tmp_path / "masks")
+    assert result["accuracy"] == pytest.approx(25 / 30)
+
 
 @pytest.mark.parametrize(
     ("labels", "words"),

@@ -33,6 +33,10 @@ static const job jobs[] = {
     {"qat", "trained.onnx", "model=float.onnx data=x.csv steps=2 batch=2 effort=fast"},
     {"run", "scores.npz", "model=q.onnx data=x.npz"},
     {"eval", "report.html", "model=q.onnx against=float.onnx data=x.csv"},
+    {"convert", "q.pt2", "model=q.onnx"},
+    {"convert", "q.tflite", "model=q.onnx"},
+    {"convert", "from_pt2.onnx", "model=q.pt2"},
+    {"run", "exact.npz", "model=q.tflite data=x.npz"},
     {"convert", "folded.onnx", "model=float.onnx"},
 };
 
