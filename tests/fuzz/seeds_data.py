@@ -17,12 +17,13 @@ np.save(folder / "one_hot.npy", np.eye(3, dtype=bool)[labels])
 np.savez(folder / "named.npz", x=x[:, 0].astype(np.float16), y=labels, names=["a", "b"])
 np.savez_compressed(folder / "unnamed.npz", x.astype(np.uint8))
 idx = struct.pack(">HBB3I", 0, 8, 3, 4, 2, 3) + bytes(range(24))
+sheet = '\ufeffTitle\r\n\r\nid;a;"b\nc";label\r\n1;1.234,5;\u22122;cat\r\n2;3;TRUE;dog'
 texts = {
     "idx": idx,
     "idx.gz": gzip.compress(idx),
     "plain.csv": b"1.5,2,3e4\n4,5,-6\n",
     "csv.gz": gzip.compress(b"0 0 1\n1 0 0\n0 1 0\n0 1 0\n"),
-    "sheet.csv": '\ufeffTitle\r\n\r\nid;a;"b\nc";label\r\n1;1.234,5;\u22122;cat\r\n2;3;TRUE;dog'.encode(),
+    "sheet.csv": sheet.encode(),
     "pandas.csv": b',0,1,2\n0,"1,000",0.5,1\n1,1,0,1\n',
     "indices.txt": b"2\n0\n1\n1\n",
     "names.txt": b"label\ncat\nAnkle boot\nBag\nbag\n",

@@ -110,7 +110,10 @@ CASES = {
     "second reader": (second_reader, f"Conv {NORM} Add"),
     "an output on the way": (slice_of_an_output, f"Conv Slice {NORM}"),
     "shared weight": (shared_weight, "Conv Conv Conv"),
-    "bias as an add": (lambda s: s.Add(spread(s, 4), s.MatMul(s.input(3), s.weights(3, 4))), "Gemm"),
+    "bias as an add": (
+        lambda s: s.Add(spread(s, 4), s.MatMul(s.input(3), s.weights(3, 4))),
+        "Gemm",
+    ),
     "all four operations": (
         lambda s: s.Sub(2.0, s.Div(s.Sub(s.Mul(plane(s), 3.0), 1.0), spread(s, 1, 4, 1, 1))),
         "Conv",
@@ -177,7 +180,9 @@ def random_step(s, pool):
     x = pool[-1] if s.random.random() < 0.8 else s.random.choice(pool)
     shape = s.values(x).shape
     axis = int(s.random.integers(1, 4))
-    along = [size if i == axis else 1 for i, size in enumerate(shape)][s.random.integers(axis + 1) :]
+    along = [size if i == axis else 1 for i, size in enumerate(shape)][
+        s.random.integers(axis + 1) :
+    ]
     twin = s.random.choice([y for y in pool if s.values(y).shape == shape])
     steps = [
         lambda: s.conv(x, 3, 1, bias=s.random.random() < 0.5),
@@ -193,7 +198,9 @@ def random_step(s, pool):
         lambda: s.Concat(x, twin, axis=axis),
         lambda: cut(s, x, axis, -2, END),
         lambda: s.Reshape(s.Reshape(x, [0, -1]), [-1, shape[2], shape[1], shape[3]]),
-        lambda: s.Unsqueeze(s.ReduceMax(x, axes=[axis], keepdims=0), [int(s.random.integers(1, 4))]),
+        lambda: s.Unsqueeze(
+            s.ReduceMax(x, axes=[axis], keepdims=0), [int(s.random.integers(1, 4))]
+        ),
         lambda: s.Tanh(x),
     ]
     return s.random.choice(steps)()
