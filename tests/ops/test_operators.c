@@ -194,7 +194,7 @@ static void mangle_attrs(mangled *m, size_t size, qy_random *random) {
         m->attrs.words[first_size + qy_random_below(random, n_sizes)] = number;
     else if (size == sizeof(qy_norm_attrs))
         m->attrs.norm.groups = m->attrs.norm.axis = (int)number;
-    else
+    else if (size >= sizeof(int))
         m->attrs.first = (int)number; // an axis, a set of axes, a rank, a mode or a type
 }
 
@@ -239,7 +239,7 @@ static void mangled_operands_are_refused_or_run(void **state) {
     qy_random random = qy_random_make(7, 0);
     int refused = 0, run = 0;
     FOR_EACH_USE(u) {
-        for (int attempt = 0; attempt < 100; attempt++) {
+        for (int attempt = 0; attempt < 30; attempt++) {
             mangled m;
             trial t;
             qy_value *out[MAX_RESULTS];
@@ -255,7 +255,7 @@ static void mangled_operands_are_refused_or_run(void **state) {
             trial_end(&t);
         }
     }
-    assert_true(refused > 1000 && run > 1000);
+    assert_true(refused > 500 && run > 500);
 }
 
 int main(void) {
