@@ -1,4 +1,4 @@
-// Reads arithmetic with single numbers, for the rules that find spelt-out operators.
+// What the rules that find spelt-out operators share.
 #include "passes/spellings.h"
 
 #include <math.h>
@@ -52,4 +52,9 @@ qy_line qy_line_of_result(const qy_node *node) {
 qy_value *qy_scaled(qy_builder *b, qy_value *x, double factor) {
     return qy_is_about(factor, 1) ? x
                                   : QY_APPLY(b, &qy_op_mul, NULL, x, qy_scalar(b, (float)factor));
+}
+
+qy_value *qy_per_channel(qy_builder *b, qy_value *constant, const qy_shape *shape) {
+    qy_value *all = QY_APPLY(b, &qy_op_expand, NULL, constant, qy_ints(b, shape->dim, shape->rank));
+    return QY_APPLY(b, &qy_op_reshape, NULL, all, QY_INTS(b, -1));
 }

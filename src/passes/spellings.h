@@ -32,3 +32,7 @@ qy_line qy_line_of_result(const qy_node *node);
 
 // factor * x, or just x.
 qy_value *qy_scaled(qy_builder *b, qy_value *x, double factor);
+
+// A vector with a number for each channel, from a constant that broadcasts to `shape`, which is 1
+// on every other axis.
+qy_value *qy_per_channel(qy_builder *b, qy_value *constant, const qy_shape *shape);

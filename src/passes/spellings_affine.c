@@ -138,12 +138,6 @@ const qy_rewrite qy_affine_spellings[] = {
     {0},
 };
 
-// One number for each index along axis 1, from a constant that broadcasts against x.
-static qy_value *per_channel(qy_builder *b, qy_value *constant, const qy_shape *shape) {
-    qy_value *all = QY_APPLY(b, &qy_op_expand, NULL, constant, qy_ints(b, shape->dim, shape->rank));
-    return QY_APPLY(b, &qy_op_reshape, NULL, all, QY_INTS(b, -1));
-}
-
 static bool fits(affine f, const qy_shape *shape) {
     return qy_broadcasts_to(&f.gain->shape, shape) &&
            (!f.bias || qy_broadcasts_to(&f.bias->shape, shape));
@@ -161,7 +155,7 @@ static qy_value *host_affine(qy_builder *b, const qy_node *root) {
     qy_window_attrs window = qy_window_make(2);
     window.groups = x->dim[1];
     qy_value *weight = QY_APPLY(b, &qy_op_reshape, NULL, f.gain, QY_INTS(b, -1, 1, 1, 1));
-    return QY_APPLY(b, &qy_op_conv, &window, f.x, weight, per_channel(b, f.bias, &channels));
+    return QY_APPLY(b, &qy_op_conv, &window, f.x, weight, qy_per_channel(b, f.bias, &channels));
 }
 
 // The axis of a layer's input that holds the channels, or -1 if the node is no such layer.
@@ -196,7 +190,7 @@ static qy_value *like_weight(qy_builder *b, const qy_node *layer, qy_value *cons
     const qy_shape *w = &layer->in[1]->shape;
     const qy_shape channels = qy_collapse(&layer->in[0]->shape, ~(1U << input_channel_axis(layer)));
     const int64_t groups = (int64_t)qy_shape_count(&channels) / w->dim[1];
-    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, per_channel(b, constant, &channels),
+    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, qy_per_channel(b, constant, &channels),
                               QY_INTS(b, groups, 1, -1));
     rows = QY_APPLY(b, &qy_op_tile, NULL, rows, QY_INTS(b, 1, w->dim[0] / groups, 1));
     const qy_shape shape = qy_collapse(w, ~3U);

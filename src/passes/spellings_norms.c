@@ -1,5 +1,5 @@
-// Finds layer and RMS norms that are spelt out, from the inside outward: the root of the variance,
-// the norm itself, and then its scale and bias. Every rule leaves fewer nodes.
+// Finds layer, RMS and group norms that are spelt out, from the inside outward: the root of the
+// variance, the norm itself, and then its scale and bias. Every rule leaves fewer nodes.
 #include "ops/arrays.h"
 #include "ops/infer.h"
 #include "passes/spellings.h"
@@ -172,7 +172,59 @@ static qy_value *join_parameter(qy_builder *b, const qy_node *node) {
     return qy_apply(b, norm->op, norm->attrs, in, norm->n_in);
 }
 
+// Whether a reshape gives the shape of x, at every binding.
+static bool restores_shape(const qy_node *reshape, const qy_value *x) {
+    const qy_node *shape = qy_producer_if(reshape->in[1], &qy_op_shape);
+    if (shape && shape->in[0] == x) return true;
+    return !reshape->out[0]->symbolic && qy_shape_equal(&reshape->out[0]->shape, &x->shape);
+}
+
+// Repeats each entry of a vector, which may be absent.
+static qy_value *repeated(qy_builder *b, qy_value *vector, int64_t times) {
+    if (!vector) return NULL;
+    qy_value *column = QY_APPLY(b, &qy_op_reshape, NULL, vector, QY_INTS(b, -1, 1));
+    qy_value *rows = QY_APPLY(b, &qy_op_tile, NULL, column, QY_INTS(b, 1, times));
+    return QY_APPLY(b, &qy_op_reshape, NULL, rows, QY_INTS(b, -1));
+}
+
+// PyTorch exports a group norm as an instance norm of [N, groups, the rest].
+static qy_value *find_group_norm(qy_builder *b, const qy_node *back) {
+    const qy_node *norm = qy_producer_if(back->in[0], &qy_op_group_norm);
+    const qy_node *there = norm ? qy_producer_if(norm->in[0], &qy_op_reshape) : NULL;
+    if (!there || !qy_is_constant(there->in[1]) || !restores_shape(back, there->in[0])) return NULL;
+    qy_value *x = there->in[0];
+    const qy_shape *grouped = &norm->in[0]->shape;
+    const bool keeps_batch = !x->symbolic || *(const int64_t *)there->in[1]->data == 0;
+    if (x->shape.rank < 2 || !keeps_batch || grouped->dim[0] != x->shape.dim[0]) return NULL;
+    if (x->shape.dim[1] == 0 || x->shape.dim[1] % grouped->dim[1]) return NULL;
+    const int64_t members = x->shape.dim[1] / grouped->dim[1];
+    b->name = norm->name;
+    b->scope = norm->scope;
+    return QY_APPLY(b, &qy_op_group_norm, norm->attrs, x, repeated(b, norm->in[1], members),
+                    repeated(b, norm->in[2], members));
+}
+
+// A constant for each channel joins a group norm's scale and bias.
+static qy_value *join_group_parameter(qy_builder *b, const qy_node *node) {
+    const bool leads = qy_is_constant(node->in[0]), scales = node->op == &qy_op_mul;
+    const qy_node *norm = qy_producer_if(node->in[leads], &qy_op_group_norm);
+    qy_value *k = node->in[!leads];
+    if (!norm || !qy_sole_use(norm->out[0]) || !qy_is_plain_constant(k)) return NULL;
+    const qy_shape channels = qy_collapse(&norm->in[0]->shape, ~2U);
+    if (!qy_broadcasts_to(&k->shape, &channels)) return NULL;
+    qy_value *gamma = norm->in[1], *beta = norm->in[2];
+    k = qy_per_channel(b, k, &channels);
+    if (scales) gamma = gamma ? QY_APPLY(b, &qy_op_mul, NULL, gamma, k) : k;
+    if (beta || !scales) beta = beta ? QY_APPLY(b, node->op, NULL, beta, k) : k;
+    b->name = norm->name;
+    b->scope = norm->scope;
+    return QY_APPLY(b, &qy_op_group_norm, norm->attrs, norm->in[0], gamma, beta);
+}
+
 const qy_rewrite qy_norm_spellings[] = {
+    {"find-group-norm", &qy_op_reshape, find_group_norm},
+    {"join-group-scale", &qy_op_mul, join_group_parameter},
+    {"join-group-bias", &qy_op_add, join_group_parameter},
     {"find-norm-as-quotient", &qy_op_div, find_quotient},
     {"find-norm-as-product", &qy_op_mul, find_product},
     {"find-norm-expanded", &qy_op_add, find_expanded},

@@ -64,6 +64,12 @@ def softmax(s, x, peak_axis):
     return s.Div(power, s.ReduceSum(power, [1]))
 
 
+def group_norm(s, x, groups):
+    grouped = s.Reshape(x, [0, groups, -1])
+    unit = s.InstanceNormalization(grouped, scale(s, groups), scale(s, groups))
+    return s.Add(s.Mul(s.Reshape(unit, s.Shape(x)), scale(s, 4, 1, 1)), scale(s, 4, 1, 1))
+
+
 def batch_norm(s, x, *shape):
     unit = s.Div(s.Sub(x, scale(s, *shape)), scale(s, *shape))
     return s.Add(s.Mul(unit, scale(s, *shape)), scale(s, *shape))
@@ -166,6 +172,11 @@ SPELLINGS = {
     "rms norm": (
         lambda s, x: s.Mul(scale(s, 6), s.Mul(x, inverse_root(s, mean(s, s.Pow(x, 2.0), [3])))),
         "rms_norm",
+    ),
+    "PyTorch's group norm": (lambda s, x: group_norm(s, x, 2), "group_norm"),
+    "groups that split a channel": (
+        lambda s, x: group_norm(s, x, 3),
+        "reshape group_norm shape reshape conv",
     ),
     "batch norm on the last axis": (lambda s, x: batch_norm(s, x, 6), "mul add"),
     "batch norm on the channels": (lambda s, x: batch_norm(s, x, 4, 1, 1), "conv"),
