@@ -15,7 +15,8 @@ install(FILES LICENSE TYPE DOC RENAME copyright)
 set(CPACK_COMPONENTS_ALL system)
 if(TARGET quantry-mpi)
   install(TARGETS quantry-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/quantry COMPONENT mpi)
-  set_property(TARGET quantry APPEND PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/quantry)
+  set_property(TARGET quantry APPEND
+               PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/quantry)
   list(APPEND CPACK_COMPONENTS_ALL mpi)
 endif()
 

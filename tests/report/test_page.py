@@ -43,8 +43,11 @@ def test_the_page_of_a_training_run_answers_every_question(tmp_path, page):
     seen = ask(
         page,
         """const histograms = all("figure").length, edges = all("figure .edge").length;
+        const chart = all("svg.chart")[0], clientX = chart.getBoundingClientRect().right;
+        chart.dispatchEvent(new PointerEvent("pointermove", {clientX}));
         type(all("input")[0], "HEAD");
         return {headings: texts("h2"), cards: texts(".card b"), histograms, edges,
+                tip: texts("#tip")[0],
                 filtered: texts("figure .name"), rows: texts(".rows .name"),
                 points: all("polyline").map((line) => line.points.length),
                 broken: /NaN|undefined|Infinity/.test(all("main")[0].innerHTML),
@@ -56,7 +59,7 @@ def test_the_page_of_a_training_run_answers_every_question(tmp_path, page):
     ]
     assert f"{result['sqnr_db']:.1f} dB" in seen["cards"]
     assert seen["histograms"] == seen["points"][0] == len(result["layers"]) == seen["edges"] / 2
-    assert seen["filtered"] == ["head"]
+    assert seen["filtered"] == ["head"] and seen["tip"].startswith("head: ")
     assert seen["rows"] == [node["name"] for node in result["nodes"]]
     assert not seen["broken"] and not seen["fetches"]
 

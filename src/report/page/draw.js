@@ -11,7 +11,7 @@ function fill(element, attributes, children) {
     else if (name === "style") element.style.cssText = value;
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat(2)) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -31,11 +31,13 @@ const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 // Long names are paths, which differ at their end.
 const tail = (name, room) => (name.length > room ? `…${name.slice(1 - room)}` : name);
+const contains = (text, part) => text.toLowerCase().includes(part.toLowerCase());
 const percent = (x, digits = 2) => `${(100 * x).toFixed(digits)}%`;
 const decibels = (db) => (db >= EXACT_DB ? "exact" : `${db.toFixed(1).replace("-", "−")} dB`);
 
 function significant(x, digits) {
-  const rounded = Number(x.toPrecision(digits)), size = Math.abs(rounded);
+  const rounded = Number(x.toPrecision(digits));
+  const size = Math.abs(rounded);
   const text = size && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
   return text.replace("-", "−");
 }
@@ -48,86 +50,131 @@ function metric(x, unit = "") {
 }
 
 const legend = (entries) =>
-  html("div.legend", entries.map(([tone, text]) => html(`span.${tone}`, html("i"), text)));
+  html(
+    "div.legend",
+    entries.map(([tone, text]) => html(`span.${tone}`, html("i"), text)),
+  );
 
-// `columns` are headings; one that starts with "#" holds numbers.
-function table(columns, rows) {
-  const kind = (i) => (columns[i].startsWith("#") ? ".number" : "");
-  return html("div.scrolls", html("table",
-    html("tr", columns.map((heading, i) => html(`th${kind(i)}`, heading.replace("#", "")))),
-    rows.map((cells) => html("tr", cells.map((cell, i) => html(`td${kind(i)}`, cell))))));
+// A heading that starts with "#" is that of a column of numbers.
+function table(headings, rows) {
+  const kind = (i) => (headings[i].startsWith("#") ? ".number" : "");
+  const row = (tag, cells) =>
+    html(
+      "tr",
+      cells.map((cell, i) => html(tag + kind(i), cell)),
+    );
+  const plain = headings.map((heading) => heading.replace("#", ""));
+  const body = rows.map((cells) => row("td", cells));
+  return html("div.scrolls", html("table", row("th", plain), body));
 }
 
+const link = (name, follow) => html("button.name", {onclick: () => follow(name)}, name);
+const remark = (...text) => html("p.soft", text);
 const bar = (share) => html("div.bar", html("i", {style: `width: ${percent(share)}`}));
 
+const clamp = (x, lo, hi) => Math.max(lo, Math.min(x, hi));
+
+// Without a text, hides it.
 function showTip(event, text) {
   const tip = document.getElementById("tip");
   tip.hidden = !text;
-  if (!text) return;
   tip.textContent = text;
-  tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-  tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
+  tip.style.left = `${clamp(event.clientX + 14, 0, innerWidth - tip.offsetWidth - 20)}px`;
+  tip.style.top = `${clamp(event.clientY + 16, 0, innerHeight - tip.offsetHeight - 4)}px`;
+}
+
+// How far across its element a pointer event is, from 0 to 1.
+function across(event) {
+  const box = event.currentTarget.getBoundingClientRect();
+  return (event.clientX - box.left) / box.width;
 }
 
 // Round numbers, about `count` of them, from `lo` or below to `hi` or above.
 function ticks(lo, hi, count) {
-  const rough = (hi - lo || Math.abs(hi) || 1) / count, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (hi - lo || Math.abs(hi) || 1) / count;
+  const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const first = Math.floor(lo / step), last = Math.max(Math.ceil(hi / step), first + 1);
+  const first = Math.floor(lo / step);
+  const last = Math.max(Math.ceil(hi / step), first + 1);
   return Array.from({length: last - first + 1}, (_, i) => (first + i) * step);
 }
 
-// Each series is {tone, dots, points: [[x, y], ...]}, with whole numbers for x. `describe` and `choose`
-// take the index of the first series' point that is nearest the pointer; `notes` are [x, y, text],
-// or [x, null, text] for a vertical line.
-function lineChart({series, xTitle, yTitle, height = 250, notes = [], describe, choose}) {
-  const width = Math.max(320, Math.min(1040, innerWidth - 80));
-  const left = 56, right = 14, top = 26, bottom = height - 40;
-  const all = series.flatMap((one) => one.points);
-  const [xs, ys] = [0, 1].map((axis) => all.map((point) => point[axis]));
-  const xLo = least(xs), xHi = Math.max(most(xs), xLo + 1);
+// A chart's extent, ticks and mapping, for points whose x are whole numbers.
+function frameFor(points, height) {
+  const width = clamp(innerWidth - 80, 320, 1040);
+  const [left, right, top, bottom] = [56, width - 14, 26, height - 40];
+  const xs = points.map(([x]) => x);
+  const ys = points.map(([, y]) => y);
+  const xLo = least(xs);
+  const xHi = Math.max(most(xs), xLo + 1);
+  const isShown = (x) => x >= xLo && x <= xHi && Number.isInteger(x);
+  const xTicks = ticks(xLo, xHi, width / 100).filter(isShown);
   const yTicks = ticks(least(ys), most(ys), height / 50);
-  const xTicks = ticks(xLo, xHi, width / 100).filter((x) => x >= xLo && x <= xHi && Number.isInteger(x));
-  const toX = (x) => left + 8 + ((x - xLo) / (xHi - xLo)) * (width - left - right - 16);
+  const toX = (x) => left + 8 + ((x - xLo) / (xHi - xLo)) * (right - left - 16);
   const toY = (y) => bottom - ((y - yTicks[0]) / (yTicks.at(-1) - yTicks[0])) * (bottom - top);
+  return {width, height, left, right, top, bottom, xTicks, yTicks, toX, toY};
+}
 
-  const drawSeries = ({tone, points, dots}) => svg(`g.${tone}`,
-    svg("polyline.trace", {points: points.map(([x, y]) => `${toX(x)},${toY(y)}`).join(" ")}),
-    dots && points.map(([x, y]) => svg("circle.dot", {cx: toX(x), cy: toY(y), r: 3})));
-  const drawNote = ([x, y, text]) => {
-    const side = toX(x) > width / 2 ? -1 : 1;
-    return [
-      y === null ? svg("line.marker", {x1: toX(x), x2: toX(x), y1: top, y2: bottom})
-                 : svg("circle.dot.float", {cx: toX(x), cy: toY(y), r: 4.5}),
-      svg("text.note", {x: toX(x) + 10 * side, y: y === null ? top + 14 : Math.min(toY(y) + 15, bottom + 3),
-                        "text-anchor": side < 0 ? "end" : "start"}, text),
-    ];
-  };
-  const cursor = svg("line.marker", {y1: top, y2: bottom, visibility: "hidden"});
-  const chart = svg("svg.chart", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": yTitle},
-    yTicks.map((y) => [
-      svg("line.grid", {x1: left, x2: width - right, y1: toY(y), y2: toY(y)}),
-      svg("text", {x: left - 8, y: toY(y) + 4, "text-anchor": "end"}, significant(y, 5)),
-    ]),
-    xTicks.map((x) => svg("text", {x: toX(x), y: bottom + 18, "text-anchor": "middle"}, String(x))),
-    svg("text", {x: 0, y: 12}, yTitle),
-    svg("text", {x: (left + width) / 2, y: height - 4, "text-anchor": "middle"}, xTitle),
-    series.map(drawSeries), cursor, notes.map(drawNote));
+const label = (x, y, anchor, text) => svg("text", {x, y, "text-anchor": anchor}, text);
 
+function drawAxes(frame, xTitle, yTitle) {
+  const {left, right, bottom, toX, toY} = frame;
+  return [
+    frame.yTicks.map((y) => svg("line.grid", {x1: left, x2: right, y1: toY(y), y2: toY(y)})),
+    frame.yTicks.map((y) => label(left - 8, toY(y) + 4, "end", significant(y, 5))),
+    frame.xTicks.map((x) => label(toX(x), bottom + 18, "middle", String(x))),
+    label(0, 12, "start", yTitle),
+    label((left + right) / 2, frame.height - 4, "middle", xTitle),
+  ];
+}
+
+function drawSeries({toX, toY}, {tone, points, dots}) {
+  const corners = points.map(([x, y]) => ({cx: toX(x), cy: toY(y), r: 3}));
+  const line = svg("polyline.trace", {points: corners.map(({cx, cy}) => `${cx},${cy}`).join(" ")});
+  return svg(`g.${tone}`, line, dots && corners.map((corner) => svg("circle.dot", corner)));
+}
+
+// Marks a point, or without a `y` draws a vertical line.
+function drawNote({width, top, bottom, toX, toY}, {x, y, text}) {
+  const at = toX(x);
+  const isLine = y === undefined;
+  const mark = isLine
+    ? svg("line.marker", {x1: at, x2: at, y1: top, y2: bottom})
+    : svg("circle.dot.float", {cx: at, cy: toY(y), r: 4.5});
+  const level = isLine ? top + 14 : Math.min(toY(y) + 15, bottom + 3);
+  const [offset, anchor] = at > width / 2 ? [-10, "end"] : [10, "start"];
+  return [mark, svg("g.note", label(at + offset, level, anchor, text))];
+}
+
+// Each series is {tone, dots, points: [[x, y], ...]}. `describe` and `choose` take the index of the
+// first series' point that is nearest the pointer.
+function lineChart({series, xTitle, yTitle, height = 250, note, describe, choose}) {
+  const allPoints = series.flatMap((one) => one.points);
+  const frame = frameFor(allPoints, height);
+  const cursor = svg("line.marker", {y1: frame.top, y2: frame.bottom, visibility: "hidden"});
+  const stops = series[0].points.map(([x]) => frame.toX(x));
   const nearest = (event) => {
-    const box = chart.getBoundingClientRect(), x = ((event.clientX - box.left) / box.width) * width;
-    const distances = series[0].points.map((point) => Math.abs(toX(point[0]) - x));
+    const pointer = across(event) * frame.width;
+    const distances = stops.map((stop) => Math.abs(stop - pointer));
     return distances.indexOf(least(distances));
   };
-  chart.onpointermove = (event) => {
-    const index = nearest(event), x = toX(series[0].points[index][0]);
-    fill(cursor, {x1: x, x2: x, visibility: "visible"}, []);
-    showTip(event, describe(index));
+  const attributes = {
+    viewBox: `0 0 ${frame.width} ${height}`,
+    role: "img",
+    "aria-label": yTitle,
+    cursor: choose ? "pointer" : "default",
+    onclick: (event) => choose?.(nearest(event)),
+    onpointermove(event) {
+      const index = nearest(event);
+      fill(cursor, {x1: stops[index], x2: stops[index], visibility: "visible"}, []);
+      showTip(event, describe(index));
+    },
+    onpointerleave(event) {
+      cursor.setAttribute("visibility", "hidden");
+      showTip(event, null);
+    },
   };
-  chart.onpointerleave = (event) => {
-    fill(cursor, {visibility: "hidden"}, []);
-    showTip(event, null);
-  };
-  if (choose) fill(chart, {onclick: (event) => choose(nearest(event)), cursor: "pointer"}, []);
-  return chart;
+  const traces = series.map((one) => drawSeries(frame, one));
+  const axes = drawAxes(frame, xTitle, yTitle);
+  return svg("svg.chart", attributes, axes, traces, cursor, note && drawNote(frame, note));
 }

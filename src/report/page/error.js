@@ -3,44 +3,56 @@
 const layers = (report.layers ?? []).filter((layer) => layer.sqnr_db !== null);
 const HISTOGRAMS_AT_ONCE = 8;
 
-// The share of values outside the chosen range, counting only bins that lie wholly outside it.
-function clippedShare({seen: [lo, hi], range, counts}) {
+// A bin counts as clipped only if it lies wholly outside the chosen range.
+function binsOf({seen: [lo, hi], range, counts}) {
   const width = (hi - lo) / counts.length;
-  const outside = (i) => lo + (i + 1) * width < range[0] || lo + i * width > range[1];
-  return sum(counts.filter((_, i) => outside(i))) / (sum(counts) || 1);
+  return counts.map((count, i) => {
+    const [from, to] = [lo + i * width, lo + (i + 1) * width];
+    return {from, to, count, clipped: to < range[0] || from > range[1]};
+  });
 }
 
 layers.forEach((layer, i) => {
   layer.position = i;
-  layer.clipped = clippedShare(layer);
+  const clipped = binsOf(layer).filter((bin) => bin.clipped);
+  layer.clipped = sum(clipped.map((bin) => bin.count)) / (sum(layer.counts) || 1);
   layer.label = layer.node || layer.name;
 });
 
-function histogram(layer) {
-  const {seen, range, counts} = layer, width = 240, floor = 74;
-  const lo = Math.min(seen[0], range[0]), hi = Math.max(seen[1], range[1]);
+function drawHistogram(layer) {
+  const {seen, range} = layer;
+  const [width, top, floor] = [240, 4, 74];
+  const lo = Math.min(seen[0], range[0]);
+  const hi = Math.max(seen[1], range[1]);
   const toX = (x) => 2 + ((x - lo) / (hi - lo || 1)) * (width - 4);
-  const binWidth = (seen[1] - seen[0]) / counts.length, tallest = Math.log1p(most(counts)) || 1;
-  const bars = {accent: "", float: ""};
-  counts.forEach((count, i) => {
-    const from = seen[0] + i * binWidth, to = from + binWidth;
-    const height = (Math.log1p(count) / tallest) * (floor - 8);
-    const tone = to < range[0] || from > range[1] ? "float" : "accent";
-    bars[tone] += `M${toX(from)} ${floor}v${-height}h${Math.max(toX(to) - toX(from) - 0.5, 0.8)}v${height}z`;
+  const tallest = Math.log1p(most(layer.counts)) || 1;
+  const bars = binsOf(layer).map(({from, to, count, clipped}) => {
+    const height = (Math.log1p(count) / tallest) * (floor - 2 * top);
+    const thickness = Math.max(toX(to) - toX(from) - 0.5, 0.8);
+    const box = {x: toX(from), y: floor - height, width: thickness, height};
+    return svg(clipped ? "rect.dot.float" : "rect.dot.accent", box);
   });
-  const [left, right] = range.map(toX), wide = right - left > 70;
+  const [left, right] = range.map(toX);
+  const band = svg("rect.chosen", {x: left, y: top, width: right - left, height: floor - top});
+  const edges = [left, right].map((x) => svg("line.edge", {x1: x, x2: x, y1: top, y2: floor + 3}));
+  const ends =
+    right - left > 70
+      ? [label(left, 89, "start", short(range[0])), label(right, 89, "end", short(range[1]))]
+      : label(Math.min(left, width - 90), 89, "start", span(range));
+  return svg("svg.chart", {viewBox: `0 0 ${width} 92`}, band, bars, edges, ends);
+}
+
+const span = (range) => range.map(short).join(" to ");
+
+function histogram(layer) {
   const clipped = layer.clipped > 0 && ` · ${significant(100 * layer.clipped, 2)}% clipped`;
-  const title = `${layer.name}\nseen ${seen.map(short).join(" to ")}\nchosen ${range.map(short).join(" to ")}`;
-  return html("figure", {title},
+  return html(
+    "figure",
+    {title: `${layer.name}\nseen ${span(layer.seen)}\nchosen ${span(layer.range)}`},
     html("div.name.clip", tail(layer.label, 28)),
     html("div.soft.clip", `${layer.type} · ${decibels(layer.sqnr_db)}`, clipped),
-    svg("svg.chart", {viewBox: `0 0 ${width} 92`},
-      svg("rect.chosen", {x: left, y: 4, width: right - left, height: floor - 4}),
-      Object.entries(bars).map(([tone, d]) => svg(`path.dot.${tone}`, {d})),
-      [left, right].map((x) => svg("line.edge", {x1: x, x2: x, y1: 4, y2: floor + 3})),
-      svg("text", {x: wide ? left : Math.min(left, width - 90), y: 89},
-        short(range[0]), !wide && ` to ${short(range[1])}`),
-      wide && svg("text", {x: right, y: 89, "text-anchor": "end"}, short(range[1]))));
+    drawHistogram(layer),
+  );
 }
 
 // Returns the section, and a function that narrows it to one tensor.
@@ -50,24 +62,37 @@ function rangesSection() {
     "most clipped first": (a, b) => b.clipped - a.clipped,
     "in running order": (a, b) => a.position - b.position,
   };
-  const gallery = html("div.histograms"), status = html("span.soft");
-  const search = html("input", {type: "search", placeholder: "Filter by name", oninput: () => show()});
-  const order = html("select", {"aria-label": "Order", onchange: () => show()},
-    Object.keys(orders).map((name) => html("option", name)));
+  const gallery = html("div.histograms");
+  const status = html("span.soft");
+  const search = html("input", {
+    type: "search",
+    placeholder: "Filter by name",
+    oninput: () => show(),
+  });
+  const order = html(
+    "select",
+    {"aria-label": "Order", onchange: () => show()},
+    Object.keys(orders).map((name) => html("option", name)),
+  );
   const more = html("button", {onclick: () => show(gallery.children.length * 3)}, "Show more");
 
   function show(limit = HISTOGRAMS_AT_ONCE) {
-    const typed = search.value.toLowerCase();
-    const matching = layers.filter((layer) => `${layer.name} ${layer.node}`.toLowerCase().includes(typed));
+    const matching = layers.filter(({name, node}) => contains(`${name} ${node}`, search.value));
     gallery.replaceChildren(...matching.sort(orders[order.value]).slice(0, limit).map(histogram));
     status.textContent = `${gallery.children.length} of ${counted(matching.length, "tensor")}`;
     more.hidden = matching.length <= limit;
   }
   show();
-  const section = html("section", html("h2", "Do the ranges fit?"),
-    html("p.soft", "Each tensor's float values, on a logarithmic scale. The shaded band is the range " +
-      "that its integers cover, and red values are clipped. Equalized tensors are shown as rescaled."),
-    html("div.tools", search, order, more, status), gallery);
+  const section = html(
+    "section",
+    html("h2", "Do the ranges fit?"),
+    remark(
+      "Each tensor's float values, on a logarithmic scale and rescaled if it was equalized. ",
+      "The shaded band is the range that its integers cover; red values are clipped.",
+    ),
+    html("div.tools", search, order, more, status),
+    gallery,
+  );
   const focus = (name) => {
     search.value = name;
     show();
@@ -81,47 +106,55 @@ function errorChart(focus) {
   const noisy = layers.filter((layer) => layer.sqnr_db < 120);
   if (noisy.length === 0) return null;
   const worst = noisy.reduce((a, b) => (b.sqnr_db < a.sqnr_db ? b : a));
-  const pointOf = (layer) => [layer.position + 1, layer.sqnr_db];
+  const points = noisy.map((layer) => [layer.position + 1, layer.sqnr_db]);
+  const caption = (layer) => `${tail(layer.label, 48)}: ${decibels(layer.sqnr_db)}`;
   return [
-    html("p.soft", "Each tensor against its float counterpart, with all the error that built up " +
-      "before it. Higher is better; 6 dB is one bit. Click a point for its histogram.",
-      report.kept_step > 0 && " What training changed on purpose counts as error here too."),
+    remark(
+      "Each tensor against its float counterpart, with all the error that built up before it. ",
+      "Higher is better; 6 dB is one bit. Click a point for its histogram.",
+      report.kept_step > 0 && " What training changed on purpose counts as error here too.",
+    ),
     lineChart({
-      series: [{tone: "accent", points: noisy.map(pointOf), dots: noisy.length <= 150}],
+      series: [{tone: "accent", points, dots: points.length <= 150}],
       xTitle: "tensors, in running order",
       yTitle: "SQNR (dB)",
-      notes: [[...pointOf(worst), `${tail(worst.label, 48)}: ${decibels(worst.sqnr_db)}`]],
-      describe: (i) => `${noisy[i].label} (${noisy[i].op})\n${decibels(noisy[i].sqnr_db)}, ${noisy[i].type}`,
+      note: {x: worst.position + 1, y: worst.sqnr_db, text: caption(worst)},
+      describe: (i) => `${caption(noisy[i])}\n${noisy[i].op}, ${noisy[i].type}`,
       choose: (i) => focus(noisy[i].name),
     }),
   ];
 }
 
 function costliestTable(findNode) {
-  const noise = (db) => 10 ** (-db / 10), loudest = most(report.costliest.map((c) => noise(c.alone_db)));
+  const worstDb = least(report.costliest.map((tensor) => tensor.alone_db));
+  const rows = report.costliest.map((tensor) => [
+    link(tensor.node || tensor.name, findNode),
+    `${tensor.bits}-bit ${tensor.kind === "weight" ? "weights" : tensor.kind}`,
+    bar(10 ** ((worstDb - tensor.alone_db) / 10)),
+    decibels(tensor.alone_db),
+    decibels(tensor.cumulative_db),
+  ]);
   return [
     html("h3", "Costliest tensors"),
-    html("p.soft", "The output's SQNR with only that tensor quantized, and with it and those above it."),
-    table(["Node", "Tensor", "Noise at the output", "#Alone", "#With those above"],
-      report.costliest.map((c) => [
-        html("button.name", {onclick: () => findNode(c.node || c.name)}, c.node || c.name),
-        `${c.bits}-bit ${c.kind === "weight" ? "weights" : c.kind}`,
-        bar(noise(c.alone_db) / loudest), decibels(c.alone_db), decibels(c.cumulative_db),
-      ])),
+    remark("The output's SQNR with only that tensor quantized, and with those above it too."),
+    table(["Node", "Tensor", "Noise at the output", "#Alone", "#With those above"], rows),
   ];
 }
 
 function outputsTable() {
   const scored = report.outputs.filter((output) => "sqnr_db" in output);
-  return scored.length > 1 && [
-    html("h3", "Outputs"),
-    table(["Output", "Shape", "#SQNR"],
-      scored.map((output) => [html("span.name", output.name), output.shape, decibels(output.sqnr_db)])),
-  ];
+  if (scored.length < 2) return null;
+  const cells = ({name, shape, sqnr_db}) => [html("span.name", name), shape, decibels(sqnr_db)];
+  return [html("h3", "Outputs"), table(["Output", "Shape", "#SQNR"], scored.map(cells))];
 }
 
 function errorSections(findNode) {
-  const ranges = layers.length > 0 && rangesSection();
-  const parts = [ranges && errorChart(ranges.focus), report.costliest && costliestTable(findNode), outputsTable()];
-  return [parts.some(Boolean) && html("section", html("h2", "Where is the error?"), parts), ranges.section];
+  const ranges = layers.length > 0 ? rangesSection() : null;
+  const parts = [
+    ranges && errorChart(ranges.focus),
+    report.costliest && costliestTable(findNode),
+    outputsTable(),
+  ];
+  if (!parts.some(Boolean)) return ranges?.section;
+  return [html("section", html("h2", "Where is the error?"), parts), ranges?.section];
 }

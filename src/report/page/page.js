@@ -1,80 +1,111 @@
 // The summary, the training curves, and the order of the page.
 
-const card = (title, figure, note) =>
-  html("div.card", html("span.soft", title), html("b", figure), html("span.soft", note));
-
-function accuracyCard() {
-  if (!("accuracy" in report))
-    return "agreement" in report && card("Same top class as float", percent(report.agreement, 1), "no labels were given");
-  const change = 100 * (report.accuracy - report.float_accuracy);
-  return card("Accuracy", percent(report.accuracy), "float_accuracy" in report &&
-    `float ${percent(report.float_accuracy)}, so ${change < 0 ? "−" : "+"}${Math.abs(change).toFixed(2)} points`);
-}
-
-function weightsCard() {
-  const before = report.float_weight_bytes, after = report.weight_bytes;
-  return after > 0 && card("Weights", metric(after, "B"),
-    before && `${(before / after).toFixed(1)} times smaller than ${metric(before, "B")}`);
-}
-
-function npuCard() {
-  const onNpu = nodes.filter((node) => node.placement === "npu").length;
-  const [part, whole, of] = report.macs > 0
-    ? [report.npu_macs, report.macs, `${metric(report.macs)} MACs`]
-    : [onNpu, nodes.length, counted(nodes.length, "node")];
-  return nodes.length > 0 && card(`On the ${report.device}`, `${Math.floor((1000 * part) / whole) / 10}%`,
-    `of ${of}, in ${counted(report.partitions.length, "partition")}`);
-}
-
-function summary() {
-  const worstOf = report.outputs.length > 1 ? `the worst of ${report.outputs.length} outputs` : "the output";
-  const caveat = report.scored_on_fitted_data ? ", the data that was fitted; --eval gives a fair score." : ".";
-  return [
-    html("div.cards", accuracyCard(),
-      "sqnr_db" in report && card("SQNR", decibels(report.sqnr_db), `${worstOf} against float`),
-      weightsCard(), npuCard()),
-    report.scored_on &&
-      html("p.soft", `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}`, sentence(caveat)),
-  ];
-}
+const METHODS = {
+  ptq: "post-training quantization",
+  qat: "quantization-aware training",
+  eval: "evaluation",
+  inspect: "inspection",
+};
 
 const baseName = (path) => path.split("/").filter(Boolean).at(-1) ?? path;
 
-function title() {
-  const methods = {ptq: "post-training quantization", qat: "quantization-aware training", eval: "evaluation", inspect: "inspection"};
-  const chips = [methods[report.command], report.target, report.bits].filter(Boolean);
-  return html("header", html("h1", baseName(report.model)),
-    html("div.chips", chips.map((text) => html("span.chip", text))));
-}
-
 // Options and `commands` in a sentence are set as code.
-const sentence = (text) =>
-  text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*)/).map((part, i) => (i % 2 ? html("code", part.replaceAll("`", "")) : part));
-
-const listSection = (kind, heading, lines) => lines?.length > 0 &&
-  html(`section.${kind}`, html("h2", heading), html("ul", lines.map((line) => html("li", sentence(line)))));
-
-function trainingSection() {
-  const pointsOf = (key) => (report.curve ?? []).filter((at) => at[key] !== null).map((at) => [at.step, at[key]]);
-  const [loss, heldOut, rate] = ["loss", "held_out", "lr"].map(pointsOf);
-  if (loss.length < 2) return null;
-  const chart = (series, yTitle, more) => lineChart({
-    series, yTitle, xTitle: "step",
-    describe: (i) => `step ${series[0].points[i][0]}\n${yTitle} ${short(series[0].points[i][1])}`,
-    ...more,
-  });
-  const kept = report.kept_step < report.steps ? `the model of step ${report.kept_step} was kept` : "the last model was kept";
-  return html("section", html("h2", "How did training go?"),
-    html("p.soft", counted(report.steps, "step"), report.step_ms && ` of ${short(report.step_ms)} ms`, `; ${kept}.`),
-    legend([["accent", "training"], ...(heldOut.length ? [["cpu", "held-out samples"]] : [])]),
-    chart([{tone: "accent", points: loss}, {tone: "cpu", points: heldOut, dots: true}], "loss",
-      {notes: heldOut.length ? [[report.kept_step, null, "kept"]] : []}),
-    rate.length > 1 && chart([{tone: "idle", points: rate}], "learning rate", {height: 140}));
+function sentence(text) {
+  const parts = text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*)/);
+  return parts.map((part, i) => (i % 2 ? html("code", part.replaceAll("`", "")) : part));
 }
 
-function footer() {
-  const files = (report.files ?? []).map((file) => `${baseName(file.path)} (${metric(file.bytes, "B")})`);
-  return html("footer", `Made by Quantry ${report.version}.`, files.length > 0 && ` Written: ${files.join(", ")}.`);
+function title() {
+  const facts = [METHODS[report.command], report.target, report.bits].filter(Boolean);
+  const chips = facts.map((text) => html("span.chip", text));
+  return html("header", html("h1", baseName(report.model)), html("div.chips", chips));
+}
+
+const card = (heading, figure, note) =>
+  html("div.card", html("span.soft", heading), html("b", figure), html("span.soft", note));
+
+function accuracyCard({accuracy, float_accuracy, agreement}) {
+  if (accuracy === undefined && agreement === undefined) return null;
+  if (accuracy === undefined)
+    return card("Same top class as float", percent(agreement, 1), "no labels were given");
+  if (float_accuracy === undefined) return card("Accuracy", percent(accuracy));
+  const points = (100 * Math.abs(accuracy - float_accuracy)).toFixed(2);
+  const change = `${accuracy < float_accuracy ? "−" : "+"}${points} points`;
+  return card("Accuracy", percent(accuracy), `float ${percent(float_accuracy)}, so ${change}`);
+}
+
+function sqnrCard({sqnr_db, outputs}) {
+  if (sqnr_db === undefined) return null;
+  const which = outputs.length > 1 ? `the worst of ${outputs.length} outputs` : "the output";
+  return card("SQNR", decibels(sqnr_db), `${which} against float`);
+}
+
+function weightsCard({float_weight_bytes: before, weight_bytes: after}) {
+  if (!after) return null;
+  const gain = before && `${(before / after).toFixed(1)} times smaller than ${metric(before, "B")}`;
+  return card("Weights", metric(after, "B"), gain);
+}
+
+function deviceCard({device, macs, npu_macs, partitions}) {
+  if (nodes.length === 0) return null;
+  const share = macs > 0 ? npu_macs / macs : 1 - nodes.filter(onHost).length / nodes.length;
+  const whole = macs > 0 ? `${metric(macs)} MACs` : counted(nodes.length, "node");
+  const note = `of ${whole}, in ${counted(partitions.length, "partition")}`;
+  return card(`On the ${device}`, `${Math.floor(1000 * share) / 10}%`, note);
+}
+
+function summary() {
+  const cards = [accuracyCard, sqnrCard, weightsCard, deviceCard].map((make) => make(report));
+  if (!report.scored_on) return html("div.cards", cards);
+  const method = `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}`;
+  const caveat = ", the data that was fitted; --eval gives a fair score";
+  return [
+    html("div.cards", cards),
+    remark(method, report.scored_on_fitted_data && sentence(caveat), "."),
+  ];
+}
+
+function listSection(kind, heading, lines = []) {
+  const items = lines.map((line) => html("li", sentence(line)));
+  return items.length > 0 && html(`section.${kind}`, html("h2", heading), html("ul", items));
+}
+
+function curveOf(key, tone, dots) {
+  const measured = (report.curve ?? []).filter((point) => point[key] !== null);
+  return {tone, dots, points: measured.map((point) => [point.step, point[key]])};
+}
+
+function curveChart(series, yTitle, more) {
+  const {points} = series[0];
+  const describe = (i) => `step ${points[i][0]}\n${yTitle} ${short(points[i][1])}`;
+  return points.length > 1 && lineChart({series, xTitle: "step", yTitle, describe, ...more});
+}
+
+function trainingSection({steps, step_ms, kept_step}) {
+  const loss = curveOf("loss", "accent");
+  if (loss.points.length < 2) return null;
+  const heldOut = curveOf("held_out", "cpu", true);
+  const judged = heldOut.points.length > 0;
+  const kept = kept_step < steps ? `the model of step ${kept_step}` : "the last model";
+  return html(
+    "section",
+    html("h2", "How did training go?"),
+    remark(counted(steps, "step"), step_ms && ` of ${short(step_ms)} ms`, `; ${kept} was kept.`),
+    judged &&
+      legend([
+        ["accent", "training"],
+        ["cpu", "held-out samples"],
+      ]),
+    curveChart([loss, heldOut], "loss", {note: judged && {x: kept_step, text: "kept"}}),
+    curveChart([curveOf("lr", "idle")], "learning rate", {height: 140}),
+  );
+}
+
+function footer({version, files = []}) {
+  const written = files.map(
+    (file) => ` Wrote ${baseName(file.path)} (${metric(file.bytes, "B")}).`,
+  );
+  return html("footer", `Made by Quantry ${version}.`, written);
 }
 
 const placement = placementSection();
@@ -86,6 +117,6 @@ fill(document.querySelector("main"), {}, [
   listSection("advice", "What to try next", report.advice),
   errorSections(placement.findNode),
   placement.section,
-  trainingSection(),
-  footer(),
+  trainingSection(report),
+  footer(report),
 ]);
