@@ -17,29 +17,24 @@ static bool keeps_extremes(const qy_fit *fit, const qy_group *group) {
            qy_holds_fine_input(fit, group);
 }
 
-static bool may_be_drowned(const qy_value *value) {
-    for (const qy_use *use = value->uses; use; use = use->next)
-        if (use->node->op == &qy_op_concat || use->node->op->traits & (QY_SELECTS | QY_VIEW) ||
-            use->node->op == &qy_op_requantize)
-            return true;
-    return false;
-}
-
 static void see(void *context, const qy_sight *sight) {
     qy_observations *seen = context;
     const qy_value *value = sight->value;
     const int index = seen->fit->plan->group_of[value->id];
     if (index < 0 || value->source == QY_CONSTANT) return;
+    seen->lo[value->id] = fminf(seen->lo[value->id], sight->lo);
+    seen->hi[value->id] = fmaxf(seen->hi[value->id], sight->hi);
+
     const qy_group *group = &seen->fit->plan->groups.at[index];
+    qy_histogram *h = &seen->histograms[index];
+    if (group->fixed) return;
+    const float ends[] = {sight->lo, sight->hi};
+    if (h->n_bins == 0 && isfinite(sight->lo) && isfinite(sight->hi)) {
+        qy_histogram_add(h, ends, 2, group->floor, group->ceiling);
+        return;
+    }
     const size_t count = (size_t)QY_MIN(sight->samples, seen->valid) * qy_value_count(value);
-    if (!group->fixed)
-        qy_histogram_add(&seen->histograms[index], sight->data, count, group->floor,
-                         group->ceiling);
-    if (!may_be_drowned(value)) return;
-    qy_histogram own = {seen->lo[value->id], seen->hi[value->id]};
-    qy_histogram_add(&own, sight->data, count, -INFINITY, INFINITY);
-    seen->lo[value->id] = own.lo;
-    seen->hi[value->id] = own.hi;
+    qy_histogram_add(h, sight->data, count, group->floor, group->ceiling);
 }
 
 static qy_status make_histograms(qy_observations *seen, qy_arena *arena, qy_error *err) {

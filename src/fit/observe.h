@@ -7,7 +7,7 @@
 typedef struct {
     qy_fit *fit;
     qy_histogram *histograms; // by group
-    float *lo, *hi;           // by value id, kept for the operands of concats
+    float *lo, *hi;           // by value id
     double *sums;
     int valid;
 } qy_observations;
