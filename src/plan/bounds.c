@@ -193,7 +193,8 @@ static void bound_group(qy_group *group, const qy_range *possible, const qy_rang
         bounds = hull(bounds, clamped(possible[value->id], seen));
         if (value->data && value->uses)
             reach_for(group, value->data, qy_value_count(value), value->uses->node, seen);
-        const float padding = value->producer ? qy_padding_value(value->producer) : 0;
+        if (!value->producer) continue;
+        const float padding = qy_padding_value(value->producer);
         if (padding != 0) reach_for(group, &padding, 1, value->producer, seen);
     }
     group->floor = bounds.lo;

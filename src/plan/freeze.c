@@ -83,7 +83,7 @@ static qy_status set_bias(freezer *f, qy_node *node, const float *bias, const qy
     int32_t *codes;
     QY_NEW(codes, &f->scratch, count, f->b.err);
     for (size_t i = 0; i < count; i++) {
-        const double code = rint((double)bias[i] / grid->steps[i % grid->count].scale);
+        const double code = rint((double)bias[i] / qy_grid_step(grid, &shape, i).scale);
         codes[i] = (int32_t)fmin(fmax(code, grid->format.lo), grid->format.hi);
     }
     const char *name =

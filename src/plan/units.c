@@ -78,11 +78,24 @@ static void absorb(qy_draft_plan *draft, qy_node *head, const qy_node *end) {
     }
 }
 
-static void absorb_norms(qy_draft_plan *draft) {
+static bool asks_other_width(const qy_settings *own, const qy_settings *of_main) {
+    return own->widths_chosen && own->widths.activations != of_main->widths.activations;
+}
+
+static qy_status absorb_norms(qy_draft_plan *draft) {
     for (qy_node *node = draft->graph->first; node; node = node->next) {
         qy_node *layer = node->op == &qy_op_batch_norm ? qy_fold_target(node) : NULL;
-        if (layer && qy_computes_floats(layer)) absorb(draft, layer, node);
+        if (!layer || !qy_computes_floats(layer)) continue;
+        const qy_settings *own = &draft_of(draft, node)->settings;
+        const qy_node_draft *main = draft_of(draft, layer);
+        if (main->integer && (own->keep_float || asks_other_width(own, &main->settings)))
+            QY_TRY(qy_warn(draft->request->warnings, draft->err,
+                           "the recipe's rule for '%s' has no effect, since that folds into '%s'; "
+                           "select the layer instead",
+                           node->name, layer->name));
+        absorb(draft, layer, node);
     }
+    return QY_OK;
 }
 
 // The sole reader of a node's output, unless the rules treat it otherwise than the unit of `main`.
@@ -91,9 +104,7 @@ static qy_node *willing_reader(const qy_draft_plan *draft, const qy_node *node,
     const qy_use *use = qy_sole_use(node->out[0]);
     if (!use || use->operand != 0) return NULL;
     const qy_node_draft *d = draft_of(draft, use->node);
-    const bool other_width = d->settings.widths_chosen &&
-                             d->settings.widths.activations != main->settings.widths.activations;
-    return d->integer && !other_width ? use->node : NULL;
+    return d->integer && !asks_other_width(&d->settings, &main->settings) ? use->node : NULL;
 }
 
 static void absorb_activation(qy_draft_plan *draft, qy_node *head) {
@@ -189,7 +200,7 @@ qy_status qy_form_units(qy_draft_plan *draft) {
     QY_NEW(draft->nodes, draft->scratch, graph->nodes.count, draft->err);
     QY_NEW(demands, draft->scratch, graph->nodes.count, draft->err);
     QY_TRY(consult_rules(draft));
-    absorb_norms(draft);
+    QY_TRY(absorb_norms(draft));
     QY_TRY(qy_spare_brittle(draft));
     for (const qy_node *node = graph->last; node; node = node->previous)
         demands[node->id] = demand_on(draft, node, demands);

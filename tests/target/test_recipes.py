@@ -186,3 +186,30 @@ def test_an_output_format_narrows_the_target(model):
     assert plain["/body[0]/conv"]["unit"] == plain["/body[0]/tanh"]["unit"]
     assert narrowed["/body[0]/conv"]["unit"] != narrowed["/body[0]/tanh"]["unit"]
     assert narrowed["/head/linear"]["weights"] == "int8 per tensor"
+
+
+def test_a_rule_for_a_batch_norm_alone_is_warned_of(tmp_path):
+    s = Sketch(rows=32)
+    s.output(s.norm(s.conv(s.input(2, 4, 4), 2, name="layer")))
+    recipe = saved(tmp_path, "rules: {ops: batch_norm, float: true}")
+    options = ("--recipe", recipe, "--steps", 1, "--bn", "train")
+    assert "folds into 'layer'" in str(quantize(s, tmp_path, "qat", *options).result["warnings"])
+
+
+@pytest.mark.parametrize(("page", "option"), [("targets", "--target"), ("recipes", "--recipe")])
+def test_the_manuals_example_works(tmp_path, page, option):
+    s = network()
+    s.output(s.Softmax(s.graph.output[0].name, name="last"))
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    nodes = by_name(quantry("inspect", s.write(tmp_path)[0], option, saved(tmp_path, example)))
+    assert nodes["last"]["placement"] == "cpu"
+
+
+def test_the_manual_has_every_key_and_fact():
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("targets", "recipes"))
+    keys = re.findall(r'{"(\w+)", FIELD', (ROOT / "src/target/keys.c").read_text())
+    facts = re.findall(
+        r"^    FACT\((\w+)\),", (ROOT / "src/target/facts.c").read_text(), re.MULTILINE
+    )
+    assert keys and facts
+    assert [word for word in keys + facts if f"`{word}`" not in manual] == []
