@@ -16,18 +16,40 @@ static qy_node *inner_producer(const qy_value *value) {
     return is_inner(value) ? value->producer : NULL;
 }
 
+qy_value qy_view_channels(const qy_value *constant, qy_shape shape, qy_grid *grid) {
+    qy_value view = *constant;
+    view.id = -1;
+    view.shape = shape;
+    if (!constant->grid) return view;
+    *grid = *constant->grid;
+    if (grid->count > 1) grid->axis = shape.rank - 1;
+    view.grid = grid;
+    return view;
+}
+
 // linear(x, w) + b = linear(x, w, b)
-static void join_bias(qy_graph *graph, qy_node *add) {
+static qy_status join_bias(qy_graph *graph, qy_node *add, qy_error *err) {
     const int side = qy_is_constant(add->in[0]);
-    qy_value *bias = add->in[!side];
+    const qy_value *addend = add->in[!side];
     qy_node *layer = inner_producer(add->in[side]);
-    if (!layer || layer->op != &qy_op_linear || layer->in[2] || !layer->in[1]->codes) return;
-    if (!qy_is_constant(bias) ||
-        !qy_shape_equal(&bias->shape, &QY_SHAPE(layer->in[1]->shape.dim[0])))
-        return;
+    if (!layer || layer->op != &qy_op_linear || layer->in[2] || !layer->in[1]->codes) return QY_OK;
+    const int rank = addend->shape.rank;
+    const int64_t channels = layer->in[1]->shape.dim[0];
+    if (!qy_is_constant(addend) || rank == 0 || rank > layer->out[0]->shape.rank ||
+        addend->shape.dim[rank - 1] != channels || (int64_t)qy_value_count(addend) != channels)
+        return QY_OK;
+
+    qy_builder b = qy_builder_make(graph, err);
+    qy_grid grid;
+    const qy_value view = qy_view_channels(addend, QY_SHAPE(channels), &grid);
+    qy_value *bias = view.codes ? qy_coded_constant(&b, view.shape, view.grid, view.codes)
+                                : qy_constant(&b, QY_F32, view.shape, view.data);
+    QY_TRY(b.status);
+    bias->name = addend->name;
     qy_set_operand(layer, 2, bias);
     layer->out[0]->name = add->out[0]->name;
     merge_into(graph, add, layer->out[0]);
+    return QY_OK;
 }
 
 // x * sigmoid(x) = silu(x)
@@ -140,7 +162,7 @@ qy_status qy_gather_clusters(qy_graph *graph, qy_error *err) {
     for (int i = 0; i < graph->nodes.count; i++) {
         qy_node *node = graph->nodes.at[i];
         if (node->op == &qy_op_add)
-            join_bias(graph, node);
+            QY_TRY(join_bias(graph, node, err));
         else if (node->op == &qy_op_mul)
             QY_TRY(join_gate(graph, node, err));
         else if (node->op == &qy_op_requantize && node->out[0]->grid)

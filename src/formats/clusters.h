@@ -8,3 +8,7 @@
 // activation, and any moves of the result; the pair after it becomes its grid. Every other node is
 // float, and meets grids through a `requantize`. A graph without grids is only tidied.
 qy_status qy_gather_clusters(qy_graph *graph, qy_error *err);
+
+// A loose view of a constant that has all its elements along its last axis, in another such shape.
+// Its grid, if it has one, is put in `grid`.
+qy_value qy_view_channels(const qy_value *constant, qy_shape shape, qy_grid *grid);

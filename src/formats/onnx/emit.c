@@ -7,6 +7,8 @@ qy_pb *qy_onnx_pb(qy_onnx_writer *w) { return &w->pb; }
 
 void qy_onnx_need_wide_opset(qy_onnx_writer *w) { w->opset = QY_MAX(w->opset, QY_ONNX_WIDE_OPSET); }
 
+bool qy_onnx_has_wide_opset(const qy_onnx_writer *w) { return w->opset >= QY_ONNX_WIDE_OPSET; }
+
 bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value) {
     return value->symbolic && w->has_free_sizes;
 }

@@ -45,6 +45,7 @@ qy_value *qy_onnx_slice(qy_builder *b, qy_value *x, int axis, int64_t start, int
 
 qy_pb *qy_onnx_pb(qy_onnx_writer *w);
 void qy_onnx_need_wide_opset(qy_onnx_writer *w);
+bool qy_onnx_has_wide_opset(const qy_onnx_writer *w);
 // Whether the value could have other sizes, batch apart, than it has now.
 bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value);
 const char *qy_onnx_tensor(qy_onnx_writer *w, const qy_value *value);

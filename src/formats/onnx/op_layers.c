@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "formats/clusters.h"
 #include "formats/onnx/lowering.h"
 #include "ops/window.h"
 
@@ -207,7 +208,12 @@ static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
     const qy_shape *shape = &addend->shape;
     const int64_t count = (int64_t)qy_shape_count(shape);
     if (shape->rank == 1 && count == channels) return addend;
-    if (addend->grid || shape->rank > 2 || (shape->rank == 2 && shape->dim[0] != 1)) return NULL;
+    if (shape->rank > 2 || (shape->rank == 2 && shape->dim[0] != 1)) return NULL;
+    if (addend->grid) {
+        qy_grid grid;
+        const qy_value bias = qy_view_channels(addend, QY_SHAPE(count), &grid);
+        return count == channels ? qy_onnx_adopt(c, &bias) : NULL;
+    }
     qy_value *row = QY_APPLY(c->b, &qy_op_reshape, NULL, addend, QY_INTS(c->b, count));
     return QY_APPLY(c->b, &qy_op_expand, NULL, row, QY_INTS(c->b, channels));
 }
@@ -250,6 +256,17 @@ qy_value *qy_onnx_read_matmul(qy_onnx_call *c) {
     return QY_APPLY(c->b, &qy_op_linear, NULL, c->in[0], qy_onnx_transpose(c, c->in[1], swap_axes));
 }
 
+// ONNX Runtime makes a reshape and a Gemm of a MatMul and a 1-D bias, which at the wide opset it
+// may then fail to load. It leaves a row alone.
+static const char *write_bias(qy_onnx_writer *w, const qy_node *node) {
+    const qy_value *bias = node->in[2];
+    if (!qy_onnx_has_wide_opset(w) || !qy_is_constant(bias) || node->in[0]->shape.rank < 2)
+        return qy_onnx_tensor(w, bias);
+    qy_grid grid;
+    const qy_value row = qy_view_channels(bias, QY_SHAPE(1, bias->shape.dim[0]), &grid);
+    return qy_onnx_tensor(w, &row);
+}
+
 pb_node *qy_onnx_write_linear(qy_onnx_writer *w, const qy_node *node) {
     qy_pb *pb = qy_onnx_pb(w);
     const qy_value *weight = node->in[1], *bias = node->in[2];
@@ -267,7 +284,7 @@ pb_node *qy_onnx_write_linear(qy_onnx_writer *w, const qy_node *node) {
     pb_node *product = QY_ONNX_ADD(w, "MatMul", x, columns);
     if (!bias) return product;
     const char *partial = qy_onnx_result(w, product);
-    return QY_ONNX_ADD(w, "Add", partial, qy_onnx_tensor(w, bias));
+    return QY_ONNX_ADD(w, "Add", partial, write_bias(w, node));
 }
 
 static bool has_usual_gates(const pb_node *node, bool is_lstm) {

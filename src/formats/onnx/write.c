@@ -194,7 +194,6 @@ static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model
     w->out->n_output = graph->n_output;
     model->opset_import = tail->opset_import;
     model->n_opset_import = tail->n_opset_import;
-    w->opset = QY_MAX(w->opset, tail->opset_import[0]->version);
     if (w->opset > QY_ONNX_WIDE_OPSET) model->ir_version = QY_MAX(IR_VERSION, tail->ir_version);
 }
 
@@ -232,6 +231,9 @@ static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
     const pb_model *tail = graph->carried.count && kept.data ? QY_PB_UNPACK(pb, model, kept) : NULL;
     pb_model *model = start_model(w);
     QY_TRY(pb->status);
+    w->opset = tail ? tail->opset_import[0]->version : QY_ONNX_OPSET;
+    for (int i = 0; i < graph->values.count; i++)
+        if (graph->values.at[i]->grid) qy_onnx_allow_grid(w, graph->values.at[i]);
     if (tail) reserve_tail_names(w, tail->graph);
     reserve_names(w);
 
@@ -252,7 +254,7 @@ qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *opt
                               qy_buffer *out, qy_error *err) {
     (void)options;
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    qy_onnx_writer w = {{&scratch, err}, graph, .opset = QY_ONNX_OPSET};
+    qy_onnx_writer w = {{&scratch, err}, graph};
     const qy_status status = write_graph(&w, out);
     qy_arena_destroy(&scratch);
     return status;

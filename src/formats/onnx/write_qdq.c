@@ -17,6 +17,11 @@ const qy_onnx_type *qy_onnx_container(const qy_value *value) {
     return type;
 }
 
+void qy_onnx_allow_grid(qy_onnx_writer *w, const qy_value *value) {
+    const int bits = qy_onnx_container(value)->bits;
+    if (bits == 4 || bits == 16 || value->grid->block > 0) qy_onnx_need_wide_opset(w);
+}
+
 static qy_shape steps_shape(const qy_value *value) {
     const qy_grid *grid = value->grid;
     if (grid->count == 1) return (qy_shape){0};
@@ -37,7 +42,7 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
         zeros[i] = grid->steps[i].zero;
     }
     const qy_onnx_type *type = qy_onnx_container(value);
-    if (type->bits == 4 || type->bits == 16 || grid->block > 0) qy_onnx_need_wide_opset(w);
+    qy_onnx_allow_grid(w, value); // a weight in another layout may have come to need blocks
     const qy_shape shape = steps_shape(value);
     names->scale = qy_onnx_fresh(w, names->stem, "_scale");
     names->zero = qy_onnx_fresh(w, names->stem, "_zero_point");

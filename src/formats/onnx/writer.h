@@ -38,7 +38,8 @@ const char *qy_onnx_add_cast(qy_onnx_writer *w, const char *x, int to, const cha
 const char *qy_onnx_store(qy_onnx_writer *w, const char *name, pb_tensor *tensor);
 
 // write_qdq.c
-const qy_onnx_type *qy_onnx_container(const qy_value *value); // the type that holds its codes
+const qy_onnx_type *qy_onnx_container(const qy_value *value);      // the type that holds its codes
+void qy_onnx_allow_grid(qy_onnx_writer *w, const qy_value *value); // raises the opset for it
 // These fill `scale`, `zero` and `codes` of the names, where that is still NULL.
 void qy_onnx_quantize(qy_onnx_writer *w, const qy_value *value, qy_onnx_names *names,
                       const char *raw);

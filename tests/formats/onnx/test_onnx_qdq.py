@@ -74,6 +74,13 @@ def test_what_we_write_runs_and_reads_back(tmp_path, options):
     assert operators(again) == operators(path)
 
 
+def test_onnx_runtime_loads_four_bit_layers_of_a_fixed_shape(tmp_path):
+    s, path = Sketch(rows=4, batch=1), tmp_path / "q.onnx"
+    s.output(s.Add(s.MatMul(s.input(3, 8), s.weights(8, 4)), s.weights(4)))
+    quantry("ptq", *s.write(tmp_path), "--bits", "w4a8", "-o", path)
+    assert sqnr_db(predict(path, s.data), reference(path, s.data, optimize=True)) > 35
+
+
 def test_a_float_node_stays_float(tmp_path):
     s, path = Sketch(rows=8), tmp_path / "q.onnx"
     s.output(s.conv(s.conv(s.conv(s.input(2, 9, 9), 4), 4, name="middle"), 4))
