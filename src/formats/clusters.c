@@ -1,3 +1,5 @@
+// One walk joins spelt-out layers and moves each pair's grid onto its cluster; a second one fences
+// off the nodes that are left.
 #include "formats/clusters.h"
 
 #include "ops/ops.h"

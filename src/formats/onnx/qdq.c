@@ -1,3 +1,4 @@
+// The conventions of QDQ files that the reader and the writer share.
 #include "formats/onnx/qdq.h"
 
 // Only 16-bit activations are taken to be symmetric by design rather than by chance.

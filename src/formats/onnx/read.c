@@ -232,7 +232,7 @@ static bool follows_tail(qy_onnx_reader *r, const pb_node *node) {
     const pb_names reads = qy_pb_reads(&r->pb, node);
     for (int i = 0; i < reads.count; i++) {
         const qy_onnx_slot *slot = qy_map_get(&r->slots, reads.at[i]);
-        if (slot && slot->is_carried && !slot->value && !slot->stored) return true;
+        if (slot && slot->is_carried) return true;
     }
     return false;
 }

@@ -91,7 +91,7 @@ static qy_port describe_output(const pb_info *info, qy_value *value, qy_dtype dt
 qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool feeds_tail) {
     qy_onnx_slot *slot = NULL;
     QY_TRY(qy_onnx_find(r, info->name, &slot));
-    if (slot->is_carried && !slot->value && !slot->stored) return QY_OK;
+    if (slot->is_carried) return QY_OK;
     const qy_onnx_type *type = NULL;
     QY_TRY(qy_onnx_type_of(slot->type, &type, r->b.err));
     qy_value *value = slot->value;

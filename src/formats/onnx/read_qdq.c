@@ -260,6 +260,11 @@ static void restore_output_names(qy_graph *graph) {
 }
 
 qy_status qy_onnx_gather_clusters(qy_graph *graph, qy_error *err) {
+    // An input whose every DQ was dropped or carried is plain integers after all.
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const qy_port *port = &graph->inputs.at[i];
+        if (!qy_is_float(port->dtype) && !port->value->grid) port->value->dtype = port->dtype;
+    }
     QY_TRY(qy_gather_clusters(graph, err));
     restore_output_names(graph);
     return QY_OK;

@@ -74,8 +74,8 @@ static void add_folded(qy_onnx_reader *r, const qy_onnx_slot *slot) {
 static qy_status supply(qy_onnx_reader *r, const char *name) {
     qy_onnx_slot *slot = NULL;
     QY_TRY(qy_onnx_find(r, name, &slot));
-    if (slot->is_carried || slot->is_input) return QY_OK;
-    slot->is_carried = true;
+    if (slot->is_carried || slot->is_input || slot->is_supplied) return QY_OK;
+    slot->is_supplied = true;
     if (slot->stored)
         add_initializer(r, slot->name, slot->stored);
     else if (qy_is_constant(slot->value) && !slot->is_codes)

@@ -14,8 +14,9 @@ typedef struct {
     // except for an input that nothing has dequantized yet.
     bool is_codes;
     bool is_input;
-    bool is_carried; // the tail computes it, or holds a copy of it
-    bool is_output;  // a port shows it
+    bool is_carried;  // the tail computes it
+    bool is_supplied; // the tail reads it, and has been given it
+    bool is_output;   // a port shows it
 } qy_onnx_slot;
 
 typedef struct {
@@ -52,7 +53,7 @@ qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool feeds_
 qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node);
 qy_status qy_onnx_read_dequantize(qy_onnx_reader *r, const pb_node *node);
 qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype);
-// Once all is read, turns the requantize that each pair became into a grid on its input.
+// Once all is read, makes a frozen model of a graph that has grids.
 qy_status qy_onnx_gather_clusters(qy_graph *graph, qy_error *err);
 
 // read_scopes.c
