@@ -186,20 +186,24 @@ static qy_status patches_run(const qy_conv *conv, const qy_conv_data *data, qy_e
                      conv->goal == QY_CONV_Y ? patches_y : patches_w);
 }
 
+// A part has whole panels' worth of output channels, which are near each other in every layout.
 static void patches_repack_part(const void *context, qy_part part) {
-    const repack_job *job = context;
-    const patching p = patching_of(job->conv);
-    const size_t taps = qy_conv_taps(&job->conv->shape), dw_row = spread_out(p.outputs);
-    const qy_conv_goal goal = job->conv->goal;
-    for (size_t channel = part.begin; channel < part.end; channel++) {
-        const size_t group = channel / p.outputs * p.group_size, o = channel % p.outputs;
-        for (size_t tap = 0; tap < taps; tap++) {
-            for (size_t i = 0, k = tap * p.inputs; i < p.inputs; i++, k++) {
-                const size_t packed = goal == QY_CONV_Y   ? panels_index(p.length, k, o)
-                                      : goal == QY_CONV_X ? panels_index(p.outputs, o, k)
-                                                          : k * dw_row + o;
-                repack_one(job, channel * p.length + i * taps + tap, group + packed);
-            }
+    const repack_job job = *(const repack_job *)context;
+    const patching p = patching_of(job.conv);
+    const size_t taps = qy_conv_taps(&job.conv->shape), dw_row = spread_out(p.outputs);
+    const size_t panels = qy_ceil_div(p.outputs, PANEL);
+    const qy_conv_goal goal = job.conv->goal;
+    for (size_t item = part.begin; item < part.end; item++) {
+        const size_t group = item / panels, first = item % panels * PANEL;
+        const size_t count = QY_MIN(PANEL, p.outputs - first), step = goal == QY_CONV_X ? PANEL : 1;
+        for (size_t k = 0; k < p.length; k++) {
+            const size_t plain =
+                (group * p.outputs + first) * p.length + k % p.inputs * taps + k / p.inputs;
+            const size_t packed = goal == QY_CONV_Y   ? panels_index(p.length, k, first)
+                                  : goal == QY_CONV_X ? panels_index(p.outputs, first, k)
+                                                      : k * dw_row + first;
+            for (size_t o = 0; o < count; o++)
+                repack_one(&job, plain + o * p.length, group * p.group_size + packed + o * step);
         }
     }
 }
@@ -207,7 +211,8 @@ static void patches_repack_part(const void *context, qy_part part) {
 static qy_status patches_repack(const qy_conv *conv, const void *from, void *to, qy_error *err) {
     (void)err;
     if (conv->goal != QY_CONV_W) memset(to, 0, conv->packed_size);
-    qy_parallel(conv->threads, conv->shape.out_channels, patching_of(conv).length,
+    const patching p = patching_of(conv);
+    qy_parallel(conv->threads, conv->shape.groups * qy_ceil_div(p.outputs, PANEL), p.length * PANEL,
                 patches_repack_part, &(repack_job){conv, from, to});
     return QY_OK;
 }

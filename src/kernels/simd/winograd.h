@@ -288,8 +288,9 @@ static bool winograd_suits(const qy_conv *conv) {
     const int64_t tiles = s->images * qy_ceil_div(s->out[0], OUT) * qy_ceil_div(s->out[1], OUT);
     const bool fills_tiles = 2 * s->images * s->out[0] * s->out[1] > tiles * OUT * OUT;
     const int64_t pairs = s->in_channels * s->out_channels;
-    return conv->loose && fills_tiles && tiles >= 48 * conv->threads &&
-           QY_MIN(s->in_channels, s->out_channels) >= 12 && pairs * conv->threads <= 1 << 19;
+    const int copies = conv->goal == QY_CONV_W ? conv->threads : 1;
+    return conv->loose && fills_tiles && tiles >= 24 * conv->threads &&
+           QY_MIN(s->in_channels, s->out_channels) >= 12 && pairs * copies <= 1 << 18;
 }
 
 static qy_status winograd_plan(qy_conv *conv, qy_arena *arena, qy_error *err);
