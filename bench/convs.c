@@ -73,6 +73,7 @@ static qy_status time_method(qy_conv conv, const qy_conv_method *method, qy_aren
                              double *seconds, qy_error *err) {
     const qy_conv_shape *s = &conv.shape;
     *seconds = INFINITY;
+    conv.method = method;
     QY_TRY(method->plan(&conv, arena, err));
     if (!conv.method) return QY_OK;
     float *plain = filled(arena, qy_conv_weights(s) * sizeof(float));

@@ -46,7 +46,10 @@ typedef struct {
     // Set by planning.
     const qy_conv_method *method;
     size_t packed_size, scratch_size;
-    size_t part_size; // a thread's share of the scratch
+
+    // The method's own.
+    size_t part_size;
+    bool has_shares;
     void *state;
 } qy_conv;
 
@@ -55,12 +58,17 @@ struct qy_conv_method {
     bool takes_codes;
     // Optional: whether this method was measured to beat those after it in the table.
     bool (*suits)(const qy_conv *conv);
-    // Sets `method` and the sizes, or leaves `method` NULL to decline.
+    // Is called with `method` set. Sets the sizes, or declines.
     qy_status (*plan)(qy_conv *conv, qy_arena *arena, qy_error *err);
     // Copies w into the method's layout or, where w is the goal, out of it.
     qy_status (*repack)(const qy_conv *conv, const void *from, void *to, qy_error *err);
     qy_status (*run)(const qy_conv *conv, const qy_conv_data *data, qy_error *err);
 };
+
+static inline qy_status qy_conv_decline(qy_conv *conv) {
+    conv->method = NULL;
+    return QY_OK;
+}
 
 // These plan for, and run on, the calling thread's OpenMP thread count.
 extern const qy_conv_method qy_conv_by_onednn, qy_conv_by_onednn_int8;

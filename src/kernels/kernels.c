@@ -45,7 +45,10 @@ const qy_kernels *qy_kernels_best(void) {
 
 qy_status qy_conv_plan(const qy_kernels *kernels, qy_conv *conv, qy_arena *arena, qy_error *err) {
     conv->method = NULL;
-    for (const qy_conv_method *const *method = kernels->convs; *method && !conv->method; method++)
-        if (!(*method)->suits || (*method)->suits(conv)) QY_TRY((*method)->plan(conv, arena, err));
+    for (const qy_conv_method *const *method = kernels->convs; !conv->method; method++) {
+        if ((*method)->suits && !(*method)->suits(conv)) continue;
+        conv->method = *method;
+        QY_TRY((*method)->plan(conv, arena, err));
+    }
     return QY_OK;
 }

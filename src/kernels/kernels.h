@@ -29,7 +29,8 @@ typedef struct {
     void (*transpose)(const float *x, float *y, size_t planes, size_t rows, size_t columns,
                       qy_team team);
 
-    const qy_conv_method *const *convs; // in order of preference, ending in NULL
+    // In order of preference, ending in NULL. The last one takes any convolution.
+    const qy_conv_method *const *convs;
 } qy_kernels;
 
 // The tables that this CPU can run, best first; NULL past the last.

@@ -197,18 +197,17 @@ static void destroy_primitives(void *state) {
     dnnl_engine_destroy(p->engine);
 }
 
-static qy_status plan(qy_conv *conv, const qy_conv_method *method, qy_arena *arena, qy_error *err) {
+static qy_status plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     primitives *p;
     QY_NEW(p, arena, 1, err);
     QY_TRY(qy_arena_defer(arena, destroy_primitives, p, err));
-    draft d = {.int8 = method->takes_codes};
+    draft d = {.int8 = conv->method->takes_codes};
     const dnnl_status_t result = build(conv, &d, p);
     destroy_draft(&d);
-    if (result == dnnl_unimplemented || result == dnnl_invalid_arguments) return QY_OK;
-    QY_TRY(checked(result, err));
-    conv->method = method;
+    if (result == dnnl_unimplemented || result == dnnl_invalid_arguments)
+        return qy_conv_decline(conv);
     conv->state = p;
-    return QY_OK;
+    return checked(result, err);
 }
 
 typedef struct {
@@ -249,6 +248,8 @@ static qy_status run(const qy_conv *conv, const qy_conv_data *data, qy_error *er
     return checked(execute(p, p->conv, bindings, conv->method->takes_codes ? 6 : 4), err);
 }
 
+// The rules below rest on bench/convs.c.
+
 // A call costs some microseconds, and setting one up a millisecond.
 static bool is_worth_a_call(const qy_conv_shape *s) { return qy_conv_products(s) >= 1 << 18; }
 
@@ -260,27 +261,22 @@ static bool depthwise_suits(const qy_conv *conv) {
     return elements < (conv->goal == QY_CONV_W ? 1 << 20 : 1 << 22);
 }
 
-// The weight gradients of large layers, and gradients by a picture's few channels, are weak spots.
+// Its weak spots are gradients by a picture's few channels, large weights' gradients and, with
+// AVX2, large kernels. Ours sum a weight's gradient in a copy for each thread, so they have their
+// limit too.
 static bool float_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
+    const size_t weights = qy_conv_weights(s);
     if (!is_worth_a_call(s)) return false;
-    if (qy_conv_is_depthwise(s)) return depthwise_suits(conv);
-    if (s->groups > 1) return true;
-    const bool is_large = qy_conv_taps(s) > 1 && qy_conv_weights(s) >= 1 << 16;
-    if (is_large && dnnl_get_effective_cpu_isa() == dnnl_cpu_isa_avx2 && conv->loose &&
-        conv->threads <= 8)
-        return false;
-    if (conv->goal == QY_CONV_Y) return true;
-    if (conv->goal == QY_CONV_X) return s->in_channels > 4;
-    return qy_conv_weights(s) < 1 << 13 || qy_conv_weights(s) * conv->threads > 1 << 23;
-}
-
-static qy_status float_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
-    return plan(conv, &qy_conv_by_onednn, arena, err);
+    if (s->groups > 1) return !qy_conv_is_depthwise(s) || depthwise_suits(conv);
+    if (conv->goal == QY_CONV_W) return weights < 1 << 13 || weights * conv->threads > 1 << 23;
+    if (conv->goal == QY_CONV_X && s->in_channels <= 4) return false;
+    const bool is_large = qy_conv_taps(s) > 1 && weights >= 1 << 16 && s->images >= conv->threads;
+    return !is_large || dnnl_get_effective_cpu_isa() != dnnl_cpu_isa_avx2;
 }
 
 const qy_conv_method qy_conv_by_onednn = {
-    .name = "oneDNN", .suits = float_suits, .plan = float_plan, .repack = repack, .run = run};
+    .name = "oneDNN", .suits = float_suits, .plan = plan, .repack = repack, .run = run};
 
 static bool has_vnni(void) {
     const unsigned isa = dnnl_get_effective_cpu_isa();
@@ -296,9 +292,8 @@ static bool int8_suits(const qy_conv *conv) {
 // Without VNNI, pairs of products are summed in 16 bits, which hold 2 * 255 * 64 and no more. With
 // groups it is no faster than float, and 2.6 drops the factors of the last few channels.
 static qy_status int8_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
-    if (conv->largest_code == 0 || conv->shape.groups > 1) return QY_OK;
-    if (conv->largest_code > (has_vnni() ? 128 : 64)) return QY_OK;
-    return plan(conv, &qy_conv_by_onednn_int8, arena, err);
+    const bool is_exact = conv->largest_code > 0 && conv->largest_code <= (has_vnni() ? 128 : 64);
+    return is_exact && conv->shape.groups == 1 ? plan(conv, arena, err) : qy_conv_decline(conv);
 }
 
 const qy_conv_method qy_conv_by_onednn_int8 = {.name = "int8",

@@ -135,13 +135,13 @@ qy_status qy_run_backward(qy_run *run, qy_error *err) {
 // Enough samples to give each thread some and to spread the cost of a call, and few enough that a
 // layer's tensors stay in the cache.
 int qy_run_good_batch(const qy_graph *graph, int64_t available) {
-    enum { MOST = 64, ELEMENTS = 1 << 20 };
+    enum { MOST = 64, ELEMENTS = 1 << 22 };
     size_t largest = 1;
     for (int i = 0; i < graph->values.count; i++)
         if (graph->values.at[i]->source == QY_SAMPLED)
             largest = QY_MAX(largest, qy_value_count(graph->values.at[i]));
     int batch = MOST;
     while (batch > 2 && batch * largest > ELEMENTS) batch /= 2;
-    if (largest > 8 * ELEMENTS) batch = 1;
+    if (largest > 2 * ELEMENTS) batch = 1;
     return (int)QY_CLAMP(available, 1, batch);
 }

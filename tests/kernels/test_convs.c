@@ -23,6 +23,17 @@ static const row rows[] = {
     {"first layer", 3, 1, 3, 16, {17, 19}, {7, 7}, {2, 2}, {1, 1}, {3, 3}, {3, 3}},
     {"3x3, whole tiles", 2, 1, 16, 32, {8, 8}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
     {"3x3, several blocks", 5, 1, 17, 35, {18, 21}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+    {"3x3, more channels than tiles",
+     8,
+     1,
+     14,
+     150,
+     {7, 15},
+     {3, 3},
+     {1, 1},
+     {1, 1},
+     {1, 1},
+     {1, 1}},
     {"3x3, less than a tile", 3, 1, 70, 9, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
     {"3x3, uneven padding", 2, 1, 8, 8, {7, 6}, {3, 3}, {1, 1}, {1, 1}, {0, 4}, {5, 0}},
     {"stride leaves rows unread", 2, 1, 8, 12, {9, 10}, {2, 3}, {3, 4}, {1, 1}},
@@ -159,6 +170,7 @@ static void check_table(const char *why, const problem *p, const qy_kernels *tab
         qy_error err;
         qy_arena arena = qy_arena_make((qy_allocator){0});
         qy_conv conv = wanted;
+        conv.method = *method;
         assert_ok((*method)->plan(&conv, &arena, &err), &err);
         if (conv.method) {
             char what[200];

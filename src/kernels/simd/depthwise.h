@@ -118,14 +118,9 @@ static qy_status depthwise_repack(const qy_conv *conv, const void *from, void *t
     return QY_OK;
 }
 
-static qy_status depthwise_plan(qy_conv *conv, qy_arena *arena, qy_error *err);
-
-static const qy_conv_method by_depthwise = {
-    .name = "depthwise", .plan = depthwise_plan, .repack = depthwise_repack, .run = depthwise_run};
-
 static qy_status depthwise_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     const qy_conv_shape *s = &conv->shape;
-    if (!qy_conv_is_depthwise(s) || s->kernel[0] > MOST_TAPS) return QY_OK;
+    if (!qy_conv_is_depthwise(s) || s->kernel[0] > MOST_TAPS) return qy_conv_decline(conv);
     const int64_t width = conv->goal == QY_CONV_X ? s->in[1] : s->out[1];
     column_links *columns;
     QY_NEW(columns, arena, 1, err);
@@ -134,6 +129,9 @@ static qy_status depthwise_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     for (int64_t i = 0; i < width; i++)
         columns->counts[i] = links_along(conv, 1, i, columns->links + i * s->kernel[1]);
     conv->state = columns;
-    accept(conv, &by_depthwise, qy_conv_weights(s), 0);
+    set_sizes(conv, qy_conv_weights(s), 0, true);
     return QY_OK;
 }
+
+static const qy_conv_method by_depthwise = {
+    .name = "depthwise", .plan = depthwise_plan, .repack = depthwise_repack, .run = depthwise_run};

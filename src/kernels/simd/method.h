@@ -11,15 +11,14 @@ typedef struct {
     int parts;
 } conv_job;
 
-// Where w is the goal, each part sums over its own images: the first into the result, and the
-// others into a copy at the end of the scratch.
-static void accept(qy_conv *conv, const qy_conv_method *method, size_t packed_count,
-                   size_t part_count) {
-    conv->method = method;
+// Where w is the goal and the parts divide the pixels, each has a share of the sum: the first in
+// the result, and the others in copies at the end of the scratch.
+static void set_sizes(qy_conv *conv, size_t packed_count, size_t part_count, bool divides_pixels) {
     conv->packed_size = qy_whole_lines(packed_count * sizeof(float));
     conv->part_size = qy_whole_lines(part_count * sizeof(float));
+    conv->has_shares = conv->goal == QY_CONV_W && divides_pixels;
     conv->scratch_size = conv->threads * conv->part_size;
-    if (conv->goal == QY_CONV_W) conv->scratch_size += (conv->threads - 1) * conv->packed_size;
+    if (conv->has_shares) conv->scratch_size += (conv->threads - 1) * conv->packed_size;
 }
 
 static float *scratch_of(const conv_job *job, int part) {
@@ -50,7 +49,7 @@ static qy_status run_items(const qy_conv *conv, const qy_conv_data *data, size_t
     const size_t products = qy_conv_products(&conv->shape);
     conv_job job = {conv, data};
     job.parts = qy_parallel(conv->threads, items, products / items / LANES, work, &job);
-    if (conv->goal == QY_CONV_W)
+    if (conv->has_shares)
         qy_parallel(conv->threads, conv->packed_size / sizeof(float), job.parts - 1, add_shares,
                     &job);
     return QY_OK;

@@ -217,15 +217,13 @@ static qy_status patches_repack(const qy_conv *conv, const void *from, void *to,
     return QY_OK;
 }
 
-static qy_status patches_plan(qy_conv *conv, qy_arena *arena, qy_error *err);
-
-static const qy_conv_method by_patches = {
-    .name = "patches", .plan = patches_plan, .repack = patches_repack, .run = patches_run};
-
 static qy_status patches_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     (void)arena, (void)err;
     const patching p = patching_of(conv);
     const size_t dy = conv->goal == QY_CONV_W ? panels_count(p.block, p.outputs) : 0;
-    accept(conv, &by_patches, conv->shape.groups * p.group_size, p.block * p.row + LANES + dy);
+    set_sizes(conv, conv->shape.groups * p.group_size, p.block * p.row + LANES + dy, true);
     return QY_OK;
 }
+
+static const qy_conv_method by_patches = {
+    .name = "patches", .plan = patches_plan, .repack = patches_repack, .run = patches_run};

@@ -11,112 +11,7 @@
 
 #include "kernels/simd/method.h"
 #include "kernels/simd/product.h"
-
-enum { OUT = 4, IN = 6, PLACES = IN * IN };
-
-// The points of interpolation are 0, +-P, +-Q and infinity. These lose fewer bits than 1 and 2.
-#define P 0.625f
-#define Q 1.5f
-
-INLINE vec plus(vec a, float factor, vec b) { return vec_fma(splat(factor), b, a); }
-
-// The transforms along one axis, from `in` to `out`.
-
-INLINE void by_b(const vec *in, vec *out) {
-    const vec even_p = plus(in[4], -Q * Q, in[2]), odd_p = plus(in[3], -Q * Q, in[1]);
-    const vec even_q = plus(in[4], -P * P, in[2]), odd_q = plus(in[3], -P * P, in[1]);
-    out[0] = plus(plus(in[4], -P * P - Q * Q, in[2]), P * P * Q * Q, in[0]);
-    out[1] = plus(even_p, P, odd_p);
-    out[2] = plus(even_p, -P, odd_p);
-    out[3] = plus(even_q, Q, odd_q);
-    out[4] = plus(even_q, -Q, odd_q);
-    out[5] = plus(plus(in[5], -P * P - Q * Q, in[3]), P * P * Q * Q, in[1]);
-}
-
-// A polynomial of 3 or 4 terms at the six points.
-INLINE void evaluate(const vec *in, vec *out, int terms) {
-    const vec even_p = plus(in[0], P * P, in[2]), even_q = plus(in[0], Q * Q, in[2]);
-    const vec odd_p = terms == 4 ? plus(in[1], P * P, in[3]) : in[1];
-    const vec odd_q = terms == 4 ? plus(in[1], Q * Q, in[3]) : in[1];
-    out[0] = in[0];
-    out[1] = plus(even_p, P, odd_p);
-    out[2] = plus(even_p, -P, odd_p);
-    out[3] = plus(even_q, Q, odd_q);
-    out[4] = plus(even_q, -Q, odd_q);
-    out[5] = in[terms - 1];
-}
-
-// The transpose of that.
-INLINE void collect(const vec *in, vec *out, int terms) {
-    const vec even_p = in[1] + in[2], odd_p = (in[1] - in[2]) * P;
-    const vec even_q = in[3] + in[4], odd_q = (in[3] - in[4]) * Q;
-    out[0] = in[0] + even_p + even_q;
-    out[1] = odd_p + odd_q;
-    out[2] = plus(even_p * (P * P), Q * Q, even_q);
-    if (terms == 4) out[3] = plus(odd_p * (P * P), Q * Q, odd_q);
-    out[terms - 1] += in[5];
-}
-
-// G is `evaluate` and then a division by these.
-INLINE float divisor_at(int place) {
-    const float at_p = 2 * P * P * (P * P - Q * Q), at_q = 2 * Q * Q * (Q * Q - P * P);
-    const float along[IN] = {P * P * Q * Q, at_p, at_p, at_q, at_q, 1};
-    return along[place / IN] * along[place % IN];
-}
-
-#undef P
-#undef Q
-
-// A square of vectors in memory, for one vector of channels. Those outside the image read as zeros,
-// and are not written.
-typedef struct {
-    float *data;
-    ptrdiff_t corner, step[2];
-    uint64_t outside; // bit 8 * row + column
-} square;
-
-INLINE bool square_has(const square *s, int row, int column) {
-    return !(s->outside >> (8 * row + column) & 1);
-}
-
-INLINE float *square_at(const square *s, int row, int column) {
-    return s->data + (s->corner + row * s->step[0] + column * s->step[1]);
-}
-
-INLINE square whole_square(float *data, ptrdiff_t step, int size) {
-    return (square){data, 0, {size * step, step}};
-}
-
-// The sizes say which transform it is.
-INLINE void transform_line(const vec *in, vec *out, int from, int to) {
-    if (from == to)
-        by_b(in, out);
-    else if (from < to)
-        evaluate(in, out, from);
-    else
-        collect(in, out, to);
-}
-
-INLINE void transform(const square *source, int from, size_t n_from, const square *result, int to,
-                      size_t n_to) {
-    vec half[IN][IN], in[IN], out[IN];
-    UNROLL
-    for (int row = 0; row < from; row++) {
-        UNROLL
-        for (int i = 0; i < from; i++)
-            in[i] = square_has(source, row, i) ? load(square_at(source, row, i), n_from) : splat(0);
-        transform_line(in, out, from, to);
-        UNROLL
-        for (int i = 0; i < to; i++) half[i][row] = out[i];
-    }
-    UNROLL
-    for (int column = 0; column < to; column++) {
-        transform_line(half[column], out, from, to);
-        UNROLL
-        for (int i = 0; i < to; i++)
-            if (square_has(result, i, column)) store(square_at(result, i, column), out[i], n_to);
-    }
-}
+#include "kernels/simd/tiles.h"
 
 // One side of the convolution, as seen from the goal: for x, the loss by y is the input.
 typedef struct {
@@ -127,29 +22,48 @@ typedef struct {
 
 typedef struct {
     side in, out;
-    size_t tiles[2], block;              // across an image, and at a time
+    size_t tiles[2], all_tiles, block;   // across an image, over all images, and at a time
     size_t in_place, out_place, w_place; // from one of the 36 places to the next
+    // The threads divide the tiles or, where the weight is the larger, its panels.
+    bool by_panels;
 } tiling;
+
+static side side_of(float *data, const int64_t *size, size_t channels) {
+    return (side){data, {size[0], size[1]}, {0}, channels, spread_out(channels)};
+}
 
 static tiling tiling_of(const qy_conv *conv, const qy_conv_data *data) {
     const qy_conv_shape *s = &conv->shape;
-    const side x = {data->x, {s->in[0], s->in[1]}, {0}, s->in_channels, spread_out(s->in_channels)};
-    const side y = {
-        data->y, {s->out[0], s->out[1]}, {0}, s->out_channels, spread_out(s->out_channels)};
+    const side x = side_of(data->x, s->in, s->in_channels),
+               y = side_of(data->y, s->out, s->out_channels);
     const bool for_x = conv->goal == QY_CONV_X, for_w = conv->goal == QY_CONV_W;
     tiling t = {for_x ? y : x, for_x ? x : y};
     for (int i = 0; i < 2; i++) {
         t.in.pad[i] = for_x ? 2 - s->pad[i] : s->pad[i];
         t.tiles[i] = qy_ceil_div(t.out.size[i], OUT);
     }
+    t.all_tiles = s->images * t.tiles[0] * t.tiles[1];
+    t.by_panels = t.out.channels * conv->threads >= 2 * t.all_tiles;
     // Each block goes through the whole transformed weight, so a large weight calls for large
     // blocks.
     t.block = QY_CLAMP(QY_MIN(x.channels, y.channels) / 12, for_w ? 8 : 4, 22) * TILE_ROWS;
+    t.block = QY_MIN(t.block, t.all_tiles);
     t.in_place = spread_out(t.block * t.in.row);
     t.out_place = spread_out(for_w ? panels_count(t.block, t.out.channels) : t.block * t.out.row);
     t.w_place =
         spread_out(for_w ? t.in.channels * t.out.row : panels_count(t.in.channels, t.out.channels));
     return t;
+}
+
+// A part's tiles, and its output channels.
+typedef struct {
+    size_t begin, end, first_channel, channels;
+} stretch;
+
+static stretch stretch_of(const tiling *t, qy_part part) {
+    if (!t->by_panels) return (stretch){part.begin, part.end, 0, t->out.channels};
+    const size_t first = part.begin * PANEL;
+    return (stretch){0, t->all_tiles, first, QY_MIN(part.end * PANEL, t->out.channels) - first};
 }
 
 INLINE square tile_of(const tiling *t, const side *s, size_t tile, int size) {
@@ -185,20 +99,22 @@ static void transform_inputs(const tiling *t, size_t first, size_t count, float 
 static void winograd_forward(const void *context, qy_part part) {
     const conv_job *job = context;
     const tiling t = tiling_of(job->conv, job->data);
-    const float *w = job->data->w;
+    const stretch own = stretch_of(&t, part);
+    const float *w =
+        (const float *)job->data->w + panels_index(t.in.channels, 0, own.first_channel);
     float *inputs = scratch_of(job, part.index), *outputs = inputs + PLACES * t.in_place;
-    for (size_t first = part.begin; first < part.end; first += t.block) {
-        const size_t count = QY_MIN(t.block, part.end - first);
+    for (size_t first = own.begin; first < own.end; first += t.block) {
+        const size_t count = QY_MIN(t.block, own.end - first);
         transform_inputs(&t, first, count, inputs);
         for (size_t place = 0; place < PLACES; place++)
-            multiply(&(product){count, t.out.channels, t.in.channels, inputs + place * t.in_place,
+            multiply(&(product){count, own.channels, t.in.channels, inputs + place * t.in_place,
                                 t.in.row, 1, w + place * t.w_place, outputs + place * t.out_place,
                                 t.out.row});
         for (size_t k = 0; k < count; k++) {
             const square tile = tile_of(&t, &t.out, first + k, OUT);
-            EACH_VECTOR(i, n, t.out.channels, {
+            EACH_VECTOR(i, n, own.channels, {
                 const square from = whole_square(outputs + k * t.out.row + i, t.out_place, IN);
-                const square to = shifted(tile, i);
+                const square to = shifted(tile, own.first_channel + i);
                 transform(&from, IN, LANES, &to, OUT, n);
             });
         }
@@ -208,30 +124,33 @@ static void winograd_forward(const void *context, qy_part part) {
 static void winograd_w(const void *context, qy_part part) {
     const conv_job *job = context;
     const tiling t = tiling_of(job->conv, job->data);
+    const stretch own = stretch_of(&t, part);
     float *inputs = scratch_of(job, part.index), *dy = inputs + PLACES * t.in_place;
-    float *dw = cleared_share(job, part.index);
-    for (size_t first = part.begin; first < part.end; first += t.block) {
-        const size_t count = QY_MIN(t.block, part.end - first);
+    float *dw =
+        t.by_panels ? (float *)job->data->w + own.first_channel : cleared_share(job, part.index);
+    for (size_t first = own.begin; first < own.end; first += t.block) {
+        const size_t count = QY_MIN(t.block, own.end - first);
         transform_inputs(&t, first, count, inputs);
         for (size_t k = 0; k < count; k++) {
             const square tile = tile_of(&t, &t.out, first + k, OUT);
-            EACH_VECTOR(i, n, t.out.channels, {
-                const square from = shifted(tile, i);
+            EACH_VECTOR(i, n, own.channels, {
+                const square from = shifted(tile, own.first_channel + i);
                 const square to = whole_square(dy + panels_index(count, k, i), t.out_place, IN);
                 transform(&from, OUT, n, &to, IN, LANES);
             });
         }
         for (size_t place = 0; place < PLACES; place++)
-            multiply(&(product){t.in.channels, t.out.channels, count, inputs + place * t.in_place,
-                                1, t.in.row, dy + place * t.out_place, dw + place * t.w_place,
-                                t.out.row, .adds = true});
+            multiply(&(product){t.in.channels, own.channels, count, inputs + place * t.in_place, 1,
+                                t.in.row, dy + place * t.out_place, dw + place * t.w_place,
+                                t.out.row, .adds = first > own.begin});
     }
 }
 
 static qy_status winograd_run(const qy_conv *conv, const qy_conv_data *data, qy_error *err) {
     (void)err;
     const tiling t = tiling_of(conv, data);
-    return run_items(conv, data, conv->shape.images * t.tiles[0] * t.tiles[1],
+    const size_t panels = qy_ceil_div(t.out.channels, PANEL);
+    return run_items(conv, data, t.by_panels ? panels : t.all_tiles,
                      conv->goal == QY_CONV_W ? winograd_w : winograd_forward);
 }
 
@@ -282,32 +201,29 @@ static qy_status winograd_repack(const qy_conv *conv, const void *from, void *to
     return QY_OK;
 }
 
-// Transforming the weight must be repaid by the tiles, and each thread's sums must not be huge.
+// The tiles must be mostly full, and many enough to repay the transform of the weight.
 static bool winograd_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
     const int64_t tiles = s->images * qy_ceil_div(s->out[0], OUT) * qy_ceil_div(s->out[1], OUT);
     const bool fills_tiles = 2 * s->images * s->out[0] * s->out[1] > tiles * OUT * OUT;
-    const int64_t pairs = s->in_channels * s->out_channels;
-    const int copies = conv->goal == QY_CONV_W ? conv->threads : 1;
-    return conv->loose && fills_tiles && tiles >= 24 * conv->threads &&
-           QY_MIN(s->in_channels, s->out_channels) >= 12 && pairs * copies <= 1 << 18;
+    return conv->loose && fills_tiles && tiles >= 32 &&
+           QY_MIN(s->in_channels, s->out_channels) >= 12 &&
+           s->in_channels * s->out_channels <= 512 * 512;
 }
-
-static qy_status winograd_plan(qy_conv *conv, qy_arena *arena, qy_error *err);
-
-static const qy_conv_method by_winograd = {.name = "Winograd",
-                                           .suits = winograd_suits,
-                                           .plan = winograd_plan,
-                                           .repack = winograd_repack,
-                                           .run = winograd_run};
 
 static qy_status winograd_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     (void)arena, (void)err;
     const qy_conv_shape *s = &conv->shape;
     for (int i = 0; i < 2; i++)
         if (s->kernel[i] != 3 || s->stride[i] != 1 || s->dilation[i] != 1 || s->groups != 1)
-            return QY_OK;
+            return qy_conv_decline(conv);
     const tiling t = tiling_of(conv, &(qy_conv_data){0});
-    accept(conv, &by_winograd, PLACES * t.w_place, PLACES * (t.in_place + t.out_place));
+    set_sizes(conv, PLACES * t.w_place, PLACES * (t.in_place + t.out_place), !t.by_panels);
     return QY_OK;
 }
+
+static const qy_conv_method by_winograd = {.name = "Winograd",
+                                           .suits = winograd_suits,
+                                           .plan = winograd_plan,
+                                           .repack = winograd_repack,
+                                           .run = winograd_run};
