@@ -8,9 +8,9 @@
 #include "api/outputs.h"
 #include "passes/passes.h"
 
-// How many of the fitted samples are scored when there is no --eval.
-#define SCORED_SAMPLES 512
-#define SCORED_SAMPLES_IN_HASTE 32
+// How many of the fitted samples are scored when there is no --eval. An SQNR settles sooner than
+// an accuracy does.
+enum { SCORED_IN_HASTE = 32, SCORED_FOR_SQNR = 128, SCORED_FOR_ACCURACY = 512 };
 
 static bool has_goal(const qy_session *s) {
     const qy_goal *goal = &s->work.settings->goal;
@@ -175,10 +175,10 @@ static qy_status as_written(const qy_session *s, const qy_graph **model, qy_erro
 
 static int64_t samples_to_score(const qy_session *s) {
     if (s->eval.samples) return 0;
-    if (in_haste(s)) return SCORED_SAMPLES_IN_HASTE;
+    if (in_haste(s)) return SCORED_IN_HASTE;
+    const int64_t most = s->data.labels || has_goal(s) ? SCORED_FOR_ACCURACY : SCORED_FOR_SQNR;
     const int64_t calibrated = s->job.options.samples;
-    return calibrated > 0 ? QY_CLAMP(calibrated, SCORED_SAMPLES_IN_HASTE, SCORED_SAMPLES)
-                          : SCORED_SAMPLES;
+    return calibrated > 0 ? QY_CLAMP(calibrated, SCORED_IN_HASTE, most) : most;
 }
 
 qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_error *err) {
