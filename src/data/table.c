@@ -98,13 +98,13 @@ static bool counts_columns(const table *t) {
 }
 
 // A row of data with a flaw must count as data, so that it is refused rather than skipped.
-static bool is_data(const table *t) {
+static bool is_data(const table *t, bool labels_headed) {
     int alike = 0, unlike = 0;
     bool only_text = true;
     for (int i = 0; i < t->columns.count; i++) {
         const char *cell = qy_cells_at(t->cells, i);
         const cell_kind wanted = t->columns.at[i].kind, kind = kind_of(cell);
-        if (kind == TEXT && heading_of(cell) == HEADED_LABEL) return false;
+        if (!labels_headed && heading_of(cell) == HEADED_LABEL) return false;
         if (wanted == TEXT || wanted == EMPTY) continue;
         only_text = false;
         alike += kind == wanted;
@@ -124,21 +124,22 @@ static int label_heading(const table *t) {
 
 // Stops at the first row of data.
 static qy_status skip_to_data(table *t, qy_error *err) {
-    for (bool headed = false;;) {
+    for (bool headed = false, labels_headed = false;;) {
         QY_TRY(next_row(t, err));
         if (t->row.count == 0) return qy_fail(err, QY_INVALID_DATA, "holds no rows of data");
         const bool numbered = !headed && counts_columns(t);
-        if (!numbered && is_data(t)) return QY_OK;
+        if (!numbered && is_data(t, labels_headed)) return QY_OK;
         if (numbered)
             QY_TRY(qy_warn(&t->data->notes, err,
                            "line %" PRId64 " counts the columns, and is taken as their heading",
                            t->row.line));
         const int label = label_heading(t);
-        if (label < 0 && t->row.count != t->columns.count) continue;
+        if (label < 0 && (labels_headed || t->row.count != t->columns.count)) continue;
         if (label >= t->columns.count)
             return qy_fail(err, QY_INVALID_DATA, "column %d is headed '%s' but is empty", label + 1,
                            qy_cells_at(t->cells, label));
         headed = true;
+        labels_headed = label >= 0;
         for (int i = 0; i < t->columns.count; i++)
             t->columns.at[i].heading = heading_of(qy_cells_at(t->cells, i));
     }

@@ -22,6 +22,8 @@ TABLES = {
     "pandas with its index": ",0,1,2\n0,1.5,-2,1234.25\n1,0.125,7,8\n",
     "pandas without": "0,1,2\n1.5,-2,1234.25\n0.125,7,8\n",
     "id and label": "ID,a,b,c,Label\n17,1.5,-2,1234.25,3\n18,0.125,7,8,1\n",
+    "a row of units": "a,b,c,label\nm,m,s,-\n1.5,-2,1234.25,3\n0.125,7,8,1\n",
+    "a class named like a heading": "0,1,2,class\n1.5,-2,1234.25,target\n0.125,7,8,clutter\n",
     "class names": "1.5,-2,1234.25,setosa\n0.125,7,8,virginica\n",
     "thousands": '1.5,-2,"1,234.25"\n0.125,7,8\n',
     "thousands in German": "1,5;-2;1.234,25\n0,125;7;8\n",

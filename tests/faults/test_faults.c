@@ -1,7 +1,8 @@
 // Every command, through the public API, with each allocation failing in turn, and on a disk that
-// fills at every size. A run must end in the right status or else in the same file as an untroubled
+// fills up. A run must end in the right status or else in the same file as an untroubled
 // one; give back all memory and descriptors; and leave nothing half written.
 #include <dirent.h>
+#include <png.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/file.h"
 #include "base/map.h"
@@ -31,12 +33,12 @@ typedef struct {
 static const job jobs[] = {
     {"ptq", "q.onnx", "model=float.onnx data=x.npz samples=4"},
     {"qat", "trained.onnx", "model=float.onnx data=x.csv steps=2 batch=2 effort=fast"},
-    {"run", "scores.npz", "model=q.onnx data=x.npz"},
-    {"eval", "report.html", "model=q.onnx against=float.onnx data=x.csv"},
+    {"run", "scores.npz", "model=q.onnx data=list.txt"},
+    {"eval", "report.html", "model=q.onnx against=float.onnx data=x.csv.gz"},
     {"convert", "q.pt2", "model=q.onnx"},
     {"convert", "q.tflite", "model=q.onnx"},
     {"convert", "from_pt2.onnx", "model=q.pt2"},
-    {"run", "exact.npz", "model=q.tflite data=x.npz"},
+    {"run", "exact.npz", "model=q.tflite data=pictures resize=2"},
     {"convert", "folded.onnx", "model=float.onnx"},
 };
 
@@ -95,6 +97,14 @@ static void save_samples(void) {
     static const char table[] = "a,b,c,d,label\n1,0,2,1,on\n0,3,1,1,off\n2,2,0,1,on\n1,1,1,4,off\n";
     static const float x[] = {1, 0, 2, 1, 0, 3, 1, 1, 2, 2, 0, 1, 1, 1, 1, 4};
     save("x.csv", table, strlen(table));
+    gzFile packed = gzopen("x.csv.gz", "wb");
+    assert_true(gzputs(packed, table) > 0 && gzclose(packed) == Z_OK);
+    save("x.raw", x, 4 * sizeof *x);
+    save("list.txt", "x:=x.raw", strlen("x:=x.raw"));
+    png_image grey = {.version = PNG_IMAGE_VERSION, .width = 3, .height = 3};
+    assert_true(
+        png_image_write_to_file(&grey, "pictures/0.png", 0, (uint8_t[9]){1, 2, 3}, 0, NULL));
+
     qy_arena arena = qy_arena_make((qy_allocator){0});
     qy_npz_writer *writer;
     const qy_array array = {"x", QY_F32, 4, {4, 1, 2, 2}};
@@ -120,7 +130,8 @@ static int sweep(const char *path, bool remove_them) {
 
 static int set_up(void **state) {
     (void)state;
-    if (!mkdtemp(folder) || chdir(folder) != 0 || mkdir("out", 0700) != 0) return -1;
+    if (!mkdtemp(folder) || chdir(folder) != 0) return -1;
+    if (mkdir("out", 0700) != 0 || mkdir("pictures", 0700) != 0) return -1;
     save_model();
     save_samples();
     return 0;
@@ -129,7 +140,9 @@ static int set_up(void **state) {
 static int tear_down(void **state) {
     (void)state;
     sweep("out", true);
+    sweep("pictures", true);
     rmdir("out");
+    rmdir("pictures");
     sweep(".", true);
     return rmdir(folder);
 }
