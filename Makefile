@@ -21,7 +21,7 @@ SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
 TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-torch sanitize lint install deb wheel clean checked-build
+.PHONY: build demo test test-torch test-aarch64 sanitize lint install deb wheel clean checked-build
 
 build:
 	$(CONFIGURE) -B build
@@ -45,6 +45,10 @@ test: checked-build
 test-torch: checked-build
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
 	$(TESTING) $(TORCH_VENV)/bin/pytest tests/torch
+
+# The C tests again, cross-compiled and under qemu-user. Too slow for every change.
+test-aarch64:
+	tests/on-aarch64
 
 # The C tests, and a short seeded run of each fuzzer, under ASan and UBSan.
 sanitize: checked-build
