@@ -25,10 +25,11 @@ static qy_value *hard_swish(qy_builder *b, const qy_node *node) {
     return times(b, node->in[0], QY_APPLY(b, &qy_op_hard_sigmoid, &line, node->in[0]));
 }
 
-// Division by a constant; other divisions stay.
 static qy_value *divide(qy_builder *b, const qy_node *node) {
-    if (!qy_is_constant(node->in[1]) || node->in[1]->dtype != QY_F32) return NULL;
-    return times(b, node->in[0], unary(b, &qy_op_reciprocal, node->in[1]));
+    
+    const qy_node *root = qy_producer_if(node->in[1], &qy_op_sqrt);
+    qy_value *inverse = root ? unary(b, &qy_op_rsqrt, root->in[0]) : unary(b, &qy_op_reciprocal, node->in[1]);
+    return times(b, node->in[0], inverse);
 }
 
 static qy_value *power(qy_builder *b, const qy_node *node) {

@@ -112,6 +112,17 @@ static qy_value *lower_neg(qy_builder *b, const qy_node *node) {
     return grid ? on(b, grid, &qy_op_mul, node->in[0], exact_scalar(b, -1, grid)) : NULL;
 }
 
+// LiteRT's integer DIV gives wrong results for the smallest quotients.
+static qy_value *lower_div(qy_builder *b, const qy_node *node) {
+    const qy_grid *grid = node->out[0]->grid;
+    const qy_value *divisor = node->in[1];
+    if (!grid) return NULL;
+    if (!qy_is_constant(divisor) || qy_value_count(divisor) != 1)
+        return qy_tfl_fail(b, QY_UNSUPPORTED, "TFLite's integer DIV is unsound; quantize the float model again, with a .tflite among the outputs");
+    qy_value *y = on(b, grid, &qy_op_mul, node->in[0], exact_scalar(b, 1 / *(float *)divisor->data, grid));
+    return qy_reshaped(b, y, node->out[0]->shape);
+}
+
 static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
@@ -269,6 +280,7 @@ static const struct {
     {&qy_op_hard_swish, lower_gated},
     {&qy_op_silu, lower_gated},
     {&qy_op_neg, lower_neg},
+{&qy_op_div, lower_div},
     {&qy_op_identity, lower_copy},
     {&qy_op_requantize, lower_copy},
     {&qy_op_cast, lower_cast},

@@ -1,5 +1,4 @@
-// Arithmetic on two broadcast operands. Which scales are combined in float, and which in double,
-// follows LiteRT.
+// Arithmetic on two broadcast operands.
 #include "run/integer/step.h"
 
 typedef struct {
@@ -31,7 +30,8 @@ static int32_t prelu(const arithmetic *p, int32_t x, int32_t slope) {
     return x >= 0 ? qy_scale(x, p->operand[0]) : mul(p, x, slope);
 }
 
-// LiteRT stops at a divisor of 0. This saturates.
+// LiteRT stops at a divisor of 0, where this saturates. Its last shift overflows on the smallest
+// quotients, which is why Quantry never writes a DIV; what x86 then does is followed here.
 static int32_t divide(const arithmetic *p, int32_t a, int32_t b) {
     if (b == 0) return a * INT16_MAX;
     if (b < 0) return divide(p, -a, -b);
@@ -39,7 +39,9 @@ static int32_t divide(const arithmetic *p, int32_t a, int32_t b) {
     const int headroom = __builtin_clrsb(a);
     const int32_t quotient = qy_scale(a, (qy_multiplier){inverse.fraction, headroom});
     const int exponent = p->result.exponent + inverse.exponent - headroom;
-    return qy_scale(quotient, (qy_multiplier){p->result.fraction, exponent});
+    if (exponent > -32) return qy_scale(quotient, (qy_multiplier){p->result.fraction, exponent});
+    const int32_t product = qy_high_product(quotient, p->result.fraction);
+    return (product >> -exponent % 32) + (product >= 0);
 }
 
 #define RUN(name)                                                                                  \
@@ -67,7 +69,7 @@ bool qy_int_is_binary(const qy_op *op) {
 }
 
 // Both operands are brought to a scale of twice the larger one, with room to spare below the point.
-static void prepare_sum(qy_int_step *step, arithmetic *p, float a, float b, float y) {
+static void prepare_sum(qy_int_step *step, arithmetic *p, double a, double b, double y) {
     const bool squares = step->result->producer->op == &qy_op_mul;
     const bool wide = qy_int_is_wide(step->node->in[0]) || qy_int_is_wide(step->node->in[1]);
     const double common = 2 * QY_MAX(a, b);
@@ -75,7 +77,7 @@ static void prepare_sum(qy_int_step *step, arithmetic *p, float a, float b, floa
     p->operand[0] = qy_multiplier_for(a / common);
     p->operand[1] = qy_multiplier_for(b / common);
     const double unit = squares ? common / p->headroom : 1;
-    p->result = qy_multiplier_for(common * unit / ((float)p->headroom * y));
+    p->result = qy_multiplier_for(common * unit / (p->headroom * y));
     step->run = squares ? run_squared_difference : step->node->op == &qy_op_add ? run_add : run_sub;
 }
 
@@ -91,8 +93,8 @@ qy_status qy_int_prepare_binary(qy_int_step *step, qy_arena *arena, qy_error *er
         if (qy_value_count(x) != qy_value_count(step->result))
             QY_TRY(qy_int_broadcast(&x->shape, &step->result->shape, arena, &p->index[i], err));
     }
-    const float a = qy_int_step_of(node->in[0]).scale, b = qy_int_step_of(node->in[1]).scale;
-    const float y = qy_int_step_of(step->result).scale;
+    const double a = qy_int_step_of(node->in[0]).scale, b = qy_int_step_of(node->in[1]).scale;
+    const double y = qy_int_step_of(step->result).scale;
     if (node->op == &qy_op_add || node->op == &qy_op_sub) {
         prepare_sum(step, p, a, b, y);
         return QY_OK;

@@ -252,7 +252,7 @@ qy_status qy_int_prepare_conv(qy_int_step *step, qy_arena *arena, qy_error *err)
 qy_status qy_int_prepare_linear(qy_int_step *step, qy_arena *arena, qy_error *err) {
     product *p;
     QY_TRY(begin_layer(step, false, arena, &p, err));
-    if (!is_unsigned(step->node->in[0])) p->rescaling = IN_DOUBLE;
+    p->rescaling = IN_DOUBLE;
     step->run = run_linear;
     return QY_OK;
 }

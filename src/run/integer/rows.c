@@ -127,10 +127,10 @@ static void prepare_narrow(softmax *s, float scale) {
 static double reciprocal_of_one_plus(double x) { return 1 / (1 + x); }
 
 static void prepare_wide(softmax *s, float scale) {
-    const double steps = UINT16_MAX, codes_per_unit = 65536 / (2 / steps * steps);
+    const double steps = UINT16_MAX;
     s->multiplier = qy_multiplier_for(scale / (10 / steps));
-    qy_int_curve_fit(&s->exp, exp, -10, 0, codes_per_unit, false);
-    qy_int_curve_fit(&s->reciprocal, reciprocal_of_one_plus, 0, 1, codes_per_unit, false);
+    qy_int_curve_fit(&s->exp, exp, -10, 0, 2 / steps, false);
+    qy_int_curve_fit(&s->reciprocal, reciprocal_of_one_plus, 0, 1, 2 / steps, false);
 }
 
 qy_status qy_int_prepare_softmax(qy_int_step *step, qy_arena *arena, qy_error *err) {

@@ -30,24 +30,25 @@ static int32_t saturate(double x) { return (int32_t)fmin(fmax(x, -0x1p30), 0x1p3
 
 static double narrow(double x, bool single) { return single ? (float)x : x; }
 
-static double value_at(double (*function_of)(double), double x, double codes_per_unit,
-                       bool single) {
-    const double y = function_of(narrow(x, single));
-    if (isinf(y) && x <= 0) return y < 0 ? INT16_MIN : INT16_MAX; // outside the domain
-    return narrow(y * codes_per_unit, single);
+// The value at x in codes of `scale`. Outside its domain a function has the furthest code.
+static double code_at(double (*real)(double), double x, double scale, bool single) {
+    const double lowest = narrow(scale * INT16_MIN, single), highest = narrow(scale * INT16_MAX, single);
+    double y = real(narrow(x, single));
+    if (isinf(y) && x <= 0) y = y < 0 ? lowest : highest;
+    return narrow(y * narrow(65536 / narrow(highest - lowest, single), single), single);
 }
 
 // Each knot is moved by half the error that a straight piece would have in its middle.
 void qy_int_curve_fit(qy_int_curve *curve, double (*real)(double), double lo, double hi,
-                      double codes_per_unit, bool single) {
+                      double scale, bool single) {
     const int pieces = QY_COUNT(curve->knots) - 1;
     const double step = narrow(hi - lo, single) / pieces;
     for (int i = 0; i <= pieces; i++) {
         const double x = i < pieces ? narrow(lo + narrow(i * step, single), single) : hi;
         const double next = lo + narrow((i + 1) * step, single);
-        const double here = round(value_at(real, x, codes_per_unit, single));
-        const double middle = round(value_at(real, x + step / 2, codes_per_unit, single));
-        const double ends = narrow(value_at(real, next, codes_per_unit, single) + here, single);
+        const double here = round(code_at(real, x, scale, single));
+        const double middle = round(code_at(real, x + step / 2, scale, single));
+        const double ends = narrow(code_at(real, next, scale, single) + here, single);
         const double error = i < pieces ? round(ends / 2) - middle : 0;
         const double knot = isfinite(error) ? here - round(error / 2) : here;
         curve->knots[i] = (int16_t)fmin(fmax(knot, INT16_MIN), INT16_MAX);
@@ -67,10 +68,6 @@ static int32_t look_up(const function *f, int32_t x) {
 }
 
 static int32_t rescale(const function *f, int32_t x) {
-    return qy_scale(x, qy_multiplier_for(f->in.scale / f->out.scale));
-}
-
-static int32_t requantize(const function *f, int32_t x) {
     return qy_scale(x, qy_multiplier_for((double)f->in.scale / f->out.scale));
 }
 
@@ -79,7 +76,7 @@ static int32_t absolute(const function *f, int32_t x) { return rescale(f, x < 0 
 static int32_t leaky_relu(const function *f, int32_t x) {
     const float alpha = ((const qy_unary_attrs *)f->node->attrs)->alpha;
     if (x >= 0) return rescale(f, x);
-    return qy_scale(x, qy_multiplier_for(f->in.scale * alpha / f->out.scale));
+    return qy_scale(x, qy_multiplier_for((double)f->in.scale * alpha / f->out.scale));
 }
 
 // LiteRT truncates this one.
@@ -163,7 +160,7 @@ typedef struct {
 } method;
 
 static const method methods[] = {
-    {&qy_op_requantize, requantize},
+    {&qy_op_requantize, rescale},
     {&qy_op_relu, rescale},
     {&qy_op_clip, rescale},
     {&qy_op_abs, absolute},
@@ -199,11 +196,8 @@ qy_status qy_int_prepare_unary(qy_int_step *step, qy_arena *arena, qy_error *err
     const method *m = method_for(step->node->op);
     function f = {step->node, qy_int_step_of(x), qy_int_step_of(step->result), qy_int_is_wide(x),
                   m->real};
-    if (f.wide && f.real) {
-        const float span = f.out.scale * INT16_MAX - f.out.scale * INT16_MIN;
-        qy_int_curve_fit(&f.curve, f.real, f.in.scale * INT16_MIN, f.in.scale * INT16_MAX,
-                         65536 / span, true);
-    }
+    if (f.wide && f.real)
+        qy_int_curve_fit(&f.curve, f.real, f.in.scale * INT16_MIN, f.in.scale * INT16_MAX, f.out.scale, true);
     const int32_t reach = f.wide ? 32768 : 256;
     int16_t *table;
     QY_NEW(table, arena, 2 * reach, err);
