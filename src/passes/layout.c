@@ -66,6 +66,14 @@ static bool keeps_axes(const qy_node *node) {
            !(node->op->traits & QY_VIEW);
 }
 
+// Marks `line` if it is [N, C, L] to a picture's [N, C, 1, L], as around a 1-D convolution.
+static void mark_line(const arranger *a, const qy_value *line, const qy_value *picture) {
+    const int64_t *dim = line->shape.dim;
+    if (line->shape.rank == 3 && kin_of(a, picture)->picture &&
+        qy_shape_equal(&picture->shape, &QY_SHAPE(dim[0], dim[1], 1, dim[2])))
+        kin_of(a, line)->picture = true;
+}
+
 static void find_pictures(arranger *a) {
     for (int i = 0; i < a->graph->values.count; i++) a->held[i].kin = i;
     for (const qy_node *node = a->graph->first; node; node = node->next) {
@@ -78,6 +86,11 @@ static void find_pictures(arranger *a) {
     }
     for (const qy_node *node = a->graph->first; node; node = node->next)
         if (is_picture_op(node)) kin_of(a, node->out[0])->picture = true;
+    for (const qy_node *node = a->graph->first; node; node = node->next) {
+        if (node->op != &qy_op_reshape || a->graph->bit_exact) continue;
+        mark_line(a, node->in[0], node->out[0]);
+        mark_line(a, node->out[0], node->in[0]);
+    }
 }
 
 // The order that windows want, for a tensor that is a picture.

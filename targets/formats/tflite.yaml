@@ -17,7 +17,12 @@ rules:
     accumulator_bits: 48
     source: spec
     confirmed: no
-  - ops: [layer_norm, rms_norm, group_norm, silu, mish, lstm, gru, div]
+  - ops: [layer_norm, rms_norm, group_norm, reduce_l2, silu, div, pow, lstm, gru]
+    decompose: true
+    source: spec
+    confirmed: no
+  - ops: log_softmax
+    when: activation_bits == 16
     decompose: true
     source: spec
     confirmed: no

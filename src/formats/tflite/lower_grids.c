@@ -62,23 +62,6 @@ static void spread_backward(qy_builder *b) {
     }
 }
 
-// A target may join a sigmoid or a tanh to its layer, but TFLite needs a tensor between the two.
-// The grid reaches as far as the function still changes.
-static qy_status part_from_activation(qy_builder *b, qy_node *node, qy_warnings *warnings) {
-    const bool sigmoid = node->op == &qy_op_sigmoid;
-    const qy_grid *grid = node->out[0]->grid;
-    qy_value *x = node->in[0];
-    if ((!sigmoid && node->op != &qy_op_tanh) || !grid || x->grid || !x->producer ||
-        !x->producer->in[0]->grid || x->producer->op == &qy_op_requantize)
-        return QY_OK;
-    const bool narrow = grid->format.bits <= 8;
-    const qy_step step = {(narrow ? 6.25f / 128 : 12.0f / 32768) / (sigmoid ? 1 : 2)};
-    const qy_grid between = qy_tfl_grid(narrow ? 8 : 16, &step);
-    qy_set_grid(b, x, &between);
-    return qy_warn(warnings, b->err, "node '%s': requantized its input, which TFLite cannot fuse",
-                   node->name);
-}
-
 static qy_status fit_activation(qy_builder *b, qy_value *value) {
     const qy_format *format = &value->grid->format;
     qy_step step = value->grid->steps[0];
@@ -162,8 +145,7 @@ static qy_status fit_node(qy_builder *b, qy_node *node, qy_warnings *warnings) {
 qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err) {
     qy_builder b = qy_builder_make(graph, err);
     spread_forward(graph);
-    for (qy_node *node = graph->first; node; node = node->next)
-        QY_TRY(part_from_activation(&b, node, warnings));
+    
     spread_backward(&b);
     QY_TRY(b.status);
     for (int i = 0; i < graph->inputs.count; i++) {

@@ -189,9 +189,7 @@ static void run_matmul(const qy_int_step *step, const qy_int_call *call) {
 
 static int64_t largest_code(const qy_value *x) { return qy_int_is_wide(x) ? 32768 : 255; }
 
-// `in_float` is for the kernels that multiply the two operands' scales as floats.
-static qy_status begin(qy_int_step *step, size_t channels, size_t length, bool in_float,
-                       qy_arena *arena, product **out, qy_error *err) {
+static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_arena *arena, product **out, qy_error *err) {
     const qy_value *x = step->node->in[0], *w = step->node->in[1];
     product *p;
     QY_NEW(p, arena, 1, err);
@@ -200,8 +198,8 @@ static qy_status begin(qy_int_step *step, size_t channels, size_t length, bool i
     QY_NEW(p->multipliers, arena, channels, err);
     QY_NEW(p->ratios, arena, channels, err);
     for (size_t c = 0; c < channels; c++) {
-        const float a = qy_int_step_of(x).scale, b = w->grid->steps[c % w->grid->count].scale;
-        p->ratios[c] = (in_float ? a * b : (double)a * b) / qy_int_step_of(step->result).scale;
+        const double a = qy_int_step_of(x).scale, b = w->grid->steps[c % w->grid->count].scale;
+        p->ratios[c] = a * b / qy_int_step_of(step->result).scale;
         p->multipliers[c] = qy_multiplier_for(p->ratios[c]);
     }
     p->rescaling = qy_int_is_wide(x) ? WIDE : TWICE_ROUNDED;
@@ -210,7 +208,7 @@ static qy_status begin(qy_int_step *step, size_t channels, size_t length, bool i
     return QY_OK;
 }
 
-static bool is_unsigned(const qy_value *x) { return x->grid->format.lo == 0; }
+
 
 // Lays the weight, [channels][width][taps], out as rows of [taps][width], or for `depthwise`.
 static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena, product **out,
@@ -219,7 +217,7 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
     if (!qy_is_constant(w)) return qy_fail(err, QY_UNSUPPORTED, "its weight must be constant");
     const size_t channels = (size_t)w->shape.dim[0], width = (size_t)w->shape.dim[1];
     const size_t taps = qy_shape_span(&w->shape, 2, w->shape.rank);
-    QY_TRY(begin(step, channels, width * taps, is_unsigned(step->node->in[0]), arena, out, err));
+QY_TRY(begin(step, channels, width * taps, arena, out, err));
     product *p = *out;
     int16_t *rows;
     QY_NEW(rows, arena, (channels + TILE) * p->stride, err);
@@ -263,7 +261,7 @@ qy_status qy_int_prepare_matmul(qy_int_step *step, qy_arena *arena, qy_error *er
     if (left.rank < 2 || right.rank < 2)
         return qy_fail(err, QY_INVALID_MODEL, "its operands must be matrices");
     product *p;
-    QY_TRY(begin(step, (size_t)right.dim[right.rank - 1], (size_t)left.dim[left.rank - 1], true,
+    QY_TRY(begin(step, (size_t)right.dim[right.rank - 1], (size_t)left.dim[left.rank - 1],
                  arena, &p, err));
     left.rank -= 2;
     right.rank -= 2;
