@@ -4,3 +4,15 @@ summary: Arm Ethos-U85
 extends: parts/ethos-u
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md
+rules:
+  # What TFLite has no integer kernel for is written as a GATHER from a table, which the U85 runs.
+  - ops: [where, celu, mish, softplus, softsign, erf, reciprocal, sign, floor, ceil, round, sin,
+          cos, tan, atan, pow]
+    npu: true
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: resize
+    when: linear_mode and any(input_size > 1)
+    needs: factor >= 1 and 1024 % factor == 0
+    source: vela
+    confirmed: Vela 5.2.0

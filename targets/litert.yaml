@@ -9,8 +9,8 @@ widths: [w8a8, w4a8, w8a16]
 rules:
   - npu: true
     source: spec
-    confirmed: no
+    confirmed: LiteRT 2.4.1
   - ops: [conv, conv_transpose, linear, add, sub, mul]
     fuses: [relu, clip]
     source: spec
-    confirmed: no
+    confirmed: LiteRT 2.4.1

@@ -1,6 +1,8 @@
 // Each function returns what stands for the node's first result, or NULL to decline.
 #include "passes/decompose.h"
 
+#include <math.h>
+
 #include "passes/moves.h"
 #include "passes/unroll.h"
 
@@ -20,9 +22,10 @@ static qy_value *silu(qy_builder *b, const qy_node *node) {
     return times(b, node->in[0], unary(b, &qy_op_sigmoid, node->in[0]));
 }
 
-static qy_value *hard_swish(qy_builder *b, const qy_node *node) {
-    const qy_unary_attrs line = {1.0f / 6, 0.5f};
-    return times(b, node->in[0], QY_APPLY(b, &qy_op_hard_sigmoid, &line, node->in[0]));
+static qy_value *prelu(qy_builder *b, const qy_node *node) {
+    qy_value *below = QY_APPLY(b, &qy_op_clip, (&(qy_unary_attrs){-INFINITY, 0}), node->in[0]);
+    below = times(b, below, node->in[1]);
+    return plus(b, unary(b, &qy_op_relu, node->in[0]), below);
 }
 
 static qy_value *divide(qy_builder *b, const qy_node *node) {
@@ -113,8 +116,9 @@ typedef struct {
 
 static const decomposition decompositions[] = {
     {&qy_op_silu, silu},
-    {&qy_op_hard_swish, hard_swish},
-    {&qy_op_div, divide},
+    
+    {&qy_op_prelu, prelu},
+{&qy_op_div, divide},
     {&qy_op_pow, power},
     {&qy_op_reduce_l2, reduce_l2},
     {&qy_op_log_softmax, log_softmax},

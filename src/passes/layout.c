@@ -13,14 +13,15 @@ typedef struct {
     qy_value *other; // the same in `other_order`, once a reader has needed that
     qy_perm other_order;
     int kin;      // union-find over the tensors whose axes mean the same
-    bool picture; // at a root: some window reads or writes one of them
+    bool picture; // at a root: they have channels, height and width, in that order
+    bool open;    // at a root: some node gives their axes another meaning
 } holding;
 
 typedef struct {
     qy_graph *graph;
     qy_builder b;
     qy_arena *scratch;
-    bool channels_last;
+    bool channels_last, turn_ports;
     holding *held; // by old value id
 } arranger;
 
@@ -36,10 +37,11 @@ static bool is_reduction(const qy_op *op) {
            op == &qy_op_reduce_min || op == &qy_op_arg_max || op == &qy_op_arg_min;
 }
 
+static bool is_softmax(const qy_op *op) { return op == &qy_op_softmax || op == &qy_op_log_softmax; }
+
 // For these, `permute` rewrites all that shapes are inferred from.
 static bool has_only_an_axis(const qy_op *op) {
-    return op == &qy_op_concat || op == &qy_op_split || op == &qy_op_gather ||
-           op == &qy_op_softmax || op == &qy_op_log_softmax;
+    return op == &qy_op_concat || op == &qy_op_split || op == &qy_op_gather || is_softmax(op);
 }
 
 static bool is_view(const qy_node *node) {
@@ -66,6 +68,18 @@ static bool keeps_axes(const qy_node *node) {
            !(node->op->traits & QY_VIEW);
 }
 
+static bool suggests_picture(const qy_node *node) {
+    enum { HEIGHT_AND_WIDTH = 1 << 2 | 1 << 3 };
+    return is_picture_op(node) ||
+           (node->op == &qy_op_reduce_mean && node->in[0]->shape.rank == 4 &&
+            ((const qy_reduce_attrs *)node->attrs)->axes == HEIGHT_AND_WIDTH);
+}
+
+static bool ends_in_softmax(const qy_node *node) {
+    return is_softmax(node->op) &&
+           ((const qy_axis_attrs *)node->attrs)->axis == node->in[0]->shape.rank - 1;
+}
+
 // Marks `line` if it is [N, C, L] to a picture's [N, C, 1, L], as around a 1-D convolution.
 static void mark_line(const arranger *a, const qy_value *line, const qy_value *picture) {
     const int64_t *dim = line->shape.dim;
@@ -84,8 +98,16 @@ static void find_pictures(arranger *a) {
                 kin_of(a, value)->kin = kin_of(a, node->out[0])->kin;
         }
     }
-    for (const qy_node *node = a->graph->first; node; node = node->next)
-        if (is_picture_op(node)) kin_of(a, node->out[0])->picture = true;
+    for (const qy_node *node = a->graph->first; node; node = node->next) {
+        if (suggests_picture(node)) kin_of(a, node->in[0])->picture = true;
+        if (!keeps_axes(node) || ends_in_softmax(node))
+            kin_of(a, node->in[0])->open = kin_of(a, node->out[0])->open = true;
+    }
+    for (int i = 0; i < a->graph->inputs.count; i++) { // where nothing tells, rank 4 is a picture
+        const qy_value *x = a->graph->inputs.at[i].value;
+        if (a->turn_ports && x->shape.rank == 4 && !kin_of(a, x)->open)
+            kin_of(a, x)->picture = true;
+    }
     for (const qy_node *node = a->graph->first; node; node = node->next) {
         if (node->op != &qy_op_reshape || a->graph->bit_exact) continue;
         mark_line(a, node->in[0], node->out[0]);
@@ -179,9 +201,24 @@ static qy_perm easiest_order(const arranger *a, const qy_node *node) {
     const qy_value *leader = leader_of(node), *y = node->out[0];
     const int rank = QY_MAX(leader->shape.rank, y->shape.rank);
     const qy_perm held = lifted_order(&a->held[leader->id].order, rank);
-    if (rank != y->shape.rank || !kin_of(a, y)->picture) return held;
+    if (a->graph->bit_exact || rank != y->shape.rank || !kin_of(a, y)->picture) return held;
     const qy_shape shape = qy_shape_lifted(&leader->shape, rank);
     return same_bytes(a, &shape, held, native_order(a, y)) ? native_order(a, y) : held;
+}
+
+// A device's limits on reductions and strides turn on which axis is its depth. Reading its program,
+// that axis goes first even where no window says so.
+static qy_perm order_showing_depth(const arranger *a, const qy_node *node) {
+    const bool reading = a->graph->bit_exact && !a->channels_last;
+    return reading && node->in[0]->shape.rank == 4 ? (qy_perm){4, {0, 3, 1, 2}}
+                                                   : easiest_order(a, node);
+}
+
+static bool has_strides(const qy_node *node) {
+    bool strided = false;
+    for (int axis = 0; node->op == &qy_op_slice && axis < node->in[0]->shape.rank; axis++)
+        strided |= ((const qy_slice_attrs *)node->attrs)->step[axis] != 1;
+    return strided;
 }
 
 // Adds the node again, on the operands given, with its results held in `order`.
@@ -249,7 +286,7 @@ static void permute_sizes(int64_t *sizes, const qy_perm *order) {
 
 // For operators that take their extents as operands, which `permute` cannot rewrite.
 static qy_status arrange_slice_or_pad(arranger *a, const qy_node *node, qy_value **in) {
-    const qy_perm order = easiest_order(a, node);
+    const qy_perm order = has_strides(node) ? order_showing_depth(a, node) : easiest_order(a, node);
     const qy_value *old = node->out[0];
     qy_value *y = in[0] = fetch(a, node->in[0], order);
     if (node->op == &qy_op_slice) {
@@ -285,7 +322,7 @@ static qy_status arrange_resize(arranger *a, const qy_node *node, qy_value **in)
 }
 
 static qy_status arrange_reduction(arranger *a, const qy_node *node, qy_value **in) {
-    const qy_perm order = easiest_order(a, node);
+    const qy_perm order = order_showing_depth(a, node);
     const qy_reduce_attrs *old = node->attrs;
     qy_reduce_attrs attrs = *old;
     attrs.axes = 0;
@@ -330,7 +367,7 @@ static qy_status arrange_window(arranger *a, const qy_node *node, qy_value **in)
 
 static qy_status arrange_by_hook(arranger *a, const qy_node *node, qy_value **in) {
     qy_perm order = easiest_order(a, node);
-    if (a->channels_last && (node->op == &qy_op_softmax || node->op == &qy_op_log_softmax))
+    if (a->channels_last && is_softmax(node->op))
         order = ending_in(&order, ((const qy_axis_attrs *)node->attrs)->axis);
     bool alike = node->out[0]->shape.rank == order.rank;
     for (int i = 0; i < node->n_in; i++)
@@ -449,11 +486,11 @@ static qy_status turn_input(arranger *a, qy_port *port) {
     return QY_OK;
 }
 
-static qy_status arrange_output(arranger *a, qy_port *port, bool turn) {
+static qy_status arrange_output(arranger *a, qy_port *port) {
     qy_value *old = port->value;
     const qy_perm last = qy_perm_channels_last(4);
-    qy_perm order = turn ? native_order(a, old) : qy_perm_in_order(old->shape.rank);
-    if (turn && same_order(&a->held[old->id].order, &last))
+    qy_perm order = a->turn_ports ? native_order(a, old) : qy_perm_in_order(old->shape.rank);
+    if (a->turn_ports && same_order(&a->held[old->id].order, &last))
         order = last; // a picture, transposed back
     qy_value *value = fetch(a, old, order);
     QY_TRY(a->b.status);
@@ -464,7 +501,7 @@ static qy_status arrange_output(arranger *a, qy_port *port, bool turn) {
     return QY_OK;
 }
 
-static qy_status arrange(arranger *a, bool turn_ports) {
+static qy_status arrange(arranger *a) {
     qy_graph *graph = a->graph;
     qy_error *err = a->b.err;
     QY_NEW(a->held, a->scratch, graph->values.count, err);
@@ -473,7 +510,7 @@ static qy_status arrange(arranger *a, bool turn_ports) {
         qy_value *value = graph->values.at[i];
         hold(a, value, value, qy_perm_in_order(value->shape.rank));
     }
-    for (int i = 0; turn_ports && i < graph->inputs.count; i++)
+    for (int i = 0; a->turn_ports && i < graph->inputs.count; i++)
         QY_TRY(turn_input(a, &graph->inputs.at[i]));
     for (int i = 0; i < graph->nodes.count; i++) {
         const qy_node *node = graph->nodes.at[i];
@@ -481,15 +518,15 @@ static qy_status arrange(arranger *a, bool turn_ports) {
         a->b.scope = node->scope;
         QY_TRY(qy_error_at_node(err, arrange_node(a, node), node));
     }
-    for (int i = 0; i < graph->outputs.count; i++)
-        QY_TRY(arrange_output(a, &graph->outputs.at[i], turn_ports));
+    for (int i = 0; i < graph->outputs.count; i++) QY_TRY(arrange_output(a, &graph->outputs.at[i]));
     return qy_graph_tidy(graph, err);
 }
 
 qy_status qy_arrange(qy_graph *graph, qy_layout layout, qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    arranger a = {graph, qy_builder_make(graph, err), &scratch, layout != QY_CHANNELS_FIRST};
-    const qy_status status = arrange(&a, layout == QY_CHANNELS_LAST_PORTS);
+    arranger a = {graph, qy_builder_make(graph, err), &scratch, layout != QY_CHANNELS_FIRST,
+                  layout == QY_CHANNELS_LAST_PORTS};
+    const qy_status status = arrange(&a);
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -6,7 +6,7 @@
 typedef enum {
     QY_CHANNELS_FIRST,      // as the rest of Quantry has them
     QY_CHANNELS_LAST,       // inside the graph; a softmax then runs over its last axis too
-    QY_CHANNELS_LAST_PORTS, // and on each input and output that a convolution reads as a picture
+    QY_CHANNELS_LAST_PORTS, // and on the inputs and outputs that are pictures with channels first
 } qy_layout;
 
 // Rewrites a tidy graph, float or frozen, whose shapes are fixed and whose windows have their

@@ -118,6 +118,21 @@ static qy_numbers counts_padding(const qy_subject *s) {
     return window(s) ? qy_number(window(s)->count_padding) : nothing;
 }
 
+// Whether the padding is there, and is what TFLite calls SAME.
+static qy_numbers same_padding(const qy_subject *s) {
+    const qy_window_attrs *a = window(s);
+    if (!a) return nothing;
+    bool same = true, padded = false;
+    for (int i = 0; i < a->rank; i++) {
+        const int64_t in = operand(s, 0)->shape.dim[2 + i], out = s->node->out[0]->shape.dim[2 + i];
+        const int64_t total =
+            (out - 1) * a->stride[i] + (a->kernel[i] - 1) * a->dilation[i] + 1 - in;
+        same &= out == qy_ceil_div(in, a->stride[i]) && a->pad_begin[i] == QY_MAX(total, 0) / 2;
+        padded |= total > 0;
+    }
+    return qy_number(same && padded);
+}
+
 static qy_numbers channels(const qy_subject *s, const qy_value *value) {
     const bool last = s->node->op == &qy_op_linear || s->node->op == &qy_op_matmul;
     if (!value || value->shape.rank < (last ? 1 : 2)) return nothing;
@@ -176,6 +191,31 @@ static qy_numbers axis_sizes(const qy_subject *s) {
     return numbers;
 }
 
+// The axis that a device with its channels last holds innermost: the channels of a window that is
+// near enough upstream, or of an input of rank 4 that is not transposed, and otherwise the last
+// one.
+static int depth_axis(const qy_value *value, int reach, bool transposed) {
+    const qy_node *node = value->producer;
+    const int last = value->shape.rank - 1;
+    if (!node || reach == 0) return last == 3 && !transposed ? 1 : last;
+    if (window(&(qy_subject){node})) return 1;
+    if (node->op == &qy_op_transpose) {
+        return qy_perm_inverse(node->attrs).axis[depth_axis(node->in[0], reach - 1, true)];
+    }
+    const qy_value *x = qy_is_constant(node->in[0]) && node->n_in > 1 ? node->in[1] : node->in[0];
+    const bool mixes =
+        node->op->traits & QY_VIEW || node->op == &qy_op_linear || node->op == &qy_op_matmul;
+    return mixes || !x || x->shape.rank != last + 1 ? last : depth_axis(x, reach - 1, transposed);
+}
+
+static qy_numbers along_depth(const qy_subject *s) {
+    enum { REACH = 32 };
+    const qy_slice_attrs *slice = attrs_if(s, &qy_op_slice);
+    if ((!slice && !axis_mask(s)) || operand(s, 0)->shape.rank == 0) return nothing;
+    const int depth = depth_axis(operand(s, 0), REACH, false);
+    return qy_number(slice ? slice->step[depth] != 1 : axis_mask(s) >> depth & 1);
+}
+
 static qy_numbers permutation(const qy_subject *s) {
     const qy_perm *perm = attrs_if(s, &qy_op_transpose);
     qy_numbers numbers = {perm ? perm->rank : 0};
@@ -204,6 +244,7 @@ ATTRIBUTE_FACT(nearest_mode, resize, qy_resize_attrs, a->mode == QY_RESIZE_NEARE
 ATTRIBUTE_FACT(linear_mode, resize, qy_resize_attrs, a->mode == QY_RESIZE_LINEAR)
 ATTRIBUTE_FACT(align_corners, resize, qy_resize_attrs, a->coordinates == QY_ALIGN_CORNERS)
 ATTRIBUTE_FACT(half_pixel, resize, qy_resize_attrs, a->coordinates <= QY_PYTORCH_HALF_PIXEL)
+ATTRIBUTE_FACT(plain_elu, elu, qy_unary_attrs, a->alpha == 1 && a->beta == 1)
 ATTRIBUTE_FACT(replaces, scatter_nd, qy_scatter_attrs, a->mode == QY_SCATTER_REPLACE)
 
 // With aligned corners it is the gaps between samples that multiply.
@@ -244,11 +285,13 @@ const qy_fact qy_facts[] = {
     FACT(groups),
     FACT(ceil_mode),
     FACT(counts_padding),
+    FACT(same_padding),
     FACT(in_channels),
     FACT(out_channels),
     FACT(weight_sum),
     FACT(axes),
     FACT(axis_sizes),
+    FACT(along_depth),
     FACT(permutation),
     FACT(slice_step),
     FACT(clip_min),
@@ -260,6 +303,7 @@ const qy_fact qy_facts[] = {
     FACT(linear_mode),
     FACT(align_corners),
     FACT(half_pixel),
+    FACT(plain_elu),
     FACT(replaces),
     FACT(factor),
     {0},

@@ -9,10 +9,59 @@ rules:
   - npu: false
     source: vela
     confirmed: Vela 5.2.0
-  - ops: [views, transpose, concat, split, slice, pad, tile, expand, resize, conv, conv_transpose,
-          linear, matmul, add, sub, mul, minimum, maximum, prelu, avg_pool, max_pool, reduce_mean,
-          reduce_sum, reduce_max, reduce_min, softmax, arg_max, relu, clip, leaky_relu, sigmoid,
-          tanh, hard_swish, hard_sigmoid, silu, elu, gelu, gelu_tanh, abs, neg, exp, log, rsqrt, requantize, gather]
+  - ops: [views, transpose, concat, split, slice, gather, scatter_nd, pad, tile, expand, depth_to_space,
+          space_to_depth, resize, conv, conv_transpose, linear, matmul, add, sub, mul, minimum,
+          maximum, prelu, avg_pool, max_pool, reduce_mean, reduce_sum, reduce_max, reduce_min,
+          softmax, arg_max, relu, clip, leaky_relu, sigmoid, tanh, hard_swish, hard_sigmoid, silu,
+          elu, gelu, gelu_tanh, abs, neg, exp, log, rsqrt, requantize]
     npu: true
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: [conv, conv_transpose]
+    needs: constant_operand
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: conv_transpose
+    needs: output_size == input_size * stride or kernel >= stride and output_padding <= pad_end
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: linear
+    needs: in_channels <= 65536
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: [avg_pool, max_pool]
+    needs:
+      - kernel[0] <= 256
+      - product(kernel) <= 65536
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: avg_pool
+    needs: kernel <= 8 or counts_padding or all(pad_begin + pad_end == 0)
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: reduce_mean
+    needs:
+      - axis_sizes <= 4096
+      - product(axis_sizes) <= 65536 or activation_bits == 8 and product(axis_sizes) <= 16777216
+      - input_rank < 4 or input_shape[0] == 1
+      - input_rank < 4 or not along_depth or input_shape[1] == 1 or any(input_size == 1)
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: slice
+    needs:
+      - slice_step >= 1
+      - not along_depth
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: softmax
+    needs: product(input_shape) / axis_sizes <= 65536
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: [depth_to_space, space_to_depth]
+    needs: activation_bits == 16 # where it is written as a transpose
+    source: vela
+    confirmed: Vela 5.2.0
+  - ops: [gelu, gelu_tanh]
+    needs: activation_bits == 8
     source: vela
     confirmed: Vela 5.2.0

@@ -111,6 +111,23 @@ def moves(s):
     yield s.conv(s.Reshape(shuffled, [0, 8, 4, 6]), 2, 1)
 
 
+@graph("CONV_2D", "DEPTH_TO_SPACE")
+def pixel_shuffle(s):
+    return s.DepthToSpace(s.Relu(s.conv(s.input(2, 6, 7), 12)), blocksize=2, mode="CRD")
+
+
+@graph()
+def long_strides(s):
+    return s.conv(s.input(3, 16, 20), 2, 7, strides=[4, 4], pads=[3] * 4)
+
+
+@graph()
+def constant_indices(s):
+    x = s.input(4, 6)
+    yield s.ScatterND(x, [[0, 2], [0, 0]], s.Squeeze(s.input(2, 6), [0]))
+    yield s.GatherElements(x, s.random.integers(-6, 6, (1, 4, 90)), axis=2)
+
+
 @graph()
 def activations(s):
     x = s.conv(s.input(2, 6, 6, lo=-3, hi=3), 4, 1)
@@ -173,7 +190,7 @@ def embedding(s):
 
 
 def sketch(build):
-    s = Sketch(rows=16)
+    s = Sketch(rows=16, batch=1)
     results = build(s)
     return s.output(*([results] if isinstance(results, str) else results))
 

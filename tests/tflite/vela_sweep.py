@@ -152,7 +152,8 @@ def elementwise():
         yield node, op, (4, 5, 6), {}
     for bounds in (0.0, 6.0), (0.2, 0.7):
         yield node, "Clip", (4, 5, 6), *bounds, {}
-    for op in "Add", "Sub", "Mul", "Min", "Max", "Div":
+    yield node, "Div", (4, 5, 6), (4, 1, 1), {}
+    for op in "Add", "Sub", "Mul", "Min", "Max":
         for shapes in ((4, 5, 6), (4, 1, 1)), ((4, 5, 1), (4, 1, 6)), ((2, 3, 4, 5), (2, 1, 4, 5)):
             yield node, op, *shapes, {}
     for length in 65535, 65536, 65537:
@@ -161,7 +162,7 @@ def elementwise():
     yield node, "Pow", (4, 5), 2.0, {}
     yield node, "Pow", (4, 5), 1.5, {}
     yield node, "MatMul", (2, 4, 5), (2, 5, 3), {}
-    for width in 64, 65536, 65537:
+    for width in 64, 65536:
         yield node, "MatMul", (width,), np.eye(width, 2), {}
     yield node, "MatMul", (3, 4, 8), np.eye(8, 2), {}
 

@@ -118,8 +118,11 @@ static qy_value *lower_div(qy_builder *b, const qy_node *node) {
     const qy_value *divisor = node->in[1];
     if (!grid) return NULL;
     if (!qy_is_constant(divisor) || qy_value_count(divisor) != 1)
-        return qy_tfl_fail(b, QY_UNSUPPORTED, "TFLite's integer DIV is unsound; quantize the float model again, with a .tflite among the outputs");
-    qy_value *y = on(b, grid, &qy_op_mul, node->in[0], exact_scalar(b, 1 / *(float *)divisor->data, grid));
+        return qy_tfl_fail(b, QY_UNSUPPORTED,
+                           "TFLite's integer DIV is unsound; quantize the float model again, with "
+                           "a .tflite among the outputs");
+    qy_value *y =
+        on(b, grid, &qy_op_mul, node->in[0], exact_scalar(b, 1 / *(float *)divisor->data, grid));
     return qy_reshaped(b, y, node->out[0]->shape);
 }
 
@@ -133,6 +136,10 @@ static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
 static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
+    if (x->dtype == QY_BOOL && y->grid) {
+        qy_value *one = qy_on_grid(b, qy_scalar(b, 1), y->grid), *zero = qy_on_grid(b, qy_scalar(b, 0), y->grid);
+        return qy_on_grid(b, QY_APPLY(b, &qy_op_where, NULL, x, one, zero), y->grid);
+    }
     if (x->dtype == QY_U8 && y->grid && y->grid->format.bits > 8) {
         const qy_grid bytes = qy_tfl_grid(8, &(qy_step){1, -128}); // QUANTIZE has no such pair
         x = qy_on_grid(b, QY_APPLY(b, &qy_op_cast, node->attrs, x), &bytes);
@@ -183,6 +190,14 @@ static qy_value *pick(qy_builder *b, qy_value *x, int axis, const int64_t *indic
     return n_parts ? qy_joined(b, parts, n_parts, axis) : NULL;
 }
 
+// The elements at constant `indices`, none of which is negative.
+static qy_value *take(qy_builder *b, qy_value *x, int axis, qy_value *indices, qy_shape shape) {
+    if (!x || !indices) return NULL;
+    qy_value *y = pick(b, x, axis, indices->data, (int64_t)qy_value_count(indices));
+    if (!y) y = qy_on_grid(b, QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){axis}, x, indices), x->grid);
+    return qy_reshaped(b, y, shape);
+}
+
 static qy_value *lower_gather(qy_builder *b, const qy_node *node) {
     const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
     qy_value *x = node->in[0];
@@ -196,9 +211,30 @@ static qy_value *lower_gather(qy_builder *b, const qy_node *node) {
         if (at[i] < 0 || at[i] >= size)
             return qy_tfl_fail(b, QY_UNSUPPORTED, "an index is out of range");
     }
-    qy_value *y = pick(b, x, axis, at, count);
-    if (y) return qy_reshaped(b, y, node->out[0]->shape);
-    return qy_on_grid(b, QY_APPLY(b, &qy_op_gather, node->attrs, x, indices), x->grid);
+    return take(b, x, axis, indices, node->out[0]->shape);
+}
+
+// A gather or a scatter with constant indices runs on its operands' element numbers, which tells
+// what to take from all of those elements in a row.
+static qy_value *lower_by_numbers(qy_builder *b, const qy_node *node) {
+    enum { DATA, INDICES, UPDATES };
+    const bool scatters = node->n_in > UPDATES;
+    if (!qy_is_constant(node->in[INDICES]) ||
+        (scatters && ((const qy_scatter_attrs *)node->attrs)->mode != QY_SCATTER_REPLACE))
+        return NULL;
+    qy_value *numbers[] = {NULL, node->in[INDICES], NULL}, *rows[2];
+    int64_t next = 0;
+    for (int i = 0; i <= scatters; i++) {
+        const int operand = i ? UPDATES : DATA;
+        qy_value *x = node->in[operand];
+        const int64_t count = (int64_t)qy_value_count(x);
+        if (!qy_grid_equal(x->grid, node->out[0]->grid)) x = on(b, node->out[0]->grid, &qy_op_requantize, x, NULL);
+        rows[i] = qy_reshaped(b, x, QY_SHAPE(count));
+        numbers[operand] = qy_constant(b, QY_I64, node->in[operand]->shape, NULL);
+        for (int64_t k = 0; numbers[operand] && k < count; k++) ((int64_t *)numbers[operand]->data)[k] = next++;
+    }
+    qy_value *sources = qy_apply(b, node->op, node->attrs, numbers, node->n_in);
+    return take(b, qy_joined(b, rows, 1 + scatters, 0), 0, sources, node->out[0]->shape);
 }
 
 static qy_value *lower_split(qy_builder *b, const qy_node *node) {
@@ -280,14 +316,18 @@ static const struct {
     {&qy_op_hard_swish, lower_gated},
     {&qy_op_silu, lower_gated},
     {&qy_op_neg, lower_neg},
-{&qy_op_div, lower_div},
+    {&qy_op_div, lower_div},
     {&qy_op_identity, lower_copy},
     {&qy_op_requantize, lower_copy},
     {&qy_op_cast, lower_cast},
     {&qy_op_arg_max, lower_position},
     {&qy_op_arg_min, lower_position},
     {&qy_op_gather, lower_gather},
-    {&qy_op_split, lower_split},
+    {&qy_op_gather_elements, lower_by_numbers},
+{&qy_op_gather_nd, lower_by_numbers},
+{&qy_op_scatter_elements, lower_by_numbers},
+{&qy_op_scatter_nd, lower_by_numbers},
+{&qy_op_split, lower_split},
     {&qy_op_tile, lower_repeat},
     {&qy_op_expand, lower_repeat},
     {&qy_op_pad, lower_pad},

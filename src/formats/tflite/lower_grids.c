@@ -145,7 +145,7 @@ static qy_status fit_node(qy_builder *b, qy_node *node, qy_warnings *warnings) {
 qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err) {
     qy_builder b = qy_builder_make(graph, err);
     spread_forward(graph);
-    
+
     spread_backward(&b);
     QY_TRY(b.status);
     for (int i = 0; i < graph->inputs.count; i++) {

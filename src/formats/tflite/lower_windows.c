@@ -2,6 +2,7 @@
 // groups or dilation, its blocks have one order, and its resize has three ways to place pixels.
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/random.h"
 #include "formats/tflite/lower.h"
@@ -66,6 +67,22 @@ static bool is_padded(const window *w) {
     return a->pad_begin[0] || a->pad_begin[1] || a->pad_end[0] || a->pad_end[1];
 }
 
+// Vela 5.2 merges a PAD into a convolution with long strides, and then fails. Joining one margin on
+// as a constant keeps the two apart.
+static qy_value *pad_apart(qy_builder *b, qy_value *x, qy_pad_attrs by) {
+    const int axis = by.begin[2] || by.end[2] ? 2 : 3;
+    const bool at_end = by.begin[axis] == 0;
+    int64_t *margin = at_end ? &by.end[axis] : &by.begin[axis];
+    const int64_t size = *margin;
+    *margin = 0;
+    x = qy_padded(b, x, &by);
+    if (!x) return NULL;
+    qy_shape shape = x->shape;
+    shape.dim[axis] = size;
+    qy_value *zeros = qy_on_grid(b, qy_constant(b, QY_F32, shape, NULL), x->grid);
+    return qy_joined(b, (qy_value *[]){at_end ? x : zeros, at_end ? zeros : x}, 2, axis);
+}
+
 static void pad_beforehand(qy_builder *b, window *w, float value) {
     qy_pad_attrs by = {.value = value};
     for (int i = 0; i < 2; i++) {
@@ -73,7 +90,11 @@ static void pad_beforehand(qy_builder *b, window *w, float value) {
         by.end[2 + i] = w->attrs.pad_end[i];
         w->attrs.pad_begin[i] = w->attrs.pad_end[i] = 0;
     }
-    w->x = qy_padded(b, w->x, &by);
+    const int64_t *stride = w->attrs.stride;
+    if (w->node->op == &qy_op_conv && w->x->grid && (stride[0] > 3 || stride[1] > 3))
+        w->x = pad_apart(b, w->x, by);
+    else
+        w->x = qy_padded(b, w->x, &by);
 }
 
 // An average that leaves its padding out is taken at every position, and then thinned out.
@@ -177,6 +198,50 @@ static qy_value *regroup(qy_builder *b, qy_value *x, int64_t outer, int64_t inne
     return qy_reshaped(b, qy_transposed(b, x, (qy_perm){4, {0, 2, 1, 3}}), shape);
 }
 
+// The same for the rows of a weight or a bias, each with its step.
+static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_t outer, int64_t inner) {
+    const qy_value *old = layer->in[operand];
+    const size_t count = (size_t)(outer * inner), length = qy_value_count(old) / count;
+    qy_value *rows = qy_constant(b, QY_F32, old->shape, NULL);
+    qy_grid grid = old->grid ? *old->grid : (qy_grid){0};
+    qy_step *steps;
+    int32_t *codes;
+    QY_TRY(b->status);
+    QY_NEW(steps, &b->graph->arena, count, b->err);
+    QY_NEW(codes, &b->graph->arena, count * length, b->err);
+    for (size_t to = 0; to < count; to++) {
+        const size_t from = to % (size_t)outer * (size_t)inner + to / (size_t)outer;
+        memcpy((float *)rows->data + to * length, (float *)old->data + from * length, length * sizeof(float));
+        if (!old->grid) continue;
+        memcpy(codes + to * length, old->codes + from * length, length * sizeof *codes);
+        steps[to] = grid.steps[from % grid.count];
+    }
+    grid.steps = steps;
+    if (old->grid) rows = qy_coded_constant(b, old->shape, &grid, codes);
+    QY_TRY(b->status);
+    rows->name = old->name;
+    qy_set_operand(layer, operand, rows);
+    return QY_OK;
+}
+
+// The convolution whose channels only `x` shows, perhaps through an activation, or NULL.
+static qy_node *conv_behind(const qy_value *x) {
+    for (; qy_sole_use(x) && x->producer; x = x->producer->in[0]) {
+        qy_node *node = x->producer;
+        if (node->op->traits & QY_ELEMENTWISE && node->n_in == 1) continue;
+        const bool plain = node->op == &qy_op_conv && ((qy_window_attrs *)node->attrs)->groups == 1;
+        return plain && qy_is_constant(node->in[1]) && (!node->in[2] || qy_is_constant(node->in[2])) ? node : NULL;
+    }
+    return NULL;
+}
+
+static qy_value *regroup_at_source(qy_builder *b, qy_value *x, int64_t outer, int64_t inner) {
+    qy_node *conv = conv_behind(x);
+    if (!conv || outer == 1 || qy_value_count(x) == 0) return regroup(b, x, outer, inner);
+    for (int i = 1; i <= 2 && conv->in[i]; i++) qy_builder_note(b, regroup_rows(b, conv, i, outer, inner));
+    return b->status == QY_OK ? x : NULL;
+}
+
 // The blocks as a transpose of rank 6, for data that TFLite's own operators do not take.
 static qy_value *spell_block(qy_builder *b, qy_value *x, const qy_node *node, int64_t size) {
     const bool to_space = node->op == &qy_op_depth_to_space;
@@ -194,7 +259,7 @@ qy_value *qy_tfl_lower_block(qy_builder *b, const qy_node *node) {
     const int64_t area = attrs->block * attrs->block;
     const int64_t channels = (to_space ? node->out[0] : node->in[0])->shape.dim[1];
     qy_value *x = node->in[0];
-    if (attrs->channel_major && to_space) x = regroup(b, x, channels, area);
+    if (attrs->channel_major && to_space) x = regroup_at_source(b, x, channels, area);
     if (qy_tfl_version(qy_tfl_kind_for(node->op), node->in[0]->grid))
         x = qy_on_grid(b, QY_APPLY(b, node->op, &(qy_block_attrs){attrs->block}, x),
                        node->out[0]->grid);

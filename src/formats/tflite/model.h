@@ -5,6 +5,8 @@
 #include "ops/ops.h"
 
 #define QY_TFL_IDENTIFIER "TFL3"
+// The keepsake of a graph that was read from TFLite, whose ports need no turning.
+#define QY_TFL_SOURCE "tflite.source"
 
 // The options of all operators, by meaning. Floats are held as their bits.
 typedef enum {

@@ -153,8 +153,6 @@ static qy_value *finish(qy_tfl_reader *r, const qy_tfl_tensor *tensor, qy_value 
     if (!y) return NULL;
     if (y->producer != r->b.graph->last || !y->producer || y->producer == r->earlier)
         y = QY_APPLY(&r->b, &qy_op_identity, NULL, y);
-    if (y && y->dtype != QY_F32 && y->dtype != tensor->dtype && !qy_is_float(tensor->dtype))
-        y = QY_APPLY(&r->b, &qy_op_cast, &(qy_cast_attrs){tensor->dtype}, y);
     if (y && (y->dtype == QY_F32) != (qy_is_float(tensor->dtype) || is_quantized(tensor)))
         qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it cannot give %s", qy_dtype_name(tensor->dtype));
     const qy_grid grid = grid_of(tensor);
@@ -315,13 +313,17 @@ static qy_status read_model(qy_tfl_reader *r, const qy_read_options *options) {
     for (int i = 0; i < outputs.count; i++) {
         const qy_tfl_tensor *tensor = &r->model->tensors.at[outputs.at[i]];
         qy_value *y = value_of(r, outputs.at[i]);
-        if (y) qy_add_output(&r->b, &(qy_port){tensor->name, y, tensor->dtype, y->shape});
+        if (!y) break;
+        const qy_dtype dtype =
+            y->dtype == QY_F32 ? tensor->dtype : y->dtype; // ARG_MAX gives int64 here
+        qy_add_output(&r->b, &(qy_port){tensor->name, y, dtype, y->shape});
     }
     QY_TRY(r->b.status);
     if (r->hybrid)
         QY_TRY(qy_warn(options->warnings, err,
                        "this model stores integer weights for float operators; it is read as a "
                        "float model, without the rounding that LiteRT adds as it runs"));
+    QY_TRY(qy_graph_keep(graph, QY_TFL_SOURCE, (qy_bytes){(const uint8_t *)"", 0}, err));
     QY_TRY(qy_graph_tidy(graph, err));
     graph->bit_exact = qy_graph_is_frozen(graph);
     return qy_arrange(graph, QY_CHANNELS_FIRST, err);

@@ -280,6 +280,7 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
     else
         QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
     QY_TRY(qy_tfl_lower_nodes(graph, err));
+    turn_ports &= !qy_graph_kept(graph, QY_TFL_SOURCE).data;
     return qy_arrange(graph, turn_ports ? QY_CHANNELS_LAST_PORTS : QY_CHANNELS_LAST, err);
 }
 

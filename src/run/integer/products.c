@@ -189,7 +189,8 @@ static void run_matmul(const qy_int_step *step, const qy_int_call *call) {
 
 static int64_t largest_code(const qy_value *x) { return qy_int_is_wide(x) ? 32768 : 255; }
 
-static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_arena *arena, product **out, qy_error *err) {
+static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_arena *arena,
+                       product **out, qy_error *err) {
     const qy_value *x = step->node->in[0], *w = step->node->in[1];
     product *p;
     QY_NEW(p, arena, 1, err);
@@ -208,8 +209,6 @@ static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_are
     return QY_OK;
 }
 
-
-
 // Lays the weight, [channels][width][taps], out as rows of [taps][width], or for `depthwise`.
 static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena, product **out,
                              qy_error *err) {
@@ -217,7 +216,7 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
     if (!qy_is_constant(w)) return qy_fail(err, QY_UNSUPPORTED, "its weight must be constant");
     const size_t channels = (size_t)w->shape.dim[0], width = (size_t)w->shape.dim[1];
     const size_t taps = qy_shape_span(&w->shape, 2, w->shape.rank);
-QY_TRY(begin(step, channels, width * taps, arena, out, err));
+    QY_TRY(begin(step, channels, width * taps, arena, out, err));
     product *p = *out;
     int16_t *rows;
     QY_NEW(rows, arena, (channels + TILE) * p->stride, err);
@@ -261,8 +260,8 @@ qy_status qy_int_prepare_matmul(qy_int_step *step, qy_arena *arena, qy_error *er
     if (left.rank < 2 || right.rank < 2)
         return qy_fail(err, QY_INVALID_MODEL, "its operands must be matrices");
     product *p;
-    QY_TRY(begin(step, (size_t)right.dim[right.rank - 1], (size_t)left.dim[left.rank - 1],
-                 arena, &p, err));
+    QY_TRY(begin(step, (size_t)right.dim[right.rank - 1], (size_t)left.dim[left.rank - 1], arena,
+                 &p, err));
     left.rank -= 2;
     right.rank -= 2;
     all.rank -= 2;

@@ -32,7 +32,8 @@ static double narrow(double x, bool single) { return single ? (float)x : x; }
 
 // The value at x in codes of `scale`. Outside its domain a function has the furthest code.
 static double code_at(double (*real)(double), double x, double scale, bool single) {
-    const double lowest = narrow(scale * INT16_MIN, single), highest = narrow(scale * INT16_MAX, single);
+    const double lowest = narrow(scale * INT16_MIN, single),
+                 highest = narrow(scale * INT16_MAX, single);
     double y = real(narrow(x, single));
     if (isinf(y) && x <= 0) y = y < 0 ? lowest : highest;
     return narrow(y * narrow(65536 / narrow(highest - lowest, single), single), single);
@@ -197,7 +198,8 @@ qy_status qy_int_prepare_unary(qy_int_step *step, qy_arena *arena, qy_error *err
     function f = {step->node, qy_int_step_of(x), qy_int_step_of(step->result), qy_int_is_wide(x),
                   m->real};
     if (f.wide && f.real)
-        qy_int_curve_fit(&f.curve, f.real, f.in.scale * INT16_MIN, f.in.scale * INT16_MAX, f.out.scale, true);
+        qy_int_curve_fit(&f.curve, f.real, f.in.scale * INT16_MIN, f.in.scale * INT16_MAX,
+                         f.out.scale, true);
     const int32_t reach = f.wide ? 32768 : 256;
     int16_t *table;
     QY_NEW(table, arena, 2 * reach, err);
