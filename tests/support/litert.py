@@ -59,6 +59,7 @@ class LiteRT:
         for sample in zip(*(codes[port["name"]] for port in self.inputs), strict=True):
             for port, array in zip(self.inputs, sample, strict=True):
                 self.interpreter.set_tensor(port["index"], array.reshape(port["shape"]))
+            self.interpreter.reset_all_variables()
             self.interpreter.invoke()
             rows.append([self.interpreter.get_tensor(tensor["index"]) for tensor in tensors])
         columns = zip(tensors, zip(*rows, strict=True), strict=True)

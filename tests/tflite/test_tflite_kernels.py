@@ -9,7 +9,7 @@ from support.program import SAME, TYPES, VALID, Program, options
 FLOAT, INT8, INT16, UINT8 = np.float32, np.int8, np.int16, np.uint8
 SIGNED, NARROW = (FLOAT, INT8, INT16), (FLOAT, INT8)
 ALL = (*SIGNED, UINT8)
-RELU, RELU_N1_TO_1, RELU6 = 1, 2, 3
+RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 CASES = []
 
 
@@ -294,6 +294,18 @@ def float_only(p):
     yield p.REDUCE_PROD(x, [1], table=options("Reducer"))
     for name in "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL":
         yield p.SELECT_V2(getattr(p, name)(x, y, dtype=bool), x, y)
+
+
+@cases(FLOAT)
+def lstm(p):
+    weights = [p.operand(4, width) for width in (3, 4) for _ in range(4)]
+    biases = [p.operand(4) for _ in range(4)]
+    states = [p.tensor(shape=(1, 4)) for _ in range(2)]
+    for state in states:
+        state.isVariable = True
+    table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH, cellClip=1.5)
+    operands = *weights, *[None] * 3, *biases, None, None, *states
+    return p.UNIDIRECTIONAL_SEQUENCE_LSTM(p.input(6, 3), *operands, table=table)
 
 
 @cases(FLOAT)

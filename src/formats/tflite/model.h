@@ -22,7 +22,7 @@ typedef enum {
     QY_TFL_BATCH_DIMS,
     QY_TFL_COUNT,
     QY_TFL_BLOCK,
-    QY_TFL_FACTOR, // a softmax's beta, or a leaky ReLU's alpha
+    QY_TFL_FACTOR, // a softmax's beta, a leaky ReLU's alpha, or an LSTM's clip
     QY_TFL_BEGIN_MASK,
     QY_TFL_END_MASK,
     QY_TFL_ELLIPSIS_MASK,
@@ -43,6 +43,8 @@ typedef enum {
     QY_TFL_SYMMETRIC,
     QY_TFL_END_IS_OFFSET,
     QY_TFL_OUTPUT_TYPE,
+QY_TFL_CELL_ACTIVATION,
+QY_TFL_TIME_MAJOR,
     QY_TFL_OPTIONS,
 } qy_tfl_option;
 

@@ -45,6 +45,9 @@ typedef void qy_tfl_reading(qy_tfl_reader *r);
 qy_tfl_reading qy_tfl_read_conv, qy_tfl_read_depthwise, qy_tfl_read_deconv, qy_tfl_read_dense,
     qy_tfl_read_matmul, qy_tfl_read_pool, qy_tfl_read_resize, qy_tfl_read_block;
 
+// read_lstm.c
+qy_tfl_reading qy_tfl_read_lstm;
+
 // read_math.c
 qy_tfl_reading qy_tfl_read_plain, qy_tfl_read_floor_div, qy_tfl_read_square, qy_tfl_read_add_n,
     qy_tfl_read_not_equal, qy_tfl_read_select, qy_tfl_read_dequantize, qy_tfl_read_cast,
