@@ -264,7 +264,7 @@ def test_every_scale_is_kept_and_convert_gives_the_same_outputs(tmp_path, small,
 
 def test_convert_says_where_it_requantizes(tmp_path):
     s = Sketch(rows=16)
-    x = s.conv(s.input(8, 5, 5), 4)
+    x = s.conv(s.input(8, 5, 6), 4)
     s.output(s.Sigmoid(s.conv(x, 3, 1), name="gate"))
     qdq, out = tmp_path / "q.onnx", tmp_path / "q.tflite"
     quantry("ptq", *s.write(tmp_path), *QUICK, "--target", "neutron-c", "-o", qdq)
