@@ -29,9 +29,10 @@ static qy_value *prelu(qy_builder *b, const qy_node *node) {
 }
 
 static qy_value *divide(qy_builder *b, const qy_node *node) {
-    
+
     const qy_node *root = qy_producer_if(node->in[1], &qy_op_sqrt);
-    qy_value *inverse = root ? unary(b, &qy_op_rsqrt, root->in[0]) : unary(b, &qy_op_reciprocal, node->in[1]);
+    qy_value *inverse =
+        root ? unary(b, &qy_op_rsqrt, root->in[0]) : unary(b, &qy_op_reciprocal, node->in[1]);
     return times(b, node->in[0], inverse);
 }
 
@@ -116,9 +117,9 @@ typedef struct {
 
 static const decomposition decompositions[] = {
     {&qy_op_silu, silu},
-    
+
     {&qy_op_prelu, prelu},
-{&qy_op_div, divide},
+    {&qy_op_div, divide},
     {&qy_op_pow, power},
     {&qy_op_reduce_l2, reduce_l2},
     {&qy_op_log_softmax, log_softmax},

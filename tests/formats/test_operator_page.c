@@ -15,7 +15,8 @@
 static const struct {
     const char *title;
     const qy_file_format *format;
-} formats[] = {{"ONNX", &qy_onnx_format}, {"PyTorch", &qy_pt2_format}, {"TFLite", &qy_tflite_format}};
+} formats[] = {
+    {"ONNX", &qy_onnx_format}, {"PyTorch", &qy_pt2_format}, {"TFLite", &qy_tflite_format}};
 
 static int by_name(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);

@@ -20,7 +20,8 @@ static qy_status run(const qy_graph *graph, qy_error *err) {
         const qy_value *x = graph->inputs.at[i].value;
         float *reals = qy_integer_input(program, i);
         for (size_t k = 0; x->grid && k < qy_value_count(x); k++)
-            reals[k] = (float)((int)(k % 7) - 3) * (float)(k % 5 ? 30 : 11000) * x->grid->steps[0].scale;
+            reals[k] =
+                (float)((int)(k % 7) - 3) * (float)(k % 5 ? 30 : 11000) * x->grid->steps[0].scale;
     }
     const qy_status status = qy_integer_forward(program, NULL, err);
     qy_integer_destroy(program);
@@ -38,7 +39,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     qy_status status = qy_read_model((qy_bytes){data, size}, &options, allocator, &graph, &err);
     if (status == QY_OK && graph->bit_exact && is_quick(graph))
         require(run(graph, &err) != QY_INTERNAL_ERROR, &err);
-    if (status == QY_OK) status = qy_tflite_format.write(graph, &(qy_write_options){0}, &file, &err);
+    if (status == QY_OK)
+        status = qy_tflite_format.write(graph, &(qy_write_options){0}, &file, &err);
     require(status != QY_INTERNAL_ERROR, &err);
 
     qy_buffer_destroy(&file);

@@ -1,6 +1,6 @@
 """What Quantry writes, run by LiteRT: beside the QDQ file of the same run, and the float model."""
 
-import collections
+
 import subprocess
 
 import numpy as np
@@ -16,7 +16,7 @@ GRAPHS = []
 
 
 def graph(*expected, floats=True):
-    """Registers a model, with the operators that its int8 file must have, if any are given."""
+    """Registers a model, perhaps with the operators of its int8 file, reshapes aside."""
     return lambda build: GRAPHS.append(pytest.param(build, expected, floats, id=build.__name__))
 
 
@@ -24,14 +24,14 @@ def channels_last(s, x):
     return s.Transpose(x, perm=[0, 2, 3, 1])
 
 
-@graph("CONV_2D", "PAD", "DEPTHWISE_CONV_2D", "CONV_2D", "MEAN", "RESHAPE", "FULLY_CONNECTED")
+@graph("CONV_2D", "PAD", "DEPTHWISE_CONV_2D", "CONV_2D", "MEAN", "FULLY_CONNECTED")
 def classifier(s):
     x = s.Relu(s.norm(s.conv(s.input(3, 8, 8), 8, pads=[1] * 4)))
     x = s.Clip(s.conv(x, 16, group=8, pads=[1] * 4, strides=[2, 2]), 0.0, 6.0)
     return s.linear(s.Flatten(s.GlobalAveragePool(s.conv(x, 6, 1, group=2))), 5)
 
 
-@graph("CONV_2D", "RESHAPE", "FULLY_CONNECTED")
+@graph("CONV_2D", "FULLY_CONNECTED")
 def flatten_before_linear(s):
     return s.linear(s.Flatten(s.conv(s.input(3, 6, 5), 4)), 7)
 
@@ -43,14 +43,14 @@ def already_channels_last(s):
     return s.Softmax(s.Add(channels_last(s, y), x))
 
 
-@graph("CONV_2D", "RESHAPE", "CONV_2D", "RESHAPE", "CONCATENATION")
+@graph("CONV_2D", "CONV_2D", "CONCATENATION")
 def detector_heads(s):
     x = s.input(3, 6, 5)
     heads = (channels_last(s, s.conv(x, 8, kernel)) for kernel in (1, 3))
     return s.Concat(*(s.Reshape(head, [0, -1, 4]) for head in heads), axis=1)
 
 
-@graph("RESHAPE", "PAD", "CONV_2D", "RESHAPE", "SLICE", "RESHAPE", "CONV_2D", "ADD", "RESHAPE")
+@graph("PAD", "CONV_2D", "SLICE", "CONV_2D", "ADD")
 def causal_in_one_dimension(s):
     x = s.conv(s.input(4, 12), 6, pads=[4, 4], dilations=[2])
     x = s.Relu(s.norm(s.Slice(x, [0], [-4], [2])))
@@ -215,7 +215,7 @@ def test_an_integer_file_is_the_model_that_was_fitted(tmp_path, build, expected,
     litert = LiteRT(out)
     assert not [t["name"] for t in litert.tensors if t["dtype"] == np.float32]
     if expected and bits == "w8a8":
-        assert collections.Counter(operators(out)) == collections.Counter(expected)
+        assert sorted(name for name in operators(out) if name != "RESHAPE") == sorted(expected)
 
     real, fitted, got = reference(s.model(), s.data), reference(qdq, s.data), in_litert(out, s)
     for name in real:

@@ -137,7 +137,8 @@ static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
     if (x->dtype == QY_BOOL && y->grid) {
-        qy_value *one = qy_on_grid(b, qy_scalar(b, 1), y->grid), *zero = qy_on_grid(b, qy_scalar(b, 0), y->grid);
+        qy_value *one = qy_on_grid(b, qy_scalar(b, 1), y->grid),
+                 *zero = qy_on_grid(b, qy_scalar(b, 0), y->grid);
         return qy_on_grid(b, QY_APPLY(b, &qy_op_where, NULL, x, one, zero), y->grid);
     }
     if (x->dtype == QY_U8 && y->grid && y->grid->format.bits > 8) {
@@ -194,7 +195,8 @@ static qy_value *pick(qy_builder *b, qy_value *x, int axis, const int64_t *indic
 static qy_value *take(qy_builder *b, qy_value *x, int axis, qy_value *indices, qy_shape shape) {
     if (!x || !indices) return NULL;
     qy_value *y = pick(b, x, axis, indices->data, (int64_t)qy_value_count(indices));
-    if (!y) y = qy_on_grid(b, QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){axis}, x, indices), x->grid);
+    if (!y)
+        y = qy_on_grid(b, QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){axis}, x, indices), x->grid);
     return qy_reshaped(b, y, shape);
 }
 
@@ -228,10 +230,12 @@ static qy_value *lower_by_numbers(qy_builder *b, const qy_node *node) {
         const int operand = i ? UPDATES : DATA;
         qy_value *x = node->in[operand];
         const int64_t count = (int64_t)qy_value_count(x);
-        if (!qy_grid_equal(x->grid, node->out[0]->grid)) x = on(b, node->out[0]->grid, &qy_op_requantize, x, NULL);
+        if (!qy_grid_equal(x->grid, node->out[0]->grid))
+            x = on(b, node->out[0]->grid, &qy_op_requantize, x, NULL);
         rows[i] = qy_reshaped(b, x, QY_SHAPE(count));
         numbers[operand] = qy_constant(b, QY_I64, node->in[operand]->shape, NULL);
-        for (int64_t k = 0; numbers[operand] && k < count; k++) ((int64_t *)numbers[operand]->data)[k] = next++;
+        for (int64_t k = 0; numbers[operand] && k < count; k++)
+            ((int64_t *)numbers[operand]->data)[k] = next++;
     }
     qy_value *sources = qy_apply(b, node->op, node->attrs, numbers, node->n_in);
     return take(b, qy_joined(b, rows, 1 + scatters, 0), 0, sources, node->out[0]->shape);
@@ -324,10 +328,10 @@ static const struct {
     {&qy_op_arg_min, lower_position},
     {&qy_op_gather, lower_gather},
     {&qy_op_gather_elements, lower_by_numbers},
-{&qy_op_gather_nd, lower_by_numbers},
-{&qy_op_scatter_elements, lower_by_numbers},
-{&qy_op_scatter_nd, lower_by_numbers},
-{&qy_op_split, lower_split},
+    {&qy_op_gather_nd, lower_by_numbers},
+    {&qy_op_scatter_elements, lower_by_numbers},
+    {&qy_op_scatter_nd, lower_by_numbers},
+    {&qy_op_split, lower_split},
     {&qy_op_tile, lower_repeat},
     {&qy_op_expand, lower_repeat},
     {&qy_op_pad, lower_pad},

@@ -199,7 +199,8 @@ static qy_value *regroup(qy_builder *b, qy_value *x, int64_t outer, int64_t inne
 }
 
 // The same for the rows of a weight or a bias, each with its step.
-static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_t outer, int64_t inner) {
+static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_t outer,
+                              int64_t inner) {
     const qy_value *old = layer->in[operand];
     const size_t count = (size_t)(outer * inner), length = qy_value_count(old) / count;
     qy_value *rows = qy_constant(b, QY_F32, old->shape, NULL);
@@ -211,7 +212,8 @@ static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_
     QY_NEW(codes, &b->graph->arena, count * length, b->err);
     for (size_t to = 0; to < count; to++) {
         const size_t from = to % (size_t)outer * (size_t)inner + to / (size_t)outer;
-        memcpy((float *)rows->data + to * length, (float *)old->data + from * length, length * sizeof(float));
+        memcpy((float *)rows->data + to * length, (float *)old->data + from * length,
+               length * sizeof(float));
         if (!old->grid) continue;
         memcpy(codes + to * length, old->codes + from * length, length * sizeof *codes);
         steps[to] = grid.steps[from % grid.count];
@@ -230,7 +232,9 @@ static qy_node *conv_behind(const qy_value *x) {
         qy_node *node = x->producer;
         if (node->op->traits & QY_ELEMENTWISE && node->n_in == 1) continue;
         const bool plain = node->op == &qy_op_conv && ((qy_window_attrs *)node->attrs)->groups == 1;
-        return plain && qy_is_constant(node->in[1]) && (!node->in[2] || qy_is_constant(node->in[2])) ? node : NULL;
+        return plain && qy_is_constant(node->in[1]) && (!node->in[2] || qy_is_constant(node->in[2]))
+                   ? node
+                   : NULL;
     }
     return NULL;
 }
@@ -238,7 +242,8 @@ static qy_node *conv_behind(const qy_value *x) {
 static qy_value *regroup_at_source(qy_builder *b, qy_value *x, int64_t outer, int64_t inner) {
     qy_node *conv = conv_behind(x);
     if (!conv || outer == 1 || qy_value_count(x) == 0) return regroup(b, x, outer, inner);
-    for (int i = 1; i <= 2 && conv->in[i]; i++) qy_builder_note(b, regroup_rows(b, conv, i, outer, inner));
+    for (int i = 1; i <= 2 && conv->in[i]; i++)
+        qy_builder_note(b, regroup_rows(b, conv, i, outer, inner));
     return b->status == QY_OK ? x : NULL;
 }
 
