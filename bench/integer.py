@@ -42,7 +42,9 @@ def main(command: str, model: str, samples: str = "10000") -> None:
     scale, zero = y["quantization"]
     want = (np.array(rows, np.float32) - np.float32(zero)) * np.float32(scale)
 
-    print(f"{samples} samples: Quantry {ours:.2f} s, LiteRT {theirs:.2f} s, ratio {ours / theirs:.3f}")
+    print(
+        f"{samples} samples: Quantry {ours:.2f} s, LiteRT {theirs:.2f} s, ratio {ours / theirs:.3f}"
+    )
     print(f"{np.count_nonzero(got != want)} of {want.size} outputs differ")
 
 

@@ -76,7 +76,9 @@ class Program:
         if np.dtype(dtype).kind == "f":
             return self.random.uniform(0.1 if lowest is not None else -4, 4, shape).astype(dtype)
         limits = np.iinfo(dtype)
-        return self.random.integers(limits.min if lowest is None else lowest, limits.max + 1, shape, dtype)
+        return self.random.integers(
+            limits.min if lowest is None else lowest, limits.max + 1, shape, dtype
+        )
 
     def input(self, *shape, reach=4.0, like=None, positive=False, dtype=None):
         dtype = dtype or self.dtype
@@ -130,7 +132,9 @@ class Program:
                 )
             )
             version = 2 if name == "BROADCAST_TO" else 1
-            self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), None, version, code))
+            self.model.operatorCodes.append(
+                schema.OperatorCodeT(min(code, 127), None, version, code)
+            )
             return results if outputs else results[0]
 
         return add

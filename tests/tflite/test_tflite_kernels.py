@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.command import predict
 from support.litert import LiteRT
 from support.program import SAME, TYPES, VALID, Program, options
@@ -239,7 +240,9 @@ def moves(p):
     yield p.SQUEEZE(p.EXPAND_DIMS(x, -2, like=x), table=options("Squeeze", squeezeDims=[3]), like=x)
     yield p.RELU(p.TRANSPOSE(x, [0, 3, 1, 2], like=x))
     yield p.TRANSPOSE(x, [0, 2, 1, 3], like=x)
-    yield p.CONCATENATION(x, p.input(4, 6, 3, like=x), x, table=options("Concatenation", axis=-1), like=x)
+    yield p.CONCATENATION(
+        x, p.input(4, 6, 3, like=x), x, table=options("Concatenation", axis=-1), like=x
+    )
     yield p.PACK(x, x, table=options("Pack", valuesCount=2, axis=2), like=x)
     yield from p.UNPACK(x, table=options("Unpack", num=4, axis=1), outputs=4, like=x)
     yield from p.SPLIT(3, x, table=options("Split", numSplits=2), outputs=2, like=x)
@@ -279,7 +282,9 @@ def shape_arithmetic(p):
     x = p.conv(p.input(4, 6, 2), 8)
     sizes = p.SHAPE(x, table=options("Shape", outType=TYPES["int32"]), dtype=np.int32)
     table = options("StridedSlice", shrinkAxisMask=1)
-    batch, height = (p.STRIDED_SLICE(sizes, [i], [i + 1], [1], table=table, dtype=np.int32) for i in (0, 1))
+    batch, height = (
+        p.STRIDED_SLICE(sizes, [i], [i + 1], [1], table=table, dtype=np.int32) for i in (0, 1)
+    )
     half = p.FLOOR_DIV(p.MUL(height, 3, table=options("Mul"), dtype=np.int32), 2, dtype=np.int32)
     shape = p.PACK(batch, half, -1, table=options("Pack", valuesCount=3), dtype=np.int32)
     return p.RESHAPE(x, shape, like=x), p.FILL([1, 2], p.operand(like=x), like=x)

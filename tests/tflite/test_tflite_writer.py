@@ -1,11 +1,11 @@
 """What Quantry writes, run by LiteRT: beside the QDQ file of the same run, and the float model."""
 
-
 import subprocess
 
 import numpy as np
 import onnx
 import pytest
+
 from support.builder import Sketch, reference
 from support.command import attempt, predict, quantry, refusal, sqnr_db
 from support.litert import LiteRT, operators, unpack
@@ -150,7 +150,11 @@ def arithmetic(s):
     x, y = s.conv(s.input(2, 5, 6), 4, 1), s.input(4, 1, 1)
     yield s.Relu(s.Sub(s.Mul(x, y), s.random.normal(size=(5, 6))))
     yield from (s.Max(x, y), s.Min(x, 0.25), s.Pow(x, 2.0), s.Sqrt(s.Add(s.Abs(x), 1.0)))
-    yield from (s.ReduceSum(x, [2], keepdims=0), s.ReduceMax(x, axes=[1]), s.ReduceMean(x, axes=[3]))
+    yield from (
+        s.ReduceSum(x, [2], keepdims=0),
+        s.ReduceMax(x, axes=[1]),
+        s.ReduceMean(x, axes=[3]),
+    )
 
 
 @graph()
@@ -170,7 +174,11 @@ def instance_norm(s):
 @graph()
 def recurrent(s):
     x = s.Transpose(s.input(3, 5), perm=[1, 0, 2])
-    for layer, gates, more in (s.LSTM, 4, {}), (s.GRU, 3, {}), (s.GRU, 3, {"linear_before_reset": 1}):
+    for layer, gates, more in (
+        (s.LSTM, 4, {}),
+        (s.GRU, 3, {}),
+        (s.GRU, 3, {"linear_before_reset": 1}),
+    ):
         weights = s.weights(2, gates * 4, 5, fan_in=5), s.weights(2, gates * 4, 4, fan_in=4)
         bias = s.weights(2, gates * 8, fan_in=9)
         y, h = layer(x, *weights, bias, hidden_size=4, direction="bidirectional", outputs=2, **more)
@@ -211,7 +219,19 @@ def in_litert(path, s):
 @pytest.mark.parametrize(("build", "expected", "floats"), GRAPHS)
 def test_an_integer_file_is_the_model_that_was_fitted(tmp_path, build, expected, floats, bits):
     s, out, qdq = sketch(build), tmp_path / "q.tflite", tmp_path / "q.onnx"
-    quantry("ptq", *s.write(tmp_path), *QUICK, "--target", "litert", "--bits", bits, "-o", out, "-o", qdq)
+    quantry(
+        "ptq",
+        *s.write(tmp_path),
+        *QUICK,
+        "--target",
+        "litert",
+        "--bits",
+        bits,
+        "-o",
+        out,
+        "-o",
+        qdq,
+    )
     litert = LiteRT(out)
     assert not [t["name"] for t in litert.tensors if t["dtype"] == np.float32]
     if expected and bits == "w8a8":
@@ -269,7 +289,7 @@ def test_convert_says_where_it_requantizes(tmp_path):
     qdq, out = tmp_path / "q.onnx", tmp_path / "q.tflite"
     quantry("ptq", *s.write(tmp_path), *QUICK, "--target", "neutron-c", "-o", qdq)
     warnings = quantry("convert", qdq, "-o", out)["warnings"]
-    assert any("'gate'" in line  for line in warnings), warnings
+    assert any("'gate'" in line for line in warnings), warnings
     assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 35
 
 
@@ -278,7 +298,9 @@ def test_reported_scores_are_the_files_own(tmp_path, small):
     result = quantry(*ptq, "--target", "litert", "--eval", tmp_path / "data.npz", "-o", out)
     measured = sqnr_db(reference(s.model(), s.data), in_litert(out, s))
     assert result["sqnr_db"] == pytest.approx(measured, abs=0.01)
-    again = quantry("eval", out, "--data", tmp_path / "data.npz", "--against", tmp_path / "float.onnx")
+    again = quantry(
+        "eval", out, "--data", tmp_path / "data.npz", "--against", tmp_path / "float.onnx"
+    )
     assert again["sqnr_db"] == pytest.approx(measured, abs=0.01)
 
 
@@ -298,7 +320,10 @@ def test_float_ends_and_the_signature(tmp_path, small):
     ("bits", "versions"),
     [
         ("w8a8", {"CONV_2D": 6, "DEPTHWISE_CONV_2D": 3, "PAD": 2, "MEAN": 2, "FULLY_CONNECTED": 4}),
-        ("w8a16", {"CONV_2D": 6, "DEPTHWISE_CONV_2D": 5, "PAD": 3, "MEAN": 3, "FULLY_CONNECTED": 7}),
+        (
+            "w8a16",
+            {"CONV_2D": 6, "DEPTHWISE_CONV_2D": 5, "PAD": 3, "MEAN": 3, "FULLY_CONNECTED": 7},
+        ),
     ],
 )
 def test_operator_versions_follow_litert(tmp_path, small, bits, versions):
@@ -361,7 +386,9 @@ def test_a_float_file_trains_and_goes_to_any_format(tmp_path):
     p, out, qdq = keras_like(np.float32), tmp_path / "q.tflite", tmp_path / "q.onnx"
     model = p.write(tmp_path / "keras.tflite")
     np.savez(tmp_path / "data.npz", **p.data)
-    quantry("qat", model, "--data", tmp_path / "data.npz", *QUICK, "--steps", 5, "-o", out, "-o", qdq)
+    quantry(
+        "qat", model, "--data", tmp_path / "data.npz", *QUICK, "--steps", 5, "-o", out, "-o", qdq
+    )
     assert operators(out) == operators(model)
     assert [n.op_type for n in onnx.load(qdq).graph.node].count("Transpose") == 1
     want, litert = LiteRT(model).predict(p.data), LiteRT(out)

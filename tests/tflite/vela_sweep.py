@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from support.builder import Sketch
 from support.command import quantry
 from support.litert import operators, unpack
@@ -145,10 +146,7 @@ def reductions():
 
 
 def elementwise():
-    for op in (
-        "Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Elu Selu Abs Neg Exp Log Sqrt Erf "
-        "Softplus Reciprocal Sin Floor Gelu Mish"
-    ).split():
+    for op in ["Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Selu", "Abs", "Neg", "Exp", "Log", "Sqrt", "Erf", "Softplus", "Reciprocal", "Sin", "Floor", "Gelu", "Mish"]:
         yield node, op, (4, 5, 6), {}
     for bounds in (0.0, 6.0), (0.2, 0.7):
         yield node, "Clip", (4, 5, 6), *bounds, {}
@@ -222,7 +220,9 @@ def compare_cases(chosen, target, bits, folder):
         ours = by_case(reasons)
         for index, case in enumerate(chosen):
             reason = reasons[ours[index]] if index in ours else "expected on the NPU"
-            verdicts[f"{bits} {kind} {describe(case)}: {reason}"] = (index in vela) == (index in ours)
+            verdicts[f"{bits} {kind} {describe(case)}: {reason}"] = (index in vela) == (
+                index in ours
+            )
     return verdicts
 
 
@@ -237,7 +237,11 @@ def sweep(target, bits, every=1):
 def main(paths):
     for target in ACCELERATORS:
         parts = [compare_file(Path(path), target) for path in paths]
-        verdicts = [v for part in parts or [sweep(target, b) for b in ("w8a8", "w8a16")] for v in part.items()]
+        verdicts = [
+            v
+            for part in parts or [sweep(target, b) for b in ("w8a8", "w8a16")]
+            for v in part.items()
+        ]
         for line, agrees in verdicts:
             if not agrees:
                 print(f"  {line}")
