@@ -56,8 +56,7 @@ static void average(const norm *n, const qy_tensor *mean, const qy_tensor *a, co
         qy_accumulate(mean, 1, a);
     for (size_t i = 0; n->members > 1 && i < mean->count; i += n->members)
         qy_fill(sums + i, qy_sum(sums + i, n->members), n->members);
-    const size_t terms = a->count / mean->count * n->members;
-    qy_scale(sums, 1 / (float)terms, mean->count);
+    qy_scale(sums, (float)((double)mean->count / (double)(a->count * n->members)), mean->count);
 }
 
 // Fills `unit`, and leaves 1 / sqrt(variance + epsilon) in `gain`.

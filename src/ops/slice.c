@@ -18,8 +18,8 @@ static int64_t cut_axis(qy_slice_attrs *a, int axis, int64_t size, int64_t start
     step = QY_CLAMP(step, -size, size); // longer ones take the same, and would overflow
     a->start[axis] = start;
     a->step[axis] = step;
-    const int64_t distance = step > 0 ? end - start : start - end;
-    return distance > 0 ? qy_ceil_div(distance, step > 0 ? step : -step) : 0;
+    if (step > 0 && end > start) return qy_ceil_div(end - start, step);
+    return step < 0 && start > end ? qy_ceil_div(start - end, -step) : 0;
 }
 
 static qy_status infer(qy_node *node, qy_error *err) {

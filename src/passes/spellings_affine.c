@@ -19,7 +19,8 @@ typedef struct {
 
 // The operand that a node scales or shifts by a constant, or NULL if it does something else.
 static qy_value *variable_of(const qy_node *node) {
-    const qy_op *op = node ? node->op : NULL;
+    if (!node) return NULL;
+    const qy_op *op = node->op;
     if (op != &qy_op_add && op != &qy_op_sub && op != &qy_op_mul && op != &qy_op_div) return NULL;
     const bool leads = op != &qy_op_div && qy_is_constant(node->in[0]);
     qy_value *x = node->in[leads];
@@ -87,7 +88,7 @@ static bool can_extend(const chain *c, const qy_node *node) {
 static chain read_chain(const qy_node *root) {
     chain c = {0};
     const qy_node *node = root;
-    while (c.count < LONGEST_CHAIN && variable_of(node) && can_extend(&c, node)) {
+    while (node && c.count < LONGEST_CHAIN && variable_of(node) && can_extend(&c, node)) {
         for (int i = c.count++; i > 0; i--) c.nodes[i] = c.nodes[i - 1];
         c.nodes[0] = node;
         node = qy_sole_use(variable_of(node)) ? variable_of(node)->producer : NULL;
@@ -99,7 +100,7 @@ static chain read_chain(const qy_node *root) {
 static bool collapse(qy_builder *b, const chain *c, affine *out) {
     *out = (affine){variable_of(c->nodes[0])};
     for (int i = 0; i < c->count; i++) *out = apply(b, *out, c->nodes[i]);
-    return b->status == QY_OK && is_finite(out->gain) && is_finite(out->bias);
+    return b->status == QY_OK && out->x && is_finite(out->gain) && is_finite(out->bias);
 }
 
 // Any chain is at most one product and one sum. Ends: it only applies where that is fewer nodes.
@@ -186,11 +187,11 @@ static bool is_padded(const qy_node *layer) {
 }
 
 // Spreads a number for each input channel over the weights that meet that channel.
-static qy_value *like_weight(qy_builder *b, const qy_node *layer, qy_value *constant) {
+static qy_value *like_weight(qy_builder *b, const qy_node *layer, const qy_shape *channels,
+                             qy_value *constant) {
     const qy_shape *w = &layer->in[1]->shape;
-    const qy_shape channels = qy_collapse(&layer->in[0]->shape, ~(1U << input_channel_axis(layer)));
-    const int64_t groups = (int64_t)qy_shape_count(&channels) / w->dim[1];
-    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, qy_per_channel(b, constant, &channels),
+    const int64_t groups = (int64_t)qy_shape_count(channels) / w->dim[1];
+    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, qy_per_channel(b, constant, channels),
                               QY_INTS(b, groups, 1, -1));
     rows = QY_APPLY(b, &qy_op_tile, NULL, rows, QY_INTS(b, 1, w->dim[0] / groups, 1));
     const qy_shape shape = qy_collapse(w, ~3U);
@@ -215,11 +216,12 @@ static qy_value *join_next_layer(qy_builder *b, const qy_node *layer) {
         x = QY_APPLY(b, &qy_op_add, NULL, x, shift);
     } else if (f.bias) {
         const qy_reduce_attrs per_output = {(1U << weight->shape.rank) - 2};
-        qy_value *terms = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, f.bias));
+        qy_value *terms =
+            QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, &channels, f.bias));
         qy_value *sums = QY_APPLY(b, &qy_op_reduce_sum, &per_output, terms);
         bias = bias ? QY_APPLY(b, &qy_op_add, NULL, bias, sums) : sums;
     }
-    weight = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, f.gain));
+    weight = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, &channels, f.gain));
     qy_set_name(b, weight, layer->in[1]->name);
     return QY_APPLY(b, layer->op, layer->attrs, x, weight, bias);
 }
