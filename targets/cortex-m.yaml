@@ -6,9 +6,13 @@ extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/cortex_m/quantizer
 widths: [w8a8]
+pt2: [marked, mean_as_pool, channels_last]
 rules:
-  # ExecuTorch lets weights reach -128. They stop at -127 here, which TFLite Micro takes too.
+  # ExecuTorch lets weights reach -128. They stop at -127 here, which TFLite Micro takes too. Its
+  # passes would hand integers to an operator that has no kernel for them, so those stay float.
   - activations: signed
+    integer: never
+    note: it has no CMSIS-NN kernel
     source: quantizer
     confirmed: no
   - ops: linear
@@ -19,7 +23,7 @@ rules:
     fuses: [relu, clip]
     source: quantizer
     confirmed: no
-  - ops: [selecting, pad, avg_pool, relu, clip]
+  - ops: [selecting, pad, avg_pool, reduce_mean, relu, clip]
     share: always
     source: quantizer
     confirmed: no
@@ -28,38 +32,53 @@ rules:
     zero: -128
     source: quantizer
     confirmed: no
-
-  - ops: [views, transpose, concat, slice, pad, conv, conv_transpose, linear, matmul, add, mul,
-          minimum, maximum, avg_pool, max_pool, reduce_mean, softmax, relu, clip, sigmoid, tanh,
-          hard_swish, silu, gelu]
+  - ops: [selecting, pad, conv, conv_transpose, linear, matmul, add, sub, mul, avg_pool,
+          reduce_mean, softmax, relu, clip, sigmoid, tanh, hard_swish, silu, gelu]
     integer: always
     npu: true
     source: quantizer
     confirmed: no
+
+  # The limits of the kernels.
   - ops: conv_transpose
-    needs:
-      - groups == 1
-      - dilation == 1
-      - output_padding == 0
+    when: not (groups == 1 and dilation == 1 and output_padding == 0)
+    integer: never
+    npu: false
+    note: it is beyond the limits of its CMSIS-NN kernel
     source: quantizer
     confirmed: no
-  - ops: [add, mul]
-    needs: full_operands == 2 or product(second_shape) == out_channels or product(input_shape) == out_channels
+  - ops: [add, sub, mul]
+    when: not (full_operands == 2 or output_rank == 4 and (product(second_shape) == out_channels
+      or product(input_shape) == out_channels))
+    integer: never
+    npu: false
+    note: it is beyond the limits of its CMSIS-NN kernel
     source: quantizer
     confirmed: no
   - ops: matmul
-    needs:
-      - input_rank == 3 and second_rank == 3
-      - input_shape[0] == second_shape[0]
+    when: not (input_rank == 3 and second_rank == 3 and input_shape[0] == second_shape[0])
+    integer: never
+    npu: false
+    note: it is beyond the limits of its CMSIS-NN kernel
+    source: quantizer
+    confirmed: no
+  - ops: reduce_mean
+    when: not (input_rank == 4 and count(axes) == 2 and min(axes) == 2)
+    integer: never
+    npu: false
+    note: it is beyond the limits of its CMSIS-NN kernel
+    source: quantizer
+    confirmed: no
+  - ops: softmax
+    when: not (axes == input_rank - 1 and input_rank != 4 or input_rank == 4 and axes == 1)
+    integer: never
+    npu: false
+    note: it is beyond the limits of its CMSIS-NN kernel
     source: quantizer
     confirmed: no
   - ops: max_pool
     needs:
       - dilation == 1
       - not ceil_mode
-    source: quantizer
-    confirmed: no
-  - ops: softmax
-    needs: axes == input_rank - 1 or input_rank == 4 and axes == 1
     source: quantizer
     confirmed: no

@@ -6,6 +6,7 @@ sources:
   quantizer: ExecuTorch cff6f4dd, backends/nxp/quantizer and aten_passes
   partitioner: ExecuTorch cff6f4dd, backends/nxp/neutron_partitioner.py and backend
 widths: [w8a8]
+pt2: [planar]
 rules:
   - activations: signed
     source: quantizer
@@ -16,6 +17,10 @@ rules:
     confirmed: no
   - ops: matmul
     symmetric_operands: [0, 1]
+    source: partitioner
+    confirmed: no
+  - ops: silu
+    decompose: true
     source: partitioner
     confirmed: no
 

@@ -7,7 +7,7 @@ sources:
   quantizer: ExecuTorch cff6f4dd, backends/xnnpack/quantizer
   partitioner: ExecuTorch cff6f4dd, backends/xnnpack/partition/config
 widths: [w8a8]
-float_bias: true
+pt2: [float_bias]
 rules:
   - activations: signed
     integer: never

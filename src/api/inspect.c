@@ -41,7 +41,7 @@ static qy_status make_ready_to_write(const qy_work *work, qy_result *result, qy_
     if (result->report.quantized) {
         const qy_rules *rules;
         QY_TRY(qy_open_format_rules(target, &result->formats, work->arena, &rules, err));
-        result->writing.float_bias = qy_rules_float_bias(rules);
+        result->writing.dialect = qy_rules_dialect(rules);
         return qy_conform(result->model, rules, work->warnings, err);
     }
     if (target)

@@ -65,7 +65,7 @@ qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_
     if (work->ranks.rank == 0) QY_TRY(qy_check_destinations(work, err));
     QY_TRY(qy_open_rules(settings->rules, &s->formats, work->arena, &s->job.rules, err));
     s->writing.float_io = settings->io == QY_IO_FLOAT;
-    s->writing.float_bias = qy_rules_float_bias(s->job.rules);
+    s->writing.dialect = qy_rules_dialect(s->job.rules);
     QY_TRY(open_data(s, err));
     QY_TRY(qy_open_model(work, &settings->model, s->data.samples, work->arena, &s->model, err));
     return qy_graph_is_frozen(s->model) ? QY_OK : complete_job(s, train, err);

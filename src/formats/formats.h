@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     const char *path; // the file's name, which some formats repeat inside
     bool float_io;    // keep float inputs and outputs where the format's habit is integers
-    bool float_bias;  // .pt2: store each bias as the reals that its codes stand for
+    unsigned dialect; // .pt2: see qy_rules_dialect
     qy_warnings *warnings;
 } qy_write_options;
 

@@ -164,13 +164,13 @@ enum {
     NAME,
     DEVICE,
     EXTENDS,
-    FLOAT_BIAS,
+    DIALECT,
     WIDTHS
 };
 
 static const char *const file_keys[] = {
-    "bits", "block_size", "version", "rules",      "summary", "sources",
-    "name", "device",     "extends", "float_bias", "widths",
+    "bits", "block_size", "version", "rules", "summary", "sources",
+    "name", "device",     "extends", "pt2",   "widths",
 };
 
 static qy_status read_rules(qy_layer *layer, const qy_yaml *list, qy_arena *arena, qy_error *err) {
@@ -194,6 +194,24 @@ static qy_status read_offers(qy_layer *layer, const qy_yaml *list, qy_arena *are
     return QY_OK;
 }
 
+static qy_status read_dialect(qy_layer *layer, const qy_yaml *list, qy_error *err) {
+    static const char *const words[] = {"float_bias",   "planar",        "mean_as_sum",
+                                        "mean_as_pool", "channels_last", "marked"};
+    for (int i = 0; i < qy_yaml_count(list); i++) {
+        const qy_yaml *item = qy_yaml_item(list, i);
+        qy_nearest nearest = {0};
+        QY_TRY(qy_read_text(item, &nearest.typed, err));
+        size_t bit = 0;
+        for (; bit < QY_COUNT(words) && !qy_same_word(item->text, words[bit]); bit++)
+            qy_nearest_offer(&nearest, words[bit]);
+        if (bit == QY_COUNT(words))
+            return qy_yaml_fail(err, item, "pt2 cannot be '%s'; did you mean '%s'?", item->text,
+                                nearest.best);
+        layer->dialect |= 1U << bit;
+    }
+    return QY_OK;
+}
+
 static qy_status read_file_key(qy_layer *layer, int key, const qy_yaml *value, qy_arena *arena,
                                qy_error *err) {
     switch (key) {
@@ -206,7 +224,7 @@ static qy_status read_file_key(qy_layer *layer, int key, const qy_yaml *value, q
     case NAME: return qy_read_text(value, &layer->name, err);
     case DEVICE: return qy_read_text(value, &layer->device, err);
     case EXTENDS: layer->extends = value; return check_selector(value, "extends", err);
-    case FLOAT_BIAS: return qy_read_flag(value, &layer->float_bias, err);
+    case DIALECT: return read_dialect(layer, value, err);
     case WIDTHS: return read_offers(layer, value, arena, err);
     default: return QY_OK; // the version comes first, and sources are for people
     }

@@ -37,7 +37,7 @@ typedef struct {
     qy_bytes bytes;
     const char *name, *summary, *device;
     const qy_yaml *extends;
-    bool float_bias;
+    unsigned dialect;
     QY_LIST(qy_width_span) offers;
     qy_widths widths; // a recipe's, like its block size, stand in for absent options
     int block_size;
@@ -46,7 +46,7 @@ typedef struct {
 
 struct qy_rules {
     const char *target, *device;
-    bool float_bias;
+    unsigned dialect;
     bool narrowed; // a format has a say in the widths
     qy_widths widths;
     int block_size;

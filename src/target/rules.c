@@ -104,7 +104,7 @@ qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, bool weighte
 static qy_status stack(qy_rules *rules, const qy_layer *layer, qy_arena *arena, qy_error *err) {
     rules->hash = qy_hash(rules->hash, layer->bytes.data, layer->bytes.size);
     if (layer->device) rules->device = layer->device;
-    rules->float_bias |= layer->float_bias;
+    rules->dialect |= layer->dialect;
     rules->narrowed |= layer->kind == QY_FORMAT_LAYER && layer->offers.count;
     take_offers(rules, layer);
     for (int i = 0; i < layer->rules.count; i++)
@@ -210,7 +210,7 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
 const char *qy_rules_target(const qy_rules *rules) { return rules->target; }
 const char *qy_rules_device(const qy_rules *rules) { return rules->device; }
 qy_widths qy_rules_widths(const qy_rules *rules) { return rules->widths; }
-bool qy_rules_float_bias(const qy_rules *rules) { return rules->float_bias; }
+unsigned qy_rules_dialect(const qy_rules *rules) { return rules->dialect; }
 uint64_t qy_rules_hash(const qy_rules *rules) { return rules->hash; }
 
 qy_status qy_target_describe(const char *target, qy_arena *arena, const char **text,

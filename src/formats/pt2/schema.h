@@ -12,6 +12,7 @@ enum { PT2_SCHEMA_MAJOR = 8, PT2_SCHEMA_MINOR = 14 };
 //   call, namedtuples   the trees of arguments and results, as the file had them
 //   inputs, outputs     their leaves: a port's name, or the record of a literal
 //   sizes, ranges       the expression of each port symbol, and the limits on them
+//   channels_last       has a member for each input that came in that memory format
 #define PT2_KEEPSAKE "pt2.signature"
 
 // Names that are no Python identifiers are kept under this key of the "custom" metadata.

@@ -56,6 +56,12 @@ static qy_status declare_port(program *p, const json_t *declared, qy_port *port,
     return QY_OK;
 }
 
+static bool is_channels_last(const json_t *declared) {
+    const json_t *stride = json_array_get(pt2_at(declared, "strides"), 1);
+    return pt2_declared_rank(declared) == 4 && json_integer_value(pt2_at(stride, "as_int")) == 1 &&
+           pt2_declared_size(declared, 1) > 1 && pt2_declared_size(declared, 3) != 1;
+}
+
 static qy_status add_input(program *p, const char *name, qy_error *err) {
     pt2_reader *r = p->r;
     pt2_tensor *tensor = pt2_fresh(r, NULL);
@@ -63,6 +69,9 @@ static qy_status add_input(program *p, const char *name, qy_error *err) {
     QY_TRY(r->b->status);
     qy_port port = {.name = port_name(p, "inputs", r->b->graph->inputs.count, name)};
     QY_TRY(declare_port(p, tensor->declared, &port, err));
+    if (is_channels_last(tensor->declared) &&
+        json_object_set(pt2_at(p->kept, "channels_last"), port.name, json_true()) != 0)
+        return qy_no_memory(err);
     tensor->value = qy_add_input(r->b, &port);
     QY_TRY(r->b->status);
     return keep_leaf(p, "inputs", json_string(port.name), err);
@@ -175,9 +184,10 @@ static qy_status read_outputs(program *p, qy_error *err) {
 static qy_status start_keepsake(program *p, qy_error *err) {
     const json_t *root = json_array_get(pt2_at(p->module, "module_call_graph"), 0);
     p->kept =
-        json_pack("{s:O*, s:O*, s:O*, s:[], s:[], s:{}}", "call", pt2_at(root, "signature"),
+        json_pack("{s:O*, s:O*, s:O*, s:[], s:[], s:{}, s:{}}", "call", pt2_at(root, "signature"),
                   "namedtuples", pt2_at(p->module, "treespec_namedtuple_fields"), "ranges",
-                  pt2_at(p->r->archive.program, "range_constraints"), "inputs", "outputs", "sizes");
+                  pt2_at(p->r->archive.program, "range_constraints"), "inputs", "outputs", "sizes",
+                  "channels_last");
     return pt2_own(p->kept, p->r->scratch, err);
 }
 

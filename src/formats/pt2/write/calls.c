@@ -67,14 +67,16 @@ json_t *pt2_dtype_arg(qy_dtype dtype) {
     return json_pack("{s:i}", "as_scalar_type", pt2_dtype_code(dtype));
 }
 
-// Every tensor is recorded as contiguous. PyTorch derives the true strides when it next traces.
+// Results are recorded as contiguous. PyTorch derives their true strides when it next traces.
 static json_t *new_type_record(pt2_writer *w, const pt2_type *type) {
     enum { STRIDED = 7 };
-    pt2_dim strides[QY_MAX_RANK];
-    for (int axis = type->rank - 1; axis >= 0; axis--)
-        strides[axis] = axis == type->rank - 1
-                            ? (pt2_dim){1}
-                            : pt2_times(w, strides[axis + 1], type->dim[axis + 1]);
+    const qy_perm order =
+        type->channels_last ? qy_perm_channels_last(type->rank) : pt2_exchange(type->rank, 0, 0);
+    pt2_dim strides[QY_MAX_RANK], stride = {1};
+    for (int i = type->rank - 1; i >= 0; i--) {
+        strides[order.axis[i]] = stride;
+        stride = pt2_times(w, stride, type->dim[order.axis[i]]);
+    }
     json_t *record =
         json_pack("{s:i, s:[], s:b, s:{s:s, s:n}, s:[], s:{s:i}, s:i}", "dtype",
                   pt2_dtype_code(type->dtype), "sizes", "requires_grad", false, "device", "type",
@@ -88,7 +90,7 @@ static json_t *new_type_record(pt2_writer *w, const pt2_type *type) {
 
 // Most tensors have the type of another, and share its record.
 json_t *pt2_type_record(pt2_writer *w, const pt2_type *type) {
-    const char *key = qy_dtype_name(type->dtype);
+    const char *key = qy_sprintf(w->scratch, "%d %d", type->dtype, type->channels_last);
     for (int axis = 0; key && axis < type->rank; axis++) {
         const pt2_dim dim = type->dim[axis];
         key = qy_sprintf(w->scratch, "%s %" PRId64 "%s", key, dim.size,
@@ -107,12 +109,11 @@ json_t *pt2_declare(pt2_writer *w, const char *name, const pt2_type *type) {
     return pt2_tensor_arg(name);
 }
 
-json_t *pt2_custom_metadata(pt2_writer *w, json_t *content) {
-    json_t *custom = json_pack("{s:o}", PT2_CUSTOM_KEY, content);
+json_t *pt2_quoted(pt2_writer *w, json_t *json) {
     qy_bytes text = {0};
-    if (pt2_got(w->b, custom) && w->b->status == QY_OK)
-        w->b->status = pt2_print(custom, w->scratch, &text, w->b->err);
-    json_decref(custom);
+    if (pt2_got(w->b, json) && w->b->status == QY_OK)
+        w->b->status = pt2_print(json, w->scratch, &text, w->b->err);
+    json_decref(json);
     return json_string((const char *)text.data);
 }
 
@@ -125,13 +126,29 @@ static json_t *module_stack(pt2_writer *w, const qy_scope *scope) {
     return stack ? json_sprintf("L__self__,,torch.nn.modules.module.Module%s", stack) : NULL;
 }
 
+// Whether it leads to a grid, perhaps through the rest of its cluster, or from a grid to integers.
+static bool is_in_cluster(const qy_node *node) {
+    enum { LONGEST_CLUSTER = 8 };
+    const qy_value *x = node->in[0], *y = node->out[0];
+    for (int i = 0; i < LONGEST_CLUSTER && y && !y->grid; i++) {
+        const qy_use *use = qy_sole_use(y);
+        y = use && use->node->op != &qy_op_requantize ? use->node->out[0] : NULL;
+    }
+    return (y && y->grid) || (x->grid && !qy_is_float(node->out[0]->dtype));
+}
+
+// Some backends take only the nodes that their own quantizer has marked.
 static json_t *metadata_of(pt2_writer *w, const char *signature, const char *name) {
     const qy_node *node = w->node;
     json_t *metadata =
         json_pack("{s:o}", "nn_module_stack", module_stack(w, node ? node->scope : NULL));
-    const bool is_main = node && strncmp(signature, "aten.", 5) == 0;
-    json_t *original = is_main && strcmp(node->name, name) != 0 ? json_string(node->name) : NULL;
-    if (original) pt2_put(w, metadata, "custom", pt2_custom_metadata(w, original));
+    if (!node || strncmp(signature, "aten.", 5) != 0) return metadata;
+    json_t *original = strcmp(node->name, name) != 0 ? json_string(node->name) : NULL;
+    const bool marked = w->options->dialect & QY_PT2_MARKED && is_in_cluster(node);
+    json_t *mark = marked ? pt2_got(w->b, json_pack("{s:b}", "quantized", true)) : NULL;
+    json_t *custom =
+        json_pack("{s:o*, s:o*}", PT2_CUSTOM_KEY, original, "_arm_annotation_info", mark);
+    pt2_put(w, metadata, "custom", pt2_quoted(w, custom));
     return metadata;
 }
 

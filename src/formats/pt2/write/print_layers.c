@@ -5,7 +5,7 @@
 
 static json_t *bias_of(pt2_writer *w, const qy_node *layer) {
     const qy_value *bias = layer->in[2];
-    if (bias && bias->codes && w->options->float_bias)
+    if (bias && bias->codes && w->options->dialect & QY_PT2_FLOAT_BIAS)
         bias = qy_constant(w->b, QY_F32, bias->shape, bias->data);
     return pt2_operand(w, bias);
 }

@@ -59,11 +59,18 @@ static pt2_type port_type(pt2_writer *w, const qy_port *port) {
     return type;
 }
 
+static bool was_channels_last(const pt2_writer *w, const qy_port *port) {
+    return json_object_get(pt2_at(w->kept, "channels_last"), port->name) != NULL;
+}
+
 static qy_status print_inputs(pt2_writer *w, const boundary *s) {
     w->placeholders = s->names;
     for (int i = 0; i < s->count; i++) {
         const qy_port *port = &s->ports[i];
-        const pt2_type outer = port_type(w, port), inner = pt2_type_of(w, port->value);
+        const pt2_type inner = pt2_type_of(w, port->value);
+        pt2_type outer = port_type(w, port);
+        outer.channels_last = outer.rank == 4 && (w->options->dialect & QY_PT2_CHANNELS_LAST ||
+                                                  was_channels_last(w, port));
         json_decref(pt2_declare(w, s->names[i], &outer));
         pt2_set_tensor(w, port->value,
                        outer.dtype == inner.dtype ? s->names[i]
@@ -121,14 +128,9 @@ static json_t *tuple_of_leaves(pt2_writer *w, int count) {
     return tree("builtins.tuple", "null", leaves);
 }
 
-// A tree is stored as JSON text inside the JSON, after the number of its format.
 static json_t *tree_text(pt2_writer *w, json_t *root) {
-    json_t *versioned = json_pack("[i, o]", 1, root);
-    qy_bytes text = {0};
-    if (pt2_got(w->b, versioned) && w->b->status == QY_OK)
-        w->b->status = pt2_print(versioned, w->scratch, &text, w->b->err);
-    json_decref(versioned);
-    return json_string((const char *)text.data);
+    enum { TREE_VERSION = 1 };
+    return pt2_quoted(w, json_pack("[i, o]", TREE_VERSION, root));
 }
 
 // The original's, or else positional arguments and a tensor or a tuple for a result.
@@ -172,14 +174,13 @@ static json_t *program_of(pt2_writer *w, const boundary *inputs, const boundary 
         json_array_extend(w->input_specs, inputs->specs) != 0)
         return NULL;
     pt2_put(w, w->graph, "outputs", json_incref(outputs->args));
-    json_t *names =
-        json_pack("{s:o, s:o}", "inputs", port_names(w, inputs), "outputs", port_names(w, outputs));
-    json_t *module =
-        json_pack("{s:O, s:{s:O, s:O}, s:[{s:s, s:o}], s:{s:o}, s:O*}", "graph", w->graph,
-                  "signature", "input_specs", w->input_specs, "output_specs", outputs->specs,
-                  "module_call_graph", "fqn", "", "signature", call_signature(w, inputs, outputs),
-                  "metadata", "custom", pt2_custom_metadata(w, names), "treespec_namedtuple_fields",
-                  pt2_at(w->kept, "namedtuples"));
+    json_t *names = json_pack("{s:{s:o, s:o}}", PT2_CUSTOM_KEY, "inputs", port_names(w, inputs),
+                              "outputs", port_names(w, outputs));
+    json_t *module = json_pack(
+        "{s:O, s:{s:O, s:O}, s:[{s:s, s:o}], s:{s:o}, s:O*}", "graph", w->graph, "signature",
+        "input_specs", w->input_specs, "output_specs", outputs->specs, "module_call_graph", "fqn",
+        "", "signature", call_signature(w, inputs, outputs), "metadata", "custom",
+        pt2_quoted(w, names), "treespec_namedtuple_fields", pt2_at(w->kept, "namedtuples"));
     return json_pack("{s:o, s:{s:i}, s:o, s:{s:i, s:i}, s:[s], s:s}", "graph_module", module,
                      "opset_version", "aten", ATEN_OPSET, "range_constraints",
                      pt2_range_constraints(w), "schema_version", "major", PT2_SCHEMA_MAJOR, "minor",
@@ -231,6 +232,7 @@ static qy_status start(pt2_writer *w) {
 static qy_status write_copy(pt2_writer *w, qy_buffer *out) {
     const qy_graph *graph = w->b->graph;
     QY_TRY(start(w));
+    if (w->options->dialect & QY_PT2_PLANAR) QY_TRY(pt2_make_planar(w->b->graph, w->b->err));
     QY_TRY(pt2_survey_sizes(w));
     QY_TRY(pt2_rewrite(w));
     QY_TRY(pt2_survey_sizes(w));

@@ -52,17 +52,47 @@ static qy_value *layer_norm(pt2_writer *w, qy_node *node) {
     return y;
 }
 
-// Delegates take an integer mean as a global pool: over the last two of four axes, which it keeps.
+enum { HEIGHT = 1 << 2, WIDTH = 1 << 3 };
+
+// The sum has the mean's own codes, and the product only changes what they stand for.
+static qy_value *mean_as_sum(pt2_writer *w, qy_node *node) {
+    qy_builder *b = w->b;
+    const qy_reduce_attrs *a = node->attrs;
+    const qy_value *y = node->out[0];
+    const size_t terms = qy_value_count(node->in[0]) / QY_MAX(qy_value_count(y), 1);
+    qy_step step = {y->grid->steps->scale * (float)terms, y->grid->steps->zero};
+    const qy_grid grid = {y->grid->format, -1, .count = 1, .steps = &step};
+    qy_value *sum = pt2_reduce(b, &qy_op_reduce_sum, node->in[0], a->axes, a->keep_dims);
+    qy_set_grid(b, sum, &grid);
+    step = (qy_step){1 / (float)terms, 0};
+    qy_value *share = qy_coded_constant(b, (qy_shape){0}, &grid, &(int32_t){1});
+    return QY_APPLY(b, &qy_op_mul, NULL, sum, share);
+}
+
+static qy_value *global_pool(pt2_writer *w, qy_value *x, bool as_pool) {
+    if (!x || !as_pool) return pt2_reduce(w->b, &qy_op_reduce_mean, x, HEIGHT | WIDTH, true);
+    qy_window_attrs window = qy_window_make(2);
+    window.kernel[0] = x->shape.dim[2];
+    window.kernel[1] = x->shape.dim[3];
+    return QY_APPLY(w->b, &qy_op_avg_pool, &window, x);
+}
+
+// Delegates take an integer mean over the last two of four axes, which it keeps, or as their
+// dialect says.
 static qy_value *mean(pt2_writer *w, qy_node *node) {
-    enum { HEIGHT = 1 << 2, WIDTH = 1 << 3 };
     const qy_reduce_attrs *a = node->attrs;
     qy_value *x = node->in[0];
+    if (!x->grid || !node->out[0]->grid) return NULL;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (a->axes >> axis & 1 && pt2_varies(w, x, axis)) return NULL;
+    if (w->options->dialect & QY_PT2_MEAN_AS_SUM) return mean_as_sum(w, node);
+    const bool as_pool = w->options->dialect & QY_PT2_MEAN_AS_POOL;
     const bool is_line = x->shape.rank == 3 && a->axes == HEIGHT;
-    const bool is_picture = x->shape.rank == 4 && a->axes == (HEIGHT | WIDTH) && !a->keep_dims;
-    if (!x->grid || !(is_line || is_picture) || pt2_count_varying(w, x) > 1) return NULL;
-    if (is_line) x = pt2_unsqueeze(w->b, x, HEIGHT);
-    x = pt2_reduce(w->b, node->op, x, HEIGHT | WIDTH, true);
-    return pt2_squeeze(w->b, x, a->keep_dims ? HEIGHT : HEIGHT | WIDTH);
+    const bool is_picture = x->shape.rank == 4 && a->axes == (HEIGHT | WIDTH);
+    if (!is_line && (!is_picture || (a->keep_dims && !as_pool))) return NULL;
+    if (pt2_count_varying(w, x) > 1) return NULL;
+    x = global_pool(w, is_line ? pt2_unsqueeze(w->b, x, HEIGHT) : x, as_pool);
+    return pt2_squeeze(w->b, x, !a->keep_dims ? HEIGHT | WIDTH : is_line ? HEIGHT : 0);
 }
 
 static qy_value *product(pt2_writer *w, qy_node *node) {

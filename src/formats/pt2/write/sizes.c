@@ -223,6 +223,16 @@ json_t *pt2_dim_record(pt2_dim dim) {
                      pt2_int_arg(dim.size));
 }
 
+// Those of derived sizes, such as "4*s0", say nothing new, and PyTorch cannot trace a loaded
+// program that has them.
+static void keep_ranges(pt2_writer *w, json_t *ranges) {
+    const char *name;
+    json_t *range;
+    json_object_foreach(pt2_at(w->kept, "ranges"), name, range) {
+        if (!strpbrk(name, "*+-")) pt2_put(w, ranges, name, json_incref(range));
+    }
+}
+
 // As the original had them. A new symbol has the limits of torch.export.Dim.DYNAMIC.
 json_t *pt2_range_constraints(pt2_writer *w) {
     const pt2_survey *s = w->survey;
@@ -232,8 +242,7 @@ json_t *pt2_range_constraints(pt2_writer *w) {
         if (is_steady(sym->at, s->n_bindings) || expression_of(w, sym->at) != sym->expression)
             continue;
         if (json_object_get(pt2_at(w->kept, "sizes"), sym->name)) {
-            json_t *kept = pt2_at(w->kept, "ranges");
-            if (json_is_object(kept) && json_object_update(ranges, kept) != 0) pt2_got(w->b, NULL);
+            keep_ranges(w, ranges);
             continue;
         }
         const char *name = strchr(sym->expression, '\'') + 1;

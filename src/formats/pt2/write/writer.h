@@ -15,6 +15,7 @@
 #include "formats/pt2/codes.h"
 #include "formats/pt2/compose.h"
 #include "formats/pt2/schema.h"
+#include "target/rules.h"
 
 typedef struct {
     int64_t size;           // in the example that the program records
@@ -25,6 +26,7 @@ typedef struct {
     qy_dtype dtype;
     int rank;
     pt2_dim dim[QY_MAX_RANK];
+    bool channels_last; // in memory
 } pt2_type;
 
 typedef struct pt2_scalar pt2_scalar;
@@ -56,6 +58,9 @@ typedef struct {
     QY_LIST(qy_zip_member) members;
 } pt2_writer;
 
+// planar.c
+qy_status pt2_make_planar(qy_graph *graph, qy_error *err);
+
 // rewrite.c
 qy_status pt2_rewrite(pt2_writer *w);
 // A size, as a constant unless it is symbolic.
@@ -84,7 +89,7 @@ void pt2_append(pt2_writer *w, json_t *array, json_t *item);
 void pt2_put(pt2_writer *w, json_t *object, const char *key, json_t *item);
 json_t *pt2_type_record(pt2_writer *w, const pt2_type *type);
 json_t *pt2_declare(pt2_writer *w, const char *name, const pt2_type *type); // and refers to it
-json_t *pt2_custom_metadata(pt2_writer *w, json_t *content);
+json_t *pt2_quoted(pt2_writer *w, json_t *json); // as a string, for JSON inside the JSON
 
 json_t *pt2_tensor_arg(const char *name); // None for NULL
 json_t *pt2_int_arg(int64_t number);
