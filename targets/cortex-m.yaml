@@ -40,6 +40,13 @@ rules:
     confirmed: no
 
   # The limits of the kernels.
+  - ops: [conv, conv_transpose]
+    when: input_rank != 4
+    integer: never
+    npu: false
+    note: ExecuTorch has no 1-D convolution for it; make it a 2-D one of height 1
+    source: quantizer
+    confirmed: no
   - ops: conv_transpose
     when: not (groups == 1 and dilation == 1 and output_padding == 0)
     integer: never

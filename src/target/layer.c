@@ -195,8 +195,8 @@ static qy_status read_offers(qy_layer *layer, const qy_yaml *list, qy_arena *are
 }
 
 static qy_status read_dialect(qy_layer *layer, const qy_yaml *list, qy_error *err) {
-    static const char *const words[] = {"float_bias",   "planar",        "mean_as_sum",
-                                        "mean_as_pool", "channels_last", "marked"};
+    static const char *const words[] = {"float_bias",    "planar", "mean_as_sum", "mean_as_pool",
+                                        "channels_last", "marked", "unfused"};
     for (int i = 0; i < qy_yaml_count(list); i++) {
         const qy_yaml *item = qy_yaml_item(list, i);
         qy_nearest nearest = {0};

@@ -53,6 +53,7 @@ enum {
     QY_PT2_MEAN_AS_POOL = 1 << 3,  // a mean of height and width as a pool
     QY_PT2_CHANNELS_LAST = 1 << 4, // pictures come in that memory format
     QY_PT2_MARKED = 1 << 5,        // integer nodes say so in their metadata
+    QY_PT2_UNFUSED = 1 << 6,       // a clipping activation has its grid before it too
 };
 unsigned qy_rules_dialect(const qy_rules *rules);
 // Differs when anything that was read differs.

@@ -5,7 +5,7 @@ extends: litert
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md
 widths: [w8a8, w4a8, w8a16]
-pt2: [marked, mean_as_sum]
+pt2: [marked, unfused, mean_as_sum]
 rules:
   - npu: false
     source: vela

@@ -298,10 +298,20 @@ static qy_status rewrite_node(pt2_writer *w, qy_node *node, qy_value **replaceme
     return QY_OK;
 }
 
+// Rounding to the output's grid commutes with clipping, so it may come first as well.
+static void unfuse(const qy_graph *graph) {
+    for (const qy_node *node = graph->first; node; node = node->next) {
+        qy_value *x = node->in[0];
+        const bool clips = node->op == &qy_op_relu || node->op == &qy_op_clip;
+        if (clips && !x->grid && x->producer && qy_sole_use(x)) x->grid = node->out[0]->grid;
+    }
+}
+
 // Values are replaced last, so that every rule sees operands whose sizes were surveyed.
 qy_status pt2_rewrite(pt2_writer *w) {
     qy_graph *graph = w->b->graph;
     qy_error *err = w->b->err;
+    if (w->options->dialect & QY_PT2_UNFUSED) unfuse(graph);
     qy_value **replacements;
     QY_NEW(replacements, w->scratch, graph->values.count, err);
     for (int i = 0; i < graph->nodes.count; i++) {
