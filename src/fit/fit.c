@@ -16,7 +16,7 @@ static void fill_defaults(qy_job *job) {
     job->ranks.count = QY_MAX(job->ranks.count, 1);
 }
 
-qy_status qy_with_scratch(qy_work *work, qy_fit *fit, qy_error *err) {
+qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err) {
     qy_arena scratch = qy_arena_make(fit->arena.allocator);
     const qy_status status = work(fit, &scratch, err);
     qy_arena_destroy(&scratch);

@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-static qy_range finite_extremes(const float *x, size_t count) {
+qy_range qy_finite_extremes(const float *x, size_t count) {
     float lo = 0, hi = 0;
 #pragma omp simd reduction(min : lo) reduction(max : hi)
     for (size_t i = 0; i < count; i++) {
@@ -26,30 +26,31 @@ static void widen(qy_histogram *h, int doublings) {
     }
 }
 
-void qy_histogram_add(qy_histogram *h, const float *x, size_t count, float floor, float ceiling) {
-    const qy_range seen = finite_extremes(x, count);
-    h->lo = fminf(h->lo, fmaxf(seen.lo, fminf(floor, 0)));
-    h->hi = fmaxf(h->hi, fminf(seen.hi, fmaxf(ceiling, 0)));
-    if (h->n_bins == 0) return;
-
+void qy_histogram_cover(qy_histogram *h, qy_range extremes, qy_range bounds) {
+    h->lo = fminf(h->lo, fmaxf(extremes.lo, fminf(bounds.lo, 0)));
+    h->hi = fmaxf(h->hi, fminf(extremes.hi, fmaxf(bounds.hi, 0)));
     const float largest = QY_CLAMP(fmaxf(-h->lo, h->hi), 0x1p-60f, 0x1p120f);
-    if (largest >= h->reach) {
-        const float reach = ldexpf(1, ilogbf(largest) + 1);
-        if (h->reach > 0) widen(h, ilogbf(reach) - ilogbf(h->reach));
-        h->reach = reach;
-    }
+    if (h->n_bins == 0 || largest < h->reach) return;
+    const float reach = ldexpf(1, ilogbf(largest) + 1);
+    if (h->reach > 0) widen(h, ilogbf(reach) - ilogbf(h->reach));
+    h->reach = reach;
+}
+
+// Without branches, since half of a ReLU's values are 0: what is left out adds nothing to some bin.
+void qy_histogram_count(qy_histogram *h, const float *x, size_t count, size_t stride) {
     const float half = (float)h->n_bins / 2, per_unit = half / h->reach,
                 last = (float)h->n_bins - 1;
     const float lo = h->lo, hi = h->hi;
+    const double weights[] = {0, (double)stride};
     double *counts = h->counts;
     size_t zeros = 0;
-    for (size_t i = 0; i < count; i++) { // without branches: half of a ReLU's values are 0
+    for (size_t i = 0; i < count; i += stride) {
         const bool binned = (x[i] != 0) & (x[i] >= lo) & (x[i] <= hi);
         const float at = x[i] * per_unit + half, within = at > 0 ? QY_MIN(at, last) : 0;
-        counts[binned ? (size_t)within : i & 63] += binned;
+        counts[binned ? (size_t)within : i & 63] += weights[binned];
         zeros += x[i] == 0;
     }
-    h->zeros += (double)zeros;
+    h->zeros += (double)(zeros * stride);
 }
 
 static double edge(const qy_histogram *h, int bin) {

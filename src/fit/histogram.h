@@ -13,13 +13,18 @@ typedef struct {
     double zeros;
 } qy_histogram;
 
-// Passes over values that are not finite. Those beyond [floor, ceiling] count for the extremes, at
-// the bound, but not for the bins, since no error of theirs can matter.
-void qy_histogram_add(qy_histogram *h, const float *x, size_t count, float floor, float ceiling);
-
 typedef struct {
     float lo, hi;
 } qy_range;
+
+// With 0 between them. Passes over values that are not finite.
+qy_range qy_finite_extremes(const float *x, size_t count);
+
+// Makes room for values with these finite extremes, as far as they lie within `bounds`.
+void qy_histogram_cover(qy_histogram *h, qy_range extremes, qy_range bounds);
+// Bins every `stride`th value, `stride` times each. Those beyond the bounds are left out, since no
+// error of theirs can matter.
+void qy_histogram_count(qy_histogram *h, const float *x, size_t count, size_t stride);
 
 // Leaves `tail` of the values outside at each end.
 qy_range qy_percentile_range(const qy_histogram *h, double tail);

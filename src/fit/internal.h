@@ -32,8 +32,8 @@ static inline bool qy_uses(const qy_fit *fit, qy_method method) {
 }
 
 // Gives `work` an arena that lasts for the call.
-typedef qy_status qy_work(qy_fit *fit, qy_arena *scratch, qy_error *err);
-qy_status qy_with_scratch(qy_work *work, qy_fit *fit, qy_error *err);
+typedef qy_status qy_fit_work(qy_fit *fit, qy_arena *scratch, qy_error *err);
+qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err);
 
 // A forward-only executor of the plan, for the caller to add to.
 qy_run_config qy_fit_config(const qy_fit *fit, int batch);

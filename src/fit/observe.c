@@ -17,6 +17,17 @@ static bool keeps_extremes(const qy_fit *fit, const qy_group *group) {
            qy_holds_fine_input(fit, group);
 }
 
+// A million values give a histogram its shape; the extremes come from all. A prime that divides no
+// axis visits every channel and position in turn.
+static size_t stride_for(const qy_fit *fit, const qy_value *value) {
+    static const size_t primes[] = {97, 59, 37, 23, 17, 11, 7, 5, 3};
+    const size_t count = qy_value_count(value),
+                 millions = count * (size_t)fit->samples.n_calibration >> 20;
+    for (size_t i = 0; i < QY_COUNT(primes); i++)
+        if (primes[i] <= millions && count % primes[i] != 0) return primes[i];
+    return 1;
+}
+
 static void see(void *context, const qy_sight *sight) {
     qy_observations *seen = context;
     const qy_value *value = sight->value;
@@ -28,13 +39,12 @@ static void see(void *context, const qy_sight *sight) {
     const qy_group *group = &seen->fit->plan->groups.at[index];
     qy_histogram *h = &seen->histograms[index];
     if (group->fixed) return;
-    const float ends[] = {sight->lo, sight->hi};
-    if (h->n_bins == 0 && isfinite(sight->lo) && isfinite(sight->hi)) {
-        qy_histogram_add(h, ends, 2, group->floor, group->ceiling);
-        return;
-    }
     const size_t count = (size_t)QY_MIN(sight->samples, seen->valid) * qy_value_count(value);
-    qy_histogram_add(h, sight->data, count, group->floor, group->ceiling);
+    const bool finite = isfinite(sight->lo) && isfinite(sight->hi);
+    qy_histogram_cover(
+        h, finite ? (qy_range){sight->lo, sight->hi} : qy_finite_extremes(sight->data, count),
+        (qy_range){group->floor, group->ceiling});
+    if (h->n_bins) qy_histogram_count(h, sight->data, count, stride_for(seen->fit, value));
 }
 
 static qy_status make_histograms(qy_observations *seen, qy_arena *arena, qy_error *err) {

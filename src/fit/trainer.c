@@ -5,7 +5,8 @@
 #include "fit/ranges.h"
 #include "fit/weights.h"
 
-#define RANGE_RATE 0.01f // in steps, like the weights'
+#define RANGE_RATE 0.05f
+#define SCALE_RATE 0.01f // the outermost codes then move as fast as a weight does
 
 static void destroy_arena(void *arena) { qy_arena_destroy(arena); }
 
@@ -73,19 +74,19 @@ double qy_trainer_rate(const qy_trainer *trainer) {
 static void learn_ranges(qy_fit *fit) {
     qy_trainer *t = fit->trainer;
     const qy_adam adam = qy_adam_at(t->step);
-    const float rate = t->optimizer.rate > 0 ? RANGE_RATE * (float)pace(t) : 0;
+    const float rate = t->optimizer.rate > 0 ? (float)pace(t) : 0;
     for (int i = 0; i < fit->plan->groups.count; i++) {
         qy_group *group = &fit->plan->groups.at[i];
         if (!qy_range_can_learn(fit, group)) continue;
-        qy_learn_range(group, &t->findings.groups[i], adam,
-                       rate * qy_coarseness(group->format.bits), t->range_moments + 4 * i);
+        // A narrow range has far to go, and a wide one is near its best already.
+        const float share = RANGE_RATE * rate * powf(qy_coarseness(group->format.bits), 1.5f);
+        qy_learn_range(group, &t->findings.groups[i], adam, share, t->range_moments + 4 * i);
     }
     for (int i = 0; i < fit->plan->encodings.count; i++) {
         qy_encoding *e = &fit->plan->encodings.at[i];
         if (!t->findings.scale_grads[i]) continue;
-        // The outermost codes then move as fast as a weight does.
-        qy_learn_scales(e, t->findings.scale_grads[i], adam, rate / (float)e->format.hi,
-                        t->scale_moments[i]);
+        qy_learn_scales(e, t->findings.scale_grads[i], adam,
+                        SCALE_RATE * rate / (float)e->format.hi, t->scale_moments[i]);
     }
 }
 

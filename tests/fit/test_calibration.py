@@ -1,0 +1,149 @@
+"""Calibrators, efforts and the methods behind them, judged in ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+
+from support.builder import Sketch, reference
+from support.command import quantry, refusal, sqnr_db
+from support.fitting import classifier, constants, fit, output_range
+
+
+def with_an_outlier():
+    s = Sketch(rows=400)
+    x = s.input(1000)
+    s.data[x][7, 0] = 20
+    return s.output(s.Mul(x, 2.0))
+
+
+@pytest.mark.parametrize(
+    "calibrator,least,most", [("minmax", 39.8, 40.2), ("percentile", 1.9, 2.1), ("mse", 25, 27)]
+)
+def test_a_calibrator_treats_an_outlier_in_its_way(tmp_path, calibrator, least, most):
+    """400,000 * ((r + 2) / 255)^2 / 12 + (40 - r)^2 is least at r = 25.8."""
+    fit(with_an_outlier(), tmp_path, "ptq", "--calibrator", calibrator, "--effort", "fast")
+    assert least < output_range(tmp_path / "q.onnx")[1] < most
+
+
+def test_entropy_keeps_the_bulk(tmp_path):
+    assert fit(classifier(), tmp_path, "ptq", "--calibrator", "entropy")["db"] > 25
+
+
+def test_sixteen_bits_get_headroom(tmp_path):
+    s = Sketch()
+    fit(s.output(s.Mul(s.input(100), 2.0)), tmp_path, "ptq", "--target=qnn-htp", "--bits=w8a16")
+    assert output_range(tmp_path / "q.onnx")[1] > 3.5
+
+
+def test_the_fast_effort_changes_no_weight(tmp_path):
+    s = Sketch()
+    weight = s.weights(4, 16)
+    fit(s.output(s.Gemm(s.input(16), weight, transB=1)), tmp_path, "ptq", "--effort", "fast")
+    (codes,) = (a for a in constants(tmp_path / "q.onnx").values() if a.shape == weight.shape)
+    nearest = weight / np.abs(weight).max(1, keepdims=True) * 127
+    assert np.abs(codes - nearest).max() < 0.501
+
+
+def test_each_effort_beats_the_last_at_four_bits(tmp_path):
+    fast, normal, best = (
+        fit(classifier(), tmp_path, "ptq", "--bits", "w4a8", "--effort", effort)["db"]
+        for effort in ("fast", "normal", "best")
+    )
+    assert fast + 3 < normal < best
+
+
+def test_a_handful_of_samples_is_not_overfitted(tmp_path):
+    options = ["--bits", "w4a8", "--samples", 6, "--effort"]
+    normal, best = (
+        fit(classifier(), tmp_path, "ptq", *options, e)["db"] for e in ("normal", "best")
+    )
+    assert best > normal - 1
+
+
+def uneven_channels(activation):
+    """One channel is a hundred times as loud as the others, and the next layer undoes that."""
+    s = Sketch()
+    loud = np.array([100.0, 1, 1, 1])[:, None, None, None]
+    y = activation(s, s.Conv(s.input(4, 6, 6), s.weights(4, 4, 1, 1) * loud))
+    return s.output(s.Conv(y, s.weights(4, 1, 3, 3) / loud, group=4))
+
+
+def test_equalization_rescues_quiet_channels(tmp_path):
+    def model():
+        return uneven_channels(lambda s, y: s.Relu(y))
+
+    without = fit(model(), tmp_path, "ptq", "--without", "equalization")["db"]
+    assert fit(model(), tmp_path, "ptq")["db"] > without + 10
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        lambda s, y: s.Relu(y),
+        lambda s, y: s.Clip(y, 0.0, 6.0),
+        lambda s, y: s.Tanh(y),
+        lambda s, y: s.HardSwish(y),
+    ],
+    ids=["relu", "relu6", "tanh", "hardswish"],
+)
+def test_equalization_keeps_the_function(tmp_path, activation):
+    options = ["--target", "generic", "--bits", "w16a16"]
+    assert fit(uneven_channels(activation), tmp_path, "ptq", *options)["db"] > 38
+
+
+def test_bias_correction_removes_the_shift_of_the_mean(tmp_path):
+    def shift(*without):
+        s = Sketch(rows=512)
+        s.output(s.linear(s.input(64, lo=3, hi=4), 16))
+        fit(s, tmp_path, "ptq", "--bits", "w4a8", "--without", ",".join(["compensation", *without]))
+        (want,), (got,) = (reference(m, s.data).values() for m in (s.model(), tmp_path / "q.onnx"))
+        return np.abs((got - want).mean(0)).mean()
+
+    assert shift() < shift("bias-correction") / 5
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_compensation_uses_what_neighbours_share(tmp_path, transposed):
+    def db(*options):
+        s = Sketch()
+        x = s.input(4, 12, 12)
+        s.data[x] = np.cumsum(np.cumsum(s.data[x], 2), 3)
+        s.output(s.conv(x, 8, 4, strides=[2, 2], pads=[1, 0, 1, 2], transposed=transposed))
+        return fit(s, tmp_path, "ptq", "--bits", "w4a8", *options)["db"]
+
+    assert db() > db("--without", "compensation") + 1.5
+
+
+def test_the_costliest_tensor_is_named(tmp_path):
+    s = Sketch()
+    y = s.linear(s.input(16), 16, name="first")
+    far = s.input(16, lo=50, hi=51)
+    y = s.Sub(s.Add(y, far), far)
+    result = fit(s.output(s.linear(s.Tanh(y), 8)), tmp_path, "ptq", "--target", "neutron-c")
+    worst = result["costliest"][0]
+    assert worst["node"].startswith("Add")
+    assert worst["alone_db"] == pytest.approx(result["db"], abs=4)
+    assert any(worst["node"] in line for line in result["advice"])
+    assert [c["alone_db"] for c in result["costliest"]] == sorted(
+        c["alone_db"] for c in result["costliest"]
+    )
+
+
+def test_a_stream_is_calibrated_on_its_own_state(tmp_path):
+    s = Sketch(rows=60, batch=1)
+    total = s.Add(s.input(4, lo=0.5, hi=1, name="x"), s.input(4, name="before"))
+    onnx.save(s.output(total).model(), tmp_path / "sum.onnx")
+    np.savez(tmp_path / "x.npz", x=s.data["x"])
+    job = [tmp_path / "sum.onnx", "--data", tmp_path / "x.npz", "--state", f"{total}=before"]
+    sums = np.cumsum(s.data["x"], 0)
+    quantry("run", *job, "-o", tmp_path / "out.npz")
+    assert sqnr_db(sums, np.load(tmp_path / "out.npz")[total]) > 100
+    quantry("ptq", *job, "--effort", "fast", "-o", tmp_path / "q.onnx")
+    assert output_range(tmp_path / "q.onnx")[1] == pytest.approx(sums.max(), rel=0.01)
+
+
+def test_a_misspelt_method_gets_its_name(tmp_path):
+    job = classifier(8).write(tmp_path)
+    assert "equalization" in refusal(
+        "ptq", *job, "--without", "equalisation", "-o", tmp_path / "q.onnx"
+    )
