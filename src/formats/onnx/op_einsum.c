@@ -42,7 +42,7 @@ static bool parse_term(const char **text, int n_hidden, char *labels) {
 
 // Without an arrow: the ellipsis, then the labels that occur once, in alphabetical order.
 static bool imply_result(const term *terms, int count, char *labels) {
-    for (char label = 'A'; label <= 'z'; label++) {
+    for (int label = 'A'; label <= 'z'; label++) {
         int occurrences = 0;
         for (int i = 0; i < count; i++) occurrences += has(terms[i].labels, label);
         if (occurrences == 1 && !append(labels, label)) return false;
@@ -132,7 +132,7 @@ static term multiply(qy_onnx_call *c, const term *x, const term *y, const char *
 // The labels that the result, or a term from `first` on, has.
 static void list_needed(const term *terms, int first, int count, const char *result, char *labels) {
     size_t length = 0;
-    for (char label = '0'; label <= 'z'; label++) {
+    for (int label = '0'; label <= 'z'; label++) {
         bool needed = has(result, label);
         for (int i = first; i < count; i++) needed |= has(terms[i].labels, label);
         if (needed) labels[length++] = label;

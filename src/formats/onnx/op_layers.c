@@ -28,7 +28,7 @@ static bool read_part(qy_onnx_call *c, int first, int rank) {
     const int all = c->in[0]->shape.rank - 2;
     int64_t kernel[QY_MAX_RANK] = {0}, extra[QY_MAX_RANK] = {0}, pads[2 * QY_MAX_RANK] = {0};
     int64_t stride[QY_MAX_RANK], dilation[QY_MAX_RANK];
-    for (int i = 0; i < all; i++) stride[i] = dilation[i] = 1;
+    for (int i = 0; i < QY_MAX_RANK; i++) stride[i] = dilation[i] = 1;
     read_list(c, "kernel_shape", all, kernel);
     read_list(c, "strides", all, stride);
     read_list(c, "dilations", all, dilation);
@@ -204,7 +204,7 @@ static qy_value *scaled(qy_builder *b, qy_value *x, float factor) {
 
 // A constant `addend` as a bias for `channels`, or NULL if it differs from row to row.
 static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
-    if (!qy_is_constant(addend)) return NULL;
+    if (!addend || !qy_is_constant(addend)) return NULL;
     const qy_shape *shape = &addend->shape;
     const int64_t count = (int64_t)qy_shape_count(shape);
     if (shape->rank == 1 && count == channels) return addend;

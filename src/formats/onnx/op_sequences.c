@@ -78,8 +78,8 @@ qy_value *qy_onnx_read_rotary_embedding(qy_onnx_call *c) {
     second = BINARY(add, second, BINARY(mul, im, cos));
 
     const qy_axis_attrs last = {3}, pairs = {4};
-    first = qy_onnx_unsqueeze(b, first, paired << 4);
-    second = qy_onnx_unsqueeze(b, second, paired << 4);
+    first = qy_onnx_unsqueeze(b, first, paired ? 1u << 4 : 0);
+    second = qy_onnx_unsqueeze(b, second, paired ? 1u << 4 : 0);
     qy_value *y = QY_APPLY(b, &qy_op_concat, paired ? &pairs : &last, first, second);
     if (paired) y = BINARY(reshape, y, QY_INTS(b, 0, 0, 0, -1));
     if (turned < size)

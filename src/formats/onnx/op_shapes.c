@@ -73,7 +73,7 @@ pb_node *qy_onnx_write_split(qy_onnx_writer *w, const qy_node *node) {
 static qy_value *spread(qy_onnx_call *c, qy_value *items, int parts, const int *axes, int n_axes,
                         qy_value *rest) {
     if (!items || n_axes == 0 || !qy_onnx_ok(c)) return items;
-    if (qy_value_count(items) != (size_t)(parts * n_axes))
+    if (qy_value_count(items) != (size_t)parts * (size_t)n_axes)
         return qy_onnx_refuse(c, QY_INVALID_MODEL, "%zu numbers do not fit %d axes",
                               qy_value_count(items), n_axes);
     const int rank = c->in[0]->shape.rank;

@@ -52,7 +52,7 @@ static const qy_onnx_field
         {0},
     };
 
-#define OP(name) .op = &qy_op_##name
+#define OP(name) .op = (&qy_op_##name)
 #define READ(name) .read = qy_onnx_read_##name
 #define WRITE(name) .write = qy_onnx_write_##name
 #define BOTH(name) READ(name), WRITE(name)

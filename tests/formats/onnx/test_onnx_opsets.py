@@ -1,4 +1,4 @@
-"""Operators in their old and new forms, and graphs as exporters write them, against ONNX Runtime."""
+"""Operators in old and new forms, and graphs as exporters write them, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -90,6 +90,13 @@ def test_windows(tmp_path):
             x, 4, 3, group=4, output_padding=[1, 2], pads=[1, 0, 2, 1], dilations=[2, 1], **spread
         ),
         s.LRN(x, size=3, alpha=0.5),
+        s.AveragePool(
+            s.Unsqueeze(x, [1]),
+            kernel_shape=[3, 2, 3],
+            strides=[2, 2, 2],
+            ceil_mode=1,
+            count_include_pad=1,
+        ),
     )
     agrees(s.model(), s.data, tmp_path)
 

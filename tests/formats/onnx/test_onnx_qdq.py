@@ -72,6 +72,7 @@ def test_what_we_write_runs_and_reads_back(tmp_path, options):
     again = converted(path)
     assert numbers(again) == numbers(path)
     assert operators(again) == operators(path)
+    assert converted(again).read_bytes() == again.read_bytes()
 
 
 def test_onnx_runtime_loads_four_bit_layers_of_a_fixed_shape(tmp_path):

@@ -35,13 +35,14 @@ SETTINGS_FROM = {
     **{name: 1 for name in CLAIMED if name.startswith("Reduce")},
 }
 
-# Cases that Quantry does not meet, each kind stated in docs/onnx.md.
+# Cases that Quantry does not meet, and why.
 EXCEPTIONS = {
     "(conv|convtranspose|lppool)_3d": "only MaxPool and AveragePool come in 3-D",
     "maxpool_with_argmax": "MaxPool has no indices",
     "training_dropout(?!_zero)|batchnorm.*training_mode": "training mode reads as inference",
-    "averagepool_3d.*pad_is_1_ceil_mode_is_True": "ONNX Runtime and PyTorch divide as we do",
-    "attention.*(past|qk_matmul|nonpad|padded|_window$|window_rank|window_ext|window_gqa|cache)": "no caches, windows or scores",
+    "averagepool_3d.*pad_is_1_ceil_mode_is_True": "ONNX Runtime divides as we do",
+    "attention.*(past|cache|nonpad|padded|qk_matmul)": "Attention has no cache, and no scores out",
+    "attention.*window($|_rank|_ext|_gqa)": "Attention has no windows",
     "attention.*nan_robustness": "a row that is all masked has no softmax",
     "log1p_near_negative_one_float64": "all is computed in float32",
     "lppool.*ceil": "LpPool has no ceil_mode",
