@@ -62,6 +62,7 @@ static void grow(rig *t) {
     qy_value *made[STEPS + 1] = {input(t, QY_SHAPE(1, CHANNELS, SIDE, SIDE))};
     for (int i = 1; i <= STEPS; i++) {
         qy_value *x = made[pick(t, 3) ? i - 1 : pick(t, i)];
+        t->b.name = i % 3 ? "" : "chosen";
         made[i] = step(t, x, made[pick(t, i)]);
     }
     output(t, made[STEPS]);
@@ -119,14 +120,16 @@ static void expect_db(double db, double least, const char *what, const char *tar
     if (!(db > least)) fail_msg("%s: %.1f dB on %s with seed %d", what, db, target, seed);
 }
 
-static void try_graph(int seed, const char *target, qy_widths widths) {
+static void try_graph(int seed, const char *target, qy_widths widths, qy_widths chosen) {
     rig t;
     rig_open(&t, (uint64_t)seed);
     grow(&t);
     const results original = outputs_of(&t, t.graph);
     assert_ok(qy_simplify(t.graph, &t.err), &t.err);
     if (seed % 2) assert_ok(qy_fold_batch_norms(t.graph, &t.err), &t.err);
-    plan_with(&t, (qy_rules_request){target, widths}, (qy_plan_request){0});
+    plan_with(&t, (qy_rules_request){target, widths},
+              (qy_plan_request){.choices = &(qy_choice){"chosen", chosen},
+                                .n_choices = chosen.weights > 0});
     expect_db(sqnr_db(original, outputs_of(&t, t.graph)), 90, "rewritten", target, seed);
 
     calibrate(&t);
@@ -142,10 +145,13 @@ static void try_graph(int seed, const char *target, qy_widths widths) {
 
 static void every_plan_obeys_its_target(void **state) {
     (void)state;
+    const qy_widths none = {0}, wide = {8, 16};
     for (int seed = 0; seed < GRAPHS; seed++) {
-        for (int i = 0; qy_target_name(i); i++) try_graph(seed, qy_target_name(i), (qy_widths){0});
-        try_graph(seed, "qnn-htp", (qy_widths){16, 16});
-        try_graph(seed, "ethos-u85", (qy_widths){8, 16});
+        for (int i = 0; qy_target_name(i); i++) try_graph(seed, qy_target_name(i), none, none);
+        try_graph(seed, "qnn-htp", (qy_widths){16, 16}, none);
+        try_graph(seed, "qnn-htp", none, wide);
+        try_graph(seed, "ethos-u85", wide, none);
+        try_graph(seed, "ethos-u85", wide, (qy_widths){8, 8});
     }
 }
 
