@@ -101,7 +101,7 @@ static void check_frozen_node(const rig *t, const qy_node *node, const qy_cluste
         assert_true(qy_format_serves(&node->in[i]->grid->format, &wanted));
     }
     if (qy_is_layer(node) && settings.finest == QY_PER_TENSOR)
-        assert_int_equal(node->in[1]->grid->count, 1);
+        assert_true(node->in[1]->grid && node->in[1]->grid->count == 1);
 }
 
 static void check_rules(rig *t) {
