@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 from onnx import helper, numpy_helper
+from torch import Tensor, nn
 from torchvision import models
 from torchvision.models.mobilenetv2 import InvertedResidual
 from torchvision.models.resnet import BasicBlock
 from torchvision.ops import Conv2dNormActivation
-
-import torch
-from torch import Tensor, nn
 
 
 def classifier(width: int, *layers: nn.Module) -> nn.Module:

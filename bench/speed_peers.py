@@ -23,10 +23,10 @@ def median_ms(step: Callable[[], None]) -> float:
 
 def torchao(name: str, threads: str) -> None:
     """Prints the median of a w8a8 training step, in the faster of PyTorch's two layouts."""
+    import torch
     from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
     from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
-    import torch
     from speed_networks import NETWORKS
 
     network = NETWORKS[name]

@@ -141,9 +141,20 @@ static dnnl_status_t describe_extras(draft *d) {
     return dnnl_primitive_attr_set_scratchpad_mode(d->attr, dnnl_scratchpad_mode_user);
 }
 
-// What the library falls back on, by name. Our own methods are faster than these.
-static bool is_slow(const char *implementation, bool int8) {
-    return strstr(implementation, "ref") || (int8 && strstr(implementation, "gemm"));
+// Without VNNI, pairs of int8 products are summed in 16 bits, which hold 2 * 255 * 64 and no more.
+// Even on a CPU that has it the library may choose an older kernel, so the kernel's name decides.
+static bool can_saturate(const qy_conv *conv, const char *implementation) {
+    static const char *const with_vnni[] = {"vnni", "bf16", "amx", "avx10"};
+    for (size_t i = 0; i < QY_COUNT(with_vnni); i++)
+        if (strstr(implementation, with_vnni[i])) return false;
+    return conv->largest_code > 64;
+}
+
+// Our own methods are faster than what the library falls back on.
+static bool is_acceptable(const qy_conv *conv, const char *implementation) {
+    if (strstr(implementation, "ref")) return false;
+    if (!conv->method->takes_codes) return true;
+    return !strstr(implementation, "gemm") && !can_saturate(conv, implementation);
 }
 
 static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
@@ -154,7 +165,7 @@ static dnnl_status_t build(qy_conv *conv, draft *d, primitives *p) {
     TRY(find(d, conv->goal, p->engine, &d->conv));
     const char *implementation;
     TRY(dnnl_primitive_desc_query(d->conv, dnnl_query_impl_info_str, 0, &implementation));
-    if (is_slow(implementation, d->int8)) return dnnl_unimplemented;
+    if (!is_acceptable(conv, implementation)) return dnnl_unimplemented;
 
     const int w = argument_of[conv->goal][W];
     const layout layouts[N_TENSORS] = {
@@ -278,22 +289,15 @@ static bool float_suits(const qy_conv *conv) {
 const qy_conv_method qy_conv_by_onednn = {
     .name = "oneDNN", .suits = float_suits, .plan = plan, .repack = repack, .run = run};
 
-static bool has_vnni(void) {
-    const unsigned isa = dnnl_get_effective_cpu_isa();
-    const unsigned wide = dnnl_cpu_isa_avx512_core_vnni, narrow = dnnl_cpu_isa_avx2_vnni;
-    return (isa & wide) == wide || (isa & narrow) == narrow;
-}
-
 static bool int8_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
     return is_worth_a_call(s) && s->in_channels * qy_conv_taps(s) >= 24;
 }
 
-// Without VNNI, pairs of products are summed in 16 bits, which hold 2 * 255 * 64 and no more. With
-// groups it is no faster than float, and 2.6 drops the factors of the last few channels.
+// With groups it is no faster than float, and 2.6 drops the factors of the last few channels.
 static qy_status int8_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
-    const bool is_exact = conv->largest_code > 0 && conv->largest_code <= (has_vnni() ? 128 : 64);
-    return is_exact && conv->shape.groups == 1 ? plan(conv, arena, err) : qy_conv_decline(conv);
+    if (conv->largest_code == 0 || conv->shape.groups > 1) return qy_conv_decline(conv);
+    return plan(conv, arena, err);
 }
 
 const qy_conv_method qy_conv_by_onednn_int8 = {.name = "int8",

@@ -45,6 +45,7 @@ static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y, uint
     return found;
 }
 
+// The slots are y, x, the addend, and y as bytes.
 static qy_status run_forward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
     const qy_pass pass = bind(s, data[1], data[2]);
@@ -58,6 +59,7 @@ static qy_status run_forward(void *state, void *const *data, const qy_context *c
     return QY_OK;
 }
 
+// The slots are dx, the two terms of dy, x, and the addend.
 static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
     const qy_pass pass = bind(s, data[3], data[4]);

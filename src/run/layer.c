@@ -12,6 +12,7 @@ typedef struct {
     qy_weight *weight;
 } layer;
 
+// The slots are the convolution's x, w and y.
 static qy_status run_conv(void *state, void *const *data, const qy_context *context) {
     const qy_conv *conv = state;
     const qy_conv_data arrays = {data[0], data[1], data[2], context->team.scratch};

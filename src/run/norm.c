@@ -11,8 +11,7 @@ enum { GAMMA = 1, BETA, MEAN, VARIANCE };
 static float *operand(const qy_norm *norm, int index) { return norm->node->in[index]->data; }
 
 static void sum_over_ranks(qy_norm *norm, const qy_context *context) {
-    const size_t rows = norm->count / norm->channels;
-    norm->sums[2 * norm->channels] = (double)rows;
+    norm->sums[2 * norm->channels] = (double)norm->count / (double)norm->channels;
     if (context->peers.sum)
         context->peers.sum(context->peers.context, norm->sums, 2 * norm->channels + 1);
     norm->elements = norm->sums[2 * norm->channels];

@@ -1,6 +1,6 @@
 // The executor: lowers a graph once into a flat list of kernel calls, and runs that list on a fixed
 // number of samples. It simulates integers in float, from a plan or from a frozen model's grids.
-// Nothing is allocated after qy_run_create, and the same thread count gives the same bits.
+// It allocates nothing after qy_run_create, and the same thread count gives the same bits.
 #pragma once
 
 #include "plan/plan.h"

@@ -191,6 +191,40 @@ static void threads_and_precision_change_only_rounding(void **state) {
     }
 }
 
+static void count_widenings(void *context, const char *kind, const qy_node *node) {
+    (void)node;
+    *(int *)context += strcmp(kind, "from bytes") == 0;
+}
+
+// With gamma 0 a channel's weights have no codes, yet its gamma must get a gradient, or it stays 0.
+static void a_large_batch_waits_as_bytes(void **state) {
+    (void)state;
+    qy_graph *graph = net_graph(net_named("large enough for threads"), (qy_allocator){0});
+    qy_plan *plan = net_plan(graph, (qy_widths){7, 8});
+    qy_value *gamma = plan->encodings.at[2].norm->in[1];
+    *(float *)gamma->data = 0;
+    int widenings = 0, count;
+    qy_run_config config = {
+        .plan = plan, .samples = 42, .profiler = {NULL, count_widenings, &widenings}};
+    const trainer tuned = trainer_make(graph, config, false);
+    config.only_f32 = true;
+    const trainer plain = trainer_make(graph, config, false);
+    const qy_parameter *want = step(&plain, &count);
+    assert_int_equal(widenings, 0);
+    const qy_parameter *got = step(&tuned, &count);
+    assert_true(widenings > 0);
+    for (int i = 0; i < count; i++) {
+        assert_true(relative_error(got[i].grad, want[i].grad, qy_value_count(got[i].value)) < 0.05);
+        if (got[i].value == gamma) assert_true(relative_error(got[i].grad, want[i].grad, 1) < 0.1);
+    }
+
+    qy_error err;
+    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = true;
+    assert_refused(qy_run_forward(tuned.run, NULL, &err), QY_INTERNAL_ERROR, &err,
+                   "switched to float");
+    qy_graph_destroy(graph);
+}
+
 static void twin(void *context, double *values, size_t count) {
     (void)context;
     for (size_t i = 0; i < count; i++) values[i] *= 2;
@@ -271,6 +305,7 @@ int main(void) {
         cmocka_unit_test(gradients_are_finite_differences),
         cmocka_unit_test(rounding_passes_the_gradient_straight_through),
         cmocka_unit_test(threads_and_precision_change_only_rounding),
+        cmocka_unit_test(a_large_batch_waits_as_bytes),
         cmocka_unit_test(statistics_are_summed_over_ranks),
         cmocka_unit_test(a_step_allocates_nothing),
         cmocka_unit_test(lowering_survives_each_failed_allocation),

@@ -127,11 +127,14 @@ static qy_value *attention(net_maker *m, qy_value *x) {
     return QY_APPLY(b, &qy_op_reshape, NULL, x, QY_INTS(b, -1, 2));
 }
 
-static qy_value *branches(net_maker *m, qy_value *x) {
+static qy_value *halved(net_maker *m, qy_value *x) {
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = window.kernel[1] = window.stride[0] = window.stride[1] = 2;
-    x = unary(m, &qy_op_relu, norm(m, conv(m, x, (layer){8, 3})));
-    x = QY_APPLY(&m->b, &qy_op_max_pool, &window, x);
+    return QY_APPLY(&m->b, &qy_op_max_pool, &window, x);
+}
+
+static qy_value *branches(net_maker *m, qy_value *x) {
+    x = halved(m, unary(m, &qy_op_relu, norm(m, conv(m, x, (layer){8, 3}))));
     qy_value *left = unary(m, &qy_op_hard_swish, conv(m, x, (layer){3, 1, .bias = true}));
     x = QY_APPLY(&m->b, &qy_op_concat, &(qy_axis_attrs){1}, left, x, conv(m, x, (layer){5, 3}));
     return linear(m, QY_APPLY(&m->b, &qy_op_flatten, &(qy_axis_attrs){1}, x), 4);
@@ -143,7 +146,7 @@ static qy_value *residual(net_maker *m, qy_value *x) {
     x = unary(m, &qy_op_relu, binary(m, &qy_op_add, norm(m, conv(m, y, (layer){16, 3})), x));
     y = norm(m, conv(m, conv(m, x, (layer){64, 1}), (layer){64, 3, 2, 64}));
     y = conv(m, conv(m, y, (layer){24, 1}), (layer){24, 3});
-    return binary(m, &qy_op_add, y, conv(m, x, (layer){24, 3, 2, .bias = true}));
+    return binary(m, &qy_op_add, y, conv(m, halved(m, x), (layer){24, 3, .bias = true}));
 }
 
 const net nets[] = {

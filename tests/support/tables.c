@@ -28,7 +28,7 @@ void *poisoned(qy_arena *arena, size_t size) { return memset(zeroed(arena, size,
 void assert_close(const char *what, const float *got, const float *want, size_t count,
                   double tolerance) {
     double largest = 0;
-    for (size_t i = 0; i < count; i++) largest = fmax(largest, fabsf(want[i]));
+    for (size_t i = 0; i < count; i++) largest = QY_MAX(largest, fabsf(want[i]));
     for (size_t i = 0; i < count; i++)
         if (!(fabsf(got[i] - want[i]) <= tolerance * largest))
             fail_msg("%s: element %zu of %zu is %.9g, not %.9g", what, i, count, got[i], want[i]);

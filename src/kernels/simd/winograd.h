@@ -43,7 +43,8 @@ static tiling tiling_of(const qy_conv *conv, const qy_conv_data *data) {
         t.tiles[i] = qy_ceil_div(t.out.size[i], OUT);
     }
     t.all_tiles = s->images * t.tiles[0] * t.tiles[1];
-    t.by_panels = t.out.channels * conv->threads >= 2 * t.all_tiles;
+    const bool panels_suffice = t.out.channels >= (size_t)conv->threads * PANEL;
+    t.by_panels = t.out.channels * (panels_suffice ? conv->threads : 1) >= 2 * t.all_tiles;
     // Each block goes through the whole transformed weight, so a large weight calls for large
     // blocks.
     t.block = QY_CLAMP(QY_MIN(x.channels, y.channels) / 12, for_w ? 8 : 4, 22) * TILE_ROWS;
