@@ -3,12 +3,12 @@
 import copy
 
 import pytest
+import torch
+from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-import torch
 from api.staging import code_blocks, import_quantry, write_example_data
 from support.command import sqnr_db
-from torch import nn
 
 quantry = import_quantry()
 QUIET = {"progress": False, "threads": 1}
