@@ -266,7 +266,10 @@ static qy_status read_integers(inlet *in, int64_t row, int64_t *out, qy_error *e
 }
 
 static qy_status read_sample(inlet *in, int64_t sample, void *out, qy_error *err) {
-    if (!in->tap.match.series) memset(out, 0, in->sample_size);
+    if (!in->tap.match.series) {
+        memset(out, 0, in->sample_size);
+        return QY_OK;
+    }
     for (int64_t slot = 0; slot < in->tap.match.per_sample; slot++) {
         const int64_t row = qy_tap_row(&in->tap, sample, slot);
         const size_t at = (size_t)slot * in->tap.count;

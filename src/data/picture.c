@@ -11,17 +11,22 @@
 
 #include "base/file.h"
 
-enum { RGBA = 4 };
+enum {
+    RGBA = 4,
+    DENSEST = 8 * 1032, // pixels to a byte of file: a bit each, under deflate's best ratio
+};
 
 static qy_status damaged(const char *cause, qy_error *err) {
     return qy_fail(err, QY_INVALID_DATA, "is cut short or damaged (%s); replace or remove it",
                    cause);
 }
 
-static qy_status make_pixels(uint32_t height, uint32_t width, qy_arena *arena, qy_picture *out,
-                             qy_error *err) {
+static qy_status make_pixels(uint32_t height, uint32_t width, size_t file_size, qy_arena *arena,
+                             qy_picture *out, qy_error *err) {
     if ((uint64_t)height * width > QY_MAX_PIXELS)
         return qy_fail(err, QY_OVER_LIMIT, "has more than %d pixels", QY_MAX_PIXELS);
+    if ((uint64_t)height * width / DENSEST > file_size)
+        return damaged("too few bytes for its pixels", err);
     *out = (qy_picture){(int)height, (int)width, RGBA};
     QY_NEW(out->pixels, arena, (size_t)height * width * RGBA, err);
     return QY_OK;
@@ -39,9 +44,10 @@ typedef struct {
 
 static void on_jpeg_error(j_common_ptr decoder) { longjmp(((jpeg_reader *)decoder)->escape, 1); }
 
-// libjpeg only warns of a file that ends early, and paints the rest grey.
+// libjpeg only warns of data that ends early, and paints the rest grey.
 static void on_jpeg_message(j_common_ptr decoder, int level) {
-    if (level < 0 && decoder->err->msg_code == JWRN_JPEG_EOF) on_jpeg_error(decoder);
+    const int code = decoder->err->msg_code;
+    if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER)) on_jpeg_error(decoder);
 }
 
 static void end_jpeg(void *decoder) { jpeg_destroy_decompress(decoder); }
@@ -63,7 +69,7 @@ static qy_status decode_jpeg(jpeg_reader *r, qy_bytes bytes, qy_arena *arena, qy
     jpeg_read_header(decoder, TRUE);
     const bool inks = decoder->num_components == 4;
     decoder->out_color_space = inks ? JCS_CMYK : JCS_EXT_RGBA;
-    QY_TRY(make_pixels(decoder->image_height, decoder->image_width, arena, out, err));
+    QY_TRY(make_pixels(decoder->image_height, decoder->image_width, bytes.size, arena, out, err));
     jpeg_start_decompress(decoder);
     while (decoder->output_scanline < decoder->output_height)
         jpeg_read_scanlines(decoder, &(JSAMPROW){row_of(out, decoder->output_scanline)}, 1);
@@ -121,7 +127,7 @@ static qy_status decode_png(png_reader *r, qy_arena *arena, qy_picture *out, qy_
     png_set_add_alpha(decoder, 255, PNG_FILLER_AFTER);
     const int passes = png_set_interlace_handling(decoder);
     QY_TRY(make_pixels(png_get_image_height(decoder, r->about),
-                       png_get_image_width(decoder, r->about), arena, out, err));
+                       png_get_image_width(decoder, r->about), r->unread.size, arena, out, err));
     png_read_update_info(decoder, r->about);
     for (int pass = 0; pass < passes; pass++)
         for (int y = 0; y < out->height; y++) png_read_row(decoder, row_of(out, y), NULL);

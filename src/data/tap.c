@@ -8,7 +8,7 @@
 
 static void list_order(const qy_match *match, uint32_t *order, size_t count) {
     const qy_shape *row = &match->row, shape = qy_shape_permute(row, &match->order);
-    int64_t stride[QY_MAX_RANK], index[QY_MAX_RANK] = {0}, at = 0;
+    int64_t stride[QY_MAX_RANK] = {0}, index[QY_MAX_RANK] = {0}, at = 0;
     for (int i = 0; i < shape.rank; i++) {
         const int axis = match->order.axis[i];
         stride[i] =

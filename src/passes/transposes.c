@@ -48,7 +48,7 @@ static const qy_node *find_leader(const qy_node *node) {
         if (!qy_is_constant(in) && (!largest || qy_value_count(in) > qy_value_count(largest)))
             largest = in;
     }
-    const qy_node *leader = sinkable(largest);
+    const qy_node *leader = largest ? sinkable(largest) : NULL;
     if (!leader || largest->shape.rank != node->out[0]->shape.rank) return NULL;
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *in = node->in[i];

@@ -73,13 +73,20 @@ def test_pictures_come_in_natural_order_and_junk_stays_out(tmp_path, folder):
     assert "photo.webp" in warnings
 
 
-@pytest.mark.parametrize("name", ["b.png", "b.jpg"])
-def test_a_cut_picture_is_refused_by_name(tmp_path, folder, name):
+@pytest.mark.parametrize(("name", "end"), [("b.png", b""), ("b.jpg", b""), ("b.jpg", b"\xff\xd9")])
+def test_a_cut_picture_is_refused_by_name(tmp_path, folder, name, end):
     noise(32, 32).save(folder / "a.png")
     noise(32, 32).save(folder / name)
-    (folder / name).write_bytes((folder / name).read_bytes()[:900])
+    (folder / name).write_bytes((folder / name).read_bytes()[:900] + end)
     message = refused(echo_model(tmp_path, x=["n", 3, 32, 32]), folder)
     assert name in message and "cut short" in message
+
+
+def test_a_header_that_promises_more_pixels_than_the_file_can_hold(tmp_path, folder):
+    noise(8, 8).save(folder / "a.jpg")
+    content = (folder / "a.jpg").read_bytes()
+    (folder / "a.jpg").write_bytes(content.replace(b"\0\x08\0\x08", b"\x30\0\x30\0", 1))
+    assert "too few bytes" in refused(echo_model(tmp_path, x=["n", 3, 8, 8]), folder)
 
 
 def test_a_picture_of_another_size_asks_for_resizing(tmp_path, folder):
