@@ -11,7 +11,7 @@
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
 #define ROUNDING_RATE 0.02f
-#define PENALTY 4.0f // on a mean weight, beside a loss of 1 for nearest rounding
+#define PENALTY 20.0f // on a mean weight, beside a loss of 1 for nearest rounding
 #define RATE_IN_STEPS 0.01f
 #define WARM_UP 0.2 // of the iterations, without the penalty
 enum { DROPPING_BITS = 6 };
