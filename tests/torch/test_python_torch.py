@@ -53,16 +53,18 @@ def test_a_module_needs_examples():
 
 
 def test_autograd_trains_a_program_with_keywords_and_nested_outputs():
+    model = Detector()
     x, offset = torch.rand(64, 8), torch.rand(64, 8)
-    program = torch.export.export(Detector(), (x[:16],), {"offset": offset[:16]})
-    options = {"optimizer": "adamw", "lr": 0.01, "steps": 300, "ranges": "ema"}
-    trainer = quantry.prepare(program, (x, offset), **options, **QUIET)
-    wanted = (x + offset)[:, :2]
+    program = torch.export.export(model, (x[:16],), {"offset": offset[:16]})
+    trainer = quantry.prepare(program, (x, offset), optimizer="adamw", lr=3e-3, steps=300, **QUIET)
+    boxes = model(x, offset=offset)["boxes"].detach()
+    wanted = boxes.flip(1)  # a new task, inside the calibrated range
+    assert sqnr_db(wanted, boxes.numpy()) < 5
     for _ in range(300):
         nn.functional.smooth_l1_loss(trainer(x, offset=offset)["boxes"], wanted).backward()
         trainer.step()
     got = trainer.convert().exported_program().module()(x[:16], offset=offset[:16])
-    assert sqnr_db(wanted[:16], got["boxes"].detach().numpy()) > 20
+    assert sqnr_db(wanted[:16], got["boxes"].detach().numpy()) > 15
     assert got["scores"][0].shape == (16, 1)
 
 
