@@ -52,9 +52,9 @@ def train(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.02)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=EPOCHS * steps)
     for _ in range(EPOCHS):
-        for rows in torch.randperm(len(images))[: steps * BATCH].split(BATCH):
+        for rows in torch.randperm(len(images))[: steps * BATCH].reshape(steps, BATCH):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
+            torch.autograd.backward(nn.functional.cross_entropy(model(images[rows]), labels[rows]))
             optimizer.step()
             schedule.step()
 
