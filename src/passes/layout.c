@@ -242,8 +242,9 @@ static qy_status fetch_operands(arranger *a, const qy_node *node, qy_perm order,
     const bool plain = qy_perm_is_identity(&order);
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *x = node->in[i];
-        const bool scalar = qy_is_constant(x) && x->shape.rank == 0;
-        in[i] = is_moved(node, i) && !plain && !scalar ? fetch(a, x, order) : fetch_plain(a, x);
+        const bool turned =
+            x && is_moved(node, i) && !plain && (x->shape.rank > 0 || !qy_is_constant(x));
+        in[i] = turned ? fetch(a, x, order) : fetch_plain(a, x);
     }
     return a->b.status;
 }
@@ -393,7 +394,7 @@ static bool is_boundary(const qy_shape *shape, size_t product) {
 // must come up whole and in order; the axes that it becomes then take its place.
 static bool reshape_in_place(const qy_shape *from, const qy_perm *held, const qy_shape *to,
                              qy_perm *order) {
-    int placed[QY_MAX_RANK], n = 0;
+    int placed[QY_MAX_RANK] = {0}, n = 0;
     size_t begin = 0, end = 0; // the run so far, as products of the sizes in front
     for (int i = 0; i < from->rank; i++) {
         const int axis = held->axis[i];
@@ -411,7 +412,7 @@ static bool reshape_in_place(const qy_shape *from, const qy_perm *held, const qy
     }
     *order = qy_perm_in_order(to->rank);
     for (int j = to->rank - 1; j >= 0; j--)
-        if (to->dim[j] != 1) order->axis[j] = placed[--n];
+        if (to->dim[j] != 1 && n > 0) order->axis[j] = placed[--n];
     return true;
 }
 

@@ -68,9 +68,13 @@ static bool is_convolution(const qy_subject *s) {
     return s->node->op == &qy_op_conv || s->node->op == &qy_op_conv_transpose;
 }
 
+static bool has_window(const qy_node *node) {
+    return node->op == &qy_op_max_pool || node->op == &qy_op_avg_pool || node->op == &qy_op_conv ||
+           node->op == &qy_op_conv_transpose;
+}
+
 static const qy_window_attrs *window(const qy_subject *s) {
-    const bool pool = s->node->op == &qy_op_max_pool || s->node->op == &qy_op_avg_pool;
-    return pool || is_convolution(s) ? s->node->attrs : NULL;
+    return has_window(s->node) ? s->node->attrs : NULL;
 }
 
 static qy_numbers planar(const int64_t *items, int rank, double height) {
@@ -79,7 +83,8 @@ static qy_numbers planar(const int64_t *items, int rank, double height) {
 
 #define WINDOW_FACT(field, height)                                                                 \
     static qy_numbers field(const qy_subject *s) {                                                 \
-        return window(s) ? planar(window(s)->field, window(s)->rank, height) : nothing;            \
+        const qy_window_attrs *a = window(s);                                                      \
+        return a ? planar(a->field, a->rank, height) : nothing;                                    \
     }
 WINDOW_FACT(kernel, 1)
 WINDOW_FACT(stride, 1)
@@ -89,13 +94,15 @@ WINDOW_FACT(output_padding, 0)
 static qy_numbers pad_begin(const qy_subject *s) {
     const qy_pad_attrs *pad = attrs_if(s, &qy_op_pad);
     if (pad) return listing(pad->begin, s->node->in[0]->shape.rank);
-    return window(s) ? planar(window(s)->pad_begin, window(s)->rank, 0) : nothing;
+    const qy_window_attrs *a = window(s);
+    return a ? planar(a->pad_begin, a->rank, 0) : nothing;
 }
 
 static qy_numbers pad_end(const qy_subject *s) {
     const qy_pad_attrs *pad = attrs_if(s, &qy_op_pad);
     if (pad) return listing(pad->end, s->node->in[0]->shape.rank);
-    return window(s) ? planar(window(s)->pad_end, window(s)->rank, 0) : nothing;
+    const qy_window_attrs *a = window(s);
+    return a ? planar(a->pad_end, a->rank, 0) : nothing;
 }
 
 static qy_numbers spatial_size(const qy_value *value) {
@@ -198,7 +205,7 @@ static int depth_axis(const qy_value *value, int reach, bool transposed) {
     const qy_node *node = value->producer;
     const int last = value->shape.rank - 1;
     if (!node || reach == 0) return last == 3 && !transposed ? 1 : last;
-    if (window(&(qy_subject){node})) return 1;
+    if (has_window(node)) return 1;
     if (node->op == &qy_op_transpose) {
         return qy_perm_inverse(node->attrs).axis[depth_axis(node->in[0], reach - 1, true)];
     }
@@ -210,10 +217,11 @@ static int depth_axis(const qy_value *value, int reach, bool transposed) {
 
 static qy_numbers along_depth(const qy_subject *s) {
     enum { REACH = 32 };
+    const unsigned mask = axis_mask(s);
     const qy_slice_attrs *slice = attrs_if(s, &qy_op_slice);
-    if ((!slice && !axis_mask(s)) || operand(s, 0)->shape.rank == 0) return nothing;
-    const int depth = depth_axis(operand(s, 0), REACH, false);
-    return qy_number(slice ? slice->step[depth] != 1 : axis_mask(s) >> depth & 1);
+    if ((!slice && !mask) || s->node->in[0]->shape.rank == 0) return nothing;
+    const int depth = depth_axis(s->node->in[0], REACH, false);
+    return qy_number(slice ? slice->step[depth] != 1 : mask >> depth & 1);
 }
 
 static qy_numbers permutation(const qy_subject *s) {

@@ -26,7 +26,7 @@ def operators(path):
 
 
 class LiteRT:
-    """A file on the reference kernels. Arrays have a row for each sample, in place of a batch of 1."""
+    """A file on the reference kernels. Arrays have a row per sample, in place of a batch of 1."""
 
     def __init__(self, path, keep_tensors=False):
         self.interpreter = Interpreter(
@@ -40,7 +40,7 @@ class LiteRT:
         self.tensors = self.interpreter.get_tensor_details()
 
     def encode(self, data):
-        """Real inputs by name as the file takes them, with their channels last if it has them so."""
+        """Real inputs by name, as the integers and in the layout that the file takes."""
         codes = {}
         for port in self.inputs:
             array, (scale, zero) = data[port["name"]], port["quantization"]

@@ -146,7 +146,11 @@ def reductions():
 
 
 def elementwise():
-    for op in ["Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Selu", "Abs", "Neg", "Exp", "Log", "Sqrt", "Erf", "Softplus", "Reciprocal", "Sin", "Floor", "Gelu", "Mish"]:
+    for op in (
+        *("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Selu", "Abs"),
+        *("Neg", "Exp", "Log", "Sqrt", "Erf", "Softplus", "Reciprocal", "Sin", "Floor", "Gelu"),
+        "Mish",
+    ):
         yield node, op, (4, 5, 6), {}
     for bounds in (0.0, 6.0), (0.2, 0.7):
         yield node, "Clip", (4, 5, 6), *bounds, {}
@@ -187,7 +191,8 @@ def moves():
 
 def positions():
     for shape, axis in ((127,), 1), ((128,), 1), ((4, 5, 6), 3), ((4, 5, 6), 2):
-        yield node, "ArgMax", shape, {"axis": axis}
+        yield node, "ArgMax", shape, {"axis": axis, "keepdims": 0}
+    yield node, "ArgMax", (10,), {"axis": 1}
     yield node, "ArgMin", (10,), {"axis": 1}
 
 

@@ -33,7 +33,7 @@ static window window_of(qy_builder *b, const qy_node *node) {
     }
     w.x = qy_reshaped(b, node->in[0], as_picture(&node->in[0]->shape));
     if (node->n_in > 1) w.weight = qy_reshaped(b, node->in[1], as_picture(&node->in[1]->shape));
-    if (qy_is_constant(w.weight)) w.weight->name = node->in[1]->name;
+    if (w.weight && qy_is_constant(w.weight)) w.weight->name = node->in[1]->name;
     return w;
 }
 
@@ -186,7 +186,7 @@ static qy_value *spread(qy_builder *b, window *w) {
 qy_value *qy_tfl_lower_window(qy_builder *b, const qy_node *node) {
     window w = window_of(b, node);
     if (b->status != QY_OK) return NULL;
-    qy_value *y = node->op == &qy_op_conv_transpose ? spread(b, &w) : slide(b, &w);
+    qy_value *y = w.weight && node->op == &qy_op_conv_transpose ? spread(b, &w) : slide(b, &w);
     return qy_reshaped(b, y, node->out[0]->shape);
 }
 

@@ -70,7 +70,7 @@ static qy_value *filter_of(qy_tfl_reader *r, qy_perm perm) {
         qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its weight cannot have shape %s",
                     qy_shape_text(&stored->shape).text);
     qy_value *filter = qy_transposed(&r->b, stored, perm);
-    if (qy_is_constant(filter)) filter->name = stored->name;
+    if (stored && filter && qy_is_constant(filter)) filter->name = stored->name;
     return filter;
 }
 

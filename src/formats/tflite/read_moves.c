@@ -1,4 +1,6 @@
 // Reads the operators that only move elements.
+#include <stdlib.h>
+
 #include "formats/tflite/reader.h"
 
 static bool has_room(qy_tfl_reader *r, int rank) {
@@ -146,8 +148,8 @@ static int64_t stride_axis(const qy_tfl_reader *r, const qy_shape lists[3], int 
     if (single) return 1;
     const int64_t given = lists[1].dim[i] + (option[QY_TFL_END_IS_OFFSET] ? *start : 0);
     const int64_t end = option[QY_TFL_END_MASK] >> i & 1 ? past : clipped(given, size, *step);
-    const int64_t sign = *step > 0 ? 1 : -1;
-    return qy_ceil_div(QY_MAX((end - *start) * sign, 0), *step * sign);
+    const int64_t distance = *step > 0 ? end - *start : *start - end;
+    return qy_ceil_div(QY_MAX(distance, 0), QY_MAX(llabs(*step), 1));
 }
 
 // NumPy's indexing: entries may be ranges, single indices, new axes, or one ellipsis.

@@ -54,7 +54,7 @@ static qy_status put_bias(qy_tfl_writer *w) {
     for (size_t i = 0; i < n_steps; i++)
         steps[i].scale = in->steps[0].scale * weight->grid->steps[i].scale;
     for (size_t i = 0; bias && i < count; i++) {
-        double code = ((const float *)bias->data)[i] / (double)steps[i % n_steps].scale;
+        double code = ((const float *)bias->data)[i] / (double)steps[n_steps > 1 ? i : 0].scale;
         if (bias->grid && fabs(code - bias->codes[i]) <= 1e-6 * fabs(code)) code = bias->codes[i];
         if (!(fabs(code) <= INT32_MAX + 1.0))
             return qy_fail(w->b.err, QY_UNSUPPORTED, "the bias of channel %zu overflows", i);

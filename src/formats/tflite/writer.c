@@ -30,11 +30,12 @@ static qy_status store(qy_tfl_writer *w, const qy_value *value, qy_tfl_tensor *t
     return QY_OK;
 }
 
-// Bytes that are plain integers get a scale of 1, so that a QUANTIZE can take them.
-static qy_tfl_tensor describe(const qy_value *value, const char *name) {
+// In a quantized model, bytes that are plain integers get a scale of 1, so that a QUANTIZE can take
+// them.
+static qy_tfl_tensor describe(const qy_tfl_writer *w, const qy_value *value, const char *name) {
     qy_tfl_tensor tensor = {name, stored_type(value), .shape = value->shape};
     const qy_grid *grid = value->grid;
-    if (grid || value->dtype == QY_U8 || value->dtype == QY_I8) {
+    if (grid || (w->frozen && (value->dtype == QY_U8 || value->dtype == QY_I8))) {
         tensor.steps = grid ? grid->steps : &whole_numbers;
         tensor.n_steps = grid ? grid->count : 1;
         tensor.axis = grid ? grid->axis : 0;
@@ -57,7 +58,7 @@ static int add_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
 static int tensor_for(qy_tfl_writer *w, const qy_value *value) {
     if (w->b.status != QY_OK) return 0;
     if (value->id >= 0 && w->tensors[value->id]) return w->tensors[value->id] - 1;
-    qy_tfl_tensor tensor = describe(value, value->name);
+    qy_tfl_tensor tensor = describe(w, value, value->name);
     if (qy_is_constant(value)) qy_builder_note(&w->b, store(w, value, &tensor));
     const int index = add_tensor(w, tensor);
     if (value->id >= 0) w->tensors[value->id] = index + 1;
@@ -179,7 +180,7 @@ static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     if (!w->op.version && !by_table)
         return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no %d-bit kernel for it",
                        grid_at(node)->format.bits);
-    (w->op.version ? kind->write : qy_tfl_write_table)(w);
+    (kind && w->op.version ? kind->write : qy_tfl_write_table)(w);
     end_operator(w, tensor_for(w, fuse_activation(w, node->out[0])));
     return w->b.status;
 }
@@ -195,7 +196,7 @@ static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
         begin_operator(w, "QUANTIZE", x->grid, w->model.tensors.count - 1);
         end_operator(w, tensor_for(w, x));
     } else {
-        w->tensors[x->id] = add_tensor(w, describe(x, port->name)) + 1;
+        w->tensors[x->id] = add_tensor(w, describe(w, x, port->name)) + 1;
         append(w, &w->model.inputs, w->tensors[x->id] - 1);
     }
 }
@@ -204,7 +205,7 @@ static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
 static void declare_output(qy_tfl_writer *w, const qy_port *port, bool float_io) {
     const qy_value *y = port->value;
     const bool stays_float = float_io && y->grid;
-    const int index = add_tensor(w, stays_float ? as_float(port) : describe(y, port->name));
+    const int index = add_tensor(w, stays_float ? as_float(port) : describe(w, y, port->name));
     if (!stays_float && y->producer && !w->tensors[y->id]) w->tensors[y->id] = index + 1;
     append(w, &w->model.outputs, index);
 }

@@ -51,9 +51,9 @@ typedef struct {
 } qy_int_curve;
 
 int32_t qy_int_curve_at(const qy_int_curve *curve, int32_t code);
-// Lays a curve through `function` from `lo` to `hi`, whose codes have `scale`. The
+// Lays a curve through `real` from `lo` to `hi`, whose codes have `scale`. The
 // arithmetic is float's if `single`, and otherwise double's.
-void qy_int_curve_fit(qy_int_curve *curve, double (*function)(double), double lo, double hi,
+void qy_int_curve_fit(qy_int_curve *curve, double (*real)(double), double lo, double hi,
                       double scale, bool single);
 
 static inline qy_step qy_int_step_of(const qy_value *value) { return value->grid->steps[0]; }

@@ -90,7 +90,7 @@ static int32_t inverse_root(const function *f, int32_t x) {
     if (f->wide) return look_up(f, x);
     if (x <= 0) return INT16_MAX;
     qy_multiplier root = qy_fixed_rsqrt(x);
-    qy_multiplier scale = qy_multiplier_for(1.0 / (sqrt(f->in.scale) * f->out.scale));
+    qy_multiplier scale = qy_multiplier_for(1.0 / (sqrt((double)f->in.scale) * f->out.scale));
     root.exponent += SPARE_BITS;
     scale.exponent -= SPARE_BITS;
     return qy_scale(qy_scale(1, root), scale);
