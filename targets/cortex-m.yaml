@@ -6,7 +6,7 @@ extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/cortex_m/quantizer
 widths: [w8a8]
-pt2: [marked, mean_as_pool, channels_last]
+pt2: [marked, unfused, mean_as_pool, channels_last]
 rules:
   # ExecuTorch lets weights reach -128. They stop at -127 here, which TFLite Micro takes too. Its
   # passes would hand integers to an operator that has no kernel for them, so those stay float.

@@ -72,6 +72,23 @@ static qy_value *linspace(pt2_reader *r) {
     return QY_APPLY(b, &qy_op_add, NULL, counts, qy_scalar(b, start));
 }
 
+// With "xy" indexing, the first two vectors exchange axes.
+static qy_value *meshgrid(pt2_reader *r) {
+    const json_t *list = pt2_arg(r, "tensors");
+    const int count = pt2_length(list);
+    if (count > QY_MAX_RANK) return pt2_refuse(r->b, "the limit is %d axes", QY_MAX_RANK);
+    const qy_perm axes = pt2_exchange(count, 0, count > 1 && pt2_is(r, "indexing", "xy"));
+    qy_value *sizes[QY_MAX_RANK], *grid = NULL;
+    for (int i = 0; i < count; i++)
+        sizes[axes.axis[i]] = pt2_size_of(r, pt2_tensor_of(r, pt2_item(list, i)), 0);
+    for (int i = count - 1; i >= 0; i--) {
+        grid = pt2_along(r->b, pt2_value_of(r, pt2_item(list, i)), axes.axis[i], count);
+        grid = spread(r, grid, pt2_list(r->b, sizes, count));
+        if (i > 0) pt2_give(r, i, pt2_fresh(r, grid));
+    }
+    return grid;
+}
+
 // column - row, for each element of a matrix.
 static qy_value *diagonals(qy_builder *b, qy_value *rows, qy_value *columns) {
     qy_value *down = pt2_along(b, pt2_count_to(b, rows), 0, 2);
@@ -128,6 +145,7 @@ const pt2_row pt2_factory_rows[] = {
     {"randn_like", .make = random_numbers},
     {"arange", .make = arange},
     {"linspace", .make = linspace},
+    {"meshgrid", .make = meshgrid},
     {"eye", .make = eye},
     {"tril", triangle, &qy_op_less_equal},
     {"triu", triangle, &qy_op_greater_equal},

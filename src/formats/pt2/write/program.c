@@ -254,7 +254,7 @@ qy_status pt2_write(const qy_graph *graph, const qy_write_options *options, qy_b
     QY_TRY(qy_graph_copy(graph, &copy, err));
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_builder b = qy_builder_make(copy, err);
-    pt2_writer w = {&b, &scratch, options};
+    pt2_writer w = {&b, &scratch, options, qy_graph_is_frozen(graph)};
     const qy_status status = write_copy(&w, out);
     qy_arena_destroy(&scratch);
     qy_graph_destroy(copy);

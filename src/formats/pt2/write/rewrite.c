@@ -8,9 +8,12 @@ qy_value *pt2_extent(pt2_writer *w, qy_value *x, int axis) {
     return pt2_varies(w, x, axis) ? pt2_size(w->b, x, axis) : pt2_whole(w->b, x->shape.dim[axis]);
 }
 
+// ATen has one slope. Among integer nodes a float one is spelt out too, since ExecuTorch's own
+// decomposition converts its constants at run time, outside the delegate.
 static qy_value *hard_sigmoid(pt2_writer *w, qy_node *node) {
     const qy_unary_attrs *a = node->attrs;
-    if (fabsf(a->alpha - 1.0F / 6) < 1e-6F && a->beta == 0.5F) return NULL;
+    const bool is_island = !node->in[0]->grid && w->frozen;
+    if (fabsf(a->alpha - 1.0F / 6) < 1e-6F && a->beta == 0.5F && !is_island) return NULL;
     qy_value *sloped = pt2_scale(w->b, node->in[0], a->alpha);
     return pt2_clip(w->b, QY_APPLY(w->b, &qy_op_add, NULL, sloped, qy_scalar(w->b, a->beta)), 0, 1);
 }
@@ -298,12 +301,22 @@ static qy_status rewrite_node(pt2_writer *w, qy_node *node, qy_value **replaceme
     return QY_OK;
 }
 
+// The one case that every backend fuses: after a layer, where the grid's ends do the clipping.
+static bool is_implied(const qy_node *clip, const qy_grid *grid) {
+    const qy_unary_attrs relu = {0, INFINITY}, *a = clip->op == &qy_op_clip ? clip->attrs : &relu;
+    return qy_operand_role(clip->in[0]->producer, 1) == QY_WEIGHT && a->alpha == 0 &&
+           grid->steps->zero == grid->format.lo &&
+           qy_quantize(a->beta, *grid->steps, &grid->format) == grid->format.hi;
+}
+
 // Rounding to the output's grid commutes with clipping, so it may come first as well.
 static void unfuse(const qy_graph *graph) {
     for (const qy_node *node = graph->first; node; node = node->next) {
         qy_value *x = node->in[0];
+        const qy_grid *grid = node->out[0]->grid;
         const bool clips = node->op == &qy_op_relu || node->op == &qy_op_clip;
-        if (clips && !x->grid && x->producer && qy_sole_use(x)) x->grid = node->out[0]->grid;
+        if (clips && grid && !x->grid && x->producer && qy_sole_use(x) && !is_implied(node, grid))
+            x->grid = grid;
     }
 }
 

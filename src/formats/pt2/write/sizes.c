@@ -100,7 +100,8 @@ static qy_status try_bindings(pt2_writer *w) {
 
     for (int i = 0; i < s->n_symbols; i++) {
         const int64_t size = sizes[i], moves[MOVES] = {size + 1, 2 * size, size + 384};
-        for (int k = 0; size > 1 && k < MOVES - s->symbols[i].is_batch; k++) {
+        const int n_moves = size <= 1 ? 0 : s->symbols[i].is_batch ? MOVES - 1 : MOVES;
+        for (int k = 0; k < n_moves; k++) {
             sizes[i] = moves[k];
             QY_TRY(try_binding(w, sizes));
         }
@@ -239,13 +240,13 @@ json_t *pt2_range_constraints(pt2_writer *w) {
     json_t *ranges = json_object();
     for (int i = 0; i < s->n_symbols; i++) {
         const symbol *sym = &s->symbols[i];
-        if (is_steady(sym->at, s->n_bindings) || expression_of(w, sym->at) != sym->expression)
-            continue;
+        const char *used = is_steady(sym->at, s->n_bindings) ? NULL : expression_of(w, sym->at);
+        if (!used || used != sym->expression) continue;
         if (json_object_get(pt2_at(w->kept, "sizes"), sym->name)) {
             keep_ranges(w, ranges);
             continue;
         }
-        const char *name = strchr(sym->expression, '\'') + 1;
+        const char *name = used + strcspn(used, "'") + 1;
         name = pt2_got(w->b, qy_strndup(w->scratch, name, strcspn(name, "'")));
         pt2_put(w, ranges, name, json_pack("{s:i, s:n}", "min_val", 2, "max_val"));
     }
