@@ -208,8 +208,9 @@ static void round_to_grid(const qy_value *value, float *x) {
 static void evaluate(const qy_node *node, void **data, qy_arena *arena) {
     qy_tensor *tensors = zeroed(arena, node->n_in + node->n_out, sizeof *tensors);
     for (int i = 0; i < node->n_in + node->n_out; i++) {
+        if (i < node->n_in && !node->in[i]) continue;
         const qy_value *v = i < node->n_in ? node->in[i] : node->out[i - node->n_in];
-        if (v) tensors[i] = (qy_tensor){v->dtype, v->shape, qy_value_count(v), data[v->id]};
+        tensors[i] = (qy_tensor){v->dtype, v->shape, qy_value_count(v), data[v->id]};
     }
     bool fault = false;
     void *scratch = zeroed(arena, node->op->scratch ? node->op->scratch(node) : 0, 1);
