@@ -1,10 +1,12 @@
 """What Quantry writes, run by LiteRT: beside the QDQ file of the same run, and the float model."""
 
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import quantization
 
 from support.builder import Sketch, reference
 from support.command import attempt, predict, quantry, refusal, sqnr_db
@@ -291,6 +293,39 @@ def test_convert_says_where_it_requantizes(tmp_path):
     warnings = quantry("convert", qdq, "-o", out)["warnings"]
     assert any("'gate'" in line for line in warnings), warnings
     assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 35
+
+
+@pytest.mark.parametrize("kind", [quantization.QuantType.QInt8, quantization.QuantType.QUInt8])
+def test_another_tools_file_converts(tmp_path, kind):
+    s, qdq, out = Sketch(rows=16, batch=1), tmp_path / "q.onnx", tmp_path / "q.tflite"
+    x = s.Relu(s.conv(s.input(3, 6, 7), 4, name="stem"))
+    x = s.Concat(x, s.Sigmoid(s.conv(x, 2, 1)), axis=1, name="join")
+    s.output(s.Softmax(s.linear(s.Flatten(x), 5)))
+    samples = ({"in0": sample[None]} for sample in s.data["in0"])
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    types = {"activation_type": kind, "weight_type": kind}
+    quantization.quantize_static(s.write(tmp_path)[0], qdq, reader, **types)
+    warnings = " ".join(quantry("convert", qdq, "-o", out)["warnings"])
+    assert "'join'" in warnings
+    assert ("'stem'" in warnings) == (kind == quantization.QuantType.QUInt8)
+    assert sqnr_db(reference(qdq, s.data), in_litert(out, s)) > 30
+
+
+def test_float_ends_convert_to_integer_ones(tmp_path, small):
+    ends, out, direct = (tmp_path / f"{name}.tflite" for name in ("ends", "out", "direct"))
+    quantry(*small[1], "--io", "float", "-o", ends)
+    quantry(*small[1], "-o", direct)
+    quantry("convert", ends, "-o", out)
+    assert operators(out) == operators(direct)
+    np.testing.assert_equal(in_litert(out, small[0]), in_litert(direct, small[0]))
+
+
+def test_a_model_exported_with_a_batch_gets_a_batch_of_one(tmp_path):
+    s, out = Sketch(rows=16, batch=4), tmp_path / "q.tflite"
+    s.output(s.linear(s.Flatten(s.conv(s.input(3, 6, 7), 4)), 5))
+    quantry("ptq", *s.write(tmp_path), *QUICK, "-o", out)
+    assert list(LiteRT(out).inputs[0]["shape"]) == [1, 6, 7, 3]
+    assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 30
 
 
 def test_reported_scores_are_the_files_own(tmp_path, small):

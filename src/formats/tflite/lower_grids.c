@@ -23,21 +23,26 @@ static bool lacks_grid(const qy_value *value) {
     return value && value->dtype == QY_F32 && !value->grid;
 }
 
-static bool only_moves_on(const qy_value *value) {
+// Whether the node's result can stay on the grid of its first operand.
+static bool passes_on(const qy_node *node) {
+    const bool joins =
+        node->op == &qy_op_concat || (node->op->traits & QY_ELEMENTWISE && node->n_in > 1);
+    return node->op == &qy_op_requantize || (only_picks(node) && !joins);
+}
+
+static bool is_only_passed_on(const qy_value *value) {
     for (const qy_use *use = value->uses; use; use = use->next)
-        if (!only_picks(use->node) && use->node->op != &qy_op_requantize) return false;
+        if (!passes_on(use->node)) return false;
     return true;
 }
 
 // Other tools leave a reshape, or an output, in float after a dequantize. It needs none.
 static void spread_forward(qy_graph *graph) {
     for (qy_node *node = graph->first; node; node = node->next) {
-        const qy_grid *grid = node->in[0]->grid;
-        if (!grid || !only_picks(node) || qy_is_constant(node->in[0])) continue;
-        for (int i = 0; i < node->n_out; i++) {
-            qy_value *y = node->out[i];
-            if (lacks_grid(y) && node->op != &qy_op_concat && only_moves_on(y)) y->grid = grid;
-        }
+        if (!passes_on(node) || qy_is_constant(node->in[0])) continue;
+        for (int i = 0; i < node->n_out; i++)
+            if (lacks_grid(node->out[i]) && is_only_passed_on(node->out[i]))
+                node->out[i]->grid = node->in[0]->grid;
     }
 }
 
