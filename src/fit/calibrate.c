@@ -59,7 +59,7 @@ static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     // Up to here the graph computes the float model's function, so the references are taken now.
     qy_gauge gauge;
     const int64_t all = fit->samples.n_calibration;
-    QY_TRY(qy_gauge_open(fit, QY_CLAMP(all / 8, 8, 128), scratch, &gauge, err));
+    QY_TRY(qy_gauge_open(fit, QY_CLAMP(all / 8, 32, 128), true, scratch, &gauge, err));
     QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
 
     for (int i = 0; i < fit->plan->encodings.count; i++)

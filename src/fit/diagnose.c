@@ -97,8 +97,10 @@ static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_di
     qy_gauge gauge;
     qy_suspects all, found = {0};
     double whole;
-    QY_TRY(
-        qy_suspects_open(fit, QY_MIN(fit->samples.n_calibration / 64, 32), scratch, &gauge, err));
+    // Some fifty passes over these cost about as much as calibration's one.
+    const int64_t known = fit->samples.n_calibration;
+    const int64_t samples = QY_MIN(known / 8, QY_CLAMP(known / 64, 4, 32));
+    QY_TRY(qy_suspects_open(fit, samples, scratch, &gauge, err));
     QY_TRY(qy_suspects_list(fit->plan, scratch, &all, err));
     QY_TRY(qy_suspects_measure(&gauge, all.at, all.count, &whole, err));
     QY_TRY(narrow_down(&gauge, &all, whole, scratch, &found, err));

@@ -49,8 +49,8 @@ static double activation_noise(const model *m, const qy_value *value, const floa
     if (!stats || group < 0) return 0;
     double lo = 0, hi = 0, effect = 0;
     for (int64_t c = 0; c < stats->channels; c++) {
-        lo = fmin(lo, stats->lo[c] / s[c]);
-        hi = fmax(hi, stats->hi[c] / s[c]);
+        lo = QY_MIN(lo, stats->lo[c] / s[c]);
+        hi = QY_MAX(hi, stats->hi[c] / s[c]);
         effect += square(s[c]) * m->leverage[c];
     }
     return square((hi - lo) / levels(&m->plan->groups.at[group].format)) * effect;
@@ -66,7 +66,7 @@ static double mean_power(const model *m, const qy_encoding *e) {
 static double writer_noise(const model *m, const qy_encoding *e, const float *s) {
     double reach = 0, effect = 0;
     for (int64_t c = 0; c < e->channels; c++) {
-        reach = fmax(reach, m->rows[c] / s[c]);
+        reach = QY_MAX(reach, m->rows[c] / s[c]);
         effect += square(s[c]) * m->leverage[c];
     }
     return square(2 * reach / levels(&e->format)) * (double)e->row * mean_power(m, e) * effect;
@@ -114,7 +114,7 @@ static void describe_writer(model *m, qy_encoding *e) {
     qy_encoding_update(m->plan, e);
     for (int64_t c = 0; c < e->channels; c++)
         for (int64_t i = 0; i < e->row; i++)
-            m->rows[c] = fmax(m->rows[c], fabsf(*w++ * e->gain[c]));
+            m->rows[c] = QY_MAX(m->rows[c], fabsf(w[c * e->row + i] * e->gain[c]));
 }
 
 static qy_status describe_reader(model *m, int reader, qy_arena *scratch, qy_error *err) {

@@ -54,10 +54,11 @@ int64_t qy_layer_groups(const qy_node *layer) {
 
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
 
-static qy_value *scores_behind(qy_value *value) {
+qy_value *qy_input_behind(qy_value *value, const qy_op *op) {
     for (const qy_node *node = value->producer; node; node = node->in[0]->producer) {
-        if (node->op == &qy_op_arg_max || node->op == &qy_op_arg_min) return node->in[0];
-        if (!(node->op->traits & QY_VIEW) && node->op != &qy_op_cast) break;
+        if (node->op == op) return node->in[0];
+        const bool copies = node->op == &qy_op_cast || node->op == &qy_op_requantize;
+        if (!copies && !(node->op->traits & QY_VIEW)) break;
     }
     return value;
 }
@@ -65,7 +66,8 @@ static qy_value *scores_behind(qy_value *value) {
 qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err) {
     *out = (qy_judged){0};
     for (int i = 0; i < graph->outputs.count; i++) {
-        qy_value *value = scores_behind(graph->outputs.at[i].value);
+        qy_value *value = qy_input_behind(graph->outputs.at[i].value, &qy_op_arg_max);
+        value = qy_input_behind(value, &qy_op_arg_min);
         if (value->dtype != QY_F32 || value->source != QY_SAMPLED) continue;
         QY_PUSH(out->values, arena, err, value);
         QY_PUSH(out->ports, arena, err, i);

@@ -25,12 +25,15 @@ static qy_status record_float(qy_gauge *g, qy_error *err) {
     return QY_OK;
 }
 
-qy_status qy_gauge_open(qy_fit *fit, int64_t count, qy_arena *arena, qy_gauge *g, qy_error *err) {
+qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
+                        qy_error *err) {
     const qy_graph *graph = fit->graph;
     count = QY_CLAMP(count, 1, fit->samples.n_calibration);
     *g = (qy_gauge){.fit = fit, .batch = qy_run_good_batch(graph, count)};
     g->count = (int)count / g->batch * g->batch;
     QY_TRY(qy_find_judged(graph, arena, &g->judged, err));
+    for (int i = 0; on_logits && i < g->judged.values.count; i++)
+        g->judged.values.at[i] = qy_input_behind(g->judged.values.at[i], &qy_op_softmax);
     QY_NEW(g->inputs, arena, graph->inputs.count, err);
     QY_NEW(g->wanted, arena, g->judged.values.count, err);
     QY_NEW(g->noise, arena, g->judged.values.count, err);

@@ -54,6 +54,9 @@ int64_t qy_layer_groups(const qy_node *layer);
 // A constant that one node alone reads, and that can therefore be changed for its sake.
 bool qy_is_private(const qy_value *value);
 
+// The input of the `op` that made `value`, but for views and copies; or `value`, if none did.
+qy_value *qy_input_behind(qy_value *value, const qy_op *op);
+
 // The float tensors by which a graph is judged: its outputs, or the scores that an output is the
 // argmax of. `ports` says which output each stands for.
 typedef struct {

@@ -7,12 +7,9 @@
 
 // Cross-entropy is taken on logits: probabilities on an 8-bit grid are too coarse for a logarithm.
 static qy_value *logits_behind(qy_value *scores, bool *independent) {
-    for (const qy_node *node = scores->producer; node; node = node->in[0]->producer) {
-        *independent |= node->op == &qy_op_sigmoid;
-        if (node->op == &qy_op_softmax || node->op == &qy_op_sigmoid) return node->in[0];
-        if (!(node->op->traits & QY_VIEW) && node->op != &qy_op_requantize) break;
-    }
-    return scores;
+    qy_value *each = qy_input_behind(scores, &qy_op_sigmoid);
+    *independent |= each != scores;
+    return each != scores ? each : qy_input_behind(scores, &qy_op_softmax);
 }
 
 static qy_term term_for(const qy_job *job, int port) {

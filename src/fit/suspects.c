@@ -44,7 +44,7 @@ static bool switch_all(const qy_fit *fit, bool off) {
 qy_status qy_suspects_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_gauge *gauge,
                            qy_error *err) {
     switch_all(fit, true);
-    const qy_status status = qy_gauge_open(fit, samples, arena, gauge, err);
+    const qy_status status = qy_gauge_open(fit, samples, false, arena, gauge, err);
     qy_switch_off(fit->plan, true); // the gauge switched the flags on, but not the weights
     if (status == QY_OK) qy_run_refresh(gauge->run);
     return status;

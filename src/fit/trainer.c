@@ -6,7 +6,8 @@
 #include "fit/weights.h"
 
 #define RANGE_RATE 0.05f
-#define SCALE_RATE 0.01f // the outermost codes then move as fast as a weight does
+#define CHASING_RATE 0.005f // at least, where tensors may move far: at a user's rate, or live
+#define SCALE_RATE 0.01f    // the outermost codes then move as fast as a weight does
 
 static void destroy_arena(void *arena) { qy_arena_destroy(arena); }
 
@@ -75,11 +76,13 @@ static void learn_ranges(qy_fit *fit) {
     qy_trainer *t = fit->trainer;
     const qy_adam adam = qy_adam_at(t->step);
     const float rate = t->optimizer.rate > 0 ? (float)pace(t) : 0;
+    const bool chases = fit->job.options.has_rate || fit->job.options.norm == QY_NORM_TRAIN;
     for (int i = 0; i < fit->plan->groups.count; i++) {
         qy_group *group = &fit->plan->groups.at[i];
         if (!qy_range_can_learn(fit, group)) continue;
         // A narrow range has far to go, and a wide one is near its best already.
-        const float share = RANGE_RATE * rate * powf(qy_coarseness(group->format.bits), 1.5f);
+        const float own = RANGE_RATE * powf(qy_coarseness(group->format.bits), 1.5f);
+        const float share = rate * (chases ? fmaxf(own, CHASING_RATE) : own);
         qy_learn_range(group, &t->findings.groups[i], adam, share, t->range_moments + 4 * i);
     }
     for (int i = 0; i < fit->plan->encodings.count; i++) {

@@ -193,3 +193,12 @@ def test_the_main_job_keeps_its_accuracy(tmp_path):
     options = ["--bits", "w4a8", "--steps", 300, "-o", tmp_path / "q.onnx"]
     result = quantry("qat", ROOT / "examples/fashion.onnx", *data, *options)
     assert result["accuracy"] > result["float_accuracy"] - 0.01
+
+
+def test_a_learned_range_follows_labels_beyond_it(tmp_path):
+    s = Sketch(rows=128)
+    y = s.linear(s.input(4), 2)
+    np.save(tmp_path / "y.npy", 2 * s.values(y))
+    options = ["--labels", tmp_path / "y.npy", "--lr", 0.02, "--steps", 800, "--batch", 16]
+    fit(s.output(y), tmp_path, "qat", *PLAIN, *options)
+    assert sqnr_db(2 * s.values(y), reference(tmp_path / "q.onnx", s.data)[y]) > 25
