@@ -7,15 +7,15 @@ typedef struct {
     int32_t headroom; // what the operands of a sum are multiplied by, before their scales are
 } arithmetic;
 
-static int32_t aligned(const arithmetic *p, int operand, int32_t x) {
+static inline int32_t aligned(const arithmetic *p, int operand, int32_t x) {
     return qy_scale(x * p->headroom, p->operand[operand]);
 }
 
-static int32_t add(const arithmetic *p, int32_t a, int32_t b) {
+static inline int32_t add(const arithmetic *p, int32_t a, int32_t b) {
     return qy_scale(aligned(p, 0, a) + aligned(p, 1, b), p->result);
 }
 
-static int32_t sub(const arithmetic *p, int32_t a, int32_t b) {
+static inline int32_t sub(const arithmetic *p, int32_t a, int32_t b) {
     return qy_scale(aligned(p, 0, a) - aligned(p, 1, b), p->result);
 }
 
@@ -45,11 +45,15 @@ static int32_t divide(const arithmetic *p, int32_t a, int32_t b) {
 }
 
 #define RUN(name)                                                                                  \
-    static void run_##name(const qy_int_step *step, const qy_int_call *call) {                     \
+    FOR_EACH_CPU static void run_##name(const qy_int_step *step, const qy_int_call *call) {        \
         const arithmetic p = *(const arithmetic *)step->data;                                      \
         const int16_t *a = call->in[0], *b = call->in[1];                                          \
         int16_t *y = call->out;                                                                    \
-        for (size_t i = 0, count = qy_value_count(step->result); i < count; i++) {                 \
+        const size_t count = qy_value_count(step->result);                                         \
+        const bool plain = !p.index[0] && !p.index[1];                                             \
+        for (size_t i = 0; plain && i < count; i++)                                                \
+            y[i] = qy_int_clamp(step, name(&p, a[i], b[i]));                                       \
+        for (size_t i = 0; !plain && i < count; i++) {                                             \
             const int32_t left = p.index[0] ? a[p.index[0][i]] : a[i];                             \
             const int32_t right = p.index[1] ? b[p.index[1][i]] : b[i];                            \
             y[i] = qy_int_clamp(step, name(&p, left, right));                                      \

@@ -31,9 +31,13 @@ static inline int32_t qy_shift_up(int32_t x, int bits) {
     return (int32_t)QY_CLAMP(wide, INT32_MIN, INT32_MAX);
 }
 
+// The two steps above, in a form that compilers turn into vector code.
 static inline int32_t qy_scale(int32_t x, qy_multiplier m) {
-    if (m.exponent > 0) x = (int32_t)((uint32_t)x << QY_MIN(m.exponent, 31));
-    return qy_shift_down(qy_high_product(x, m.fraction), -m.exponent);
+    const int up = QY_CLAMP(m.exponent, 0, 31), down = QY_CLAMP(-m.exponent, 0, 31);
+    const int64_t product = (int64_t)(int32_t)((uint32_t)x << up) * m.fraction;
+    const int32_t high = (int32_t)((uint64_t)(product + (1 << 30)) >> 31);
+    const int32_t mask = (int32_t)((1u << down) - 1);
+    return (high >> down) + ((high & mask) > (mask >> 1) + (high < 0));
 }
 
 // For sums of 16-bit products: rounds once, with only 16 bits of the fraction.

@@ -46,7 +46,7 @@ static void run_pool(const qy_int_step *step, const qy_int_call *call) {
         for (int64_t c = 0; c < out[3]; c++) {
             if (node->op == &qy_op_avg_pool && count > 0)
                 totals[c] = qy_int_divide(totals[c] + count * zero, count) - zero;
-            *y++ = qy_int_clamp(step, totals[c]);
+            *y++ = qy_int_clamp(step, (int32_t)totals[c]);
         }
     }
 }

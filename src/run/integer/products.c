@@ -5,12 +5,6 @@
 
 #include "run/integer/step.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
-
 enum { LANES = 16, TILE = 4 }; // rows are padded to whole vectors, and taken four at a time
 
 // How LiteRT brings a sum to the result's scale.
@@ -21,7 +15,7 @@ typedef struct {
     size_t length, stride; // of a row, without and with its padding
     size_t safe;           // how many products always fit into 32 bits
     const int16_t *rows;   // [channels][stride], and TILE more; depthwise: [taps][channels]
-    const int32_t *bias;   // or NULL
+    const int32_t *bias;
     rescaling rescaling;
     qy_multiplier *multipliers;
     double *ratios;
@@ -61,16 +55,15 @@ FOR_EACH_CPU static void dot(const product *p, const int16_t *x, const int16_t *
     }
 }
 
-static void finish(const qy_int_step *step, const int64_t *sums, int16_t *y) {
-    const product *p = step->data;
-    for (size_t c = 0; c < p->channels; c++) {
-        const int64_t sum = sums[c] + (p->bias ? p->bias[c] : 0);
-        if (p->rescaling == TWICE_ROUNDED)
-            y[c] = qy_int_clamp(step, qy_scale((int32_t)sum, p->multipliers[c]));
-        else if (p->rescaling == WIDE)
-            y[c] = qy_int_clamp(step, qy_scale_wide(sum, p->multipliers[c]));
-        else
-            y[c] = (int16_t)fmin(fmax(round((double)sum * p->ratios[c]), step->lo), step->hi);
+FOR_EACH_CPU static void finish(const qy_int_step *step, const int64_t *sums, int16_t *restrict y) {
+    const product p = *(const product *)step->data;
+    for (size_t c = 0; p.rescaling == TWICE_ROUNDED && c < p.channels; c++)
+        y[c] = qy_int_clamp(step, qy_scale((int32_t)(sums[c] + p.bias[c]), p.multipliers[c]));
+    for (size_t c = 0; p.rescaling == WIDE && c < p.channels; c++)
+        y[c] = qy_int_clamp(step, qy_scale_wide(sums[c] + p.bias[c], p.multipliers[c]));
+    for (size_t c = 0; p.rescaling == IN_DOUBLE && c < p.channels; c++) {
+        const double code = round((double)(sums[c] + p.bias[c]) * p.ratios[c]);
+        y[c] = (int16_t)fmin(fmax(code, step->lo), step->hi);
     }
 }
 
@@ -110,7 +103,17 @@ static const int16_t *pixel_under(const position *at, int64_t down, int64_t acro
 static void gather_patch(const position *at, size_t group, int16_t *row) {
     const int64_t *filter = at->node->in[1]->shape.dim;
     const size_t width = (size_t)filter[1];
+    const size_t line = (size_t)filter[3] * width;
     for (int64_t down = 0; down < filter[2]; down++) {
+        // Where the taps of a line lie side by side, and none on the padding, one copy takes them
+        // all.
+        const int16_t *first = pixel_under(at, down, 0),
+                      *last = pixel_under(at, down, filter[3] - 1);
+        if (first && last && at->node->op == &qy_op_conv && last + width == first + line) {
+            memcpy(row, first + group * width, line * sizeof *row);
+            row += line;
+            continue;
+        }
         for (int64_t across = 0; across < filter[3]; across++, row += width) {
             const int16_t *pixel = pixel_under(at, down, across);
             if (pixel)
@@ -197,6 +200,7 @@ static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_are
     *p = (product){channels, 1, length, round_up(length, LANES),
                    (size_t)(INT32_MAX / (largest_code(x) * largest_code(w)))};
     QY_NEW(p->multipliers, arena, channels, err);
+    QY_NEW(p->bias, arena, channels, err);
     QY_NEW(p->ratios, arena, channels, err);
     for (size_t c = 0; c < channels; c++) {
         const double a = qy_int_step_of(x).scale, b = w->grid->steps[c % w->grid->count].scale;
@@ -230,7 +234,7 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
         }
     }
     p->rows = rows;
-    p->bias = bias ? bias->codes : NULL;
+    if (bias) p->bias = bias->codes;
     if (bias && bias->grid->format.bits == 32) p->rescaling = TWICE_ROUNDED;
     return QY_OK;
 }

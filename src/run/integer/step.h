@@ -7,6 +7,13 @@
 #include "ops/ops.h"
 #include "run/integer/fixed.h"
 
+// Marks a function that is compiled for AVX2 too, and chosen as the program starts.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_CPU
+#endif
+
 typedef struct {
     const qy_node *node;
     const void *const *in; // by operand
@@ -60,8 +67,9 @@ static inline qy_step qy_int_step_of(const qy_value *value) { return value->grid
 
 static inline bool qy_int_is_wide(const qy_value *value) { return value->grid->format.bits > 8; }
 
-static inline int16_t qy_int_clamp(const qy_int_step *step, int64_t x) {
-    return (int16_t)QY_CLAMP(x, step->lo, step->hi);
+static inline int16_t qy_int_clamp(const qy_int_step *step, int32_t x) {
+    const int32_t lo = step->lo, hi = step->hi;
+    return (int16_t)QY_CLAMP(x, lo, hi);
 }
 
 // A quotient, with ties going away from zero.
