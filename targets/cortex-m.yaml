@@ -14,30 +14,30 @@ rules:
     integer: never
     note: it has no CMSIS-NN kernel
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: linear
     finest: tensor
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: [conv, conv_transpose, linear, add]
     fuses: [relu, clip]
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: [selecting, pad, avg_pool, reduce_mean, relu, clip]
     share: always
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: softmax
     scale: 1/256
     zero: -128
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: [selecting, pad, conv, conv_transpose, linear, matmul, add, sub, mul, avg_pool,
           reduce_mean, softmax, relu, clip, sigmoid, tanh, hard_swish, silu, gelu]
     integer: always
     npu: true
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
 
   # The limits of the kernels.
   - ops: [conv, conv_transpose]

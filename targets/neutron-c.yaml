@@ -10,11 +10,11 @@ pt2: [planar]
 rules:
   - activations: signed
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: linear
     finest: tensor
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: matmul
     symmetric_operands: [0, 1]
     source: partitioner
@@ -22,18 +22,18 @@ rules:
   - ops: silu
     decompose: true
     source: partitioner
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
 
   # Joint activations.
   - ops: [conv, conv_transpose]
     fuses: [relu, clip, sigmoid, tanh]
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: linear
     when: output_rank <= 2
     fuses: [relu, clip, sigmoid, tanh]
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: clip
     when: not (clip_min == 0 and clip_max in [6, inf])
     fusable: false
@@ -49,7 +49,7 @@ rules:
   - ops: [selecting, pad, avg_pool, reduce_mean, reduce_sum, resize, clip]
     share: always
     source: partitioner
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: relu
     share: never
     source: quantizer
@@ -63,7 +63,7 @@ rules:
     scale: 1/256
     zero: -128
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: tanh
     scale: 1/128
     zero: 0
@@ -78,7 +78,7 @@ rules:
     integer: always
     npu: true
     source: partitioner
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0's partitioner
   - ops: views
     alone: false
     needs: output_rank <= 7

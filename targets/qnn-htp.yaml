@@ -9,7 +9,7 @@ widths: [w8a8, w4a8, w8a16, w4a16, w16a16]
 rules:
   - activations: unsigned
     source: quantizer
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - when: weight_bits == 16
     accumulator_bits: 64
     source: Qualcomm publishes no width; only the bias is guarded
@@ -33,19 +33,19 @@ rules:
   - ops: concat
     share: always
     source: quantizer
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - ops: [sigmoid, hard_sigmoid]
     when: activation_bits == 8
     scale: 1/256
     zero: 0
     source: quantizer
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - ops: [sigmoid, hard_sigmoid]
     when: activation_bits == 16
     scale: 1/65536
     zero: 0
     source: quantizer
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - ops: tanh
     when: activation_bits == 16
     scale: 1/32768
@@ -55,7 +55,7 @@ rules:
   - ops: silu
     decompose: true
     source: quantizer
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
 
   # Placement.
   - ops: [selecting, pad, resize, conv, conv_transpose, linear, matmul, add, sub, mul, div, pow,
@@ -67,7 +67,7 @@ rules:
     npu: true
     note: Qualcomm publishes no table of limits; its SDK decides, by version and chip
     source: builders
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - ops: [arg_max, arg_min]
     needs: input_rank <= 4
     source: builders

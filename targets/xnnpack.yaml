@@ -13,19 +13,24 @@ rules:
     integer: never
     note: XNNPACK runs it in float
     source: quantizer
-    confirmed: no
-  - ops: [views, transpose, concat, slice, pad, max_pool, avg_pool, reduce_mean, relu, clip]
+    confirmed: ExecuTorch 1.6.0
+  - ops: [views, transpose, concat, slice, pad, max_pool, avg_pool, relu, clip]
     integer: optional
     share: always
     npu: true
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
+  - ops: reduce_mean # ExecuTorch shares its range too, which the kernel does not need
+    integer: optional
+    npu: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
   - ops: [conv, conv_transpose, linear, add, mul]
     integer: always
     fuses: relu
     npu: true
     source: quantizer
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: conv_transpose
     when: groups > 1
     finest: tensor
@@ -48,9 +53,9 @@ rules:
     source: partitioner
     confirmed: no
   - ops: reduce_mean
-    needs: input_rank == 4 and output_rank == 4 and axes == [2, 3]
+    needs: input_rank in [3, 4] and count(axes) == input_rank - 2 and min(axes) == 2
     source: partitioner
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
   - ops: slice
     needs: slice_step == 1
     source: partitioner

@@ -150,7 +150,7 @@ static qy_status read_output(program *p, const json_t *spec, qy_error *err) {
         return check_unchanged(r, buffer, after != pt2_archive_tensor(&r->archive, r->b, buffer));
     }
     json_t *arg = pt2_at(spec, "user_output.arg");
-    if (!arg) return QY_OK;
+    if (!json_is_object(arg)) return QY_OK; // such as the new value of an input
     if (!pt2_name_of(arg)) return keep_leaf(p, "outputs", json_incref(arg), err);
     pt2_tensor *tensor = pt2_tensor_of(r, arg);
     if (tensor && tensor->root->fault && p->options->n_outputs > 0) return QY_OK;

@@ -87,7 +87,8 @@ static qy_value *coded(pt2_reader *r, const qy_value *x, const qy_grid *grid, in
     pt2_loose_codes loose = {x->shape, grid->format, codes};
     qy_value *value = pt2_arg(r, "block_size") ? in_blocks(r, grid, &loose)
                                                : qy_coded_constant(r->b, x->shape, grid, codes);
-    if (value) qy_set_name(r->b, value, x->name);
+    if (!value) return pt2_reject(r->b, "the scales do not fit the tensor");
+    qy_set_name(r->b, value, x->name);
     return value;
 }
 
