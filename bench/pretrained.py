@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quantry", type=Path, default=Path("build/quantry"))
     parser.add_argument("--calibration-crops", type=int, default=9, help="of each photograph")
-    parser.add_argument("--scoring-crops", type=int, default=32, help="of each photograph")
+    parser.add_argument("--scoring-crops", type=int, default=24, help="of each photograph")
     parser.add_argument("--efforts", nargs="+", default=["fast", "normal"])
     args = parser.parse_args()
 

@@ -69,6 +69,7 @@ class Gated(nn.Module):
     """Squeeze and excitation, with the activations of MobileNetV3 and EfficientNet."""
 
     shape = 3, 12, 12
+    gate = staticmethod(torch.sigmoid)
 
     def __init__(self):
         super().__init__()
@@ -79,8 +80,12 @@ class Gated(nn.Module):
 
     def forward(self, image):
         x = self.stem(image)
-        x = x * self.excite(self.squeeze(x.mean((2, 3), keepdim=True)).relu()).sigmoid()
+        x = x * self.gate(self.excite(self.squeeze(x.mean((2, 3), keepdim=True)).relu()))
         return self.head(F.avg_pool2d(self.last(x), 2).flatten(1)).softmax(1)
+
+
+class HardGated(Gated):
+    gate = staticmethod(F.hardsigmoid)
 
 
 def with_samples(kind, count=32):

@@ -1,4 +1,4 @@
-"""Each family of ATen operators is read as PyTorch computes it, and written back to the same effect.
+"""Each family of ATen operators is read as PyTorch computes it, and written back alike.
 
 A family is one program with many outputs, since exporting is what takes the time.
 """
@@ -203,6 +203,7 @@ def views(m, x):
         torch.stack([x, -x], 2),
         x.repeat(1, 2, 1, 2),
         x + torch.arange(width) / width,
+        x + torch.sub(*torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy")),
     ]
 
 

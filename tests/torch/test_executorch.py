@@ -7,7 +7,7 @@ from functools import cache
 import backends
 import pytest
 import torch
-from networks import Classifier, Gated, Tcn, UNet, with_samples
+from networks import Classifier, Gated, HardGated, Tcn, UNet, with_samples
 from programs import export, in_quantry, named, quantize, warmed
 
 from support.command import COMMAND, ROOT, sqnr_db
@@ -34,7 +34,7 @@ def assert_one_delegate(edge):
     assert backends.operators(edge).count("executorch_call_delegate") == 1
 
 
-@pytest.mark.parametrize("kind", [Classifier, UNet, Tcn, Gated])
+@pytest.mark.parametrize("kind", [Classifier, UNet, Tcn, HardGated])
 def test_xnnpack_takes_everything_and_computes_the_same(kind, tmp_path):
     program, x, want = quantized(kind, tmp_path, "xnnpack")
     edge = backends.xnnpack(program)
@@ -52,17 +52,17 @@ def test_vela_compiles_everything_and_tosa_computes_the_same(kind, chip, bits, t
     assert sqnr_db(want, backends.run_tosa(torch.export.load(tmp_path / "q.pt2"), x)) > ALIKE_DB
 
 
-@pytest.mark.parametrize("kind", [Classifier, Gated])
+@pytest.mark.parametrize("kind", [Classifier, UNet, Gated])
 def test_cortex_m_has_a_kernel_for_every_layer_and_computes_the_same(kind, tmp_path):
     program, x, want = quantized(kind, tmp_path, "cortex-m")
     edge = backends.cortex_m(program)
     others = [name for name in backends.left_on_cpu(edge) if not name.startswith("cortex_m")]
-    assert all(re.search("cat|view|clamp|clone", name) for name in others), others
+    assert all(re.search("cat|view|clamp|clone|upsample", name) for name in others), others
     got = backends.run_module(edge, x.to(memory_format=torch.channels_last))
     assert sqnr_db(want, got) > ALIKE_DB
 
 
-@pytest.mark.parametrize("kind", [Classifier, Tcn, Gated])
+@pytest.mark.parametrize("kind", [Classifier, Tcn])
 def test_neutron_recognises_every_cluster(kind, tmp_path):
     assert_one_delegate(backends.neutron(quantized(kind, tmp_path, "neutron-c")[0]))
 

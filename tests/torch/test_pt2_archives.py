@@ -8,8 +8,19 @@ import networks
 import numpy as np
 import pytest
 import torch
-from programs import DYNAMIC, QUICK, Lambda, assert_close, export, in_quantry, in_torch, named
-from programs import quantize, save, warmed
+from programs import (
+    DYNAMIC,
+    QUICK,
+    Lambda,
+    assert_close,
+    export,
+    in_quantry,
+    in_torch,
+    named,
+    quantize,
+    save,
+    warmed,
+)
 from torch import nn
 from torch.utils import _pytree
 
@@ -82,7 +93,9 @@ def test_strided_shared_and_narrow_storages(tmp_path):
 
     def forward(m, x):
         y = m.second(m.first(x)) @ m.offset @ m.flipped + m.spread + m.coarse * m.mask + m.halved
-        return m.conv(y + m.transient + torch.tensor([1.0, 2, 3, 4])), x.as_strided((1, 5), (1, 7), 3)
+        return m.conv(y + m.transient + torch.tensor([1.0, 2, 3, 4])), x.as_strided(
+            (1, 5), (1, 7), 3
+        )
 
     net, x = Lambda(forward, **members), torch.randn(1, 4, 4, 4)
     net.register_buffer("transient", torch.randn(4), persistent=False)
@@ -172,7 +185,9 @@ def test_an_unknown_operator_is_named_with_its_module_and_can_be_cut_off(tmp_pat
     tail = nn.Sequential(nn.ReLU(), Lambda(lambda m, x: x.lgamma() + 1))
     net, x = nn.Sequential(nn.Linear(4, 4), tail), torch.randn(2, 4)
     path = save(export(net, [x]), tmp_path / "net.pt2")
-    assert "net.pt2: node 'lgamma' (aten.lgamma.default in module '1.1')" in refusal("inspect", path)
+    assert "net.pt2: node 'lgamma' (aten.lgamma.default in module '1.1')" in refusal(
+        "inspect", path
+    )
     got = predict(path, {"input": x.numpy()}, "--outputs", "relu")
     assert_close([got["relu"]], in_torch(nn.Sequential(net[0], tail[0]), [x]))
 

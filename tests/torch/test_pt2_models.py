@@ -63,7 +63,14 @@ def trained_in_quantry(program, x, labels, steps, rate, folder):
     (folder / "float.yaml").write_text("version: 1\nrules:\n  - float: true\n")
     quantry(
         *("qat", save(program, folder / "net.pt2"), "-o", folder / "trained.pt2", *QUICK),
-        *("--data", folder / "x.npy", "--labels", folder / "y.npy", "--recipe", folder / "float.yaml"),
+        *(
+            "--data",
+            folder / "x.npy",
+            "--labels",
+            folder / "y.npy",
+            "--recipe",
+            folder / "float.yaml",
+        ),
         *("--loss", "mse" if labels.is_floating_point() else "ce", "--optimizer", "sgd"),
         *("--lr", rate, "--steps", steps, "--batch", len(x) // steps, "--precision", "f32"),
         *("--bn", "train", "--keep", "last", "--no-shuffle"),
@@ -74,7 +81,8 @@ def trained_in_quantry(program, x, labels, steps, rate, folder):
 def check_training(net, x, form, steps, rate, folder):
     """What training changed in the outputs is compared, since the rest would hide a mistake."""
     [before] = in_torch(net, [x])
-    labels = torch.arange(len(x)) % 5 if before.ndim == 2 else torch.randn(before.shape)
+    gives_logits = before.ndim == 2 and before.min() < 0
+    labels = torch.arange(len(x)) % 5 if gives_logits else torch.randn(before.shape)
     program = in_form(net, x, form)
     x_later = x * 1.5 + 0.5  # so that the running statistics have somewhere to go
     [before] = in_torch(net, [x_later])

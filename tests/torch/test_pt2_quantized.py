@@ -8,8 +8,18 @@ import onnx
 import pytest
 import torch
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
-from programs import QUICK, assert_close, export, in_quantry, in_torch, named, quantize, save
-from programs import targets, warmed
+from programs import (
+    QUICK,
+    assert_close,
+    export,
+    in_quantry,
+    in_torch,
+    named,
+    quantize,
+    save,
+    targets,
+    warmed,
+)
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from support.builder import Sketch, reference
@@ -74,7 +84,9 @@ def test_every_format_has_the_same_integers(tmp_path):
     assert sqnr_db(direct, from_tflite.transpose(0, 3, 1, 2)) > ALIKE_DB
 
 
-@pytest.mark.parametrize(("kind", "per_channel"), [(networks.Classifier, True), (networks.UNet, False)])
+@pytest.mark.parametrize(
+    ("kind", "per_channel"), [(networks.Classifier, True), (networks.UNet, False)]
+)
 def test_torchaos_own_output_is_read(kind, per_channel, tmp_path):
     net, _, x = exported(kind)
     config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=per_channel)
@@ -125,7 +137,9 @@ def sizes(s, x):
     """Shape arithmetic as exporters write it."""
     shape = s.Shape(x)
     lead, area = s.Slice(shape, [0], [2]), s.Slice(shape, [2], [4])
-    scaled = s.Cast(s.Floor(s.Mul(s.Cast(area, to=onnx.TensorProto.FLOAT), 1.5)), to=onnx.TensorProto.INT64)
+    scaled = s.Cast(
+        s.Floor(s.Mul(s.Cast(area, to=onnx.TensorProto.FLOAT), 1.5)), to=onnx.TensorProto.INT64
+    )
     spare = s.Mod(s.Sub([8, 8], s.Mod(area, [8, 8])), [8, 8])
     return [
         s.Resize(x, None, None, s.Concat(lead, scaled, axis=0), mode="linear"),
@@ -140,7 +154,9 @@ def static_only(s, x):
     rows = s.Transpose(s.ReduceMean(x, axes=[3], keepdims=0), perm=(1, 0, 2))
     gates = s.weights(1, 12, 10, fan_in=10), s.weights(1, 12, 3, fan_in=3), s.weights(1, 24)
     return [
-        s.Resize(x, None, [1.0, 1, 1.5, 0.6], mode="linear", coordinate_transformation_mode="asymmetric"),
+        s.Resize(
+            x, None, [1.0, 1, 1.5, 0.6], mode="linear", coordinate_transformation_mode="asymmetric"
+        ),
         s.Resize(x, None, [1.0, 2, 0.7, 1], nearest_mode="ceil"),
         s.SpaceToDepth(x, blocksize=2),
         s.ArgMax(s.Round(x), axis=2, select_last_index=1),
@@ -167,7 +183,10 @@ def test_onnx_models_are_written_as_onnx_runtime_computes_them(make, tmp_path):
     outputs = "-o", tmp_path / "q.pt2", "-o", tmp_path / "q.onnx"
     quantry("ptq", model, *data, *outputs, *QUICK)
     quantry("convert", tmp_path / "q.pt2", "-o", tmp_path / "back.onnx")
-    program, want = torch.export.load(tmp_path / "q.pt2"), reference(tmp_path / "q.onnx", {x: other})
+    program, want = (
+        torch.export.load(tmp_path / "q.pt2"),
+        reference(tmp_path / "q.onnx", {x: other}),
+    )
     got = dict(zip(want, in_torch(program.module(), [torch.from_numpy(other)]), strict=True))
     assert sqnr_db(want, got) > ALIKE_DB
     assert sqnr_db(want, reference(tmp_path / "back.onnx", {x: other})) > ALIKE_DB
