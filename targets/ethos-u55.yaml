@@ -8,7 +8,7 @@ rules:
   - ops: [conv, conv_transpose, linear]
     needs: weight_sum <= 8323072
     source: vela
-    confirmed: Vela 5.2.0
+    confirmed: no
   - ops: conv
     needs:
       - all(stride <= 3) or all(dilation == 1) and not same_padding
@@ -44,7 +44,7 @@ rules:
   - ops: gather
     needs: constant_operand
     source: vela
-    confirmed: Vela 5.2.0
+    confirmed: no
   - ops: elu
     needs: plain_elu and activation_bits == 8
     source: vela

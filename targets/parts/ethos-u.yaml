@@ -21,7 +21,7 @@ rules:
   - ops: [conv, conv_transpose]
     needs: constant_operand
     source: vela
-    confirmed: Vela 5.2.0
+    confirmed: no
   - ops: conv_transpose
     needs: output_size == input_size * stride or kernel >= stride and output_padding <= pad_end
     source: vela
