@@ -1,9 +1,14 @@
 """`quantry inspect` against Vela. vela_sweep.py, beside this file, runs the whole sweep."""
 
+import re
+
 import pytest
 
 from support.command import FASHION, ROOT, quantry
 from tflite.vela_sweep import compare_file, left_by_vela, sweep
+
+# The differences that docs/board-arm.md lists.
+KNOWN = r"file .*plain integers|float .*\(8, 8\) nearest align_corners|Transpose \(2, 300, 300, 2\)"
 
 
 @pytest.mark.parametrize(
@@ -13,7 +18,8 @@ from tflite.vela_sweep import compare_file, left_by_vela, sweep
 def test_single_operators_at_their_limits(target, bits, every):
     verdicts = sweep(target, bits, every)
     differing = [line for line, agrees in verdicts.items() if not agrees]
-    assert len(differing) <= 0.02 * len(verdicts), differing
+    assert len(verdicts) > 70
+    assert [line for line in differing if not re.search(KNOWN, line)] == []
 
 
 @pytest.mark.parametrize("bits", ["w8a8", "w4a8", "w8a16"])
