@@ -147,7 +147,7 @@ def test_ctrl_c_stops_training_and_saves_it(tmp_path, net):
             os.kill(os.getpid(), signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        quantry.qat(net.model(), net.data, steps=10**8, checkpoint=tmp_path, progress=watch)
+        quantry.qat(net.model(), net.data, steps=10**5, checkpoint=tmp_path, progress=watch)
     assert any(tmp_path.iterdir()) and threading.active_count() == 1
 
 
