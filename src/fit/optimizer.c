@@ -117,6 +117,12 @@ static void descend_in_steps(const qy_optimizer *o, const update *u, int64_t ind
     if (damping > 0) damp(u->x + run.start, run.count, step, e->format, rate * damping);
 }
 
+static int threads_for(const qy_optimizer *o, size_t count) {
+    const int asked = o->fit->job.options.threads;
+    if (count < PARALLEL_FROM) return 1;
+    return asked ? asked : omp_get_max_threads();
+}
+
 void qy_optimizer_step(const qy_optimizer *o, const qy_parameter *parameter, int64_t step,
                        double pace, double damping) {
     const qy_slot *slot = &o->slots[parameter->value->id];
@@ -126,16 +132,14 @@ void qy_optimizer_step(const qy_optimizer *o, const qy_parameter *parameter, int
     const update u = {slot, parameter->value->data, parameter->grad, qy_adam_at(step),
                       decays ? 1 - rate * WEIGHT_DECAY : 1};
     const size_t count = qy_value_count(parameter->value);
-    const int asked = o->fit->job.options.threads;
-    const int threads = count < PARALLEL_FROM ? 1 : asked ? asked : omp_get_max_threads();
 
     if (o->in_steps && slot->encoding) {
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(threads_for(o, count))
         for (int64_t i = 0; i < qy_weight_runs(slot->encoding); i++)
             descend_in_steps(o, &u, i, rate, (float)damping);
         return;
     }
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(threads_for(o, count))
     for (size_t start = 0; start < count; start += 4096)
         descend(&u, start, QY_MIN(count - start, 4096), o->in_steps ? rate * *slot->step : rate);
 }

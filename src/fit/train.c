@@ -12,7 +12,7 @@
 #include "fit/trainer.h"
 
 enum { TRIALS = 8, CURVE_POINTS = 128, TIMED_STEPS = 1024, USUAL_CHECKPOINT_EVERY = 500 };
-enum { REESTIMATE_FROM_STEPS = 100, REESTIMATION_BATCHES = 32 };
+enum { REESTIMATE_FROM_STEPS = 100, SETTLING_BATCHES = 16, AVERAGED_BATCHES = 48 };
 #define DIVERGED 1e4 // times the first loss
 
 // A checkpoint's third section, followed by the best model's bytes.
@@ -176,13 +176,13 @@ static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
     float *latest, *mean;
     QY_NEW(latest, scratch, count, err);
     QY_NEW(mean, scratch, count, err);
-    for (int i = 0; count > 0 && i < 2 * REESTIMATION_BATCHES; i++) {
+    for (int i = 0; count > 0 && i < SETTLING_BATCHES + AVERAGED_BATCHES; i++) {
         const int64_t *samples;
         QY_TRY(load_batch(l, l->schedule.steps + i, &samples, err));
         QY_TRY(qy_trainer_forward(fit, err));
         qy_state_save(&statistics, (uint8_t *)latest);
-        for (size_t k = 0; i >= REESTIMATION_BATCHES / 2 && k < count; k++)
-            mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - REESTIMATION_BATCHES / 2);
+        for (size_t k = 0; i >= SETTLING_BATCHES && k < count; k++)
+            mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - SETTLING_BATCHES);
     }
     if (count == 0) return QY_OK;
     qy_state_load(&statistics, (const uint8_t *)mean);

@@ -6,33 +6,14 @@
 #include "base/random.h"
 #include "formats/formats.h"
 #include "formats/onnx/proto.h"
+#include "fuzz/fuzzing.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t limit, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t limit);
 
-// A few bytes can ask for gigabytes of constants, within the limits. Those runs end early instead.
-static void *allocate(void *context, size_t size) {
-    size_t *left = context;
-    if (size > *left || size > (1 << 17)) return NULL;
-    *left -= size;
-    return malloc(size);
-}
-
-static void release(void *context, void *memory) {
-    (void)context;
-    free(memory);
-}
-
-static void require(bool holds, const qy_error *err) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", err->message);
-    abort();
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t left = 16 << 20;
-    const qy_allocator allocator = {allocate, release, &left};
+    const qy_allocator allocator = rationed(&left);
     const qy_read_options options = {0};
     qy_error err;
     qy_graph *graph = NULL, *again = NULL;

@@ -11,27 +11,14 @@
 #include "base/zip.h"
 #include "formats/pt2/pt2.h"
 #include "formats/pt2/schema.h"
+#include "fuzz/fuzzing.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
-// A few bytes can ask for gigabytes of constants, within the limits. Those runs end early instead.
-static void *allocate(void *context, size_t size) {
-    size_t *left = context;
-    if (size > *left || size > (1 << 18)) return NULL;
-    *left -= size;
-    return malloc(size);
-}
-
-static void release(void *context, void *memory) {
-    (void)context;
-    free(memory);
-}
-
 static void read_and_write(qy_bytes bytes) {
     size_t left = 16 << 20;
-    const qy_allocator allocator = {allocate, release, &left};
+    const qy_allocator allocator = rationed(&left);
     const qy_read_options options = {.path = "model.pt2"};
     qy_error err;
     qy_graph *graph = NULL, *again = NULL;
@@ -40,10 +27,7 @@ static void read_and_write(qy_bytes bytes) {
     if (status == QY_OK) status = qy_pt2_format.write(graph, &(qy_write_options){0}, &file, &err);
     if (status == QY_OK)
         status = qy_read_model(qy_buffer_bytes(&file), &options, allocator, &again, &err);
-    if (status == QY_INTERNAL_ERROR) {
-        fprintf(stderr, "%s\n", err.message);
-        abort();
-    }
+    require(status != QY_INTERNAL_ERROR, &err);
     qy_graph_destroy(again);
     qy_buffer_destroy(&file);
     qy_graph_destroy(graph);

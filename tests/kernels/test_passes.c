@@ -223,8 +223,9 @@ static void check_transpose(bench *b) {
     const size_t planes = b->count % (2 * b->channels) ? 1 : 2, plane = b->count / planes;
     const size_t rows = plane / b->channels;
     float *x = coarse(b, b->count), *y = blank(b), *want = blank(b);
-    for (size_t i = 0; i < b->count; i++)
-        want[i / plane * plane + i % b->channels * rows + i % plane / b->channels] = x[i];
+    for (size_t start = 0; start < b->count; start += plane)
+        for (size_t i = 0; i < plane; i++)
+            want[start + i % b->channels * rows + i / b->channels] = x[start + i];
     b->table->transpose(x, y, planes, rows, b->channels, b->team);
     assert_close("transposed", y, want, b->count, 0);
 }

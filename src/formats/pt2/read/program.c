@@ -122,7 +122,7 @@ static qy_status add_output(program *p, const char *name, pt2_tensor *tensor, qy
     qy_builder *b = p->r->b;
     qy_port port = {.shape.rank = -1};
     port.value = tensor && tensor->quantized ? tensor->value : pt2_value(p->r, tensor);
-    if (!port.value) return b->status;
+    if (!tensor || !port.value) return b->status;
     QY_TRY(qy_map_claim(&p->output_names, p->r->scratch, name, &port.name, err));
     if (tensor->declared) QY_TRY(declare_port(p, tensor->declared, &port, err));
     qy_add_output(b, &port);

@@ -64,7 +64,8 @@ static const char *pad(pt2_writer *w, const qy_node *node, const char *signature
     pt2_scalar *amounts[2 * QY_MAX_RANK];
     int axes = a->mode == QY_PAD_CONSTANT ? 1 : QY_MAX(rank - 2, 1);
     for (int i = 0; i < 2 * rank; i++) {
-        amounts[i] = pt2_element(w, node->in[1], (size_t)(rank - 1 - i / 2 + i % 2 * rank));
+        const int at = rank - 1 - i / 2 + i % 2 * rank;
+        amounts[i] = pt2_element(w, node->in[1], (size_t)at);
         if (!pt2_scalar_is(amounts[i], 0)) axes = QY_MAX(axes, i / 2 + 1);
     }
     if (rank == 0) return pt2_pass_on(w, node, signature);

@@ -146,8 +146,8 @@ void pt2_print_node(pt2_writer *w, const qy_node *node);
 // The call that gives the result of the node being printed, and that node's operands.
 const char *pt2_result(pt2_writer *w, const char *signature, json_t *const *args, int count);
 json_t *pt2_in(pt2_writer *w, int index);
-json_t *pt2_elements(pt2_writer *w, const qy_value *sizes,
-                     int first); // from that one on, as a list
+// From `first` on, as a list.
+json_t *pt2_elements(pt2_writer *w, const qy_value *vector, int first);
 // Printers: of a node that does nothing, and of one whose operands are all its arguments.
 const char *pt2_pass_on(pt2_writer *w, const qy_node *node, const char *signature);
 const char *pt2_plain(pt2_writer *w, const qy_node *node, const char *signature);
