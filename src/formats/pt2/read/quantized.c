@@ -186,7 +186,7 @@ static qy_status round_bias(qy_graph *graph, qy_node *layer, qy_arena *scratch, 
     for (size_t i = 0; i < scales->count; i++)
         steps[i].scale = x->grid->steps->scale * scales->steps[i].scale;
     for (size_t i = 0; i < qy_value_count(bias); i++) {
-        const float scale = steps[i % scales->count].scale;
+        const float scale = steps[scales->count > 1 ? i : 0].scale;
         const double code =
             isnormal(scale) ? rint(((const float *)bias->data)[i] / (double)scale) : NAN;
         if (!(fabs(code) <= INT32_MAX)) return QY_OK;
