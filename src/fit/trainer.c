@@ -77,19 +77,21 @@ static void learn_ranges(qy_fit *fit) {
     const qy_adam adam = qy_adam_at(t->step);
     const float rate = t->optimizer.rate > 0 ? (float)pace(t) : 0;
     const bool chases = fit->job.options.has_rate || fit->job.options.norm == QY_NORM_TRAIN;
+    const float least = chases ? CHASING_RATE : 0;
     for (int i = 0; i < fit->plan->groups.count; i++) {
         qy_group *group = &fit->plan->groups.at[i];
         if (!qy_range_can_learn(fit, group)) continue;
         // A narrow range has far to go, and a wide one is near its best already.
         const float own = RANGE_RATE * powf(qy_coarseness(group->format.bits), 1.5f);
-        const float share = rate * (chases ? fmaxf(own, CHASING_RATE) : own);
-        qy_learn_range(group, &t->findings.groups[i], adam, share, t->range_moments + 4 * i);
+        qy_learn_range(group, &t->findings.groups[i], adam, rate * fmaxf(own, least),
+                       t->range_moments + 4 * i);
     }
     for (int i = 0; i < fit->plan->encodings.count; i++) {
         qy_encoding *e = &fit->plan->encodings.at[i];
         if (!t->findings.scale_grads[i]) continue;
-        qy_learn_scales(e, t->findings.scale_grads[i], adam,
-                        SCALE_RATE * rate / (float)e->format.hi, t->scale_moments[i]);
+        const float own = SCALE_RATE / (float)e->format.hi;
+        qy_learn_scales(e, t->findings.scale_grads[i], adam, rate * fmaxf(own, least),
+                        t->scale_moments[i]);
     }
 }
 
