@@ -12,8 +12,10 @@
 // loudest, at least, and as more where the samples are few.
 #define QUIETEST 0.1
 #define FEW_SAMPLES 1.5
+// On other samples other channels are loud, so each keeps room for this many times what was seen.
+#define HEADROOM 4.0
 // The model is rough; a smaller gain is not worth a change.
-#define WORTHWHILE 0.9
+#define WORTHWHILE 0.7
 
 typedef struct {
     const qy_plan *plan;
@@ -154,6 +156,9 @@ static qy_status describe(model *m, qy_arena *scratch, qy_error *err) {
         for (int64_t c = 0; stats && c < region->channels; c++)
             m->loudness[c] = fmax(m->loudness[c], fmaxf(-stats->lo[c], stats->hi[c]));
     }
+    const double most = loudest(m->loudness, region->channels);
+    for (int64_t c = 0; c < region->channels; c++)
+        m->loudness[c] = QY_MIN(HEADROOM * m->loudness[c], most);
     for (int i = 0; i < region->writers.count; i++) describe_writer(m, region->writers.at[i]);
     for (int i = 0; i < region->readers.count; i++) QY_TRY(describe_reader(m, i, scratch, err));
     return QY_OK;
