@@ -59,6 +59,16 @@ static qy_status prepare_classes(qy_loss *loss, qy_arena *arena, qy_error *err) 
     return QY_OK;
 }
 
+// A softmax is flat for all samples but the few in doubt, so its logits teach more, and judge
+// better.
+static void distil_logits(qy_value **ours, qy_value **theirs) {
+    qy_value *our_logits = qy_input_behind(*ours, &qy_op_softmax);
+    qy_value *their_logits = qy_input_behind(*theirs, &qy_op_softmax);
+    if (our_logits == *ours || their_logits == *theirs) return;
+    *ours = our_logits;
+    *theirs = their_logits;
+}
+
 qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, qy_error *err) {
     *out = (qy_loss){.fit = fit, .batch = batch};
     QY_TRY(qy_find_judged(fit->graph, arena, &out->results, err));
@@ -68,6 +78,9 @@ qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, 
     QY_NEW(out->power, arena, count, err);
     QY_TRY(choose_terms(out, err));
     if (out->terms[0] == QY_TERM_CLASSES) QY_TRY(prepare_classes(out, arena, err));
+    for (int i = 0; i < count; i++)
+        if (out->terms[i] == QY_TERM_TEACHER)
+            distil_logits(&out->results.values.at[i], &out->teacher_results.values.at[i]);
     size_t largest = 0;
     for (int i = 0; i < count; i++)
         if (out->terms[i] == QY_TERM_VALUES)
