@@ -1,4 +1,4 @@
-"""Prints the table of docs/accuracy.md: each effort, and each without one of its methods.
+"""Prints a table of accuracy: each effort, and each without one of its methods.
 
 Models are Fashion-MNIST classifiers that take pixels / 255. They are fitted on the first 50,000
 training images and scored on the other 10,000, so the test images play no part in choosing methods.
@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[1]
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -42,7 +43,7 @@ RUNS = {
 
 
 def write_data(folder: Path) -> None:
-    def read(name: str, header: int) -> np.ndarray:
+    def read(name: str, header: int) -> NDArray[np.uint8]:
         return np.frombuffer(gzip.decompress((FASHION / name).read_bytes())[header:], np.uint8)
 
     images = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)

@@ -40,7 +40,7 @@ def crops(names: list[str], count: int, config: dict[str, Any]) -> Tensor:
 
 def logits(module: nn.Module, images: Tensor) -> Tensor:
     with torch.no_grad():
-        return torch.cat([module(batch) for batch in images.split(BATCH)])
+        return torch.cat([module(batch) for batch in torch.split(images, BATCH)])
 
 
 def by_torchao(program: Path, images: Tensor) -> nn.Module:
