@@ -22,7 +22,7 @@ typedef struct {
 // Takes the last `count` calibration samples (at least one), and runs them in float. It leaves
 // everything switched on. `on_logits` measures before a final softmax, which is flat for all but
 // the few samples that are in doubt, and so tells little from a few.
-qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *out,
+qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
                         qy_error *err);
 
 // Call qy_run_refresh on `run` first if weights, or their switches, have changed.
