@@ -11,7 +11,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libprot
 	libcsv-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) dataset-fashion-mnist
 TEST_PACKAGES := $(DEMO_PACKAGES) ccache libcmocka-dev python3-venv git time openmpi-bin \
-	libopenmpi-dev g++ chromium fonts-liberation dpkg-dev file groff-base
+	libopenmpi-dev g++ chromium fonts-liberation dpkg-dev file groff-base locales zsh
 CLANG_PACKAGES := clang clang-format clang-tidy libclang-rt-dev libomp-dev
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING

@@ -135,6 +135,8 @@ QY_API qy_status qy_result_render(qy_result *result, qy_rendering as, const char
 QY_API qy_status qy_result_export(qy_result *result, const char *file_name, const void **bytes,
                                   size_t *size, qy_error *err);
 QY_API qy_status qy_result_save(qy_result *result, const char *path, qy_error *err);
+// Writes the HTML page, atomically like every other file.
+QY_API qy_status qy_result_save_report(qy_result *result, const char *path, qy_error *err);
 
 // ---- Training on a loss of your own ----
 

@@ -40,8 +40,8 @@ def run(model: o.Model, data: o.Data, **options: Unpack[o.RunOptions]) -> dict[s
     """A model's outputs by name, sample axis first."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "outputs.npz")
-        task = Task("run", {**options, "output": path, "labels": False})
-        task.open(model, data).run()._warn()
+        task = Task("run", {**options, "output": path})
+        task.open(model, data, labelled=False).run()._warn()
         with np.load(path) as arrays:
             return dict(arrays)
 

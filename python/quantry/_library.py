@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 
 class Error(Exception):
@@ -59,7 +59,7 @@ ELEMENT_TYPES = (
     *("float32", "float16", "bfloat16", "float64"),
     *("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8", "bool"),
 )
-AS_TEXT, AS_JSON, AS_HTML = range(3)
+AS_TEXT, AS_JSON = range(2)
 _LAST_MENDABLE_STATUS = 5
 
 _handle, _out = c_void_p, POINTER(c_void_p)
@@ -73,6 +73,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "result_render": [_handle, c_int, POINTER(c_char_p)],
     "result_export": [_handle, c_char_p, _out, POINTER(c_size_t)],
     "result_save": [_handle, c_char_p],
+    "result_save_report": [_handle, c_char_p],
     "training_create": [_handle, _out],
     "training_copy": [_handle, _out],
     "training_forward": [
@@ -127,6 +128,11 @@ class Handle:
     def __init__(self, create: Any, destroy: Any, *arguments: object) -> None:
         self._as_parameter_, self._destroy = c_void_p(), destroy
         call(create, *arguments, self._as_parameter_)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "the library's objects cannot be pickled; `Result.to_bytes` gives the model"
+        )
 
     def __del__(self) -> None:
         self._destroy(self._as_parameter_)

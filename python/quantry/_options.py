@@ -10,10 +10,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Format: TypeAlias = Literal["onnx", "pt2", "tflite"]
 
 Model: TypeAlias = Any
-"""A path, a file's bytes, an onnx.ModelProto, an ExportedProgram, or an nn.Module."""
+"""A path, a file's bytes, an onnx.ModelProto, an ExportedProgram, an nn.Module, or a Result."""
 
 Data: TypeAlias = Any
-"""A path; an array or tensor; a dictionary or tuple of them; or an iterable of such batches."""
+"""A path; an array or tensor; a dictionary or tuple of them; a dataset; or an iterable of such
+batches, of single samples, or of files."""
 
 
 class ModelOptions(TypedDict, total=False):
@@ -42,6 +43,7 @@ class PlanOptions(TypedDict, total=False):
     recipe: PathLike
     format: Format | Sequence[Format]
     report: PathLike
+    title: str
 
 
 class WriteOptions(TypedDict, total=False):
@@ -92,6 +94,7 @@ class EvalOptions(DataOptions, total=False):
     codes: bool
     target: PathLike
     report: PathLike
+    title: str
     layers: bool
 
 

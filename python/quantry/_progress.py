@@ -1,9 +1,10 @@
 """Progress of long calls, and stopping them."""
 
+import contextlib
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,9 +17,10 @@ class Progress(NamedTuple):
     phase: str
     done: int
     total: int
-    loss: float
+    """0 while an iterable of unknown length is read."""
+    loss: float = math.nan
     """NaN outside training, like the learning rate."""
-    learning_rate: float
+    learning_rate: float = math.nan
 
 
 class Meter:
@@ -39,10 +41,10 @@ class Meter:
         if clock < self.due:
             return
         self.due = clock + (0.1 if self.live else 5)
-        line = f"{now.phase} {now.done}/{now.total}"
+        line = f"{now.phase} {now.done}" + (f"/{now.total}" if now.total else "")
         if not math.isnan(now.loss):
             line += f"  loss {now.loss:#.4g}"
-        if now.done > self.first.done:
+        if self.first.done < now.done <= now.total:
             rate = (now.done - self.first.done) / (clock - self.started)
             minutes, seconds = divmod(round((now.total - now.done) / rate), 60)
             line += f"  {rate:.1f}/s  {minutes}:{seconds:02} left"
@@ -52,7 +54,7 @@ class Meter:
         else:
             print(line, file=sys.stderr, flush=True)
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self.drawn:
             print(f"\r{'':{self.drawn}}\r", end="", file=sys.stderr, flush=True)
 
@@ -82,20 +84,26 @@ class Watch:
 
         self.callback = ProgressCallback(tick)
 
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[Callable[[Progress], object]]:
+        """Gives the function that takes the progress of one long call."""
+        if callable(self.progress):
+            yield self.progress
+        elif not self.progress:
+            yield lambda _now: None
+        else:
+            with contextlib.closing(Meter()) as meter:
+                yield meter
+
     def run(self, work: Callable[[], T]) -> T:
-        meter = Meter()
         self.raised.clear()
-        if self.progress:
-            self.listeners[:] = [self.progress if callable(self.progress) else meter]
-        try:
-            with ThreadPoolExecutor(1, "quantry") as thread:
-                try:
-                    return thread.submit(work).result()
-                except Error:
-                    if not self.raised:
-                        raise
-                except BaseException as exception:
-                    self.raised.append(exception)  # stops the work, which the executor waits for
-            raise self.raised[0]
-        finally:
-            meter.clear()
+        with self.showing() as listener, ThreadPoolExecutor(1, "quantry") as thread:
+            self.listeners[:] = [listener]
+            try:
+                return thread.submit(work).result()
+            except Error:
+                if not self.raised:
+                    raise
+            except BaseException as exception:
+                self.raised.append(exception)  # stops the work, which the executor waits for
+        raise self.raised[0]

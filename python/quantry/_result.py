@@ -6,11 +6,11 @@ import json
 import os
 import threading
 import warnings
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _torch
-from ._library import AS_HTML, AS_JSON, AS_TEXT, Handle, call, lib
+from ._library import AS_JSON, AS_TEXT, Handle, call, lib
 from ._options import Format, PathLike
 
 
@@ -28,8 +28,9 @@ class Node(NamedTuple):
 class Result:
     """`print` gives the command's summary. A figure that does not apply is None."""
 
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Handle, own_warnings: Sequence[str] = ()) -> None:
         self._handle = handle
+        self._own_warnings = list(own_warnings)  # the module's, which come before the library's
         self._lock = threading.Lock()  # the library keeps one rendering at a time
         self._warned = 0
         self.details: dict[str, Any] = json.loads(self._render(AS_JSON))
@@ -48,7 +49,7 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         lines = (lib.qy_result_warning(self._handle, index) for index in itertools.count())
-        return [line.decode() for line in itertools.takewhile(bool, lines)]
+        return self._own_warnings + [line.decode() for line in itertools.takewhile(bool, lines)]
 
     def save(self, path: PathLike) -> None:
         """Writes the model, in the format of the extension: .onnx, .pt2, .tflite or .h."""
@@ -70,13 +71,24 @@ class Result:
 
     def save_report(self, path: PathLike) -> None:
         """Writes the HTML page. Its charts by layer need `layers=True` in the call."""
-        Path(path).write_text(self._render(AS_HTML), encoding="utf-8")
+        with self._lock:
+            call(lib.qy_result_save_report, self._handle, os.fsencode(path))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Result":
+        return self  # its model never changes
 
     def __str__(self) -> str:
         return self._render(AS_TEXT).rstrip("\n")
 
     def __repr__(self) -> str:
-        keys = ("model", "target", "bits", "float_accuracy", "accuracy", "sqnr_db")
+        keys = (
+            "title" if "title" in self.details else "model",
+            "target",
+            "bits",
+            "float_accuracy",
+            "accuracy",
+            "sqnr_db",
+        )
         known = (f"{key}={self.details[key]!r}" for key in keys if key in self.details)
         return f"<quantry.Result {' '.join(known)}>"
 

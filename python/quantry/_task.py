@@ -1,25 +1,31 @@
 """A task of the library, set up from Python's keywords."""
 
 import ctypes
+import difflib
 import functools
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _arrays, _torch
+from ._arrays import is_path
+from ._batches import Shape
+from ._data import Need, Source
 from ._library import Allocator, Handle, InputError, OptionInfo, call, lib
 from ._progress import Watch
 from ._result import Result
 
-CALIBRATION_SAMPLES = 512  # the library's default
-LARGEST_DEFAULT_BATCH = 256
+# The library's defaults, which say how far an iterable has to be read.
+CALIBRATION_SAMPLES = 512
+LARGEST_DEFAULT_BATCH = 64
+MOST_HELD_OUT = 1024
 
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
+OWN_KEYWORDS = ("example_inputs", "progress")
+IN_MEMORY_KEYWORDS = ("against", "labels", "eval", "eval_labels")
 
 
 def spell(value: Any) -> str:
@@ -29,47 +35,65 @@ def spell(value: Any) -> str:
     return ",".join(map(str, np.ravel(value).tolist()))
 
 
+def spell_each(option: OptionInfo, value: Any) -> list[str | None]:
+    """The values for which the command line would give the option."""
+    if option.value is None:
+        return [None] if value else []
+    if isinstance(value, Mapping):
+        return [f"{key}={spell(item)}" for key, item in value.items()]
+    if option.repeats and isinstance(value, list | tuple) and all(map(is_path, value)):
+        return list(map(spell, value))
+    return [spell(value)]
+
+
+def unknown_keyword(keyword: str, message: str) -> InputError:
+    """The library's message, which speaks of the command line, and what that means here."""
+    if own := difflib.get_close_matches(keyword, OWN_KEYWORDS, 1, 0.7):
+        return InputError(f"there is no keyword {keyword}; did you mean {own[0]}?")
+    if meant := re.search(r"did you mean --([a-z-]+)", message):
+        return InputError(f"{message} In Python, that is {meant[1].replace('-', '_')}=")
+    return InputError(message)
+
+
+def parse_shape(text: str) -> Shape:
+    return tuple(None if size == "?" else int(size) for size in re.findall(r"\d+|\?", text))
+
+
 class Task:
     def __init__(self, command: str, options: Mapping[str, Any]) -> None:
-        self.command = command.encode()
-        self.handle = Handle(lib.qy_task_create, lib.qy_task_destroy, self.command, Allocator())
+        self.command = command
+        self.handle = Handle(lib.qy_task_create, lib.qy_task_destroy, command.encode(), Allocator())
         self.borrowed: list[object] = []  # what the library points into
         self.options = {key: value for key, value in options.items() if value is not None}
         self.example_inputs = self.options.pop("example_inputs", None)
         self.watch = Watch(self.options.pop("progress", True))
         lib.qy_task_on_progress(self.handle, self.watch.callback, None)
-        self.model: Any = None
-        self.program: Any = None
+        self.model: Any = None  # as a path or as bytes
+        self.program: Any = None  # as torch's, if it came from there
+        self.warnings: list[str] = []
+        self.took_labels = False  # from the batches, unasked
         for key, value in self.options.items():
-            if key not in ("against", "labels", "eval", "eval_labels"):
-                self.set(key.replace("_", "-"), value)
+            if key not in IN_MEMORY_KEYWORDS:
+                self.set(key, value)
 
-    def set(self, name: str, value: Any) -> None:
-        found = ctypes.POINTER(OptionInfo)()
-        call(lib.qy_option_find, self.command, name.encode(), found)
-        texts: list[str | None]
-        if found.contents.value is None:
-            texts = [None] if value else []
-        elif isinstance(value, Mapping):
-            texts = [f"{key}={spell(item)}" for key, item in value.items()]
-        elif (
-            found.contents.repeats and isinstance(value, list | tuple) and all(map(is_path, value))
-        ):
-            texts = list(map(spell, value))
-        else:
-            texts = [spell(value)]
-        for text in texts:
-            encoded = None if text is None else os.fsencode(text)
-            call(lib.qy_task_set, self.handle, name.encode(), encoded)
+    def set(self, keyword: str, value: Any) -> None:
+        name, found = keyword.replace("_", "-").encode(), ctypes.POINTER(OptionInfo)()
+        try:
+            call(lib.qy_option_find, self.command.encode(), name, found)
+        except InputError as error:
+            raise unknown_keyword(keyword, str(error)) from None
+        for text in spell_each(found.contents, value):
+            call(lib.qy_task_set, self.handle, name, None if text is None else os.fsencode(text))
 
-    def set_model(self, name: str, model: Any) -> Any:
+    def set_model(self, keyword: str, model: Any) -> Any:
         """Returns it as a path or as bytes."""
         if is_path(model):
-            self.set(name, model)
+            self.set(keyword, model)
             return model
-        if _torch.is_model(model):
-            self.program = _torch.export(model, self.example_inputs)
-            model = _torch.save(self.program)
+        if _torch.is_program(model):
+            model = _torch.save(model)
+        elif isinstance(model, Result):
+            model = model.to_bytes()
         elif hasattr(model, "SerializeToString"):
             model = model.SerializeToString()
         elif not isinstance(model, bytes | bytearray | memoryview):
@@ -78,57 +102,101 @@ class Task:
             )
         model = bytes(model)
         self.borrowed.append(model)
-        call(lib.qy_task_set_bytes, self.handle, name.encode(), model, len(model))
+        call(lib.qy_task_set_bytes, self.handle, keyword.encode(), model, len(model))
         return model
 
-    def set_arrays(self, name: str, arrays: _arrays.Arrays) -> None:
-        self.borrowed.append(arrays)
-        described = _arrays.describe(arrays)
-        call(lib.qy_task_set_arrays, self.handle, name.encode(), described, len(described))
+    def set_data(self, keyword: str, data: Any) -> None:
+        if is_path(data):
+            self.set(keyword, data)
+            return
+        self.borrowed.append(data)
+        name, described = keyword.replace("_", "-").encode(), _arrays.describe(data)
+        call(lib.qy_task_set_arrays, self.handle, name, described, len(described))
 
     @functools.cached_property
-    def input_count(self) -> int:
-        """How many parts of a batch are the model's, which leaves out those that `state` feeds."""
-        options = {key: self.options.get(key) for key in ("outputs", "shape")}
-        reading = Task("convert", options)
+    def inputs(self) -> dict[str, Shape | None]:
+        """Those that data must fill, which leaves out those that `state` feeds."""
+        reading = Task("convert", {key: self.options.get(key) for key in ("outputs", "shape")})
         reading.set_model("model", self.model)
-        result = Result(Handle(lib.qy_task_run, lib.qy_result_destroy, reading.handle))
-        return len(result.details["inputs"]) - len(self.options.get("state", ()))
+        try:
+            result = Result(Handle(lib.qy_task_run, lib.qy_result_destroy, reading.handle))
+        except InputError:  # it may need the data's sizes; if it is at fault, the task will say so
+            return {"": None}
+        state = self.options.get("state", {})
+        fed = state.values() if isinstance(state, Mapping) else re.findall("=([^,]*)", spell(state))
+        ports = result.details["inputs"]
+        return {
+            port["name"]: parse_shape(port["shape"]) for port in ports if port["name"] not in fed
+        }
 
-    def set_data(self, name: str, data: Any, labels_name: str, enough: float) -> None:
+    def export(self, model: Any, source: Source) -> Any:
+        """Turns a module into a program, and passes anything else."""
+        if not _torch.is_module(model):
+            return model
+        if self.example_inputs is not None:
+            return _torch.export(model, self.example_inputs)
+        example = source.example(lambda: dict.fromkeys(_torch.parameters_of(model)))
+        if example is None:
+            raise InputError("an nn.Module needs example_inputs=(x, ...), to be exported with")
+        scaled = any(key in self.options for key in ("scale", "mean", "std"))
+        return _torch.export_like(model, example, scaled)
+
+    def need(self, trains: bool) -> Need:
+        calibrates = self.command in ("ptq", "qat")
+        samples = self.number("samples", CALIBRATION_SAMPLES if calibrates else math.inf)
+        if trains:
+            trained = self.number("steps", math.inf) * self.number("batch", LARGEST_DEFAULT_BATCH)
+            samples = max(samples, trained + min(trained, MOST_HELD_OUT))
+        in_order = self.command == "run" or any(map(self.options.get, ("state", "no_shuffle")))
+        return Need(samples, in_order, epochs=trains and self.number("epochs", math.inf) > 1)
+
+    def number(self, keyword: str, default: float) -> float:
+        return float(self.options.get(keyword, default))
+
+    def read(self, keyword: str, source: Source, labels_keyword: str, need: Need) -> None:
         """Labels come from their keyword, or else from the batches, unless that is False."""
-        labels = self.options.get(labels_name.replace("-", "_"))
-        if is_path(data):
-            self.set(name, data)
-        elif data is not None:
-            # Labels of their own stand for all the samples.
-            enough = enough if labels is None or labels is False else math.inf
-            samples, found = _arrays.collect(data, lambda: self.input_count, labels is None, enough)
-            self.set_arrays(name, samples)
-            if found:
-                self.set_arrays(labels_name, found)
-        if is_path(labels):
-            self.set(labels_name, labels)
-        elif labels is not None and labels is not False:
-            self.set_arrays(labels_name, _arrays.gather(labels))
+        labels = self.options.get(labels_keyword)
+        if labels is not None and labels is not False:
+            self.set_data(labels_keyword, labels if is_path(labels) else _arrays.gather(labels))
+            need = need._replace(samples=math.inf)  # they stand for all the samples
+        if labels is not None:
+            need = need._replace(labels=False)
+        if source.data is None:
+            return
+        with self.watch.showing() as tell:
+            data = source.read(lambda: self.inputs, need, tell)
+        self.borrowed.append(data)
+        self.warnings += data.warnings
+        self.set_data(keyword, data.samples)
+        if data.labels:
+            self.set_data(labels_keyword, data.labels)
+            self.took_labels = True
 
-    def samples_needed(self, trains: bool) -> float:
-        """How far an iterable has to be read."""
-        calibrates = self.command in (b"ptq", b"qat")
-        samples = float(
-            self.options.get("samples", CALIBRATION_SAMPLES if calibrates else math.inf)
-        )
-        steps = float(self.options.get("steps", math.inf)) if trains else 0
-        return max(samples, steps * float(self.options.get("batch", LARGEST_DEFAULT_BATCH)))
-
-    def open(self, model: Any, data: Any = None, trains: bool = False) -> "Task":
+    def open(
+        self, model: Any, data: Any = None, *, trains: bool = False, labelled: bool = True
+    ) -> "Task":
+        """`labelled` is whether the batches' own labels are of use."""
+        source = Source(data)
         if "against" in self.options:
-            self.set_model("against", self.options["against"])
+            self.set_model("against", self.export(self.options["against"], source))
+        if _torch.is_module(model) and self.command in ("ptq", "qat", "eval", "inspect"):
+            self.set("title", self.options.get("title", type(model).__name__))
+        model = self.export(model, source)
+        self.program = model if _torch.is_program(model) else None
         self.model = self.set_model("model", model)
-        self.set_data("data", data, "labels", self.samples_needed(trains))
-        self.set_data("eval", self.options.get("eval"), "eval-labels", math.inf)
+        if self.options.get("labels") is False:
+            self.set("no_labels", True)
+        self.read("data", source, "labels", self.need(trains)._replace(labels=labelled))
+        self.read("eval", Source(self.options.get("eval")), "eval_labels", Need(in_order=True))
         return self
 
+    def start(self, create: Callable[..., int], destroy: Callable[..., None]) -> Handle:
+        try:
+            return self.watch.run(lambda: Handle(create, destroy, self.handle))
+        except InputError as error:
+            if self.took_labels and re.search(r"\bthe (eval )?labels: ", str(error)):
+                raise InputError(f"{error}. labels=False leaves out those of the batches") from None
+            raise
+
     def run(self) -> Result:
-        handle = self.watch.run(lambda: Handle(lib.qy_task_run, lib.qy_result_destroy, self.handle))
-        return Result(handle)
+        return Result(self.start(lib.qy_task_run, lib.qy_result_destroy), self.warnings)

@@ -1,11 +1,16 @@
 """All that touches torch. It is imported only for callers who bring or ask for its objects."""
 
+import contextlib
 import importlib
+import inspect
 import io
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from ._arrays import Arrays
 from ._library import InputError
 
 
@@ -13,30 +18,80 @@ def _module(name: str = "torch") -> Any:
     return importlib.import_module(name)
 
 
-def is_model(model: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+def _is_a(value: object, module: str, kind: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
 
 
-def export(model: Any, example_inputs: Any) -> Any:
+def is_module(model: object) -> bool:
+    return _is_a(model, "torch.nn", "Module")
+
+
+def is_program(model: object) -> bool:
+    return _is_a(model, "torch.export", "ExportedProgram")
+
+
+def is_iterable_dataset(data: object) -> bool:
+    return _is_a(data, "torch.utils.data", "IterableDataset")
+
+
+def narrow(loader: Any, indices: Sequence[int]) -> Any:
+    """A plain DataLoader that goes in order, turned to those samples; any other as it is."""
+    data = sys.modules.get("torch.utils.data")
+    if data is None or type(loader) is not data.DataLoader or loader.batch_size is None:
+        return loader
+    if not isinstance(loader.sampler, data.SequentialSampler):
+        return loader
+    alike = ("batch_size", "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+    settings = {name: getattr(loader, name) for name in alike}
+    return data.DataLoader(loader.dataset, sampler=indices, **settings)
+
+
+def parameters_of(model: Any) -> list[str]:
+    """Those of `forward` that have no default, or else its first."""
+    parameters = list(inspect.signature(model.forward).parameters.values())
+    kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    required = [p for p in parameters if p.default is p.empty and p.kind not in kinds]
+    return [parameter.name for parameter in required or parameters[:1]]
+
+
+def export(model: Any, positional: Any, named: Mapping[str, Any] | None = None) -> Any:
     """In eval mode, and with a dynamic batch unless the examples have a batch of one."""
-    torch = _module()
-    if isinstance(model, torch.export.ExportedProgram):
-        return model
-    if example_inputs is None:
-        raise InputError("an nn.Module needs example_inputs=(x, ...), to be exported with")
-    if not isinstance(example_inputs, tuple | list):
-        example_inputs = (example_inputs,)
+    torch, trees = _module(), _module("torch.utils._pytree")
+    positional = tuple(positional) if isinstance(positional, tuple | list) else (positional,)
+    examples = trees.tree_map_only(np.ndarray, torch.tensor, (positional, named or {}))
     shapes = torch.export.ShapesCollection()
-    for leaf in _module("torch.utils._pytree").tree_leaves(example_inputs):
+    for leaf in trees.tree_leaves(examples):
         if isinstance(leaf, torch.Tensor) and leaf.ndim > 0 and len(leaf) > 1:
             shapes[leaf] = {0: torch.export.Dim.AUTO}
     modes = [(module, module.training) for module in model.modules()]
     try:
-        return torch.export.export(model.eval(), tuple(example_inputs), dynamic_shapes=shapes)
+        # The module of an exported program has no modes, and is read as in eval mode anyway.
+        with contextlib.suppress(NotImplementedError):
+            model.eval()
+        return torch.export.export(model, *examples, dynamic_shapes=shapes)
     finally:
         for module, training in modes:
             module.training = training
+
+
+def export_like(model: Any, batch: Arrays, scaled: bool) -> Any:
+    """For the first sample of a batch of data: a device takes one at a time."""
+    torch = _module()
+    real = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+    examples = {key: torch.tensor(array[:1]) for key, array in batch.items()}
+    for key, example in examples.items():
+        if scaled or example.is_floating_point() or example.dtype == torch.uint8:
+            examples[key] = example.to(real)
+    try:
+        if len(examples) > 1 and all(isinstance(key, str) for key in examples):
+            return export(model, (), {str(key): example for key, example in examples.items()})
+        return export(model, list(examples.values()))
+    except Exception as error:
+        shapes = ", ".join(str(list(example.shape)) for example in examples.values())
+        raise InputError(
+            f"torch.export failed on the data's first sample, of {shapes}; if the model takes "
+            f"something else, give example_inputs=(x, ...). It said: {error}"
+        ) from error
 
 
 def save(program: Any) -> bytes:

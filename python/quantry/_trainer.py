@@ -25,9 +25,8 @@ def prepare(model: o.Model, data: o.Data, **options: Unpack[o.PrepareOptions]) -
 
     With `steps`, the learning rate warms up and decays over that many; otherwise it is constant.
     """
-    task = Task("qat", {"labels": False, **options}).open(model, data)
-    create = lib.qy_training_create
-    handle = task.watch.run(lambda: Handle(create, lib.qy_training_destroy, task.handle))
+    task = Task("qat", options).open(model, data, labelled=False)
+    handle = task.start(lib.qy_training_create, lib.qy_training_destroy)
     return Trainer(task, handle, threading.RLock())
 
 
@@ -43,6 +42,9 @@ class Trainer:
         self._lock = lock  # shared with the copies, as the library asks
         self._shapes: list[tuple[int, ...]] = []
         self._passes = 0
+        self._norms_frozen = False
+        self.training = True
+        """False after `eval`."""
 
     def forward(self, *inputs: Any, **named: Any) -> tuple[Array, ...]:
         """The simulated integer model's outputs, in order, for a batch of each input."""
@@ -94,20 +96,32 @@ class Trainer:
 
     def freeze_batch_norm(self, frozen: bool = True) -> None:
         """Has BatchNorm use its running statistics and leave them as they are, or no longer."""
+        self._norms_frozen = frozen
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Trainer:
+        """As a module's: in eval mode, a forward pass changes nothing, and so can validate."""
         with self._lock:
-            lib.qy_training_freeze_batch_norm(self._handle, frozen)
+            self.training = mode
+            lib.qy_training_freeze_batch_norm(self._handle, self._norms_frozen or not mode)
+        return self
+
+    def eval(self) -> Trainer:
+        return self.train(False)
 
     def convert(self) -> Result:
         """The integer model as it now stands, scored. Training can go on afterwards."""
         convert, destroy = lib.qy_training_convert, lib.qy_result_destroy
         with self._lock:
             handle = self._task.watch.run(lambda: Handle(convert, destroy, self._handle))
-        return Result(handle)._warn()
+        return Result(handle, self._task.warnings)._warn()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Trainer:
         with self._lock:
             handle = Handle(lib.qy_training_copy, lib.qy_training_destroy, self._handle)
-        return Trainer(self._task, handle, self._lock)
+        twin = Trainer(self._task, handle, self._lock)
+        twin.training, twin._norms_frozen = self.training, self._norms_frozen
+        return twin
 
     def _check_gradients(self, given: list[Array | None]) -> None:
         if not self._shapes:

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/guess.h"
 #include "api/task.h"
-#include "base/nearest.h"
 
 // clang-format off
 static const qy_command commands[] = {
@@ -46,24 +46,16 @@ const qy_command_info *qy_command_at(int index) {
     return index >= 0 && index < (int)QY_COUNT(commands) ? &commands[index].info : NULL;
 }
 
-// A suggestion further off than this would only puzzle.
-static bool is_close(const qy_nearest *nearest) {
-    if (!nearest->best) return false;
-    const size_t typed = strlen(nearest->typed), best = strlen(nearest->best);
-    return (size_t)nearest->distance <= QY_MAX(typed, best) / 2 ||
-           strncmp(nearest->typed, nearest->best, QY_MIN(typed, best)) == 0;
-}
-
 qy_status qy_command_named(const char *name, const qy_command **out, qy_error *err) {
-    qy_nearest nearest = {.typed = name};
+    qy_guess guess = {.typed = name};
     for (size_t i = 0; i < QY_COUNT(commands); i++) {
         *out = &commands[i];
         if (strcmp(commands[i].info.name, name) == 0) return QY_OK;
-        qy_nearest_offer(&nearest, commands[i].info.name);
+        qy_guess_offer(&guess, commands[i].info.name);
     }
-    if (is_close(&nearest))
+    if (guess.best)
         return qy_fail(err, QY_INVALID_ARGUMENT, "there is no command '%s'; did you mean %s?", name,
-                       nearest.best);
+                       guess.best);
     return qy_fail(err, QY_INVALID_ARGUMENT,
                    "there is no command '%s'; `quantry --help` lists them", name);
 }
@@ -91,19 +83,19 @@ static command_list commands_taking(const char *name) {
 
 qy_status qy_option_named(const qy_command *command, const char *name, const qy_option **out,
                           qy_error *err) {
-    qy_nearest own = {.typed = name}, any = {.typed = name};
+    qy_guess own = {.typed = name}, any = {.typed = name};
     for (const qy_option *option = qy_options; option->info.name; option++) {
-        qy_nearest_offer(&any, option->info.name);
+        qy_guess_offer(&any, option->info.name);
         if (!(option->commands & command->bit)) continue;
         *out = option;
         if (strcmp(option->info.name, name) == 0) return QY_OK;
-        qy_nearest_offer(&own, option->info.name);
+        qy_guess_offer(&own, option->info.name);
     }
-    if (!is_close(&any))
+    if (!any.best)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "there is no option --%s; `quantry %s --help` lists them", name,
                        command->info.name);
-    if (own.best && own.distance == any.distance)
+    if (own.best && own.remoteness == any.remoteness)
         return qy_fail(err, QY_INVALID_ARGUMENT, "there is no option --%s; did you mean --%s?",
                        name, own.best);
     return qy_fail(err, QY_INVALID_ARGUMENT, "%s has no option --%s; --%s belongs to %s",

@@ -207,7 +207,8 @@ qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *m
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(work, set, model, err));
     if (set->label_data) return tie_labels(work, set, model, label_values, err);
-    if (label_values || !qy_data_has_classes(set->samples)) return QY_OK;
+    const bool refused = work->settings->no_labels && set->origin == &work->settings->data;
+    if (refused || label_values || !qy_data_has_classes(set->samples)) return QY_OK;
     // Nobody asked for these labels, and pictures sorted into folders also calibrate a detector.
     const qy_status status = tie_labels(work, set, model, false, err);
     if (status != QY_INVALID_DATA) return status;

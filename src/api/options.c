@@ -42,6 +42,8 @@ const qy_option qy_options[] = {
     {{"labels", "PATH", data, "a class or target values for each sample; a folder per class "
       "needs none", .is_path = true},
      FITS | EVAL, INTO(data, labels)},
+    {{"no-labels", NULL, data, "do not take the data's folders or columns for its classes"},
+     FITS | EVAL, INTO(switch, no_labels), .excludes = "labels"},
     {{"eval", "PATH", data, "samples to score on, which never steer anything", .is_path = true},
      FITS, INTO(data, eval)},
     {{"eval-labels", "PATH", data, "their labels", .is_path = true},
@@ -154,6 +156,8 @@ const qy_option qy_options[] = {
     {{"report", "FILE", results, "an HTML page: what was lost, where, and what runs on the NPU",
       .is_path = true},
      FITS | EVAL | INSPECT, INTO(text, report)},
+    {{"title", "TEXT", results, "what the summary and the report call the model"},
+     FITS | EVAL | INSPECT, INTO(text, title)},
     {{"layers", NULL, results, "list the error at every layer, as a report does"},
      FITS, INTO(switch, layers)},
     {{"layers", NULL, results, "list the error at every layer, as a report does"},

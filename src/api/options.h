@@ -36,9 +36,9 @@ typedef struct {
     qy_strings files, formats, outputs;
     qy_state_options states;
     qy_shape_options shapes;
-    const char *report, *dump, *save_recipe;
+    const char *report, *title, *dump, *save_recipe;
     enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
-    bool layers;
+    bool no_labels, layers;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;

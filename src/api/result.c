@@ -7,18 +7,29 @@
 #include "base/file.h"
 #include "report/harmless.h"
 
+static qy_status describe_task(const qy_task *task, qy_report *report, qy_error *err) {
+    const qy_settings *settings = &task->settings;
+    if (!qy_origin_given(&settings->model)) return QY_OK;
+    report->model = qy_strdup(report->arena, qy_origin_name(&settings->model));
+    if (settings->title) report->title = qy_strdup(report->arena, settings->title);
+    if (!report->model || (settings->title && !report->title)) return qy_no_memory(err);
+    report->target_by_default = !settings->rules.target;
+    for (int i = 0; i < task->call.count; i++) {
+        qy_option_row row = task->call.at[i];
+        row.value = qy_strdup(report->arena, row.value);
+        if (!row.value) return qy_no_memory(err);
+        QY_PUSH(report->call, report->arena, err, row);
+    }
+    return QY_OK;
+}
+
 qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) {
     qy_result *result = qy_owner_create(task->arena.allocator, sizeof *result);
     if (!result) return qy_no_memory(err);
     result->rendered = qy_buffer_make(task->arena.allocator);
     result->report = qy_report_make(task->command->info.name, &result->arena);
     result->writing.float_io = task->settings.io == QY_IO_FLOAT;
-    qy_status status = QY_OK;
-    if (qy_origin_given(&task->settings.model)) {
-        result->report.model = qy_strdup(&result->arena, qy_origin_name(&task->settings.model));
-        if (!result->report.model) status = qy_no_memory(err);
-    }
-    return qy_result_hand_over(result, status, out, err);
+    return qy_result_hand_over(result, describe_task(task, &result->report, err), out);
 }
 
 void qy_result_destroy(qy_result *result) {
@@ -32,13 +43,13 @@ static void mend_warnings(qy_result *result) {
     for (int i = 0; i < warnings->lines.count; i++) qy_mend_line((char *)warnings->lines.at[i]);
 }
 
-qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out, qy_error *err) {
+qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out) {
     *out = status == QY_OK ? result : NULL;
     if (status == QY_OK)
         mend_warnings(result);
     else
         qy_result_destroy(result);
-    return qy_leave(status, err);
+    return status;
 }
 
 double qy_result_figure(const qy_result *result, const char *key) {
@@ -73,10 +84,10 @@ static qy_status render(const qy_report *report, qy_rendering as, qy_buffer *out
 }
 
 qy_status qy_result_render(qy_result *result, qy_rendering as, const char **text, qy_error *err) {
-    *text = NULL;
-    QY_TRY(render(&result->report, as, fresh_buffer(result), err));
-    *text = qy_buffer_text(&result->rendered);
-    return QY_OK;
+    const locale_t callers = qy_enter();
+    const qy_status status = render(&result->report, as, fresh_buffer(result), err);
+    *text = status == QY_OK ? qy_buffer_text(&result->rendered) : NULL;
+    return qy_leave_as(callers, status, err);
 }
 
 static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, qy_buffer *out,
@@ -109,16 +120,33 @@ static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_
 
 qy_status qy_result_export(qy_result *result, const char *file_name, const void **bytes,
                            size_t *size, qy_error *err) {
+    const locale_t callers = qy_enter();
     const qy_status status = export(result, file_name, fresh_buffer(result), err);
     *bytes = status == QY_OK ? result->rendered.data : NULL;
     *size = status == QY_OK ? result->rendered.size : 0;
-    return qy_leave(qy_error_at(err, status, "%s", file_name), err);
+    return qy_leave_as(callers, qy_error_at(err, status, "%s", file_name), err);
+}
+
+static qy_status draw_page(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {
+    (void)name;
+    return qy_render_html(&result->report, out, err);
+}
+
+typedef qy_status file_maker(qy_result *result, const char *name, qy_buffer *out, qy_error *err);
+
+static qy_status save(qy_result *result, file_maker *make, const char *path, qy_error *err) {
+    const locale_t callers = qy_enter();
+    qy_buffer file = qy_buffer_make(result->arena.allocator);
+    qy_status status = make(result, path, &file, err);
+    if (status == QY_OK) status = qy_file_write(path, qy_buffer_bytes(&file), file.allocator, err);
+    qy_buffer_destroy(&file);
+    return qy_leave_as(callers, qy_error_at(err, status, "%s", path), err);
 }
 
 qy_status qy_result_save(qy_result *result, const char *path, qy_error *err) {
-    qy_buffer file = qy_buffer_make(result->arena.allocator);
-    qy_status status = export(result, path, &file, err);
-    if (status == QY_OK) status = qy_file_write(path, qy_buffer_bytes(&file), file.allocator, err);
-    qy_buffer_destroy(&file);
-    return qy_leave(qy_error_at(err, status, "%s", path), err);
+    return save(result, export, path, err);
+}
+
+qy_status qy_result_save_report(qy_result *result, const char *path, qy_error *err) {
+    return save(result, draw_page, path, err);
 }

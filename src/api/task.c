@@ -4,13 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "report/harmless.h"
-
-qy_status qy_leave(qy_status status, qy_error *err) {
-    if (status != QY_OK) qy_mend_lines(err->message);
-    return status;
-}
-
 qy_status qy_task_create(const char *command, qy_allocator allocator, qy_task **out,
                          qy_error *err) {
     *out = NULL;
@@ -29,6 +22,19 @@ static void *field_of(qy_task *task, const qy_option *option) {
     return (char *)&task->settings + option->offset;
 }
 
+static qy_status note_given(qy_task *task, const qy_option *option, const char *value,
+                            qy_error *err) {
+    task->given[option - qy_options] = true;
+    const qy_option_row row = {.name = option->info.name, .value = value};
+    for (int i = 0; !option->info.repeats && i < task->call.count; i++) {
+        if (task->call.at[i].name != row.name) continue;
+        task->call.at[i] = row;
+        return QY_OK;
+    }
+    QY_PUSH(task->call, &task->arena, err, row);
+    return QY_OK;
+}
+
 static qy_status parse(qy_task *task, const qy_option *option, const char *value, qy_error *err) {
     const char *wanted = option->info.value;
     if (wanted && (!value || !value[0]))
@@ -40,7 +46,9 @@ static qy_status parse(qy_task *task, const qy_option *option, const char *value
                         .field = field_of(task, option),
                         .arena = &task->arena,
                         .err = err};
-    return p.text ? option->parse(&p) : qy_no_memory(err);
+    if (!p.text) return qy_no_memory(err);
+    QY_TRY(option->parse(&p));
+    return note_given(task, option, p.text, err);
 }
 
 static qy_status set(qy_task *task, const char *name, const char *value, qy_error *err) {
@@ -49,13 +57,12 @@ static qy_status set(qy_task *task, const char *name, const char *value, qy_erro
     qy_error why;
     const qy_status status = parse(task, option, value, &why);
     if (status == QY_OUT_OF_MEMORY) return qy_no_memory(err);
-    if (status != QY_OK) return qy_fail(err, status, "--%s %s", name, why.message);
-    task->given[option - qy_options] = true;
-    return QY_OK;
+    return status == QY_OK ? QY_OK : qy_fail(err, status, "--%s %s", name, why.message);
 }
 
 qy_status qy_task_set(qy_task *task, const char *option, const char *value, qy_error *err) {
-    return qy_leave(set(task, option, value, err), err);
+    const locale_t callers = qy_enter();
+    return qy_leave_as(callers, set(task, option, value, err), err);
 }
 
 static qy_status set_origin(qy_task *task, const char *name, qy_origin origin, qy_error *err) {
@@ -65,8 +72,7 @@ static qy_status set_origin(qy_task *task, const char *name, qy_origin origin, q
         return qy_fail(err, QY_INVALID_ARGUMENT, "'%s' cannot be given as %s", name,
                        origin.arrays ? "arrays" : "bytes");
     *(qy_origin *)field_of(task, option) = origin;
-    task->given[option - qy_options] = true;
-    return QY_OK;
+    return note_given(task, option, origin.arrays ? "<arrays>" : "<bytes>", err);
 }
 
 qy_status qy_task_set_bytes(qy_task *task, const char *option, const void *bytes, size_t size,
@@ -195,7 +201,8 @@ qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err) {
                           .progress = qy_task_progress(task),
                           .ranks = task->ranks,
                           .warnings = &result->report.warnings};
+    const locale_t callers = qy_enter();
     const qy_status status = task->command->run(&work, result, err);
     qy_arena_destroy(&scratch);
-    return qy_result_hand_over(result, status, out, err);
+    return qy_leave_as(callers, qy_result_hand_over(result, status, out), err);
 }

@@ -1,6 +1,7 @@
 // What lies behind the public handles, and how a command is called.
 #pragma once
 
+#include "api/border.h"
 #include "api/options.h"
 #include "formats/formats.h"
 #include "report/report.h"
@@ -25,6 +26,7 @@ struct qy_task {
     const qy_command *command;
     qy_settings settings;
     bool given[QY_MAX_OPTIONS];
+    QY_LIST(qy_option_row) call; // the options as they were given
     qy_progress_callback *on_progress;
     void *progress_context;
     qy_ranks ranks; // whose functions lead to these two
@@ -62,11 +64,8 @@ qy_progress qy_task_progress(const qy_task *task);
 
 qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err);
 // Hands the result to the caller, or destroys it if `status` is a failure.
-qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out, qy_error *err);
+qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out);
 
 // The caller's arrays as the data folder takes them. Copies all but their elements.
 qy_status qy_arrays_from(const qy_ndarray *arrays, int count, qy_arena *arena, const qy_array **out,
                          qy_error *err);
-
-// Every public function returns through this, so that its message is safe to print.
-qy_status qy_leave(qy_status status, qy_error *err);

@@ -32,11 +32,11 @@ static qy_status create(const qy_task *task, qy_training **out, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status hand_over(qy_training **out, qy_status status, qy_error *err) {
+static qy_status hand_over(qy_training **out, qy_status status) {
     if (status == QY_OK) return QY_OK;
     qy_training_destroy(*out);
     *out = NULL;
-    return qy_leave(status, err);
+    return status;
 }
 
 static qy_status check_suits_a_loop(const qy_task *task, qy_error *err) {
@@ -71,13 +71,14 @@ static qy_status prepare(qy_task *task, qy_training *training, qy_error *err) {
 
 qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
     QY_TRY(create(task, out, err));
-    return hand_over(out, prepare(task, *out, err), err);
+    const locale_t callers = qy_enter();
+    return qy_leave_as(callers, hand_over(out, prepare(task, *out, err)), err);
 }
 
 qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_error *err) {
     QY_TRY(create(training->task, out, err));
     (*out)->session = training->session;
-    return hand_over(out, qy_fit_copy(training->fit, &(*out)->fit, err), err);
+    return qy_leave(hand_over(out, qy_fit_copy(training->fit, &(*out)->fit, err)), err);
 }
 
 // The session's work, with memory that lasts only as long as `arena`.
@@ -208,7 +209,8 @@ qy_status qy_training_convert(qy_training *training, qy_result **out, qy_error *
     qy_result *result;
     QY_TRY(qy_result_create(training->task, &result, err));
     qy_arena scratch = qy_arena_make(training->arena.allocator);
+    const locale_t callers = qy_enter();
     const qy_status status = convert(training, &scratch, result, err);
     qy_arena_destroy(&scratch);
-    return qy_result_hand_over(result, status, out, err);
+    return qy_leave_as(callers, qy_result_hand_over(result, status, out), err);
 }

@@ -14,6 +14,7 @@ typedef struct {
     const qy_option_info *paths[MOST_PATHS]; // the options that have named one
     int n_paths;
     bool has_operand;
+    bool follows_value; // the last word was an option's value
     qy_error *err;
 } reader;
 
@@ -53,6 +54,7 @@ static qy_status set_option(reader *r, const char *name, const char *value) {
     if (status == QY_OK) status = note_path(r, option);
     if (status != QY_OK) return status;
     if (option->value && !value) value = take_value(r);
+    r->follows_value = value != NULL;
     call->has_output |= strcmp(name, "output") == 0;
     call->has_checkpoint |= strcmp(name, "checkpoint") == 0;
     return qy_task_set(call->task, name, value, r->err);
@@ -73,11 +75,15 @@ static qy_status read_option(reader *r, const char *word) {
 }
 
 static qy_status read_operand(reader *r, const char *word) {
-    if (r->has_operand)
+    if (r->has_operand && r->follows_value)
         return refuse(r->err, "'", word,
                       "' is one word too many; an option takes one value, with commas in a list");
+    if (r->has_operand)
+        return refuse(r->err, "'", word, "' needs an option before it, such as --data or -o");
     r->has_operand = true;
-    return set_option(r, r->call->command->operand, word);
+    const qy_status status = set_option(r, r->call->command->operand, word);
+    r->follows_value = false;
+    return status;
 }
 
 qy_status read_arguments(int count, char *const *words, invocation *call, qy_error *err) {

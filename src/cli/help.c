@@ -159,11 +159,17 @@ static void offer_values(const char *typed, const qy_option_info *option) {
     }
 }
 
+// The option whose value follows `word`, or else the command's operand.
+static const char *option_after(const qy_command_info *command, const char *word) {
+    if (strcmp(word, "-o") == 0) return "output";
+    return strncmp(word, "--", 2) == 0 ? word + 2 : command->operand;
+}
+
 void print_completions(int count, char *const *words) {
     const char *typed = count > 0 ? words[count - 1] : "";
     const qy_command_info *command;
     qy_error unknown;
-    if (count < 2) {
+    if (count < 2 || (count == 2 && strcmp(words[0], "help") == 0)) {
         for (int i = 0; (command = qy_command_at(i)); i++)
             offer(typed, "", command->name, strlen(command->name));
         return;
@@ -176,8 +182,7 @@ void print_completions(int count, char *const *words) {
                 offer(typed, "--", option->name, strlen(option->name));
         return;
     }
-    const char *before = words[count - 2];
-    const char *name = strncmp(before, "--", 2) == 0 ? before + 2 : command->operand;
+    const char *name = option_after(command, words[count - 2]);
     if (qy_option_find(command->name, name, &option, &unknown) == QY_OK && option->value)
         offer_values(typed, option);
 }

@@ -8,24 +8,31 @@ static const unsigned char markup[] = {
 static const unsigned char style[] = {
 #include "report/page.css.inc"
 };
-static const unsigned char draw_script[] = {
+// In the order in which they run.
+static const unsigned char *const scripts[] = {
+    (const unsigned char[]){
 #include "report/draw.js.inc"
-};
-static const unsigned char error_script[] = {
+    },
+    (const unsigned char[]){
 #include "report/error.js.inc"
-};
-static const unsigned char graph_script[] = {
+    },
+    (const unsigned char[]){
 #include "report/graph.js.inc"
-};
-static const unsigned char page_script[] = {
+    },
+    (const unsigned char[]){
+#include "report/origin.js.inc"
+    },
+    (const unsigned char[]){
 #include "report/page.js.inc"
+    },
 };
 
 qy_status qy_render_html(const qy_report *report, qy_buffer *out, qy_error *err) {
     qy_buffer_printf(out, "%s<style>\n%s</style>\n", markup, style);
     qy_buffer_printf(out, "<script type=\"application/json\" id=\"data\">\n");
     QY_TRY(qy_render_json(report, true, out, err));
-    qy_buffer_printf(out, "</script>\n<script>\n%s%s%s%s</script>\n", draw_script, error_script,
-                     graph_script, page_script);
+    qy_buffer_printf(out, "</script>\n<script>\n");
+    for (size_t i = 0; i < QY_COUNT(scripts); i++) qy_buffer_printf(out, "%s", scripts[i]);
+    qy_buffer_printf(out, "</script>\n");
     return qy_buffer_status(out, err);
 }

@@ -52,9 +52,19 @@ static json_t *each_text(const void *item) { return text(*(const char *const *)i
 static json_t *each_int(const void *item) { return json_integer(*(const int *)item); }
 static json_t *each_number(const void *item) { return number(*(const double *)item); }
 
+static json_t *with_step(json_t *json, qy_step step) {
+    return with(with(json, "scale", number(step.scale)), "zero_point", json_integer(step.zero));
+}
+
+static json_t *each_option(const void *item) {
+    const qy_option_row *option = item;
+    return json_pack("[so]", option->name, text(option->value));
+}
+
 static json_t *each_port(const void *item) {
     const qy_port_row *port = item;
     json_t *json = json_pack("{so ss}", "name", text(port->name), "shape", port->shape);
+    if (port->type) json = with_step(with(json, "type", text(port->type)), port->step);
     return isnan(port->sqnr_db) ? json : with(json, "sqnr_db", number(port->sqnr_db));
 }
 
@@ -75,6 +85,7 @@ static json_t *each_node(const void *item) {
     if (row->weights[0]) json = with(json, "weights", text(row->weights));
     if (row->in_float) json = with(json, "float", json_true());
     if (row->folded) json = with(json, "folded", json_true());
+    if (row->on_shapes) json = with(json, "on_shapes", json_true());
     if (row->carried) json = with(json, "carried", json_true());
     return json;
 }
@@ -83,9 +94,7 @@ static json_t *each_group(const void *item) {
     const qy_group_row *group = item;
     json_t *json =
         json_pack("{ss so}", "type", group->type, "tensors", ARRAY_OF(group->members, each_text));
-    if (!group->has_step) return json;
-    json = with(json, "scale", number(group->step.scale));
-    return with(json, "zero_point", json_integer(group->step.zero));
+    return group->has_step ? with_step(json, group->step) : json;
 }
 
 static json_t *each_partition(const void *item) {
@@ -149,6 +158,8 @@ static json_t *each_target(const void *item) {
 static json_t *whole(const qy_report *report, bool for_page) {
     json_t *json = json_pack("{ss ss}", "version", QUANTRY_VERSION, "command", report->command);
     if (report->model) json = with(json, "model", text(report->model));
+    if (report->title) json = with(json, "title", text(report->title));
+    if (for_page) json = with(json, "call", ARRAY_OF(report->call, each_option));
     if (report->model) json = with(json, "quantized", json_boolean(report->quantized));
     if (report->target) json = with(json, "target", text(report->target));
     if (report->bits) json = with(json, "bits", text(report->bits));

@@ -26,23 +26,28 @@ qy_report qy_report_make(const char *command, qy_arena *arena) {
     return report;
 }
 
-static qy_status describe_port(const qy_port *port, qy_arena *arena, qy_port_row *out,
+static qy_status describe_port(const qy_report *report, const qy_port *port, qy_port_row *out,
                                qy_error *err) {
     const qy_shape *shape = port->shape.rank >= 0 ? &port->shape : &port->value->shape;
-    *out = (qy_port_row){.name = qy_strdup(arena, port->name),
-                         .shape = qy_strdup(arena, qy_shape_text(shape).text),
+    *out = (qy_port_row){.name = qy_strdup(report->arena, port->name),
+                         .shape = qy_strdup(report->arena, qy_shape_text(shape).text),
                          .sqnr_db = NAN};
-    return out->name && out->shape ? QY_OK : qy_no_memory(err);
+    if (!out->name || !out->shape) return qy_no_memory(err);
+    const qy_grid *grid = port->value->grid;
+    if (!report->quantized || !grid || grid->axis >= 0) return QY_OK;
+    out->step = grid->steps[0];
+    out->type = qy_strdup(report->arena, qy_type_text(&grid->format).text);
+    return out->type ? QY_OK : qy_no_memory(err);
 }
 
 qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *err) {
     qy_port_row row;
     for (int i = 0; i < model->inputs.count; i++) {
-        QY_TRY(describe_port(&model->inputs.at[i], report->arena, &row, err));
+        QY_TRY(describe_port(report, &model->inputs.at[i], &row, err));
         QY_PUSH(report->inputs, report->arena, err, row);
     }
     for (int i = 0; i < model->outputs.count; i++) {
-        QY_TRY(describe_port(&model->outputs.at[i], report->arena, &row, err));
+        QY_TRY(describe_port(report, &model->outputs.at[i], &row, err));
         QY_PUSH(report->outputs, report->arena, err, row);
     }
     return QY_OK;

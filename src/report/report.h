@@ -36,6 +36,7 @@ typedef struct {
     int unit, group;              // -1 for none
     bool in_float;     // it computes on real numbers, and the target would rather it did not
     bool folded;       // a BatchNorm that became part of the row before it
+    bool on_shapes;    // it computes on sizes, and costs nothing
     bool carried;      // Quantry does not implement it
     QY_LIST(int) from; // the rows whose results it reads
 } qy_node_row;
@@ -55,8 +56,14 @@ typedef struct {
 
 typedef struct {
     const char *name, *shape;
+    const char *type; // of its integers, once they are fitted; else NULL
+    qy_step step;
     double sqnr_db;
 } qy_port_row;
+
+typedef struct {
+    const char *name, *value; // "" for a switch
+} qy_option_row;
 
 typedef struct {
     const char *path;
@@ -71,14 +78,15 @@ typedef struct {
 typedef struct {
     qy_arena *arena; // holds all that the report points to
     const char *command;
-    const char *model, *target, *bits; // each may be NULL, like the next
-    const char *scored_on;
+    const char *model, *target, *bits; // each may be NULL, like the next two
+    const char *title, *scored_on;
     const char *device, *host; // with a target: what it calls its fast side, and the other
     bool scored_on_fitted;     // the scores come from the data that the fit saw
-    bool quantized;
+    bool quantized, target_by_default;
     bool has_goal, goal_met;        // of a search for widths
     bool lists_nodes, lists_layers; // the text has those tables too
     double figures[QY_N_FIGURES];
+    QY_LIST(qy_option_row) call;
     QY_LIST(qy_port_row) inputs, outputs;
     QY_LIST(qy_node_row) nodes;
     QY_LIST(qy_group_row) groups;
@@ -93,7 +101,7 @@ typedef struct {
 
 qy_report qy_report_make(const char *command, qy_arena *arena);
 
-// These copy what they keep.
+// These copy what they keep. The ports get their grids only if the report is `quantized`.
 qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *err);
 qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err);
 qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err);
@@ -106,8 +114,9 @@ typedef struct {
     const qy_plan *unfitted;
 } qy_subject;
 
-// Places a frozen model, and lists its nodes, groups and partitions.
+// Places a frozen model, lists its nodes, groups and partitions, and advises on them.
 qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err);
+qy_status qy_advise_on_placement(qy_report *report, qy_arena *scratch, qy_error *err);
 
 // "int8", "uint4".
 typedef struct {

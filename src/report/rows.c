@@ -168,6 +168,7 @@ static qy_status add_node(lister *l, const qy_placed *placed) {
     qy_node_row row = {
         .info = {.op = node->op->name, .partition = placed->partition, .macs = placed->macs},
         .unit = placed->unit,
+        .on_shapes = placed->shape_only,
         .in_float = !placed->integer && !placed->shape_only && qy_is_float(node->out[0]->dtype),
     };
     QY_TRY(name_row(l, placed, &row.info.name));
@@ -238,7 +239,8 @@ static qy_status list(lister *l, const qy_subject *subject) {
     QY_TRY(copy_text(l, qy_rules_target(rules), &l->report->target));
     QY_TRY(copy_text(l, qy_rules_device(rules), &l->report->device));
     l->report->host = strcmp(l->report->device, "NPU") == 0 ? "CPU" : "fallback";
-    return list_partitions(l);
+    QY_TRY(list_partitions(l));
+    return qy_advise_on_placement(l->report, l->scratch, l->err);
 }
 
 qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err) {

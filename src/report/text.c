@@ -80,20 +80,29 @@ static void print_targets(const qy_report *report, qy_buffer *out) {
 
 static void print_title(const qy_report *report, qy_buffer *out) {
     if (!report->target) return;
+    const char *name = report->title ? report->title : report->model;
+    const char *note = report->target_by_default ? " (--target names another device)" : "";
     if (report->bits)
-        line(out, "%s for %s, %s", report->model, report->target, report->bits);
+        line(out, "%s for %s, %s%s", name, report->target, report->bits, note);
     else
-        line(out, "%s on %s", report->model, report->target);
+        line(out, "%s on %s%s", name, report->target, note);
+}
+
+static void add_port(qy_table *table, const char *kind, const qy_port_row *port) {
+    char grid[80] = "";
+    if (port->type)
+        snprintf(grid, sizeof grid, "%s, scale %.9g, zero point %" PRId32, port->type,
+                 (double)port->step.scale, port->step.zero);
+    QY_CELLS(table, kind, port->name, port->shape, grid);
 }
 
 static void print_ports(const qy_report *report, qy_buffer *out) {
     if (!report->lists_nodes) return;
     new_paragraph(out);
-    qy_table table = qy_table_make("lll", out->allocator);
-    for (int i = 0; i < report->inputs.count; i++)
-        QY_CELLS(&table, "input", report->inputs.at[i].name, report->inputs.at[i].shape);
+    qy_table table = qy_table_make("llll", out->allocator);
+    for (int i = 0; i < report->inputs.count; i++) add_port(&table, "input", &report->inputs.at[i]);
     for (int i = 0; i < report->outputs.count; i++)
-        QY_CELLS(&table, "output", report->outputs.at[i].name, report->outputs.at[i].shape);
+        add_port(&table, "output", &report->outputs.at[i]);
     qy_table_finish(&table, out);
 }
 
@@ -112,8 +121,11 @@ static void print_nodes(const qy_report *report, qy_buffer *out) {
         qy_cell(&table, "%s%s", row->type, row->type[0] ? row->shape : "");
         qy_cell(&table, "%s", numbered("g", row->group).text);
         qy_cell(&table, "%s", row->info.macs ? metric((double)row->info.macs, "").text : "");
-        qy_cell(&table, "%s%s%s", row->info.partition < 0 ? report->host : report->device,
-                row->info.reason[0] ? ": " : "", row->info.reason);
+        const char *place = row->info.partition < 0 ? report->host : report->device;
+        if (row->info.partition < 0 || row->folded)
+            qy_cell(&table, "%s: %s", place, row->info.reason);
+        else
+            qy_cell(&table, "%s%s", place, row->info.reason[0] ? "*" : "");
     }
     qy_table_finish(&table, out);
 }
@@ -251,7 +263,11 @@ static void print_widths(const qy_report *report, qy_buffer *out) {
 static bool is_in_float(const qy_node_row *row) { return row->in_float; }
 static bool is_carried(const qy_node_row *row) { return row->carried; }
 static bool is_quantized_on_host(const qy_node_row *row) {
-    return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded;
+    return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded && !row->on_shapes;
+}
+
+static bool has_caveat(const qy_node_row *row) {
+    return row->info.partition >= 0 && !row->folded && row->info.reason[0];
 }
 
 static int count_nodes(const qy_report *report, bool (*chosen)(const qy_node_row *)) {
@@ -285,7 +301,7 @@ static void print_chosen_nodes(const qy_report *report, const char *heading,
              numbered(" and ", others[r] ? others[r] : -1).text, others[r] ? " more" : "",
              first[r]->reason);
     if (unlisted > 0)
-        line(out, "  and %d for other reasons, which `quantry inspect` lists", unlisted);
+        line(out, "  and %d for other reasons, which `quantry inspect --json` lists", unlisted);
 }
 
 static void print_partitions(const qy_report *report, qy_buffer *out) {
@@ -311,10 +327,8 @@ static void print_placement(const qy_report *report, qy_buffer *out) {
         line(out, "On the %s: %s of %s multiply-accumulates, in %d partition%s.", report->device,
              share(f[QY_NPU_MACS], f[QY_MACS]).text, metric(f[QY_MACS], "").text, partitions,
              plural(partitions));
-    if (report->lists_nodes) {
-        print_partitions(report, out);
-        return;
-    }
+    if (report->lists_nodes && partitions > 1) print_partitions(report, out);
+    if (report->lists_nodes) print_chosen_nodes(report, "* With a caveat", has_caveat, out);
     char on_host[64];
     snprintf(on_host, sizeof on_host, "Quantized, but on the %s", report->host);
     print_chosen_nodes(report, on_host, is_quantized_on_host, out);
@@ -322,6 +336,24 @@ static void print_placement(const qy_report *report, qy_buffer *out) {
     print_chosen_nodes(report, "Carried through as they are", is_carried, out);
     if (count_nodes(report, is_in_float) + count_nodes(report, is_carried) == 0)
         line(out, "Nothing is left in float.");
+}
+
+// PyTorch's users know a layer by its module, not by the name that export gave it.
+static const char *module_of(const qy_report *report, const char *node) {
+    for (int i = 0; i < report->nodes.count; i++) {
+        const qy_node_row *row = &report->nodes.at[i];
+        if (row->module && row->module[0] && strcmp(row->info.name, node) == 0) return row->module;
+    }
+    return NULL;
+}
+
+// Its node's, unless a costlier tensor of the same kind has taken that.
+static const char *culprit_name(const qy_diagnosis *diagnosis, int index) {
+    const qy_culprit *culprit = &diagnosis->culprits.at[index];
+    for (const qy_culprit *above = diagnosis->culprits.at; above < culprit; above++)
+        if (above->is_weight == culprit->is_weight && strcmp(above->node, culprit->node) == 0)
+            return culprit->name;
+    return culprit->node[0] ? culprit->node : culprit->name;
 }
 
 static void print_culprits(const qy_report *report, qy_buffer *out) {
@@ -332,7 +364,12 @@ static void print_culprits(const qy_report *report, qy_buffer *out) {
     QY_CELLS(&table, "", "", "alone", "with those above");
     for (int i = 0; i < QY_MIN(report->diagnosis.culprits.count, MOST_LISTED); i++) {
         const qy_culprit *culprit = &report->diagnosis.culprits.at[i];
-        qy_cell(&table, "%s", culprit->node[0] ? culprit->node : culprit->name);
+        const char *name = culprit_name(&report->diagnosis, i);
+        const char *module = module_of(report, culprit->node);
+        if (module && !strstr(name, module))
+            qy_cell(&table, "%s in %s", name, module);
+        else
+            qy_cell(&table, "%s", name);
         qy_cell(&table, "%d-bit %s", culprit->bits, culprit->is_weight ? "weights" : "activation");
         qy_cell(&table, "%s", decibels(culprit->alone_db).text);
         qy_cell(&table, "%s", decibels(culprit->cumulative_db).text);

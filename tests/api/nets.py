@@ -21,3 +21,7 @@ def regressor(rows=256):
     """From 8 numbers to 1."""
     s = Sketch(rows=rows)
     return s.output(s.linear(s.Relu(s.linear(s.input(8, name="x"), 32)), 1, name="y"))
+
+
+def batches(*arrays, size=24):
+    return ([array[at : at + size] for array in arrays] for at in range(0, len(arrays[0]), size))

@@ -3,16 +3,19 @@
 import copy
 import gc
 import itertools
+import locale
 import os
+import pickle
 import re
 import signal
+import subprocess
 import threading
 
 import numpy as np
 import onnx
 import pytest
 
-from api.nets import classifier, float_classes, regressor
+from api.nets import batches, classifier, regressor
 from api.staging import import_quantry
 from support import command
 from support.builder import Sketch, reference
@@ -25,10 +28,6 @@ QUIET = {"progress": False, "threads": 1}
 @pytest.fixture(scope="module")
 def net():
     return classifier()
-
-
-def batches(*arrays, size=24):
-    return ([array[at : at + size] for array in arrays] for at in range(0, len(arrays[0]), size))
 
 
 def outputs_of(result, data):
@@ -53,25 +52,6 @@ def test_every_form_of_model_and_data_gives_the_commands_file(tmp_path, net):
         assert result.to_bytes() == (tmp_path / "q.onnx").read_bytes()
 
 
-def test_labels_follow_the_inputs_in_a_batch(net):
-    x, y = net.data["image"], float_classes(net)
-    assert quantry.ptq(net.model(), batches(x, y), **QUIET).float_accuracy == 1
-    assert quantry.ptq(net.model(), x, eval=batches(x, (y + 1) % 4), **QUIET).float_accuracy == 0
-    assert quantry.ptq(net.model(), batches(x, y), labels=False, **QUIET).accuracy is None
-
-    s = Sketch()
-    s.output(s.Sub(s.input(4, name="a"), s.input(4, name="b"), name="difference"))
-    a, b = s.data.values()
-    np.testing.assert_array_equal(quantry.run(s.model(), batches(a, b))["difference:0"], a - b)
-    assert quantry.evaluate(s.model(), batches(a, b, (a - b).argmax(1))).accuracy == 1
-
-
-def test_an_endless_iterable_is_read_only_as_far_as_needed(net):
-    endless = itertools.repeat(net.data["image"][:16])
-    assert quantry.ptq(net.model(), endless, samples=40, **QUIET).details["samples"] <= 48
-    assert quantry.qat(net.model(), endless, steps=3, batch=8, **QUIET).steps == 3
-
-
 def test_a_result_saves_in_any_format_and_as_a_page(tmp_path, net):
     result = quantry.ptq(net.model(), net.data, target="litert", format="tflite", **QUIET)
     result.save(tmp_path / "q.tflite")
@@ -82,18 +62,42 @@ def test_a_result_saves_in_any_format_and_as_a_page(tmp_path, net):
     assert "SQNR" in str(result) and '"sqnr_db"' in (tmp_path / "q.html").read_text()
 
 
+def test_a_result_serves_as_a_model_and_survives_a_copy(net):
+    result = quantry.ptq(net.model(), net.data, **QUIET)
+    scored = quantry.evaluate(copy.deepcopy(result), net.data, against=net.model(), **QUIET)
+    assert scored.sqnr_db == pytest.approx(result.sqnr_db, abs=0.01)
+    with pytest.raises(TypeError, match="to_bytes"):
+        pickle.dumps(result)
+
+
+def test_numbers_keep_their_point_in_a_locale_that_has_a_comma(tmp_path, monkeypatch, net):
+    (tmp_path / "source").write_text('LC_NUMERIC\ndecimal_point ","\nEND LC_NUMERIC\n')
+    subprocess.run(["localedef", "-c", "--quiet", "-i", tmp_path / "source", tmp_path / "comma"])
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+
+    def summary():
+        return str(quantry.ptq(net.model(), net.data, mean=(0.1, 0.2, 0.3), scale=0.5, **QUIET))
+
+    want = summary()
+    before = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "comma")
+    try:
+        assert summary() == want
+        assert locale.localeconv()["decimal_point"] == ","
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, before)
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"targte": "litert"}, "did you mean --target?"),
+        ({"targte": "litert"}, "did you mean --target? In Python, that is target="),
+        ({"example_input": 0}, "did you mean example_inputs?"),
         ({"target": "litret"}, "litert"),
         ({"epochs": 1}, "belongs to qat"),
         ({"model": b"junk"}, "the model"),
         ({"model": 7}, "a model is a path"),
         ({"data": np.zeros((4, 2, 8, 8))}, "image"),
-        ({"data": [["a.png"]]}, "array of numbers"),
-        ({"data": iter([])}, "no batches"),
-        ({"data": [np.zeros((1, 3, 8, 8)), np.zeros((1, 3, 9, 9))]}, "after 1 samples"),
     ],
 )
 def test_mistakes_raise_with_the_librarys_message(net, change, said):
@@ -121,6 +125,7 @@ def test_warnings_are_issued_at_the_call():
 def test_the_typed_keywords_are_the_commands_options(function, keywords):
     listed = re.findall(r"^  (?:-o, )?--([a-z-]+)", command.attempt(function, "-h").stdout, re.M)
     options = {name.replace("-", "_") for name in listed} - {"json", "quiet", "help", "data"}
+    options.discard("no_labels")  # labels=False
     typed = getattr(quantry._options, keywords).__optional_keys__ - {"example_inputs", "progress"}
     assert typed == options - ({"output"} if function == "run" else set())
 
@@ -194,6 +199,19 @@ def test_nothing_moves_once_observers_and_batch_norm_are_both_frozen(net, ranges
     before = trainer.convert().to_bytes()
     train(trainer, 3 * x, wanted, 2)
     assert (trainer.convert().to_bytes() == before) == (ranges and norms)
+
+
+def test_passes_in_eval_mode_leave_no_trace_in_training(net):
+    x, wanted = net.data["image"], np.zeros((128, 4))
+    plain = quantry.prepare(net.model(), x, bn="train", ranges="ema", lr=1e-3, **QUIET)
+    validated = copy.deepcopy(plain)
+    for trainer in (plain, validated):
+        train(trainer, x, wanted, 2)
+    (got,) = validated.eval().forward(5 * x[:32])
+    assert sqnr_db(outputs_of(plain.convert(), {"image": 5 * x[:32]})["head:0"], got) > 35
+    for trainer in (plain, validated.train()):
+        train(trainer, x, wanted, 2)
+    assert validated.convert().to_bytes() == plain.convert().to_bytes()
 
 
 def test_a_batch_need_not_fill_the_one_that_the_file_fixes():

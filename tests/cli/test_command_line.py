@@ -52,6 +52,17 @@ def test_the_manual_page_and_the_docs_have_every_option():
 
 WRONG_CALLS = [
     ("qta M", "did you mean qat?"),
+    ("quantize M", "did you mean ptq?"),
+    ("banana M", "`quantry --help` lists them"),
+    ("qat M --batch-size 8", "did you mean --batch?"),
+    ("qat M --learning-rate 0.1", "did you mean --lr?"),
+    ("qat M --num_epochs 1", "did you mean --epochs?"),
+    ("ptq M --block_size 8", "did you mean --block-size?"),
+    ("ptq M --calibration-data D", "did you mean --data?"),
+    ("ptq M --calibr mse", "did you mean --calibrator?"),
+    ("ptq M --verbose", "`quantry ptq --help` lists them"),
+    ("ptq M D -o q.onnx", "'data.npz' needs an option before it"),
+    ("ptq M --data D --labels D --no-labels -o q.onnx", "cannot go together"),
     ("ptq M --data D -o q.onnx --targte x", "did you mean --target?"),
     ("ptq M --data D -o q.onnx --epoch 1", "--epochs belongs to qat"),
     ("inspect M --data D", "--data belongs to ptq, qat, eval and run"),
@@ -120,22 +131,3 @@ def test_a_target_is_printed_as_its_file():
     names = [target["name"] for target in quantry("targets")["targets"]]
     assert sorted(names) == sorted(file.stem for file in (ROOT / "targets").glob("*.yaml"))
     assert attempt("targets", "generic").stdout == (ROOT / "targets/generic.yaml").read_text()
-
-
-@pytest.mark.parametrize(
-    ("typed", "offered"),
-    [
-        ("q", ["qat"]),
-        ("qat net.onnx --check", ["--checkpoint", "--checkpoint-every"]),
-        ("ptq net.onnx --check", []),
-        ("ptq --effort ''", ["fast", "normal", "best"]),
-        ("ptq --target gen", ["generic"]),
-        ("targets gen", ["generic"]),
-        ("ptq --data ''", []),
-    ],
-)
-def test_bash_completes(typed, offered):
-    script = f"""source "$0"; COMP_WORDS=(quantry {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-                 _quantry "$1"; echo "${{COMPREPLY[@]}}" """
-    line = ["bash", "-c", script, ROOT / "packaging/quantry.bash", COMMAND]
-    assert subprocess.run(line, capture_output=True, text=True).stdout.split() == offered

@@ -137,6 +137,17 @@ def test_inspect_shows_the_same_nodes_before_and_after(job):
     assert all(group["scale"] > 0 for group in after["groups"])
 
 
+def test_inspect_ends_with_what_stays_on_the_cpu_and_says_a_caveat_once(tmp_path):
+    s = Sketch(rows=2, batch=1)
+    x = s.conv(s.input(8, 4, 4), 8, 1)
+    s.output(s.ConvTranspose(x, s.weights(8, 8, 4, 4), strides=[4, 4], name="too_wide"))
+    model = s.write(tmp_path)[0]
+    summary = attempt("inspect", model, "--target", "neutron-c").stdout.partition("On the NPU:")[2]
+    assert re.search(r"on the CPU, 1 node:\n +too_wide \(conv_transpose\): ", summary)
+    assert re.search(r"'too_wide' .* after the NPU's work; .* --outputs", summary)
+    assert attempt("inspect", model, "--target", "qnn-htp").stdout.count("SDK decides") == 1
+
+
 def test_open_sizes_come_from_shape_or_from_each_set_of_data(tmp_path):
     s = Sketch()
     model = s.output(s.conv(s.input(3, 8, 8, name="image"), 4, 1)).model()

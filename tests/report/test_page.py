@@ -3,13 +3,16 @@
 import html
 import json
 import re
+import shlex
 
+import numpy as np
+import onnx
 import pytest
 
-from api.nets import classifier
+from api.nets import classifier, float_classes
 from api.staging import shell
 from support.builder import Sketch
-from support.command import quantry
+from support.command import COMMAND, quantry
 
 HOSTILE = "</script><b><!--<script>"
 
@@ -39,6 +42,7 @@ def page(tmp_path):
 
 def test_the_page_of_a_training_run_answers_every_question(tmp_path, page):
     options = ["--target", "neutron-c", "--steps", 60, "--batch", 8, "--report", page]
+    options += ["--title", "it's mine"]
     result = quantry("qat", *classifier().write(tmp_path), "-o", tmp_path / "q.onnx", *options)
     seen = ask(
         page,
@@ -51,17 +55,43 @@ def test_the_page_of_a_training_run_answers_every_question(tmp_path, page):
                 filtered: texts("figure .name"), rows: texts(".rows .name"),
                 points: all("polyline").map((line) => line.points.length),
                 broken: /NaN|undefined|Infinity/.test(all("main")[0].innerHTML),
+                call: texts("pre")[0], ports: texts("section:nth-last-of-type(2) td"),
                 fetches: all("[src], [href]").length};""",
     )
-    assert seen["headings"][-4:] == [
+    assert seen["headings"][-6:] == [
         *("Where is the error?", "Do the ranges fit?"),
         *("What runs on the NPU?", "How did training go?"),
+        *("What goes in and comes out?", "How was it made?"),
     ]
     assert f"{result['sqnr_db']:.1f} dB" in seen["cards"]
     assert seen["histograms"] == seen["points"][0] == len(result["layers"]) == seen["edges"] / 2
     assert seen["filtered"] == ["head"] and seen["tip"].startswith("head: ")
     assert seen["rows"] == [node["name"] for node in result["nodes"]]
+    graph = onnx.load(tmp_path / "q.onnx").graph
+    (first,) = [node for node in graph.node if "image" in node.input]
+    (scale,) = [tensor for tensor in graph.initializer if tensor.name == first.input[1]]
+    assert seen["ports"][:4] == ["input", "image", "[?, 3, 8, 8]", "int8"]
+    assert np.float32(seen["ports"][4]) == onnx.numpy_helper.to_array(scale)
+
+    written = (tmp_path / "q.onnx").read_bytes()
+    (tmp_path / "q.onnx").unlink()
+    shell(COMMAND, *shlex.split(seen["call"])[1:])
+    assert (tmp_path / "q.onnx").read_bytes() == written
     assert not seen["broken"] and not seen["fetches"]
+
+
+def test_a_page_without_charts_says_how_to_get_them(tmp_path, page):
+    net, quantized = classifier(), tmp_path / "q.onnx"
+    model, *data = net.write(tmp_path)
+    np.save(tmp_path / "y.npy", float_classes(net))
+    quantry("ptq", model, *data, "-o", quantized, "--report", tmp_path / "ptq.html")
+    quantry("eval", quantized, *data, "--labels", tmp_path / "y.npy", "--report", page)
+    question = 'return {text: texts("main")[0], charts: all("svg.chart").length};'
+    without, full = ask(page, question), ask(tmp_path / "ptq.html", question)
+    assert without["charts"] == 0 and "--against" in without["text"]
+    assert full["charts"] > 0 and "Costliest tensors" in full["text"]
+    for seen in (without, full):
+        assert not re.search("NaN|undefined|null", seen["text"])
 
 
 def test_a_name_stays_text(tmp_path, page):
@@ -94,7 +124,8 @@ def test_one_node_on_the_cpu_is_found_among_two_thousand(tmp_path, page):
         const [row, view] = [".found", ".graph"].map((s) => all(s)[0].getBoundingClientRect());
         return {rows: all(".rows .row").length, found: texts(".found.cpu, .found.float")[0],
                 in_sight: row.top > view.top && row.bottom < view.bottom,
-                height: document.body.scrollHeight};""",
+                advice: texts(".advice li"), height: document.body.scrollHeight};""",
     )
+    assert "'too_wide' (conv_transpose) runs on the CPU in the middle" in seen["advice"][0]
     assert seen["rows"] >= 2001 and seen["in_sight"] and seen["height"] < 2000
     assert "too_wide" in seen["found"]

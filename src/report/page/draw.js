@@ -2,7 +2,14 @@
 "use strict";
 
 const report = JSON.parse(document.getElementById("data").textContent);
+const nodes = report.nodes ?? [];
 const EXACT_DB = 300; // the SQNR that stands for no error at all
+
+// PyTorch's users know a layer by its module, not by the name that export gave it.
+const modules = new Map(nodes.map(({name, module}) => [name, module]));
+const moduleOf = (name) => (name.includes(modules.get(name) ?? "") ? "" : modules.get(name));
+const fullName = (name) => (moduleOf(name) ? `${moduleOf(name)} · ${name}` : name);
+const wasGiven = (option) => report.call.some(([name]) => name === option);
 
 // Falsy children are left out, and `onclick` and the like take functions.
 function fill(element, attributes, children) {
@@ -68,7 +75,14 @@ function table(headings, rows) {
   return html("div.scrolls", html("table", row("th", plain), body));
 }
 
-const link = (name, follow) => html("button.name", {onclick: () => follow(name)}, name);
+// Options and `commands` in a sentence are set as code.
+function sentence(text) {
+  const parts = text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*(?: [A-Z]{2,}\b| best\b)?)/);
+  return parts.map((part, i) => (i % 2 ? html("code", part.replaceAll("`", "")) : part));
+}
+
+const link = (name, follow) =>
+  html("button.name", {title: name, onclick: () => follow(name)}, tail(fullName(name), 44));
 const remark = (...text) => html("p.soft", text);
 const bar = (share) => html("div.bar", html("i", {style: `width: ${percent(share)}`}));
 

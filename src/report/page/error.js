@@ -16,7 +16,7 @@ layers.forEach((layer, i) => {
   layer.position = i;
   const clipped = binsOf(layer).filter((bin) => bin.clipped);
   layer.clipped = sum(clipped.map((bin) => bin.count)) / (sum(layer.counts) || 1);
-  layer.label = layer.node || layer.name;
+  layer.label = layer.node ? fullName(layer.node) : layer.name;
 });
 
 function drawHistogram(layer) {
@@ -45,10 +45,11 @@ function drawHistogram(layer) {
 const span = (range) => range.map(short).join(" to ");
 
 function histogram(layer) {
-  const clipped = layer.clipped > 0 && ` · ${significant(100 * layer.clipped, 2)}% clipped`;
+  const share = layer.clipped < 1e-4 ? "<0.01" : significant(100 * layer.clipped, 2);
+  const clipped = layer.clipped > 0 && ` · ${share}% clipped`;
   return html(
     "figure",
-    {title: `${layer.name}\nseen ${span(layer.seen)}\nchosen ${span(layer.range)}`},
+    {title: `${layer.label}\n${layer.name}\nseen ${span(layer.seen)}\nchosen ${span(layer.range)}`},
     html("div.name.clip", tail(layer.label, 28)),
     html("div.soft.clip", `${layer.type} · ${decibels(layer.sqnr_db)}`, clipped),
     drawHistogram(layer),
@@ -77,7 +78,7 @@ function rangesSection() {
   const more = html("button", {onclick: () => show(gallery.children.length * 3)}, "Show more");
 
   function show(limit = HISTOGRAMS_AT_ONCE) {
-    const matching = layers.filter(({name, node}) => contains(`${name} ${node}`, search.value));
+    const matching = layers.filter(({name, label}) => contains(`${name} ${label}`, search.value));
     gallery.replaceChildren(...matching.sort(orders[order.value]).slice(0, limit).map(histogram));
     status.textContent = `${gallery.children.length} of ${counted(matching.length, "tensor")}`;
     more.hidden = matching.length <= limit;
@@ -88,7 +89,8 @@ function rangesSection() {
     html("h2", "Do the ranges fit?"),
     remark(
       "Each tensor's float values, on a logarithmic scale and rescaled if it was equalized. ",
-      "The shaded band is the range that its integers cover; red values are clipped.",
+      "The shaded band is the range that its integers cover. Red values are clipped, which is free ",
+      "where the next node treats them alike, as a ReLU does all below 0.",
     ),
     html("div.tools", search, order, more, status),
     gallery,
@@ -127,8 +129,13 @@ function errorChart(focus) {
 
 function costliestTable(findNode) {
   const worstDb = least(report.costliest.map((tensor) => tensor.alone_db));
+  const sharesNode = (tensor) =>
+    report.costliest.filter(({node, kind}) => node === tensor.node && kind === tensor.kind).length > 1;
   const rows = report.costliest.map((tensor) => [
-    link(tensor.node || tensor.name, findNode),
+    [
+      link(tensor.node || tensor.name, findNode),
+      sharesNode(tensor) && html("span.soft", ` tensor ${tensor.name}`),
+    ],
     `${tensor.bits}-bit ${tensor.kind === "weight" ? "weights" : tensor.kind}`,
     bar(10 ** ((worstDb - tensor.alone_db) / 10)),
     decibels(tensor.alone_db),
@@ -141,11 +148,13 @@ function costliestTable(findNode) {
   ];
 }
 
-function outputsTable() {
-  const scored = report.outputs.filter((output) => "sqnr_db" in output);
-  if (scored.length < 2) return null;
-  const cells = ({name, shape, sqnr_db}) => [html("span.name", name), shape, decibels(sqnr_db)];
-  return [html("h3", "Outputs"), table(["Output", "Shape", "#SQNR"], scored.map(cells))];
+// Says how to get the charts, where they could have been drawn.
+function missingCharts() {
+  if (report.command === "inspect" || report.layers || !report.quantized) return null;
+  if (report.command === "eval" && !wasGiven("against"))
+    return remark(sentence("Give the float model, as --against, to see the error at each layer."));
+  if (wasGiven("report") || wasGiven("layers")) return null; // a warning has the reason
+  return remark(sentence("Give --layers (`layers=True`) to see the error at each layer."));
 }
 
 function errorSections(findNode) {
@@ -153,7 +162,7 @@ function errorSections(findNode) {
   const parts = [
     ranges && errorChart(ranges.focus),
     report.costliest && costliestTable(findNode),
-    outputsTable(),
+    missingCharts(),
   ];
   if (!parts.some(Boolean)) return ranges?.section;
   return [html("section", html("h2", "Where is the error?"), parts), ranges?.section];

@@ -2,7 +2,6 @@
 // order, with a lane for each result that is still to be read. That leaves room for each node's
 // reason, and stays legible at any depth.
 
-const nodes = report.nodes ?? [];
 const ROW = 26; // pixels
 const LANE = 14;
 const MOST_LANES = 10; // any more are drawn over the last
@@ -12,14 +11,19 @@ const PLACES = {
   npu: `on the ${report.device}`,
   cpu: `on the ${report.host}, quantized`,
   float: `on the ${report.host}, in float`,
-  idle: "carried through",
+  idle: "carried through, or computing on shapes",
 };
 
 const onHost = (node) => node.placement === "cpu";
+const worksOnHost = (node) => onHost(node) && !node.folded && !node.on_shapes;
 const shareOfMacs = (macs) => macs / (report.macs || 1);
 
+// One that all the device's nodes have is said once.
+const caveats = new Set(nodes.filter((one) => !onHost(one) && !one.folded).map((one) => one.reason));
+const sharedCaveat = caveats.size === 1 ? [...caveats][0] : "";
+
 function toneOf(node) {
-  if (node.carried) return "idle";
+  if (node.carried || node.on_shapes) return "idle";
   if (!onHost(node)) return "npu";
   return node.float ? "float" : "cpu";
 }
@@ -72,12 +76,13 @@ function nodeRow(node, railWidth) {
   const dot = svg(node.folded ? "circle.hollow" : "circle.dot", centre);
   const weights = node.weights && html("span.soft", ` ${node.weights.split(" ")[0]}`);
   const place = html("b", onHost(node) ? report.host : report.device);
-  const reason = html(onHost(node) && !node.folded ? "span" : "span.soft", ` ${node.reason}`);
+  const why = node.reason !== sharedCaveat && ` ${node.reason}`;
+  const reason = html(worksOnHost(node) ? "span" : "span.soft", why);
   return html(
     `div.row.${toneOf(node)}`,
     {title: nodeDetails(node)},
     svg("svg", {width: railWidth, height: ROW}, svg("path.wire", {d: node.wires}), dot),
-    html("span.name.clip", tail(node.name, LONGEST_NAME)),
+    html("span.name.clip", tail(fullName(node.name), LONGEST_NAME)),
     html("span.clip", node.op, weights),
     html("span.soft.clip", node.type && `${node.type}${node.shape}`),
     html("span.number.soft", node.macs > 0 && metric(node.macs)),
@@ -101,7 +106,8 @@ function graphView() {
     html("span.number", "MACs"),
     html("span", "Runs on, and why"),
   );
-  const nameWidth = Math.min(most(nodes.map((node) => node.name.length)), LONGEST_NAME) * 8;
+  const longest = most(nodes.map((node) => fullName(node.name).length));
+  const nameWidth = Math.min(longest, LONGEST_NAME) * 8;
   const style = `--rail: ${railWidth}px; --name: ${Math.max(nameWidth, 60)}px`;
   const view = html("div.graph", {style, tabindex: 0}, heading, blocks);
   let current = -1;
@@ -143,7 +149,7 @@ function overview(goTo) {
 
 function reasonsTable(findNode) {
   const byReason = new Map();
-  for (const node of nodes.filter((one) => onHost(one) && !one.folded)) {
+  for (const node of nodes.filter(worksOnHost)) {
     const key = `${node.op} ${node.reason}`;
     if (!byReason.has(key)) byReason.set(key, []);
     byReason.get(key).push(node);
@@ -155,7 +161,7 @@ function reasonsTable(findNode) {
     .slice(0, 12)
     .map((alike) => [
       link(alike[0].name, findNode),
-      alike[0].op,
+      html("code", alike[0].op),
       alike[0].reason,
       String(alike.length),
       percent(shareOfMacs(macsOf(alike)), 1),
@@ -181,7 +187,7 @@ function partitionsTable(findNode) {
   ]);
   return [
     html("h3", largest.length < numbered.length ? "Largest partitions" : "Partitions"),
-    table(["Partition", "Starts at", "", "#Nodes", "#MACs"], rows),
+    table(["Partition", "Starts at", "Share of the work", "#Nodes", "#MACs"], rows),
   ];
 }
 
@@ -194,7 +200,7 @@ function census() {
 }
 
 function graphTools(goTo) {
-  const matches = (node) => contains(`${node.name} ${node.op}`, search.value);
+  const matches = (node) => contains(`${fullName(node.name)} ${node.op}`, search.value);
   const search = html("input", {
     type: "search",
     placeholder: "Find a node",
@@ -203,8 +209,8 @@ function graphTools(goTo) {
       if (event.key === "Enter") goTo(matches);
     },
   });
-  const next = html("button", {onclick: () => goTo(onHost)}, `Next on the ${report.host}`);
-  return html("div.tools", search, nodes.some(onHost) && next);
+  const next = html("button", {onclick: () => goTo(worksOnHost)}, `Next on the ${report.host}`);
+  return html("div.tools", search, nodes.some(worksOnHost) && next);
 }
 
 // Returns the section, and a function that shows a node in it.
@@ -218,7 +224,12 @@ function placementSection() {
   const section = html(
     "section",
     html("h2", `What runs on the ${report.device}?`),
-    remark(`By the rules of ${report.target}. The strip is the whole model, in running order.`),
+    remark(
+      `By the rules of ${report.target}`,
+      !wasGiven("target") && sentence(", since no --target was given"),
+      ". The strip is the whole model, in running order.",
+    ),
+    sharedCaveat && remark(`For every node: ${sharedCaveat}.`),
     overview(goTo),
     census(),
     reasonsTable(findNode),

@@ -8,17 +8,13 @@ const METHODS = {
 };
 
 const baseName = (path) => path.split("/").filter(Boolean).at(-1) ?? path;
-
-// Options and `commands` in a sentence are set as code.
-function sentence(text) {
-  const parts = text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*)/);
-  return parts.map((part, i) => (i % 2 ? html("code", part.replaceAll("`", "")) : part));
-}
+// A file called model.onnx goes by its folder too.
+const modelName = report.title ?? report.model.match(/([^/]+\/model\.\w+|[^/]*)$/)[0];
 
 function title() {
   const facts = [METHODS[report.command], report.target, report.bits].filter(Boolean);
   const chips = facts.map((text) => html("span.chip", text));
-  return html("header", html("h1", baseName(report.model)), html("div.chips", chips));
+  return html("header", html("h1", modelName), html("div.chips", chips));
 }
 
 const card = (heading, figure, note) =>
@@ -42,15 +38,19 @@ function sqnrCard({sqnr_db, outputs}) {
 
 function weightsCard({float_weight_bytes: before, weight_bytes: after}) {
   if (!after) return null;
-  const gain = before && `${(before / after).toFixed(1)} times smaller than ${metric(before, "B")}`;
+  const gain = before > after && `${(before / after).toFixed(1)} times smaller than ${metric(before, "B")}`;
   return card("Weights", metric(after, "B"), gain);
 }
 
-function deviceCard({device, macs, npu_macs, partitions}) {
+function deviceCard({device, host, macs, npu_macs, partitions}) {
   if (nodes.length === 0) return null;
   const share = macs > 0 ? npu_macs / macs : 1 - nodes.filter(onHost).length / nodes.length;
   const whole = macs > 0 ? `${metric(macs)} MACs` : counted(nodes.length, "node");
-  const note = `of ${whole}, in ${counted(partitions.length, "partition")}`;
+  const left = nodes.filter(worksOnHost).length;
+  const note = [
+    `of ${whole}, in ${counted(partitions.length, "partition")}`,
+    left > 0 && html("div", `${counted(left, "node")} on the ${host}`),
+  ];
   return card(`On the ${device}`, `${Math.floor(1000 * share) / 10}%`, note);
 }
 
@@ -109,7 +109,7 @@ function footer({version, files = []}) {
 }
 
 const placement = placementSection();
-document.title = `${baseName(report.model)}: Quantry report`;
+document.title = `${modelName}: Quantry report`;
 fill(document.querySelector("main"), {}, [
   title(),
   summary(),
@@ -118,5 +118,7 @@ fill(document.querySelector("main"), {}, [
   errorSections(placement.findNode),
   placement.section,
   trainingSection(report),
+  portsSection(report),
+  callSection(report),
   footer(report),
 ]);
