@@ -159,6 +159,7 @@ bool qy_lower_layer(qy_lowering *l, qy_node *node) {
     emit_output(l, &a, conv, output);
     qy_define(l, node->out[0], a.layout, output, true);
     if (l->config->train) qy_tape(l, lower_grad, qy_program_keep(l->program, &a, sizeof a));
+    if (!l->config->train && l->config->plan) qy_emit_tap(l, node, a.layout);
     qy_finish(l, node->out[0], node->in[2]);
     return true;
 }

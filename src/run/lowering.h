@@ -103,6 +103,9 @@ bool qy_lower_fused(qy_lowering *l, qy_node *node);     // fuse.c
 bool qy_lower_view(qy_lowering *l, qy_node *node);      // view.c
 bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never declines
 
+// tap.c: shows a layer, whose product was just defined, to the tap of each pass that has one.
+void qy_emit_tap(qy_lowering *l, const qy_node *layer, qy_layout layout);
+
 // fuse.c: finishes a value that was just defined. One pass adds the bias, if there is one, absorbs
 // the BatchNorm and the activation that follow, and rounds the result to its grid.
 void qy_finish(qy_lowering *l, const qy_value *value, qy_value *bias);

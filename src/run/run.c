@@ -2,6 +2,7 @@
 #include "run/run.h"
 
 #include <omp.h>
+#include <string.h>
 
 #include "run/lowering.h"
 
@@ -10,7 +11,8 @@ struct qy_run {
     qy_run_config config;
     qy_lowered lowered;
     qy_context context;
-    bool stale; // the weights must be encoded again
+    bool stale;         // the weights must be encoded again
+    bool *stale_layers; // by node id: these at least
 };
 
 // oneDNN takes its thread count from the calling thread's OpenMP setting. Returns the old one.
@@ -23,6 +25,7 @@ static int swap_threads(int threads) {
 static qy_status prepare(qy_run *run, qy_error *err) {
     if (run->config.threads <= 0) run->config.threads = omp_get_max_threads();
     run->stale = true;
+    QY_NEW(run->stale_layers, &run->arena, run->config.graph->nodes.count, err);
     run->context = (qy_context){.kernels = qy_kernels_best(),
                                 .team.threads = run->config.threads,
                                 .peers = run->config.peers};
@@ -77,6 +80,11 @@ const qy_parameter *qy_run_parameters(const qy_run *run, int *count) {
 
 void qy_run_refresh(qy_run *run) { run->stale = true; }
 
+void qy_run_refresh_encoding(qy_run *run, qy_encoding *encoding) {
+    qy_encoding_update(run->config.plan, encoding);
+    run->stale_layers[encoding->layer->id] = true;
+}
+
 static void start(const qy_profiler *profiler) {
     if (profiler->start) profiler->start(profiler->context);
 }
@@ -93,13 +101,17 @@ static qy_status run_task(const qy_run *run, const qy_task *task) {
     return qy_error_at_node(run->context.err, status, task->node);
 }
 
+static bool is_due(const qy_run *run, const qy_task *task) {
+    return !task->on_refresh || run->stale || run->stale_layers[task->node->id];
+}
+
 static qy_status run_tasks(qy_run *run, int begin, int end, qy_error *err) {
     const qy_task *tasks = run->lowered.program.tasks.at;
     run->context.err = err;
     const int callers = swap_threads(run->config.threads);
     qy_status status = QY_OK;
     for (int i = begin; i < end && status == QY_OK; i++)
-        if (run->stale || !tasks[i].on_refresh) status = run_task(run, &tasks[i]);
+        if (is_due(run, &tasks[i])) status = run_task(run, &tasks[i]);
     swap_threads(callers);
     return status;
 }
@@ -125,6 +137,7 @@ qy_status qy_run_forward(qy_run *run, const qy_forward_options *options, qy_erro
     run->context.options = options ? *options : (qy_forward_options){0};
     QY_TRY(run_tasks(run, 0, run->lowered.n_forward, err));
     run->stale = false;
+    memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);
     return QY_OK;
 }
 

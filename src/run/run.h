@@ -19,6 +19,13 @@ typedef struct {
     void *context;
 } qy_watcher;
 
+// A layer's input and its product with the weight, for all samples, with the channels innermost.
+// `see` may change the product, to which the bias is then added.
+typedef struct {
+    void (*see)(void *context, const qy_node *layer, const float *input, float *product);
+    void *context;
+} qy_tap;
+
 // The other processes of a data-parallel job. `sum` adds up `values` over all of them, in place.
 typedef struct {
     void (*sum)(void *context, double *values, size_t count);
@@ -66,12 +73,15 @@ float *qy_run_output_grad(qy_run *run, int index);
 // Call after changing parameters, ranges, `reach` or an encoding's `off`: the next pass encodes and
 // packs the weights again. Groups' steps and `off` are read on every pass anyway.
 void qy_run_refresh(qy_run *run);
+// The same where only one encoding's weight, bias or `off` has changed.
+void qy_run_refresh_encoding(qy_run *run, qy_encoding *encoding);
 
 typedef struct {
     bool live_norm; // BatchNorm uses the batch's statistics, and updates its running ones
     // Optional. Sees each value that is rounded to a grid, or would be if its group were not off;
     // not constants, nor those that only copy from the same grid. Called on the calling thread.
     qy_watcher watcher;
+    qy_tap tap; // optional, with a plan and outside training; called on the calling thread
 } qy_forward_options;
 
 // Fails, naming the node, when an index in the data is out of range.
