@@ -194,7 +194,7 @@ class Task:
         try:
             return self.watch.run(lambda: Handle(create, destroy, self.handle))
         except InputError as error:
-            if self.took_labels and re.search(r"\bthe (eval )?labels: ", str(error)):
+            if self.took_labels and str(error).startswith("the labels: "):
                 raise InputError(f"{error}. labels=False leaves out those of the batches") from None
             raise
 

@@ -206,7 +206,8 @@ static qy_status tie_labels(const qy_work *work, qy_dataset *set, const qy_graph
 qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(work, set, model, err));
-    if (set->label_data) return tie_labels(work, set, model, label_values, err);
+    if (set->label_data)
+        return qy_error_at(err, tie_labels(work, set, model, label_values, err), "the labels");
     const bool refused = work->settings->no_labels && set->origin == &work->settings->data;
     if (refused || label_values || !qy_data_has_classes(set->samples)) return QY_OK;
     // Nobody asked for these labels, and pictures sorted into folders also calibrate a detector.
