@@ -1,3 +1,4 @@
+// Small requests share pooled blocks, and large ones get a block each.
 #include "base/arena.h"
 
 #include <limits.h>

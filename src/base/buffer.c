@@ -1,3 +1,4 @@
+// A buffer that doubles as it grows, on the C library's heap or a caller's allocator.
 #include "base/buffer.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+// Sets and extends the sentence of an error, without allocating.
 #include "base/error.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+// Mapping files, and drafts that a rename turns into files.
 #include "base/file.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+// Widens IEEE half precision and bfloat16.
 #include "base/half.h"
 
 #include <math.h>

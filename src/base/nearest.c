@@ -1,3 +1,4 @@
+// The nearest name is the one that the fewest edits lead to.
 #include "base/nearest.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+// SplitMix64, and the distributions that are drawn from it.
 #include "base/random.h"
 
 #include <math.h>

@@ -17,10 +17,6 @@
 #define QY_CLAMP(x, lo, hi) QY_MIN(QY_MAX(x, lo), hi)
 
 // False on overflow.
-static inline bool qy_checked_add(int64_t a, int64_t b, int64_t *sum) {
-    return !__builtin_add_overflow(a, b, sum);
-}
-
 static inline bool qy_checked_mul(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }

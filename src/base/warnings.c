@@ -1,3 +1,4 @@
+// Collects warnings, each once, up to a limit.
 #include "base/warnings.h"
 
 #include <stdarg.h>

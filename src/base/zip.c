@@ -1,3 +1,4 @@
+// Reads and writes zip archives in memory, and holds their members to the limits.
 #include "base/zip.h"
 
 #include <zip.h>
@@ -92,17 +93,20 @@ qy_status qy_zip_read(qy_zip *zip, int64_t index, qy_bytes *out, qy_error *err) 
                        qy_zip_name(zip, index));
 }
 
-static bool add_member(zip_t *archive, const qy_zip_member *member) {
+bool qy_zip_add(zip_t *archive, const char *name, zip_source_t *source) {
     enum { JANUARY_1980 = 1 << 5 | 1 };
-    zip_source_t *source = zip_source_buffer(archive, member->bytes.data, member->bytes.size, 0);
-    const zip_int64_t at =
-        source ? zip_file_add(archive, member->name, source, ZIP_FL_ENC_GUESS) : -1;
+    const zip_int64_t at = source ? zip_file_add(archive, name, source, ZIP_FL_ENC_GUESS) : -1;
     if (at < 0) {
         zip_source_free(source);
         return false;
     }
     return zip_set_file_compression(archive, (zip_uint64_t)at, ZIP_CM_STORE, 0) == 0 &&
            zip_file_set_dostime(archive, (zip_uint64_t)at, 0, JANUARY_1980, 0) == 0;
+}
+
+static bool add_member(zip_t *archive, const qy_zip_member *member) {
+    const qy_bytes bytes = member->bytes;
+    return qy_zip_add(archive, member->name, zip_source_buffer(archive, bytes.data, bytes.size, 0));
 }
 
 static qy_status pack(zip_source_t *memory, const qy_zip_member *members, int count, qy_buffer *out,

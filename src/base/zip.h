@@ -12,10 +12,15 @@ const char *qy_zip_name(const qy_zip *zip, int64_t index);
 int64_t qy_zip_find(const qy_zip *zip, const char *name); // -1 if absent
 qy_status qy_zip_read(qy_zip *zip, int64_t index, qy_bytes *out, qy_error *err);
 
+// Adds a member, stored uncompressed and undated, so that the same members give the same bytes.
+// Takes over `source`; NULL stands for a failure to make it.
+struct zip;
+struct zip_source;
+bool qy_zip_add(struct zip *archive, const char *name, struct zip_source *source);
+
 typedef struct {
     const char *name;
     qy_bytes bytes;
 } qy_zip_member;
 
-// Members are stored uncompressed and undated, so the same members give the same bytes.
 qy_status qy_zip_write(const qy_zip_member *members, int count, qy_buffer *out, qy_error *err);

@@ -9,7 +9,7 @@
 #include "data/numbers.h"
 
 struct qy_cells {
-    qy_lines *lines;
+    qy_line_reader *lines;
     struct csv_parser parser;
     char separator;
     locale_t c_locale, outer_locale;

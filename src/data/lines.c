@@ -5,10 +5,11 @@
 
 #include "data/data.h"
 
-static void close_lines(void *lines) { qy_buffer_destroy(&((qy_lines *)lines)->line); }
+static void close_lines(void *lines) { qy_buffer_destroy(&((qy_line_reader *)lines)->line); }
 
-qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_lines **out, qy_error *err) {
-    qy_lines *lines;
+qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_line_reader **out,
+                        qy_error *err) {
+    qy_line_reader *lines;
     QY_NEW(lines, arena, 1, err);
     lines->store = *store;
     lines->line = qy_buffer_make(arena->allocator);
@@ -17,14 +18,14 @@ qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_lines **out, 
     return qy_arena_defer(arena, close_lines, lines, err);
 }
 
-void qy_lines_rewind(qy_lines *lines) {
+void qy_lines_rewind(qy_line_reader *lines) {
     lines->at = qy_store_starts_with(&lines->store, "\xEF\xBB\xBF", 3) ? 3 : 0;
     lines->number = 0;
     lines->used = lines->filled = 0;
     lines->after_return = false;
 }
 
-static qy_status refill(qy_lines *lines, qy_error *err) {
+static qy_status refill(qy_line_reader *lines, qy_error *err) {
     lines->used = 0;
     lines->filled = (size_t)QY_MIN((int64_t)sizeof lines->chunk - 1, lines->store.size - lines->at);
     QY_TRY(qy_store_read(&lines->store, lines->at, lines->filled, lines->chunk, err));
@@ -35,7 +36,7 @@ static qy_status refill(qy_lines *lines, qy_error *err) {
 }
 
 // Moves what the chunk holds of the current line. Returns whether that reached its end.
-static bool take_from_chunk(qy_lines *lines) {
+static bool take_from_chunk(qy_line_reader *lines) {
     if (lines->after_return && lines->chunk[lines->used] == '\n') lines->used++;
     const char *start = lines->chunk + lines->used;
     const size_t length = strcspn(start, "\r\n");
@@ -46,7 +47,7 @@ static bool take_from_chunk(qy_lines *lines) {
     return ended;
 }
 
-qy_status qy_lines_next(qy_lines *lines, char **out, qy_error *err) {
+qy_status qy_lines_next(qy_line_reader *lines, char **out, qy_error *err) {
     qy_buffer *line = &lines->line;
     line->size = 0;
     lines->number++;

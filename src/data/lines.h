@@ -11,12 +11,13 @@ typedef struct {
     char chunk[64 << 10];
     size_t used, filled;
     bool after_return; // a line feed now belongs to the line before
-} qy_lines;
+} qy_line_reader;
 
-qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_lines **out, qy_error *err);
-void qy_lines_rewind(qy_lines *lines);
+qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_line_reader **out,
+                        qy_error *err);
+void qy_lines_rewind(qy_line_reader *lines);
 // Gives the next line without its end, or NULL after the last. The caller may change it.
-qy_status qy_lines_next(qy_lines *lines, char **out, qy_error *err);
+qy_status qy_lines_next(qy_line_reader *lines, char **out, qy_error *err);
 
 // Cuts off spaces and tabs at both ends.
 char *qy_trim(char *text);

@@ -107,7 +107,7 @@ static bool starts_a_list(list_reader *r, const char *line) {
     return qy_kind_of_file(last) != QY_STORED && !strpbrk(line, ",;");
 }
 
-static qy_status read_lines(list_reader *r, qy_lines *lines, qy_error *err) {
+static qy_status read_lines(list_reader *r, qy_line_reader *lines, qy_error *err) {
     for (;;) {
         char *line;
         QY_TRY(qy_lines_next(lines, &line, err));
@@ -122,7 +122,7 @@ static qy_status read_lines(list_reader *r, qy_lines *lines, qy_error *err) {
 qy_status qy_read_list(const qy_store *store, qy_data *data, qy_error *err) {
     list_reader r = {.data = data};
     qy_arena scratch = qy_arena_make(data->arena.allocator);
-    qy_lines *lines;
+    qy_line_reader *lines;
     qy_status status = qy_lines_open(store, &scratch, &lines, err);
     if (status == QY_OK) status = read_lines(&r, lines, err);
     qy_arena_destroy(&scratch);

@@ -92,8 +92,7 @@ static bool try_reading(reading *read, bool whole, const qy_shape *wanted, qy_ma
     if (!whole && (wanted->rank == 0 || wanted->dim[0] == 0)) return false;
     match->whole = whole;
     match->shape = *wanted;
-    match->order.rank = match->row.rank;
-    for (int i = 0; i < match->row.rank; i++) match->order.axis[i] = i;
+    match->order = qy_perm_in_order(match->row.rank);
     // An open first axis is the batch, unless the row spells out the whole shape.
     const bool spelt_out = whole && read == exactly && match->series->kind != QY_PICTURE_FILES;
     if (wanted->rank > 0 && wanted->dim[0] < 0 && !spelt_out) match->shape.dim[0] = 1;

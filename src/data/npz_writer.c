@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/zip.h"
 #include "data/series.h"
 #include "data/zip_source.h"
 
@@ -82,13 +83,8 @@ qy_status qy_npz_append(qy_npz_writer *writer, int array, const void *elements, 
 }
 
 static bool add_member(zip_t *zip, member *m) {
-    enum { FIRST_DAY = 1 << 5 | 1 }; // of MS-DOS, so that the same arrays give the same bytes
     m->cursor.store = qy_spool_store(m->spool);
-    zip_source_t *source = qy_zip_source(&m->cursor);
-    const zip_int64_t index = source ? zip_file_add(zip, m->file_name, source, 0) : -1;
-    if (index < 0) zip_source_free(source);
-    return index >= 0 && zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) == 0 &&
-           zip_file_set_dostime(zip, index, 0, FIRST_DAY, 0) == 0;
+    return qy_zip_add(zip, m->file_name, qy_zip_source(&m->cursor));
 }
 
 static qy_status commit(qy_npz_writer *writer, qy_error *err) {

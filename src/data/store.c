@@ -65,7 +65,6 @@ static qy_status spill(qy_spool *spool, qy_error *err) {
     fcntl(spool->file, F_SETFD, FD_CLOEXEC);
     QY_TRY(write_file(spool->file, 0, spool->memory.data, spool->memory.size, err));
     qy_buffer_destroy(&spool->memory);
-    spool->memory = qy_buffer_make(spool->arena->allocator);
     return QY_OK;
 }
 

@@ -13,10 +13,6 @@ typedef struct {
     double zeros;
 } qy_histogram;
 
-typedef struct {
-    float lo, hi;
-} qy_range;
-
 // With 0 between them. Passes over values that are not finite.
 qy_range qy_finite_extremes(const float *x, size_t count);
 

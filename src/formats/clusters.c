@@ -67,16 +67,10 @@ static qy_status join_gate(qy_graph *graph, qy_node *mul, qy_error *err) {
     return QY_OK;
 }
 
-static bool is_float_operand(const qy_node *node, int operand) {
-    const qy_role role = qy_operand_role(node, operand);
-    return node->in[operand] && qy_is_float(node->in[operand]->dtype) &&
-           (role == QY_ACTIVATION || role == QY_WEIGHT);
-}
-
 static bool reads_only_grids(const qy_node *node) {
     bool any = false;
     for (int i = 0; i < node->n_in; i++) {
-        if (!is_float_operand(node, i)) continue;
+        if (!qy_is_float_data(node, i)) continue;
         if (!node->in[i]->grid) return false;
         any = true;
     }
@@ -85,16 +79,14 @@ static bool reads_only_grids(const qy_node *node) {
 
 // Rounding before such a node is the same as rounding after it.
 static bool is_move(const qy_node *node) {
-    if (!(node->op->traits & QY_SELECTS) || node->op == &qy_op_requantize || node->n_out > 1)
-        return false;
+    if (!(node->op->traits & QY_SELECTS) || node->n_out > 1) return false;
     for (int i = 1; i < node->n_in; i++)
-        if (is_float_operand(node, i)) return false;
-    return is_float_operand(node, 0);
+        if (qy_is_float_data(node, i)) return false;
+    return qy_is_float_data(node, 0);
 }
 
 static bool is_activation(const qy_node *node) {
-    return node->op->traits & QY_ELEMENTWISE && node->op->max_in == 1 &&
-           node->op != &qy_op_requantize;
+    return qy_is_unary(node) && node->op != &qy_op_requantize;
 }
 
 static bool ends_cluster(const qy_value *value) {
@@ -138,7 +130,7 @@ static qy_status dequantize_operands(qy_graph *graph, qy_node *node, qy_value **
     qy_builder b = qy_builder_at(graph, node, err);
     for (int i = 0; i < node->n_in; i++) {
         qy_value *x = node->in[i];
-        if (!is_float_operand(node, i) || !x->grid || qy_is_constant(x)) continue;
+        if (!qy_is_float_data(node, i) || !x->grid || qy_is_constant(x)) continue;
         if (!reals[x->id]) {
             b.name = qy_sprintf(&graph->arena, "%s_dequantized", x->name);
             if (!b.name) return qy_no_memory(err);
@@ -169,7 +161,7 @@ qy_status qy_gather_clusters(qy_graph *graph, qy_error *err) {
             QY_TRY(join_gate(graph, node, err));
         else if (node->op == &qy_op_requantize && node->out[0]->grid)
             take_grid(graph, node);
-        else if (qy_operand_role(node, 1) == QY_WEIGHT && node->in[1] && node->in[1]->codes)
+        else if (qy_has_weight(node) && node->in[1]->codes)
             extend_grid(node);
     }
     QY_TRY(qy_graph_tidy(graph, err));

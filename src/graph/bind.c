@@ -16,23 +16,19 @@ static qy_source source_of(const qy_node *node, bool *symbolic) {
     return source;
 }
 
-static qy_tensor tensor_of(const qy_value *value) {
-    if (!value) return (qy_tensor){0};
-    return (qy_tensor){value->dtype, value->shape, qy_value_count(value), value->data, NULL};
-}
-
 static qy_status compute(qy_graph *graph, qy_node *node, qy_arena *scratch, qy_error *err) {
     qy_tensor *in, *out;
     uint8_t *room = NULL;
     QY_NEW(in, scratch, node->n_in + node->n_out, err);
     if (node->op->scratch) QY_NEW(room, scratch, node->op->scratch(node), err);
     out = in + node->n_in;
-    for (int i = 0; i < node->n_in; i++) in[i] = tensor_of(node->in[i]);
+    for (int i = 0; i < node->n_in; i++)
+        if (node->in[i]) in[i] = qy_tensor_of(node->in[i], node->in[i]->data);
     for (int i = 0; i < node->n_out; i++) {
         qy_value *value = node->out[i];
         value->data = qy_alloc(&graph->arena, qy_value_count(value), qy_element_size(value->dtype));
         if (!value->data) return qy_no_memory(err);
-        out[i] = tensor_of(value);
+        out[i] = qy_tensor_of(value, value->data);
     }
     bool fault = false;
     node->op->eval(&(qy_call){node->attrs, in, out, node->n_in, node->n_out, room, &fault});
@@ -59,19 +55,10 @@ qy_status qy_node_infer(qy_graph *graph, qy_node *node, qy_error *err) {
 
 // A value that was on a grid while it had a producer has codes once it has none.
 static qy_status become_constant(qy_graph *graph, qy_value *value, qy_error *err) {
+    qy_builder b = qy_builder_make(graph, err);
     value->producer = NULL;
-    if (!value->grid) return QY_OK;
-    int32_t *codes;
-    float *reals = value->data;
-    const size_t count = qy_value_count(value);
-    const qy_step step = value->grid->steps[0];
-    QY_NEW(codes, &graph->arena, count, err);
-    for (size_t i = 0; i < count; i++) {
-        codes[i] = qy_quantize(reals[i], step, &value->grid->format);
-        reals[i] = (float)((int64_t)codes[i] - step.zero) * step.scale;
-    }
-    value->codes = codes;
-    return QY_OK;
+    qy_on_grid(&b, value, value->grid);
+    return b.status;
 }
 
 qy_status qy_graph_bind(qy_graph *graph, qy_error *err) {

@@ -1,3 +1,4 @@
+// Makes values, ports, grids and nodes, and checks each as it comes.
 #include "graph/builder.h"
 
 #include <math.h>
@@ -18,7 +19,7 @@ bool qy_builder_note(qy_builder *b, qy_status status) {
     return b->status == QY_OK;
 }
 
-static void *reserve(qy_builder *b, size_t count, size_t size) {
+void *qy_builder_alloc(qy_builder *b, size_t count, size_t size) {
     if (b->status != QY_OK) return NULL;
     void *memory = qy_alloc(&b->graph->arena, count, size);
     if (!memory) b->status = qy_no_memory(b->err);
@@ -26,7 +27,7 @@ static void *reserve(qy_builder *b, size_t count, size_t size) {
 }
 
 static void *copy_of(qy_builder *b, const void *data, size_t count, size_t size) {
-    void *copy = reserve(b, count, size);
+    void *copy = qy_builder_alloc(b, count, size);
     if (copy && data && count) memcpy(copy, data, count * size);
     return copy;
 }
@@ -37,7 +38,7 @@ static const char *copy_name(qy_builder *b, const char *name) {
 
 static qy_value *new_value(qy_builder *b, qy_dtype dtype, qy_shape shape, const char *name) {
     if (b->status != QY_OK || !qy_builder_note(b, qy_shape_check(&shape, b->err))) return NULL;
-    qy_value *value = reserve(b, 1, sizeof *value);
+    qy_value *value = qy_builder_alloc(b, 1, sizeof *value);
     if (!value) return NULL;
     *value = (qy_value){-1, name, qy_is_float(dtype) ? QY_F32 : dtype, shape};
     return value;
@@ -104,10 +105,8 @@ qy_value *qy_ints(qy_builder *b, const int64_t *items, int count) {
 static size_t steps_needed(const qy_grid *grid, const qy_shape *shape) {
     if (grid->count == 1) return 1;
     if (grid->axis < 0 || grid->axis >= shape->rank || grid->block < 0) return 0;
-    if (grid->block == 0) return (size_t)shape->dim[grid->axis];
-    qy_shape blocks = *shape;
-    blocks.dim[grid->axis] = qy_ceil_div(shape->dim[grid->axis], grid->block);
-    return qy_shape_count(&blocks);
+    const qy_shape steps = qy_grid_steps_shape(grid, shape);
+    return qy_shape_count(&steps);
 }
 
 static qy_status check_grid(const qy_grid *grid, const qy_value *value, qy_error *err) {
@@ -146,6 +145,23 @@ void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
     if (!copy || !steps) return;
     copy->steps = steps;
     value->grid = copy;
+}
+
+qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
+    qy_set_grid(b, value, grid);
+    if (b->status != QY_OK) return NULL;
+    if (!grid || !qy_is_constant(value)) return value;
+    const size_t count = qy_value_count(value);
+    int32_t *codes = qy_builder_alloc(b, count, sizeof *codes);
+    if (!codes) return NULL;
+    float *reals = value->data;
+    for (size_t i = 0; i < count; i++) {
+        const qy_step step = qy_grid_step(grid, &value->shape, i);
+        codes[i] = qy_quantize(reals[i], step, &grid->format);
+        reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
+    }
+    value->codes = codes;
+    return value;
 }
 
 qy_value *qy_coded_constant(qy_builder *b, qy_shape shape, const qy_grid *grid,

@@ -20,6 +20,14 @@ qy_builder qy_builder_at(qy_graph *graph, qy_node *node, qy_error *err);
 // Records a failure unless there is one already; `status` is usually a qy_fail(b->err, ...).
 // Returns whether all is still well.
 bool qy_builder_note(qy_builder *b, qy_status status);
+// The same for a failure with this message. Yields NULL, which also serves as false.
+#define qy_builder_fail(b, why, ...)                                                               \
+    __extension__({                                                                                \
+        if ((b)->status == QY_OK) (b)->status = qy_fail((b)->err, why, __VA_ARGS__);               \
+        NULL;                                                                                      \
+    })
+// Zeroed memory in the graph's arena, or NULL after a failure.
+void *qy_builder_alloc(qy_builder *b, size_t count, size_t size);
 
 // Adds an input as `declared`, whose strings are copied. Symbolic sizes start at 1; set the value's
 // shape before adding nodes.
@@ -39,6 +47,8 @@ qy_value *qy_coded_constant(qy_builder *b, qy_shape shape, const qy_grid *grid,
                             const int32_t *codes);
 // Gives `value` a copy of `grid`, after checking it against the shape. NULL makes it float.
 void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid);
+// The same, but also rounds a constant to the grid and gives it its codes. Returns `value`.
+qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid);
 void qy_set_name(qy_builder *b, qy_value *value, const char *name);
 
 // Adds a node, infers it, and stores its `n_out` results in `out`. If every operand is constant, so

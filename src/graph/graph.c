@@ -54,7 +54,7 @@ void qy_remove_node(qy_graph *graph, qy_node *node) {
     graph->n_linked--;
 }
 
-static bool is_needed(const qy_node *node) {
+bool qy_is_needed(const qy_node *node) {
     for (int i = 0; i < node->n_out; i++)
         if (node->out[i]->uses || node->out[i]->n_ports) return true;
     return false;
@@ -72,7 +72,7 @@ static qy_status number(qy_graph *graph, qy_value *value, qy_error *err) {
 
 qy_status qy_graph_tidy(qy_graph *graph, qy_error *err) {
     for (qy_node *node = graph->last; node; node = node->previous)
-        if (!is_needed(node)) qy_remove_node(graph, node);
+        if (!qy_is_needed(node)) qy_remove_node(graph, node);
 
     graph->nodes.count = graph->values.count = 0;
     for (int i = 0; i < graph->inputs.count; i++)
@@ -129,7 +129,24 @@ qy_role qy_operand_role(const qy_node *node, int operand) {
     return operand < QY_MAX_ROLES ? node->op->roles[operand] : QY_ACTIVATION;
 }
 
+bool qy_is_float_data(const qy_node *node, int operand) {
+    const qy_value *value = node->in[operand];
+    const qy_role role = qy_operand_role(node, operand);
+    return value && qy_is_float(value->dtype) && (role == QY_ACTIVATION || role == QY_WEIGHT);
+}
+
+bool qy_has_weight(const qy_node *node) { return node->op->roles[1] == QY_WEIGHT; }
+
+bool qy_is_unary(const qy_node *node) {
+    return node->op->traits & QY_ELEMENTWISE && node->n_in == 1;
+}
+
 size_t qy_value_count(const qy_value *value) { return qy_shape_count(&value->shape); }
+
+qy_tensor qy_tensor_of(const qy_value *value, const void *data) {
+    if (!value) return (qy_tensor){0};
+    return (qy_tensor){value->dtype, value->shape, qy_value_count(value), (void *)data, NULL};
+}
 
 bool qy_is_constant(const qy_value *value) { return value && value->source == QY_CONSTANT; }
 

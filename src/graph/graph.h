@@ -129,7 +129,12 @@ void qy_remove_node(qy_graph *graph, qy_node *node);                   // whose 
 
 // Questions.
 qy_role qy_operand_role(const qy_node *node, int operand);
+bool qy_is_float_data(const qy_node *node, int operand); // a float activation or weight
+bool qy_has_weight(const qy_node *node);                 // as operand 1, constant or not
+bool qy_is_unary(const qy_node *node);                   // elementwise, with one operand
+bool qy_is_needed(const qy_node *node); // a node or an output reads one of its results
 size_t qy_value_count(const qy_value *value);
+qy_tensor qy_tensor_of(const qy_value *value, const void *data); // an absent one for NULL
 bool qy_is_constant(const qy_value *value);                      // false for NULL
 qy_node *qy_producer_if(const qy_value *value, const qy_op *op); // NULL unless `op` made it
 // The use that alone reads the value's elements, if it is no graph output. Readers of its shape do

@@ -1,3 +1,4 @@
+// From ranges to steps, from reals to codes, and from elements to their steps.
 #include "graph/grid.h"
 
 #include <math.h>
@@ -59,12 +60,23 @@ bool qy_grid_equal(const qy_grid *a, const qy_grid *b) {
     return true;
 }
 
-qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element) {
-    if (grid->count == 1) return grid->steps[0];
+qy_shape qy_grid_steps_shape(const qy_grid *grid, const qy_shape *shape) {
+    if (grid->block == 0) return QY_SHAPE(shape->dim[grid->axis]);
+    qy_shape blocks = *shape;
+    blocks.dim[grid->axis] = qy_ceil_div(shape->dim[grid->axis], grid->block);
+    return blocks;
+}
+
+size_t qy_grid_index(const qy_grid *grid, const qy_shape *shape, size_t element) {
+    if (grid->count == 1) return 0;
     const size_t inner = qy_shape_span(shape, grid->axis + 1, shape->rank);
     const size_t size = (size_t)shape->dim[grid->axis], along = element / inner % size;
-    if (grid->block == 0) return grid->steps[along];
+    if (grid->block == 0) return along;
     const size_t blocks = (size_t)qy_ceil_div((int64_t)size, grid->block);
     const size_t block = element / inner / size * blocks + along / (size_t)grid->block;
-    return grid->steps[block * inner + element % inner];
+    return block * inner + element % inner;
+}
+
+qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element) {
+    return grid->steps[qy_grid_index(grid, shape, element)];
 }

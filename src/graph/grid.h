@@ -14,6 +14,10 @@ typedef struct {
 qy_format qy_format_make(int bits, bool is_signed, bool symmetric, bool narrow);
 bool qy_format_equal(const qy_format *a, const qy_format *b);
 
+typedef struct {
+    float lo, hi;
+} qy_range;
+
 // real = (code - zero) * scale
 typedef struct {
     float scale;
@@ -41,4 +45,8 @@ typedef struct {
 
 // Either may be NULL, for float.
 bool qy_grid_equal(const qy_grid *a, const qy_grid *b);
+// How the steps of a grid with several are laid out, on a tensor of this shape.
+qy_shape qy_grid_steps_shape(const qy_grid *grid, const qy_shape *shape);
+// Which of them an element has.
+size_t qy_grid_index(const qy_grid *grid, const qy_shape *shape, size_t element);
 qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element);

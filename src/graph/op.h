@@ -2,7 +2,7 @@
 // the descriptor rather than switch on the operator.
 #pragma once
 
-#include "graph/tensor.h"
+#include "graph/grid.h"
 
 typedef struct qy_node qy_node;
 
@@ -26,6 +26,12 @@ enum {
     QY_SELECTS = 1 << 1,
     // The output has the bytes of operand 0, in the same order.
     QY_VIEW = 1 << 2,
+    // The output jumps where an operand passes some value, so an error in the last bit can show.
+    QY_JUMPS = 1 << 3,
+    // These three tell which attributes of ops/ops.h say where the operator works.
+    QY_SLIDES = 1 << 4,     // qy_window_attrs
+    QY_REDUCES = 1 << 5,    // qy_reduce_attrs
+    QY_ALONG_AXIS = 1 << 6, // qy_axis_attrs
 };
 
 #define QY_MANY INT32_MAX
@@ -47,6 +53,7 @@ typedef struct {
     size_t attrs_size;           // attributes are plain bytes, with no pointers
     qy_role roles[QY_MAX_ROLES]; // operands past these are activations
     unsigned traits;
+    qy_range image; // that holds every output, if the operator has a bounded one; else zeros
 
     // Checks operands and attributes, whatever a file made of them, sets each output's dtype and
     // shape, and fills the attributes marked "derived". It runs again whenever the graph is bound.

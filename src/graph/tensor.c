@@ -1,6 +1,6 @@
+// Widening of stored elements, and arithmetic on shapes and axis orders.
 #include "graph/tensor.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -47,19 +47,12 @@ void qy_load_floats(qy_dtype dtype, const void *stored, size_t count, float *out
     }
 }
 
-// Toward zero, saturating; NaN gives 0.
-static int64_t truncated(double x) {
-    if (isnan(x)) return 0;
-    if (fabs(x) >= 0x1p63) return x > 0 ? INT64_MAX : INT64_MIN;
-    return (int64_t)x;
-}
-
 void qy_load_ints(qy_dtype dtype, const void *stored, size_t count, int64_t *out) {
     switch (dtype) {
-    case QY_F32: LOAD(float, truncated(x));
-    case QY_F16: LOAD(uint16_t, truncated(qy_from_half(x)));
-    case QY_BF16: LOAD(uint16_t, truncated(qy_from_bfloat(x)));
-    case QY_F64: LOAD(double, truncated(x));
+    case QY_F32: LOAD(float, qy_to_integer(x));
+    case QY_F16: LOAD(uint16_t, qy_to_integer(qy_from_half(x)));
+    case QY_BF16: LOAD(uint16_t, qy_to_integer(qy_from_bfloat(x)));
+    case QY_F64: LOAD(double, qy_to_integer(x));
     case QY_I64:
     case QY_U64: LOAD(int64_t, x);
     case QY_I32: LOAD(int32_t, x);
@@ -101,6 +94,13 @@ bool qy_shape_equal(const qy_shape *a, const qy_shape *b) {
     return a->rank == b->rank && memcmp(a->dim, b->dim, (size_t)a->rank * sizeof *a->dim) == 0;
 }
 
+qy_shape qy_shape_lifted(const qy_shape *shape, int rank) {
+    qy_shape lifted = {.rank = rank};
+    const int added = rank - shape->rank;
+    for (int i = 0; i < rank; i++) lifted.dim[i] = i < added ? 1 : shape->dim[i - added];
+    return lifted;
+}
+
 qy_shape_string qy_shape_text(const qy_shape *shape) {
     qy_shape_string string = {"["};
     char *end = string.text + 1;
@@ -120,6 +120,12 @@ qy_status qy_resolve_axis(int64_t axis, int rank, int *out, qy_error *err) {
     return QY_OK;
 }
 
+qy_perm qy_perm_in_order(int rank) {
+    qy_perm perm = {.rank = rank};
+    for (int i = 0; i < rank; i++) perm.axis[i] = i;
+    return perm;
+}
+
 qy_perm qy_perm_channels_last(int rank) {
     qy_perm perm = {.rank = rank};
     for (int i = 1; i < rank; i++) perm.axis[i] = i == rank - 1 ? 1 : i + 1;
@@ -130,6 +136,19 @@ qy_perm qy_perm_inverse(const qy_perm *perm) {
     qy_perm inverse = {.rank = perm->rank};
     for (int i = 0; i < perm->rank; i++) inverse.axis[perm->axis[i]] = i;
     return inverse;
+}
+
+qy_perm qy_perm_without(const qy_perm *perm, unsigned axes) {
+    qy_perm left = {0};
+    for (int i = 0; i < perm->rank; i++) {
+        const unsigned bit = 1U << perm->axis[i];
+        if (!(axes & bit)) left.axis[left.rank++] = __builtin_popcount(~axes & (bit - 1));
+    }
+    return left;
+}
+
+bool qy_perm_equal(const qy_perm *a, const qy_perm *b) {
+    return a->rank == b->rank && memcmp(a->axis, b->axis, (size_t)a->rank * sizeof *a->axis) == 0;
 }
 
 bool qy_perm_is_identity(const qy_perm *perm) {

@@ -1,6 +1,8 @@
 // Element types, shapes and axis orders.
 #pragma once
 
+#include <math.h>
+
 #include "base/error.h"
 #include "base/size.h"
 
@@ -28,6 +30,13 @@ static inline size_t qy_element_size(qy_dtype dtype) { return qy_is_float(dtype)
 const char *qy_dtype_name(qy_dtype dtype); // as numpy spells it
 size_t qy_stored_size(qy_dtype dtype);     // of an element in a file
 
+// Rounds toward zero, and saturates. NaN gives 0.
+static inline int64_t qy_to_integer(double x) {
+    if (x >= 0x1p63) return INT64_MAX;
+    if (x <= -0x1p63) return INT64_MIN;
+    return isnan(x) ? 0 : (int64_t)x;
+}
+
 // Widens `count` stored elements (little endian, at any alignment) to floats or to int64_t.
 void qy_load_floats(qy_dtype dtype, const void *stored, size_t count, float *out);
 void qy_load_ints(qy_dtype dtype, const void *stored, size_t count, int64_t *out);
@@ -45,6 +54,8 @@ qy_status qy_shape_check(const qy_shape *shape, qy_error *err);
 size_t qy_shape_count(const qy_shape *shape);
 size_t qy_shape_span(const qy_shape *shape, int from, int to); // product of dim[from..to)
 bool qy_shape_equal(const qy_shape *a, const qy_shape *b);
+// `shape` with leading 1s, as broadcasting reads it.
+qy_shape qy_shape_lifted(const qy_shape *shape, int rank);
 
 // "[1, 3, 224, 224]", with "?" for a negative size. Use as qy_shape_text(&shape).text.
 typedef struct {
@@ -61,8 +72,12 @@ typedef struct {
     int axis[QY_MAX_RANK];
 } qy_perm;
 
+qy_perm qy_perm_in_order(int rank);
 qy_perm qy_perm_channels_last(int rank); // moves axis 1 to the end
 qy_perm qy_perm_inverse(const qy_perm *perm);
+// The order of the source's other axes, once those with a bit in `axes` are gone.
+qy_perm qy_perm_without(const qy_perm *perm, unsigned axes);
+bool qy_perm_equal(const qy_perm *a, const qy_perm *b);
 bool qy_perm_is_identity(const qy_perm *perm);
 qy_shape qy_shape_permute(const qy_shape *shape, const qy_perm *perm);
 

@@ -98,10 +98,10 @@ QY_INLINE float modulus(float a, float b) {
 // Equals share the gradient, as in PyTorch.
 QY_INLINE float exceeds(float a, float b) { return a > b ? 1 : a == b ? 0.5f : 0; }
 
-ARITHMETIC(mul, 0, (a * b), b, a, (uint64_t)a *(uint64_t)b);
+ARITHMETIC(mul, 0, (a * b), b, a, ((uint64_t)a * (uint64_t)b));
 ARITHMETIC(div, 0, a / b, 1 / b, -a / b / b, quotient(a, b, fault));
-ARITHMETIC(mod, 0, modulus(a, b), 1, -floorf(a / b), integer_modulus(a, b, fault));
-ARITHMETIC(fmod, 0, fmodf(a, b), 1, -truncf(a / b), rest(a, b, fault));
+ARITHMETIC(mod, QY_JUMPS, modulus(a, b), 1, -floorf(a / b), integer_modulus(a, b, fault));
+ARITHMETIC(fmod, QY_JUMPS, fmodf(a, b), 1, -truncf(a / b), rest(a, b, fault));
 ARITHMETIC(minimum, QY_SELECTS, QY_MIN(a, b), exceeds(b, a), exceeds(a, b), QY_MIN(a, b));
 ARITHMETIC(maximum, QY_SELECTS, QY_MAX(a, b), exceeds(a, b), exceeds(b, a), QY_MAX(a, b));
 ARITHMETIC(prelu, 0, a > 0 ? a : a * b, a > 0 ? 1 : b, a > 0 ? 0 : a,

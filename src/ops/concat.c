@@ -6,8 +6,8 @@ typedef void mover(qy_walk walk, const qy_tensor *y, const qy_tensor *x);
 
 // Calls `move` for each part and its place in the whole.
 static void move_parts(const qy_call *c, bool joining, mover *move) {
-    const int axis = ((const qy_axis_attrs *)c->attrs)->axis,
-              n_parts = joining ? c->n_in : c->n_out;
+    const int axis = ((const qy_axis_attrs *)c->attrs)->axis;
+    const int n_parts = joining ? c->n_in : c->n_out;
     const qy_tensor *whole = joining ? c->out : c->in, *parts = joining ? c->in : c->out;
     const qy_lines lines = qy_lines_along(&whole->shape, axis);
     const int whole_side = joining ? 0 : 1;
@@ -54,7 +54,7 @@ const qy_op qy_op_concat = {
     .min_in = 1,
     .max_in = QY_MANY,
     .attrs_size = sizeof(qy_axis_attrs),
-    .traits = QY_SELECTS,
+    .traits = QY_SELECTS | QY_ALONG_AXIS,
     .infer = concat_infer,
     .eval = concat_eval,
     .grad = concat_grad,
@@ -99,7 +99,7 @@ const qy_op qy_op_split = {
     .max_out = QY_MANY,
     .attrs_size = sizeof(qy_axis_attrs),
     .roles = {QY_ACTIVATION, QY_EXTENT},
-    .traits = QY_SELECTS,
+    .traits = QY_SELECTS | QY_ALONG_AXIS,
     .infer = split_infer,
     .eval = split_eval,
     .grad = split_grad,

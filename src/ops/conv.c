@@ -127,6 +127,7 @@ static int64_t macs(const qy_node *node) {
                               .max_in = 3,                                                         \
                               .attrs_size = sizeof(qy_window_attrs),                               \
                               .roles = {QY_ACTIVATION, QY_WEIGHT, QY_BIAS},                        \
+                              .traits = QY_SLIDES,                                                 \
                               .infer = infer,                                                      \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \

@@ -34,8 +34,8 @@ static size_t scratch(const qy_node *node) { return qy_value_count(node->in[0]) 
 // The running sums of dy from the other end.
 static void grad(const qy_call *c) {
     if (!c->in[0].grad) return;
-    const int64_t count = c->in[0].count, inner = lines_of(c).inner,
-                  block = lines_of(c).size * inner;
+    const int64_t count = c->in[0].count, inner = lines_of(c).inner;
+    const int64_t block = lines_of(c).size * inner;
     float *sums = c->scratch;
     memcpy(sums, c->out[0].grad, count * sizeof *sums);
     for (int64_t start = 0; start < count; start += block)
@@ -48,6 +48,7 @@ const qy_op qy_op_cumsum = {
     .min_in = 1,
     .max_in = 1,
     .attrs_size = sizeof(qy_axis_attrs),
+    .traits = QY_ALONG_AXIS,
     .infer = infer,
     .scratch = scratch,
     .eval = eval,

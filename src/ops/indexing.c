@@ -131,7 +131,7 @@ static bool permute_slices(const qy_node *node, const qy_perm *perm, void *attrs
     return node->in[INDICES]->shape.rank == 1 && qy_permute_axis(node, perm, attrs);
 }
 
-#define GATHER(op, pieces, its_permute)                                                            \
+#define GATHER(op, pieces, more_traits, its_permute)                                               \
     static qy_status op##_infer(qy_node *node, qy_error *err) {                                    \
         return infer_gather(node, shape_of_##pieces, err);                                         \
     }                                                                                              \
@@ -144,15 +144,15 @@ static bool permute_slices(const qy_node *node, const qy_perm *perm, void *attrs
                               .max_in = 2,                                                         \
                               .attrs_size = sizeof(qy_axis_attrs),                                 \
                               .roles = {QY_ACTIVATION, QY_INDEX},                                  \
-                              .traits = QY_SELECTS,                                                \
+                              .traits = QY_SELECTS | (more_traits),                                \
                               .infer = op##_infer,                                                 \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \
                               .permute = (its_permute)}
 
-GATHER(gather, slices, permute_slices);
-GATHER(gather_elements, elements, NULL);
-GATHER(gather_nd, tuples, NULL);
+GATHER(gather, slices, QY_ALONG_AXIS, permute_slices);
+GATHER(gather_elements, elements, QY_ALONG_AXIS, NULL);
+GATHER(gather_nd, tuples, 0, NULL);
 
 static qy_status infer_scatter(qy_node *node, list_shape *shape_of, qy_error *err) {
     qy_scatter_attrs *a = node->attrs;

@@ -134,5 +134,5 @@ unsigned qy_permute_axes(unsigned axes, const qy_perm *perm) {
 bool qy_is_channels_last(const qy_perm *perm) {
     if (perm->rank < 2) return false;
     const qy_perm last = qy_perm_channels_last(perm->rank);
-    return memcmp(perm->axis, last.axis, (size_t)perm->rank * sizeof *last.axis) == 0;
+    return qy_perm_equal(perm, &last);
 }

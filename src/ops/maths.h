@@ -77,13 +77,6 @@ QY_INLINE float qy_erf(float x) {
     return fabsf(x) < 0.5f ? near : far;
 }
 
-// Rounds toward zero, and saturates. NaN gives 0.
-static inline int64_t qy_to_integer(double x) {
-    if (x >= 0x1p63) return INT64_MAX;
-    if (x <= -0x1p63) return INT64_MIN;
-    return isnan(x) ? 0 : (int64_t)x;
-}
-
 // Keeps the bits that `dtype` has. Integer operators compute unsigned, where overflow is defined,
 // and come back through here.
 static inline int64_t qy_wrap(uint64_t x, qy_dtype dtype) {

@@ -132,7 +132,7 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_window_attrs),                               \
-                              .traits = (its_traits),                                              \
+                              .traits = QY_SLIDES | (its_traits),                                  \
                               .infer = infer,                                                      \
                               .scratch = scratch,                                                  \
                               .eval = op##_eval,                                                   \

@@ -175,21 +175,22 @@ static void extreme_grad(const qy_call *c, float sign) {
 static void max_grad(const qy_call *c) { extreme_grad(c, 1); }
 static void min_grad(const qy_call *c) { extreme_grad(c, -1); }
 
-#define REDUCTION(op, ...)                                                                         \
+#define REDUCTION(op, more_traits, ...)                                                            \
     const qy_op qy_op_##op = {.name = #op,                                                         \
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_reduce_attrs),                               \
+                              .traits = QY_REDUCES | (more_traits),                                \
                               .permute = permute,                                                  \
                               __VA_ARGS__}
 
-REDUCTION(reduce_sum, .infer = infer, .eval = sum_eval, .grad = sum_grad);
-REDUCTION(reduce_mean, .infer = infer, .eval = mean_eval, .grad = mean_grad);
-REDUCTION(reduce_l2, .infer = infer, .eval = l2_eval, .grad = l2_grad);
-REDUCTION(reduce_prod, .infer = infer, .scratch = scratch, .eval = prod_eval, .grad = prod_grad);
-REDUCTION(reduce_max, .traits = QY_SELECTS, .infer = infer, .scratch = scratch, .eval = max_eval,
+REDUCTION(reduce_sum, 0, .infer = infer, .eval = sum_eval, .grad = sum_grad);
+REDUCTION(reduce_mean, 0, .infer = infer, .eval = mean_eval, .grad = mean_grad);
+REDUCTION(reduce_l2, 0, .infer = infer, .eval = l2_eval, .grad = l2_grad);
+REDUCTION(reduce_prod, 0, .infer = infer, .scratch = scratch, .eval = prod_eval, .grad = prod_grad);
+REDUCTION(reduce_max, QY_SELECTS, .infer = infer, .scratch = scratch, .eval = max_eval,
           .grad = max_grad);
-REDUCTION(reduce_min, .traits = QY_SELECTS, .infer = infer, .scratch = scratch, .eval = min_eval,
+REDUCTION(reduce_min, QY_SELECTS, .infer = infer, .scratch = scratch, .eval = min_eval,
           .grad = min_grad);
 
 static qy_status arg_infer(qy_node *node, qy_error *err) {
@@ -227,5 +228,5 @@ static void arg_eval(const qy_call *c, int sign) {
 static void arg_max_eval(const qy_call *c) { arg_eval(c, 1); }
 static void arg_min_eval(const qy_call *c) { arg_eval(c, -1); }
 
-REDUCTION(arg_max, .infer = arg_infer, .eval = arg_max_eval);
-REDUCTION(arg_min, .infer = arg_infer, .eval = arg_min_eval);
+REDUCTION(arg_max, 0, .infer = arg_infer, .eval = arg_max_eval);
+REDUCTION(arg_min, 0, .infer = arg_infer, .eval = arg_min_eval);

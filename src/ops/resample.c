@@ -66,28 +66,28 @@ static int32_t index_near(const qy_resampling *r, double x) {
     return (int32_t)QY_CLAMP(x, 0, (double)(r->from - 1));
 }
 
-static void weigh(const qy_resampling *r, double x, int64_t width, qy_tap *taps) {
+static void weigh(const qy_resampling *r, double x, int64_t width, qy_resampling_tap *taps) {
     const double first = floor(x) - (double)width / 2 + 1;
     double total = 0;
     for (int64_t t = 0; t < width; t++) {
         const double at = first + (double)t;
         const bool excluded = r->attrs->exclude_outside && at != index_near(r, at);
         const double weight = excluded ? 0 : filter(r->attrs, (at - x) / stretch_of(r));
-        taps[t] = (qy_tap){index_near(r, at), (float)weight};
+        taps[t] = (qy_resampling_tap){index_near(r, at), (float)weight};
         total += weight;
     }
     for (int64_t t = 0; t < width && total != 0; t++) taps[t].weight /= total;
 }
 
-void qy_resampling_taps(const qy_resampling *r, qy_tap *taps) {
+void qy_resampling_taps(const qy_resampling *r, qy_resampling_tap *taps) {
     const qy_resize_attrs *a = r->attrs;
     const int64_t width = qy_resampling_width(r);
     for (int64_t i = 0; i < r->to; i++, taps += width) {
         const float x = coordinate_of(r, (float)i);
         if (a->coordinates == QY_TF_CROP_AND_RESIZE && !(x >= 0 && x <= (float)(r->from - 1)))
-            taps[0] = (qy_tap){-1, 0};
+            taps[0] = (qy_resampling_tap){-1, 0};
         else if (a->mode == QY_RESIZE_NEAREST)
-            taps[0] = (qy_tap){index_near(r, nearest_to(a->rounding, x)), 1};
+            taps[0] = (qy_resampling_tap){index_near(r, nearest_to(a->rounding, x)), 1};
         else
             weigh(r, x, width, taps);
     }

@@ -12,10 +12,10 @@ typedef struct {
 typedef struct {
     int32_t index; // -1 where the output lies outside the input, and is extrapolated
     float weight;
-} qy_tap;
+} qy_resampling_tap;
 
 bool qy_resampling_is_identity(const qy_resampling *r);
 
 // How many taps each output element has. Those that it does not need have a weight of 0.
 int64_t qy_resampling_width(const qy_resampling *r);
-void qy_resampling_taps(const qy_resampling *r, qy_tap *taps); // [to][width]
+void qy_resampling_taps(const qy_resampling *r, qy_resampling_tap *taps); // [to][width]

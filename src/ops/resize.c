@@ -95,7 +95,7 @@ typedef struct {
 
 static void add_step(schedule *s, qy_resampling step) {
     const size_t taps = (size_t)(step.to * qy_resampling_width(&step));
-    s->taps_size = QY_MAX(s->taps_size, taps * sizeof(qy_tap));
+    s->taps_size = QY_MAX(s->taps_size, taps * sizeof(qy_resampling_tap));
     s->shapes[s->count + 1] = s->shapes[s->count];
     s->shapes[s->count + 1].dim[step.axis] = step.to;
     s->steps[s->count++] = step;
@@ -136,13 +136,13 @@ static qy_tensor stage(const qy_call *c, const schedule *s, int k) {
 typedef struct {
     qy_tensor x, y;
     int64_t outer, from, to, inner, width;
-    const qy_tap *taps;
+    const qy_resampling_tap *taps;
 } pass;
 
 static pass prepare(const qy_call *c, const schedule *s, int k) {
     const qy_resampling *step = &s->steps[k];
     const qy_lines lines = qy_lines_along(&s->shapes[k], step->axis);
-    qy_tap *taps = (qy_tap *)((char *)c->scratch + 2 * s->buffer_size);
+    qy_resampling_tap *taps = (qy_resampling_tap *)((char *)c->scratch + 2 * s->buffer_size);
     qy_resampling_taps(step, taps);
     return (pass){stage(c, s, k), stage(c, s, k + 1),        lines.outer, step->from, step->to,
                   lines.inner,    qy_resampling_width(step), taps};
@@ -169,7 +169,7 @@ QY_WIDE static void forward(const pass *p, float extrapolation) {
     for (int64_t o = 0, y = 0; o < p->outer; o++) {
         const int64_t x = o * p->from * p->inner;
         for (int64_t i = 0; i < p->to; i++, y += p->inner) {
-            const qy_tap *taps = p->taps + i * p->width;
+            const qy_resampling_tap *taps = p->taps + i * p->width;
             if (taps->index < 0)
                 extrapolate(p, y, extrapolation);
             else if (p->width == 1)
@@ -187,7 +187,7 @@ QY_WIDE static void backward(const pass *p) {
     for (int64_t o = 0; o < p->outer; o++) {
         float *dx = p->x.grad + o * p->from * p->inner;
         for (int64_t i = 0; i < p->to; i++, dy += p->inner) {
-            const qy_tap *taps = p->taps + i * p->width;
+            const qy_resampling_tap *taps = p->taps + i * p->width;
             for (int64_t t = 0; t < p->width && taps->index >= 0; t++)
                 add_weighted(dx + taps[t].index * p->inner, taps[t].weight, dy, p->inner);
         }

@@ -67,16 +67,18 @@ static void log_softmax_grad(const qy_call *c) {
     qy_accumulate_zip(exp_of_first, &dx, c->out, c->out, &sums);
 }
 
-#define SOFTMAX(op)                                                                                \
+#define SOFTMAX(op, lowest, highest)                                                               \
     const qy_op qy_op_##op = {.name = #op,                                                         \
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_axis_attrs),                                 \
+                              .traits = QY_ALONG_AXIS,                                             \
+                              .image = {lowest, highest},                                          \
                               .infer = infer,                                                      \
                               .scratch = scratch,                                                  \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \
                               .permute = qy_permute_axis}
 
-SOFTMAX(softmax);
-SOFTMAX(log_softmax);
+SOFTMAX(softmax, 0, 1);
+SOFTMAX(log_softmax, -INFINITY, 0);

@@ -2,12 +2,11 @@
 #include "passes/channels.h"
 
 int qy_layer_channel_axis(const qy_node *node) {
-    if (!node) return -1;
-    const bool is_linear = node->op == &qy_op_linear;
-    if (!is_linear && node->op != &qy_op_conv && node->op != &qy_op_conv_transpose) return -1;
+    if (!node || !qy_has_weight(node)) return -1;
     if (!qy_is_plain_constant(node->in[1]) || (node->in[2] && !qy_is_plain_constant(node->in[2])))
         return -1;
-    const bool is_last = is_linear || ((const qy_window_attrs *)node->attrs)->channels_last;
+    const qy_window_attrs *window = node->op->traits & QY_SLIDES ? node->attrs : NULL;
+    const bool is_last = !window || window->channels_last;
     return is_last ? node->out[0]->shape.rank - 1 : 1;
 }
 

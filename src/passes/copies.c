@@ -1,6 +1,4 @@
 // Rewrites that drop nodes which change nothing, and shorten chains of reshapes.
-#include <string.h>
-
 #include "passes/rule.h"
 
 static bool is_view(const qy_node *node) { return node && node->op->traits & QY_VIEW; }
@@ -112,7 +110,7 @@ static qy_value *find_depth_to_space(qy_builder *b, const qy_node *last) {
         return NULL;
     for (size_t i = 0; i < QY_COUNT(orders); i++) {
         const qy_block_attrs attrs = {.block = block, .channel_major = i == 1};
-        if (memcmp(((const qy_perm *)middle->attrs)->axis, orders[i].axis, 6 * sizeof(int)) == 0)
+        if (qy_perm_equal(middle->attrs, &orders[i]))
             return QY_APPLY(b, &qy_op_depth_to_space, &attrs, first->in[0]);
     }
     return NULL;

@@ -136,17 +136,6 @@ static qy_value *join_affine(qy_builder *b, const qy_node *node) {
     return a.x;
 }
 
-bool qy_is_read_smoothly(const qy_value *value) {
-    static const qy_op *const steps[] = {&qy_op_floor, &qy_op_ceil, &qy_op_round, &qy_op_cast,
-                                         &qy_op_sign,  &qy_op_mod,  &qy_op_fmod};
-    for (const qy_use *use = value->uses; use; use = use->next) {
-        if (use->node->out[0]->dtype != QY_F32) return false;
-        for (size_t i = 0; i < QY_COUNT(steps); i++)
-            if (use->node->op == steps[i]) return false;
-    }
-    return true;
-}
-
 // x / k = x * (1 / k), since NPUs multiply but do not divide.
 static qy_value *divide_by_multiplying(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0], *k = node->in[1];
@@ -170,8 +159,7 @@ const qy_rewrite qy_joining_rewrites[] = {
 // convolution that was exported as a 2-D one. Ends: the squeeze only moves down.
 static qy_value *hoist_over_squeeze(qy_builder *b, const qy_node *node) {
     const bool is_norm = node->op == &qy_op_batch_norm;
-    const bool is_activation = node->op->traits & QY_ELEMENTWISE && node->n_in == 1;
-    if ((!is_norm && !is_activation) || node->op == &qy_op_identity) return NULL;
+    if ((!is_norm && !qy_is_unary(node)) || node->op == &qy_op_identity) return NULL;
     const qy_node *squeeze = qy_producer_if(node->in[0], &qy_op_squeeze);
     if (!squeeze || !qy_sole_use(node->in[0]) || node->in[0]->grid || node->out[0]->grid)
         return NULL;

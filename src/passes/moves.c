@@ -1,25 +1,5 @@
+// Reshapes, transposes, slices, pads and joins that keep their operand's grid.
 #include "passes/moves.h"
-
-qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
-    qy_set_grid(b, value, grid);
-    if (b->status != QY_OK) return NULL;
-    if (!grid || !qy_is_constant(value)) return value;
-
-    const size_t count = qy_value_count(value);
-    int32_t *codes = qy_alloc(&b->graph->arena, count, sizeof *codes);
-    if (!codes) {
-        qy_builder_note(b, qy_no_memory(b->err));
-        return NULL;
-    }
-    float *reals = value->data;
-    for (size_t i = 0; i < count; i++) {
-        const qy_step step = qy_grid_step(grid, &value->shape, i);
-        codes[i] = qy_quantize(reals[i], step, &grid->format);
-        reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
-    }
-    value->codes = codes;
-    return value;
-}
 
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
     if (b->status != QY_OK) return NULL;
@@ -88,17 +68,4 @@ qy_value *qy_joined(qy_builder *b, qy_value *const *parts, int count, int axis) 
     if (count == 1) return parts[0];
     qy_value *y = qy_apply(b, &qy_op_concat, &(qy_axis_attrs){axis}, parts, count);
     return y ? qy_on_grid(b, y, parts[0]->grid) : NULL;
-}
-
-qy_perm qy_perm_in_order(int rank) {
-    qy_perm perm = {.rank = rank};
-    for (int i = 0; i < rank; i++) perm.axis[i] = i;
-    return perm;
-}
-
-qy_shape qy_shape_lifted(const qy_shape *shape, int rank) {
-    qy_shape lifted = {.rank = rank};
-    const int added = rank - shape->rank;
-    for (int i = 0; i < rank; i++) lifted.dim[i] = i < added ? 1 : shape->dim[i - added];
-    return lifted;
 }

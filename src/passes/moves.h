@@ -4,9 +4,6 @@
 
 #include "ops/ops.h"
 
-// Gives `value` the grid (or none, for NULL), and a constant its codes too. Returns `value`.
-qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid);
-
 // These return `x` itself where they would change nothing.
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape);
 qy_value *qy_transposed(qy_builder *b, qy_value *x, qy_perm perm);
@@ -16,7 +13,3 @@ qy_value *qy_sliced(qy_builder *b, qy_value *x, const qy_slice_attrs *from, qy_s
 qy_value *qy_narrowed(qy_builder *b, qy_value *x, int axis, int64_t start, int64_t count);
 qy_value *qy_padded(qy_builder *b, qy_value *x, const qy_pad_attrs *by);
 qy_value *qy_joined(qy_builder *b, qy_value *const *parts, int count, int axis);
-
-qy_perm qy_perm_in_order(int rank);
-// `shape` with leading 1s, as broadcasting reads it.
-qy_shape qy_shape_lifted(const qy_shape *shape, int rank);

@@ -19,6 +19,12 @@ bool qy_is_plain_constant(const qy_value *value) {
     return qy_is_constant(value) && value->dtype == QY_F32 && !value->grid;
 }
 
+bool qy_is_read_smoothly(const qy_value *value) {
+    for (const qy_use *use = value->uses; use; use = use->next)
+        if (use->node->out[0]->dtype != QY_F32 || use->node->op->traits & QY_JUMPS) return false;
+    return true;
+}
+
 qy_value *qy_apply_again(qy_builder *b, const qy_node *node, const void *attrs, qy_value *x) {
     assert(node->n_in <= QY_MAX_ROLES);
     qy_value *in[QY_MAX_ROLES] = {x};
@@ -28,16 +34,10 @@ qy_value *qy_apply_again(qy_builder *b, const qy_node *node, const void *attrs, 
     return qy_apply(b, node->op, attrs ? attrs : node->attrs, in, node->n_in);
 }
 
-static bool is_idle(const qy_node *node) {
-    for (int i = 0; i < node->n_out; i++)
-        if (node->out[i]->uses || node->out[i]->n_ports > 0) return false;
-    return node->id != REMOVED;
-}
-
 static qy_status remove_idle(driver *d, qy_error *err) {
     while (d->suspects.count > 0) {
         qy_node *node = d->suspects.at[--d->suspects.count];
-        if (!is_idle(node)) continue;
+        if (node->id == REMOVED || qy_is_needed(node)) continue;
         for (int i = 0; i < node->n_in; i++)
             if (node->in[i] && node->in[i]->producer)
                 QY_PUSH(d->suspects, &d->scratch, err, node->in[i]->producer);

@@ -175,7 +175,7 @@ static bool only_layers_read(const qy_value *value) {
 // Other tensors, such as raw inputs, may lie far from 0, where a weight's error would count more.
 static bool is_activation(const qy_value *value) {
     const qy_node *node = value->producer;
-    return node && node->op->traits & QY_ELEMENTWISE && node->n_in == 1 && node->op != &qy_op_cast;
+    return node && qy_is_unary(node) && node->op != &qy_op_cast;
 }
 
 static bool is_padded(const qy_node *layer) {

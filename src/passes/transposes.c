@@ -2,18 +2,12 @@
 // graph, with each convolution wrapped in a pair, is left with one at either end.
 //
 // They end: a large tensor's transpose only ever moves down or merges.
-#include <string.h>
-
 #include "passes/rule.h"
 
 // An operand may get a transpose of its own if the tensor that loses one is this many times larger.
 enum { MUCH_LARGER = 4 };
 
 static const qy_perm *perm_of(const qy_node *transpose) { return transpose->attrs; }
-
-static bool perms_equal(const qy_perm *a, const qy_perm *b) {
-    return a->rank == b->rank && memcmp(a->axis, b->axis, a->rank * sizeof *a->axis) == 0;
-}
 
 // transpose(transpose(x, p), q) = transpose(x, r), r[i] = p[q[i]].
 static qy_value *merge(qy_builder *b, const qy_node *outer) {
@@ -32,12 +26,12 @@ static const qy_node *sinkable(const qy_value *value) {
     if (!transpose || value->source != QY_SAMPLED) return NULL;
     if (qy_sole_use(value)) return transpose;
     const qy_perm last = qy_perm_channels_last(QY_MAX(value->shape.rank, 3));
-    return perms_equal(perm_of(transpose), &last) ? transpose : NULL;
+    return qy_perm_equal(perm_of(transpose), &last) ? transpose : NULL;
 }
 
 static bool is_alike(const qy_value *value, const qy_node *leader) {
     const qy_node *transpose = qy_producer_if(value, &qy_op_transpose);
-    return transpose && perms_equal(perm_of(transpose), perm_of(leader));
+    return transpose && qy_perm_equal(perm_of(transpose), perm_of(leader));
 }
 
 // The transpose on a node's largest operand, if the other operands can follow it cheaply.
@@ -71,8 +65,8 @@ static qy_value *untransposed(qy_builder *b, qy_value *value, const qy_node *lea
 
 static qy_value *sink_through(qy_builder *b, const qy_node *node, const qy_node *leader,
                               const void *attrs) {
-    qy_value **in = qy_alloc(&b->graph->arena, node->n_in, sizeof *in);
-    if (!qy_builder_note(b, in ? QY_OK : qy_no_memory(b->err)) || !in) return NULL;
+    qy_value **in = qy_builder_alloc(b, node->n_in, sizeof *in);
+    if (!in) return NULL;
     for (int i = 0; i < node->n_in; i++) in[i] = untransposed(b, node->in[i], leader);
     return qy_apply_again(b, leader, NULL, qy_apply(b, node->op, attrs, in, node->n_in));
 }
@@ -128,13 +122,7 @@ static qy_value *sink_through_reduction(qy_builder *b, const qy_node *node) {
     const qy_reduce_attrs *old = node->attrs;
     qy_reduce_attrs attrs = {.keep_dims = old->keep_dims};
     for (int i = 0; i < perm->rank; i++) attrs.axes |= (old->axes >> i & 1) << perm->axis[i];
-    const unsigned gone = attrs.keep_dims ? 0 : attrs.axes;
-    qy_perm left = {0};
-    for (int i = 0; i < perm->rank; i++) {
-        const int axis = perm->axis[i];
-        if (!(gone >> axis & 1))
-            left.axis[left.rank++] = axis - __builtin_popcount(gone & ((1U << axis) - 1));
-    }
+    const qy_perm left = qy_perm_without(perm, attrs.keep_dims ? 0 : attrs.axes);
     qy_value *reduced = qy_apply_again(b, node, &attrs, transpose->in[0]);
     return qy_perm_is_identity(&left) ? reduced : qy_apply_again(b, transpose, &left, reduced);
 }

@@ -31,34 +31,9 @@ static bool clips(const qy_node *node) {
 
 // Forwards.
 
-static const struct {
-    const qy_op *op;
-    qy_range range;
-} images[] = {
-    {&qy_op_sigmoid, {0, 1}},
-    {&qy_op_hard_sigmoid, {0, 1}},
-    {&qy_op_softmax, {0, 1}},
-    {&qy_op_tanh, {-1, 1}},
-    {&qy_op_erf, {-1, 1}},
-    {&qy_op_softsign, {-1, 1}},
-    {&qy_op_sin, {-1, 1}},
-    {&qy_op_cos, {-1, 1}},
-    {&qy_op_log_softmax, {-INFINITY, 0}},
-    {&qy_op_hard_swish, {-0.375F, INFINITY}},
-    {&qy_op_silu, {-0.279F, INFINITY}},
-    {&qy_op_gelu, {-0.171F, INFINITY}},
-    {&qy_op_gelu_tanh, {-0.171F, INFINITY}},
-    {&qy_op_mish, {-0.309F, INFINITY}},
-    {&qy_op_abs, {0, INFINITY}},
-    {&qy_op_exp, {0, INFINITY}},
-    {&qy_op_sqrt, {0, INFINITY}},
-    {&qy_op_softplus, {0, INFINITY}},
-};
-
 static qy_range image_of(const qy_node *node, const qy_range *possible) {
     if (clips(node)) return clamped(possible[node->in[0]->id], clip_bounds(node));
-    for (size_t i = 0; i < QY_COUNT(images); i++)
-        if (node->op == images[i].op) return images[i].range;
+    if (node->op->image.lo < node->op->image.hi) return node->op->image;
     if (!qy_stays_within(node)) return everything;
     qy_range range = {fminf(0, qy_padding_value(node)), fmaxf(0, qy_padding_value(node))};
     for (int i = 0; i < node->n_in; i++)

@@ -1,3 +1,4 @@
+// The kinds of operator that planning tells apart, beyond what their descriptors say.
 #include "plan/kinds.h"
 
 #include <math.h>
@@ -12,15 +13,11 @@ static bool is_one_of(const qy_node *node, const qy_op *const *ops) {
 
 #define IS_ONE_OF(node, ...) is_one_of(node, (const qy_op *const[]){__VA_ARGS__, NULL})
 
-bool qy_is_layer(const qy_node *node) {
-    return IS_ONE_OF(node, &qy_op_conv, &qy_op_conv_transpose, &qy_op_linear) &&
-           qy_is_constant(node->in[1]) && node->in[1]->dtype == QY_F32;
-}
+bool qy_is_layer(const qy_node *node) { return qy_has_weight(node) && qy_is_constant(node->in[1]); }
 
 bool qy_is_activation(const qy_node *node) {
-    return node->op->traits & QY_ELEMENTWISE && node->op->max_in == 1 &&
-           !IS_ONE_OF(node, &qy_op_requantize, &qy_op_identity) && node->in[0]->dtype == QY_F32 &&
-           node->out[0]->dtype == QY_F32;
+    return qy_is_unary(node) && !IS_ONE_OF(node, &qy_op_requantize, &qy_op_identity) &&
+           node->in[0]->dtype == QY_F32 && node->out[0]->dtype == QY_F32;
 }
 
 bool qy_picks(const qy_node *node) {

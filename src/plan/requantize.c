@@ -1,3 +1,4 @@
+// Takes computed values and constants to another grid.
 #include "plan/requantize.h"
 
 qy_status qy_add_requantize(qy_graph *graph, qy_value *value, qy_node *before, qy_value **out,
@@ -14,16 +15,9 @@ qy_status qy_add_requantize(qy_graph *graph, qy_value *value, qy_node *before, q
 qy_status qy_code_operand(qy_graph *graph, qy_node *node, int operand, const qy_grid *grid,
                           qy_error *err) {
     const qy_value *constant = node->in[operand];
-    const float *data = constant->data;
-    const size_t count = qy_value_count(constant);
-    qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    int32_t *codes;
-    QY_NEW(codes, &scratch, count, err);
-    for (size_t i = 0; i < count; i++)
-        codes[i] = qy_quantize(data[i], grid->steps[0], &grid->format);
     qy_builder b = qy_builder_make(graph, err);
-    qy_value *coded = qy_coded_constant(&b, constant->shape, grid, codes);
-    qy_arena_destroy(&scratch);
+    qy_value *coded =
+        qy_on_grid(&b, qy_constant(&b, QY_F32, constant->shape, constant->data), grid);
     QY_TRY(b.status);
     coded->name = constant->name;
     qy_set_operand(node, operand, coded);

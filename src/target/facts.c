@@ -64,17 +64,8 @@ static qy_numbers full_operands(const qy_subject *s) {
 
 // Windows. A 1-D window counts as a 2-D one of height 1.
 
-static bool is_convolution(const qy_subject *s) {
-    return s->node->op == &qy_op_conv || s->node->op == &qy_op_conv_transpose;
-}
-
-static bool has_window(const qy_node *node) {
-    return node->op == &qy_op_max_pool || node->op == &qy_op_avg_pool || node->op == &qy_op_conv ||
-           node->op == &qy_op_conv_transpose;
-}
-
 static const qy_window_attrs *window(const qy_subject *s) {
-    return has_window(s->node) ? s->node->attrs : NULL;
+    return s->node->op->traits & QY_SLIDES ? s->node->attrs : NULL;
 }
 
 static qy_numbers planar(const int64_t *items, int rank, double height) {
@@ -114,7 +105,7 @@ static qy_numbers input_size(const qy_subject *s) { return spatial_size(operand(
 static qy_numbers output_size(const qy_subject *s) { return spatial_size(s->node->out[0]); }
 
 static qy_numbers groups(const qy_subject *s) {
-    return is_convolution(s) ? qy_number((double)window(s)->groups) : nothing;
+    return window(s) && qy_has_weight(s->node) ? qy_number((double)window(s)->groups) : nothing;
 }
 
 static qy_numbers ceil_mode(const qy_subject *s) {
@@ -167,20 +158,9 @@ static qy_numbers weight_sum(const qy_subject *s) {
 // Axes.
 
 static unsigned axis_mask(const qy_subject *s) {
-    static const qy_op *const along_one[] = {
-        &qy_op_softmax, &qy_op_log_softmax, &qy_op_cumsum,          &qy_op_concat,
-        &qy_op_split,   &qy_op_gather,      &qy_op_gather_elements,
-    };
-    static const qy_op *const reductions[] = {
-        &qy_op_reduce_mean, &qy_op_reduce_sum, &qy_op_reduce_prod, &qy_op_reduce_max,
-        &qy_op_reduce_min,  &qy_op_reduce_l2,  &qy_op_arg_max,     &qy_op_arg_min,
-    };
     const qy_node *node = s->node;
-    for (size_t i = 0; i < QY_COUNT(along_one); i++)
-        if (node->op == along_one[i]) return 1U << ((const qy_axis_attrs *)node->attrs)->axis;
-    for (size_t i = 0; i < QY_COUNT(reductions); i++)
-        if (node->op == reductions[i]) return ((const qy_reduce_attrs *)node->attrs)->axes;
-    return 0;
+    if (node->op->traits & QY_ALONG_AXIS) return 1U << ((const qy_axis_attrs *)node->attrs)->axis;
+    return node->op->traits & QY_REDUCES ? ((const qy_reduce_attrs *)node->attrs)->axes : 0;
 }
 
 static qy_numbers axes(const qy_subject *s) {
@@ -205,10 +185,9 @@ static int depth_axis(const qy_value *value, int reach, bool transposed) {
     const qy_node *node = value->producer;
     const int last = value->shape.rank - 1;
     if (!node || reach == 0) return last == 3 && !transposed ? 1 : last;
-    if (has_window(node)) return 1;
-    if (node->op == &qy_op_transpose) {
+    if (node->op->traits & QY_SLIDES) return 1;
+    if (node->op == &qy_op_transpose)
         return qy_perm_inverse(node->attrs).axis[depth_axis(node->in[0], reach - 1, true)];
-    }
     const qy_value *x = qy_is_constant(node->in[0]) && node->n_in > 1 ? node->in[1] : node->in[0];
     const bool mixes =
         node->op->traits & QY_VIEW || node->op == &qy_op_linear || node->op == &qy_op_matmul;

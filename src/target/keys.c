@@ -72,7 +72,7 @@ static const struct {
 
 static bool is_called(const qy_op *op, const char *name) {
     if (qy_same_word(name, "selecting")) return op->traits & QY_SELECTS;
-    if (qy_same_word(name, "views")) return op->traits & QY_VIEW && op != &qy_op_requantize;
+    if (qy_same_word(name, "views")) return op->traits & QY_VIEW;
     for (size_t i = 0; i < QY_COUNT(op_aliases); i++)
         if (op_aliases[i].op == op && qy_same_word(name, op_aliases[i].name)) return true;
     return qy_same_word(name, op->name);

@@ -70,17 +70,13 @@ static qy_status refuse_unmatched(const qy_layer_rule *rule, const qy_graph *gra
                         nearest.typed, nearest.best);
 }
 
-static bool has_weight(const qy_node *node) {
-    return node->n_in > 1 && qy_operand_role(node, 1) == QY_WEIGHT;
-}
-
 static qy_status check_node(const qy_rules *rules, const qy_layer_rule *rule, const qy_node *node,
                             qy_error *err) {
     const qy_settings settings = qy_settings_for(rules, node);
     if (settings.keep_float) return QY_OK;
     if (rule->values.widths.weights || rule->values.widths.activations)
-        QY_TRY(qy_rules_require(rules, settings.widths, has_weight(node), err));
-    if (!has_weight(node) || !rule->values.granularity) return QY_OK;
+        QY_TRY(qy_rules_require(rules, settings.widths, qy_has_weight(node), err));
+    if (!qy_has_weight(node) || !rule->values.granularity) return QY_OK;
     if (settings.granularity > settings.finest)
         return qy_fail(err, QY_INVALID_ARGUMENT, "%s has no finer weights here than per %s",
                        rules->target, settings.finest == QY_PER_TENSOR ? "tensor" : "channel");

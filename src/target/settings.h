@@ -24,10 +24,6 @@ typedef struct {
 bool qy_op_set_has(const qy_op_set *set, const qy_op *op);
 
 typedef struct {
-    float lo, hi;
-} qy_range;
-
-typedef struct {
     // What the user wants.
     qy_widths widths;
     bool widths_chosen; // the activations' width is a rule's or a choice's, not the whole job's

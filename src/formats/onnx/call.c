@@ -10,8 +10,8 @@ int qy_onnx_choice(qy_onnx_call *c, const char *name, const char *const *choices
     if (!attribute || attribute->s.len == 0) return 0;
     for (int i = 0; choices[i]; i++)
         if (qy_pb_says(attribute->s, choices[i])) return i;
-    (void)qy_onnx_refuse(c, QY_UNSUPPORTED, "%s '%.*s' is not implemented", name,
-                         (int)QY_MIN(attribute->s.len, 80), (const char *)attribute->s.data);
+    qy_builder_fail(c->b, QY_UNSUPPORTED, "%s '%.*s' is not implemented", name,
+                    (int)QY_MIN(attribute->s.len, 80), (const char *)attribute->s.data);
     return 0;
 }
 
@@ -24,7 +24,7 @@ int qy_onnx_axis(qy_onnx_call *c, int64_t axis, int rank) {
 void qy_onnx_read_fields(qy_onnx_call *c, const qy_onnx_field *fields) {
     for (const qy_onnx_field *f = fields; f && f->name; f++) {
         if (isnan(f->otherwise) && !qy_pb_find(c->node, f->name)) {
-            (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "attribute '%s' is missing", f->name);
+            qy_builder_fail(c->b, QY_INVALID_MODEL, "attribute '%s' is missing", f->name);
             return;
         }
         void *member = (char *)&c->attrs + f->offset;
@@ -47,7 +47,7 @@ int qy_onnx_axis_list(qy_onnx_call *c, const int64_t *list, size_t count, int ra
     unsigned seen = 0;
     for (size_t i = 0; i < count; i++) {
         const int axis = qy_onnx_axis(c, list[i], rank);
-        if (seen >> axis & 1) (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "axis %d repeats", axis);
+        if (seen >> axis & 1) qy_builder_fail(c->b, QY_INVALID_MODEL, "axis %d repeats", axis);
         if (!qy_onnx_ok(c)) return 0;
         seen |= 1u << axis;
         axes[i] = axis;
@@ -59,9 +59,9 @@ int qy_onnx_axis_input(qy_onnx_call *c, int input, int rank, int *axes) {
     const qy_value *list = c->in[input];
     if (!list) return 0;
     if (qy_is_float(list->dtype))
-        (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "the axes are not integers");
+        qy_builder_fail(c->b, QY_INVALID_MODEL, "the axes are not integers");
     else if (!list->data)
-        (void)qy_onnx_refuse(c, QY_UNSUPPORTED, "the axes depend on the data");
+        qy_builder_fail(c->b, QY_UNSUPPORTED, "the axes depend on the data");
     else
         return qy_onnx_axis_list(c, list->data, qy_value_count(list), rank, axes);
     return 0;
@@ -79,9 +79,9 @@ double qy_onnx_known(qy_onnx_call *c, int input, const char *what, double otherw
     const qy_value *x = c->in[input];
     if (!x) return otherwise;
     if (qy_value_count(x) != 1)
-        (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "%s is not a single number", what);
+        qy_builder_fail(c->b, QY_INVALID_MODEL, "%s is not a single number", what);
     else if (!x->data || x->symbolic)
-        (void)qy_onnx_refuse(c, QY_UNSUPPORTED, "%s is not a constant", what);
+        qy_builder_fail(c->b, QY_UNSUPPORTED, "%s is not a constant", what);
     else
         return qy_is_float(x->dtype) ? *(float *)x->data : (double)*(int64_t *)x->data;
     return otherwise;
@@ -110,8 +110,8 @@ qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose) {
 qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm) {
     if (!qy_onnx_ok(c)) return NULL;
     if (perm.rank != x->shape.rank)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "an input has %d axes where %d are needed",
-                              x->shape.rank, perm.rank);
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "an input has %d axes where %d are needed",
+                               x->shape.rank, perm.rank);
     if (qy_perm_is_identity(&perm)) return x;
     if (qy_is_constant(x) && qy_is_float(x->dtype))
         return qy_onnx_adopt(c, qy_onnx_transposed(c->pb, x, &perm));
@@ -131,7 +131,7 @@ qy_value *qy_onnx_iota(qy_builder *b, qy_value *count) {
 qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x) {
     if (!qy_onnx_ok(c)) return NULL;
     const int rank = x->shape.rank;
-    if (rank < 2) return qy_onnx_refuse(c, QY_INVALID_MODEL, "the input is not a matrix");
+    if (rank < 2) return qy_builder_fail(c->b, QY_INVALID_MODEL, "the input is not a matrix");
     qy_value *rows = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 2));
     qy_value *columns = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 1));
     return BINARY(sub, columns, qy_onnx_unsqueeze(c->b, rows, 1u << 1));

@@ -9,26 +9,19 @@ typedef struct {
     uint32_t *source;
 } move;
 
-static size_t step_index(const qy_grid *grid, const qy_shape *shape, size_t inner, size_t element) {
-    const size_t size = (size_t)shape->dim[grid->axis], along = element / inner % size;
-    if (grid->block == 0) return along;
-    const size_t blocks = (size_t)qy_ceil_div((int64_t)size, grid->block);
-    return (element / inner / size * blocks + along / (size_t)grid->block) * inner +
-           element % inner;
-}
-
 // The grid along `axis` that gives each element the step it had, or NULL if there is none.
 static qy_grid *try_grid(qy_pb *pb, const move *m, int axis, int64_t block) {
-    const size_t count = qy_shape_count(&m->shape), size = (size_t)m->shape.dim[axis];
-    const size_t n_steps = block ? count / size * (size_t)qy_ceil_div((int64_t)size, block) : size;
     qy_grid *grid = qy_pb_alloc(pb, 1, sizeof *grid);
-    qy_step *steps = qy_pb_alloc(pb, n_steps, sizeof *steps);
+    if (!grid) return NULL;
+    *grid = (qy_grid){m->from->grid->format, axis, block};
+    const qy_shape layout = qy_grid_steps_shape(grid, &m->shape);
+    grid->count = qy_shape_count(&layout);
+    qy_step *steps = qy_pb_alloc(pb, grid->count, sizeof *steps);
     if (!steps) return NULL;
-    *grid = (qy_grid){m->from->grid->format, axis, block, n_steps, steps};
-    const size_t inner = qy_shape_span(&m->shape, axis + 1, m->shape.rank);
-    for (size_t i = 0; i < count; i++) {
+    grid->steps = steps;
+    for (size_t i = 0, count = qy_shape_count(&m->shape); i < count; i++) {
         const qy_step want = qy_grid_step(m->from->grid, &m->from->shape, m->source[i]);
-        qy_step *step = &steps[step_index(grid, &m->shape, inner, i)];
+        qy_step *step = &steps[qy_grid_index(grid, &m->shape, i)];
         if (step->scale != 0 && (step->scale != want.scale || step->zero != want.zero)) return NULL;
         *step = want;
     }

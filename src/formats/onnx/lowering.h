@@ -9,11 +9,6 @@ void qy_onnx_read_fields(qy_onnx_call *c, const qy_onnx_field *fields);
 // Adds the row's operator, on the first `n_in` inputs.
 qy_value *qy_onnx_apply(qy_onnx_call *c, int n_in);
 
-// Records a failure, and yields NULL.
-#define qy_onnx_refuse(c, why, ...)                                                                \
-    ((c)->b->status == QY_OK ? (c)->b->status = qy_fail((c)->b->err, why, __VA_ARGS__) : QY_OK,    \
-     (qy_value *)NULL)
-
 bool qy_onnx_ok(qy_onnx_call *c);
 int qy_onnx_choice(qy_onnx_call *c, const char *name, const char *const *choices);
 int qy_onnx_axis(qy_onnx_call *c, int64_t axis, int rank); // 0 on failure

@@ -33,7 +33,7 @@ static bool parse_term(const char **text, int n_hidden, char *labels) {
             for (int i = n_hidden - 1; i >= 0; i--)
                 if (!append(labels, (char)('0' + i))) return false;
             *text += 2;
-        } else if (**text != ' ' && (!isalpha((uint8_t) * *text) || !append(labels, **text))) {
+        } else if (**text != ' ' && (!isalpha((uint8_t)(**text)) || !append(labels, **text))) {
             return false;
         }
     }
@@ -120,7 +120,8 @@ static term multiply(qy_onnx_call *c, const term *x, const term *y, const char *
         fits &= append(left.labels, row) && append(left.labels, inner) &&
                 append(right.labels, inner) && append(right.labels, column) &&
                 append(product.labels, row) && append(product.labels, column);
-    if (!fits) return (term){qy_onnx_refuse(c, QY_UNSUPPORTED, "the equation has too many labels")};
+    if (!fits)
+        return (term){qy_builder_fail(c->b, QY_UNSUPPORTED, "the equation has too many labels")};
 
     left.value = arrange(c, x, left.labels);
     right.value = arrange(c, y, right.labels);
@@ -150,7 +151,7 @@ qy_value *qy_onnx_read_einsum(qy_onnx_call *c) {
     for (int i = 0; understood && i < c->n_in; i++)
         understood = (terms[i].value = c->in[i]) != NULL;
     if (!understood || !parse(text, terms, c->n_in, result))
-        return qy_onnx_refuse(c, QY_UNSUPPORTED, "equation '%s' is not implemented", text);
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "equation '%s' is not implemented", text);
 
     for (int i = 1; i < c->n_in; i++) {
         list_needed(terms, i, c->n_in, result, needed);

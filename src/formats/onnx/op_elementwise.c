@@ -96,7 +96,8 @@ qy_value *qy_onnx_read_cast(qy_onnx_call *c) {
     const qy_onnx_type *to = NULL;
     if (!qy_builder_note(c->b, qy_onnx_type_of(qy_pb_int(c->node, "to", 0), &to, c->b->err)))
         return NULL;
-    if (to->bits < 8) return qy_onnx_refuse(c, QY_UNSUPPORTED, "the type is narrower than a byte");
+    if (to->bits < 8)
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "the type is narrower than a byte");
     return qy_onnx_cast(c->b, c->in[0], to->dtype);
 }
 

@@ -17,8 +17,8 @@ static void read_list(qy_onnx_call *c, const char *name, int count, int64_t *out
     const pb_attribute *list = qy_pb_find(c->node, name);
     if (!list || list->n_ints == 0) return;
     if (list->n_ints != (size_t)count)
-        (void)qy_onnx_refuse(c, QY_INVALID_MODEL, "attribute '%s' has %zu entries, not %d", name,
-                             list->n_ints, count);
+        qy_builder_fail(c->b, QY_INVALID_MODEL, "attribute '%s' has %zu entries, not %d", name,
+                        list->n_ints, count);
     else
         memcpy(out, list->ints, list->n_ints * sizeof *out);
 }
@@ -54,8 +54,8 @@ static bool read_part(qy_onnx_call *c, int first, int rank) {
 static bool read_window(qy_onnx_call *c) {
     const int rank = c->in[0]->shape.rank - 2;
     if (rank >= 1 && rank <= QY_MAX_SPATIAL) return read_part(c, 0, rank);
-    if (rank < 1) return qy_onnx_refuse(c, QY_INVALID_MODEL, "the input has no spatial axis");
-    return qy_onnx_refuse(c, QY_UNSUPPORTED, "a window of %d axes is not implemented", rank);
+    if (rank < 1) return qy_builder_fail(c->b, QY_INVALID_MODEL, "the input has no spatial axis");
+    return qy_builder_fail(c->b, QY_UNSUPPORTED, "a window of %d axes is not implemented", rank);
 }
 
 qy_value *qy_onnx_read_conv(qy_onnx_call *c) { return read_window(c) ? qy_onnx_apply(c, 3) : NULL; }
@@ -92,7 +92,8 @@ qy_value *qy_onnx_read_lp_pool(qy_onnx_call *c) {
     if (!read_window(c)) return NULL;
     qy_builder *b = c->b;
     qy_window_attrs *window = &c->attrs.window;
-    if (window->ceil_mode) return qy_onnx_refuse(c, QY_UNSUPPORTED, "ceil_mode is not implemented");
+    if (window->ceil_mode)
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "ceil_mode is not implemented");
     window->count_padding = true;
     float size = 1;
     for (int i = 0; i < window->rank; i++) size *= (float)window->kernel[i];
@@ -129,11 +130,11 @@ qy_value *qy_onnx_read_conv_transpose(qy_onnx_call *c) {
     const int64_t groups = c->attrs.window.groups;
     if (!qy_is_float(weight->dtype) || weight->shape.rank != c->in[0]->shape.rank ||
         qy_value_count(weight) == 0 || groups < 1 || weight->shape.dim[0] % groups != 0)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL,
-                              "a weight of shape %s does not fit the input, in %" PRId64 " groups",
-                              qy_shape_text(&weight->shape).text, groups);
+        return qy_builder_fail(c->b, QY_INVALID_MODEL,
+                               "a weight of shape %s does not fit the input, in %" PRId64 " groups",
+                               qy_shape_text(&weight->shape).text, groups);
     if (!qy_is_constant(weight))
-        return qy_onnx_refuse(c, QY_UNSUPPORTED, "the weight is not a constant");
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "the weight is not a constant");
     pad_to_output_shape(c);
     c->in[1] = qy_onnx_adopt(c, qy_onnx_swapped(c->pb, weight, groups));
     return qy_onnx_apply(c, 3);
@@ -219,8 +220,10 @@ static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
 }
 
 static qy_perm last_two_swapped(int rank) {
-    qy_perm perm = {rank};
-    for (int i = 0; i < rank; i++) perm.axis[i] = i < rank - 2 || rank < 2 ? i : 2 * rank - 3 - i;
+    qy_perm perm = qy_perm_in_order(rank);
+    if (rank < 2) return perm;
+    perm.axis[rank - 2] = rank - 1;
+    perm.axis[rank - 1] = rank - 2;
     return perm;
 }
 
@@ -228,8 +231,8 @@ qy_value *qy_onnx_read_gemm(qy_onnx_call *c) {
     qy_builder *b = c->b;
     qy_value *x = c->in[0], *weight = c->in[1];
     if (weight->shape.rank != 2)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "the second input, %s, is not a matrix",
-                              qy_shape_text(&weight->shape).text);
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "the second input, %s, is not a matrix",
+                               qy_shape_text(&weight->shape).text);
     const bool by_rows = qy_pb_int(c->node, "transB", 0);
     const int64_t channels = weight->shape.dim[!by_rows];
     const float alpha = qy_pb_float(c->node, "alpha", 1), beta = qy_pb_float(c->node, "beta", 1);
@@ -301,7 +304,7 @@ static bool has_usual_gates(const pb_node *node, bool is_lstm) {
 qy_value *qy_onnx_read_recurrent(qy_onnx_call *c) {
     const qy_op *op = c->row->op;
     if (!has_usual_gates(c->node, op == &qy_op_lstm))
-        return qy_onnx_refuse(c, QY_UNSUPPORTED, "only sigmoid and tanh gates are implemented");
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "only sigmoid and tanh gates are implemented");
     c->attrs.recurrent.clip = qy_pb_float(c->node, "clip", 0);
     const bool batch_first = qy_pb_int(c->node, "layout", 0);
     const qy_perm swap_leading = {3, {1, 0, 2}};

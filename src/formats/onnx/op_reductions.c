@@ -113,7 +113,7 @@ qy_value *qy_onnx_read_hardmax(qy_onnx_call *c) {
 qy_value *qy_onnx_read_cumsum(qy_onnx_call *c) {
     int axes[QY_MAX_RANK];
     if (qy_onnx_axis_input(c, 1, c->in[0]->shape.rank, axes) != 1)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "it needs one axis");
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "it needs one axis");
     const bool reverse = qy_pb_int(c->node, "reverse", 0);
     qy_value *x = reverse ? qy_onnx_slice(c->b, c->in[0], axes[0], -1, INT64_MIN, -1) : c->in[0];
     if (qy_pb_int(c->node, "exclusive", 0)) {
@@ -266,7 +266,8 @@ qy_value *qy_onnx_read_lrn(qy_onnx_call *c) {
     qy_builder *b = c->b;
     qy_value *x = c->in[0];
     const int64_t size = qy_pb_int(c->node, "size", 0);
-    if (size < 1) return qy_onnx_refuse(c, QY_INVALID_MODEL, "attribute 'size' must be positive");
+    if (size < 1)
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "attribute 'size' must be positive");
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = size;
     window.kernel[1] = 1;

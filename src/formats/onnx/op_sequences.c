@@ -37,7 +37,7 @@ static qy_value *masked(qy_onnx_call *c, qy_value *scores, qy_value *mask) {
 qy_value *qy_onnx_read_attention(qy_onnx_call *c) {
     if (c->n_in > 4 || qy_pb_int(c->node, "left_window_size", -1) >= 0 ||
         qy_pb_int(c->node, "right_window_size", -1) >= 0)
-        return qy_onnx_refuse(c, QY_UNSUPPORTED, "caches and windows are not implemented");
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "caches and windows are not implemented");
     qy_value *q = split_heads(c, c->in[0], "q_num_heads");
     qy_value *k = share_heads(c, split_heads(c, c->in[1], "kv_num_heads"), q);
     qy_value *v = share_heads(c, split_heads(c, c->in[2], "kv_num_heads"), q);
@@ -108,9 +108,9 @@ qy_value *qy_onnx_read_stft(qy_onnx_call *c) {
     const double step = qy_onnx_known(c, 1, "the step", 0);
     const double length = qy_onnx_known(c, 3, "the length", window ? window->shape.dim[0] : 0);
     if (signal->shape.rank == 3 && signal->shape.dim[2] != 1)
-        return qy_onnx_refuse(c, QY_UNSUPPORTED, "a complex signal is not implemented");
+        return qy_builder_fail(c->b, QY_UNSUPPORTED, "a complex signal is not implemented");
     if (!(step >= 1 && step <= QY_MAX_ELEMENTS && length >= 1 && length <= signal->shape.dim[1]))
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "the frames do not fit the signal");
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "the frames do not fit the signal");
 
     const int64_t n = (int64_t)length, bins = qy_pb_int(c->node, "onesided", 1) ? n / 2 + 1 : n;
     qy_value *basis = fourier_basis(b, bins, n);

@@ -21,8 +21,8 @@ qy_value *qy_onnx_read_squeeze(qy_onnx_call *c) {
 
 static bool check_rank(qy_onnx_call *c, size_t rank) {
     if (rank > QY_MAX_RANK)
-        (void)qy_onnx_refuse(c, QY_OVER_LIMIT, "the result has %zu axes, and the limit is %d", rank,
-                             QY_MAX_RANK);
+        qy_builder_fail(c->b, QY_OVER_LIMIT, "the result has %zu axes, and the limit is %d", rank,
+                        QY_MAX_RANK);
     return rank <= QY_MAX_RANK;
 }
 
@@ -74,8 +74,8 @@ static qy_value *spread(qy_onnx_call *c, qy_value *items, int parts, const int *
                         qy_value *rest) {
     if (!items || n_axes == 0 || !qy_onnx_ok(c)) return items;
     if (qy_value_count(items) != (size_t)parts * (size_t)n_axes)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "%zu numbers do not fit %d axes",
-                              qy_value_count(items), n_axes);
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "%zu numbers do not fit %d axes",
+                               qy_value_count(items), n_axes);
     const int rank = c->in[0]->shape.rank;
     int64_t source[2 * QY_MAX_RANK] = {0};
     for (int part = 0; part < parts; part++) {
@@ -180,8 +180,8 @@ pb_node *qy_onnx_write_resize(qy_onnx_writer *w, const qy_node *node) {
 }
 
 qy_value *qy_onnx_read_shape(qy_onnx_call *c) {
-    const int64_t start = qy_pb_int(c->node, "start", 0),
-                  end = qy_pb_int(c->node, "end", INT64_MAX);
+    const int64_t start = qy_pb_int(c->node, "start", 0);
+    const int64_t end = qy_pb_int(c->node, "end", INT64_MAX);
     qy_value *sizes = qy_onnx_apply(c, 1);
     return start == 0 && end == INT64_MAX ? sizes : qy_onnx_slice(c->b, sizes, 0, start, end, 1);
 }
@@ -197,7 +197,7 @@ qy_value *qy_onnx_read_constant_of_shape(qy_onnx_call *c) {
     qy_shape shape;
     if (!qy_builder_note(c->b, qy_onnx_describe(value->t, &type, &shape, c->b->err))) return NULL;
     if (qy_shape_count(&shape) != 1)
-        return qy_onnx_refuse(c, QY_INVALID_MODEL, "the value is not a single number");
+        return qy_builder_fail(c->b, QY_INVALID_MODEL, "the value is not a single number");
     qy_value *fill = qy_constant(c->b, type->dtype, (qy_shape){0}, NULL);
     if (fill) qy_onnx_decode(value->t, type, 1, fill->data);
     return BINARY(expand, fill, c->in[0]);

@@ -9,78 +9,9 @@
 
 static qy_status read_nodes(qy_onnx_reader *r, const pb_graph *graph, const pb_names *roots);
 
-qy_status qy_onnx_define(qy_onnx_reader *r, const char *name, qy_onnx_slot slot) {
-    if (!*name) return QY_OK;
-    if (qy_map_get(&r->slots, name))
-        return qy_fail(r->b.err, QY_INVALID_MODEL, "tensor '%s' is defined twice", name);
-    slot.name = name;
-    qy_onnx_slot *copy = qy_duplicate(r->pb.arena, &slot, sizeof slot);
-    if (!copy) return qy_no_memory(r->b.err);
-    return qy_map_put(&r->slots, r->pb.arena, name, copy, r->b.err);
-}
-
-qy_status qy_onnx_find(qy_onnx_reader *r, const char *name, qy_onnx_slot **out) {
-    *out = qy_map_get(&r->slots, name);
-    if (*out) return QY_OK;
-    return qy_fail(r->b.err, QY_INVALID_MODEL,
-                   "tensor '%s' is no input, dense initializer or output of a node", name);
-}
-
-static qy_status decode(qy_onnx_reader *r, qy_onnx_slot *slot) {
-    const qy_onnx_type *type = NULL;
-    qy_shape shape;
-    QY_TRY(qy_onnx_describe(slot->stored, &type, &shape, r->b.err));
-    qy_value *value = qy_constant(&r->b, type->dtype, shape, NULL);
-    qy_set_name(&r->b, value, slot->name);
-    QY_TRY(r->b.status);
-    qy_onnx_decode(slot->stored, type, qy_value_count(value), value->data);
-    slot->value = value;
-    return QY_OK;
-}
-
-qy_status qy_onnx_value(qy_onnx_reader *r, qy_onnx_slot *slot, qy_value **out) {
-    if (!slot->value) QY_TRY_AT(decode(r, slot), r->b.err, "tensor '%s'", slot->name);
-    *out = slot->value;
-    if (!slot->is_codes) return QY_OK;
-    const qy_onnx_type *type = NULL;
-    QY_TRY(qy_onnx_type_of(slot->type, &type, r->b.err));
-    *out = qy_onnx_codes(&r->b, slot->value, type->dtype);
-    return r->b.status;
-}
-
-static qy_status define_stored(qy_onnx_reader *r, const char *name, pb_tensor *tensor) {
-    QY_TRY_AT(qy_onnx_fetch(&r->pb, &r->folder, tensor), r->b.err, "tensor '%s'", name);
-    return qy_onnx_define(r, name, (qy_onnx_slot){.type = tensor->data_type, .stored = tensor});
-}
-
-static qy_status define_initializers(qy_onnx_reader *r, const pb_graph *graph) {
-    for (size_t i = 0; i < graph->n_initializer; i++)
-        QY_TRY(define_stored(r, graph->initializer[i]->name, graph->initializer[i]));
-    return QY_OK;
-}
-
-static qy_status read_constant(qy_onnx_reader *r, const pb_node *node) {
-    if (node->n_attribute != 1 || node->n_output != 1)
-        return qy_fail(r->b.err, QY_INVALID_MODEL, "it must have one value and one output");
-    const pb_attribute *a = node->attribute[0];
-    const qy_shape scalar = {0};
-    pb_tensor *tensor = a->t;
-    if (strcmp(a->name, "value_float") == 0) tensor = qy_onnx_floats(&r->pb, &scalar, &a->f);
-    if (strcmp(a->name, "value_floats") == 0)
-        tensor = qy_onnx_floats(&r->pb, &QY_SHAPE((int64_t)a->n_floats), a->floats);
-    if (strcmp(a->name, "value_int") == 0)
-        tensor = qy_onnx_integers(&r->pb, ONNX_INT64, &scalar, &a->i, sizeof a->i);
-    if (strcmp(a->name, "value_ints") == 0)
-        tensor = qy_onnx_integers(&r->pb, ONNX_INT64, &QY_SHAPE((int64_t)a->n_ints), a->ints,
-                                  sizeof a->i);
-    QY_TRY(r->pb.status);
-    if (!tensor) return qy_fail(r->b.err, QY_UNSUPPORTED, "its value is not a dense tensor");
-    return define_stored(r, node->output[0], tensor);
-}
-
 static qy_status read_body(qy_onnx_reader *r, const pb_graph *body) {
     if (!qy_pb_enter(&r->pb)) return r->pb.status;
-    QY_TRY(define_initializers(r, body));
+    QY_TRY(qy_onnx_define_initializers(r, body));
     QY_TRY(read_nodes(r, body, &(pb_names){0}));
     qy_pb_leave(&r->pb);
     return QY_OK;
@@ -107,89 +38,6 @@ static qy_status read_if(qy_onnx_reader *r, const pb_node *node) {
     return read_body(r, qy_onnx_inline_branch(&r->pb, node, branch));
 }
 
-static bool reads_shape_only(const qy_onnx_op *row) {
-    return row->read == qy_onnx_read_shape || row->read == qy_onnx_read_size;
-}
-
-static qy_status gather_inputs(qy_onnx_reader *r, qy_onnx_call *c) {
-    const pb_node *node = c->node;
-    QY_NEW(c->in, r->pb.arena, QY_MAX(node->n_input, QY_MAX_ROLES), r->b.err);
-    QY_NEW(c->out, r->pb.arena, QY_MAX(node->n_output, QY_MAX_ROLES), r->b.err);
-    c->n_out = (int)node->n_output;
-    for (size_t i = 0; i < node->n_input; i++) {
-        if (!*node->input[i]) continue;
-        qy_onnx_slot *slot = NULL;
-        QY_TRY(qy_onnx_find(r, node->input[i], &slot));
-        c->in[i] = slot->value;
-        if (!slot->is_codes || !reads_shape_only(c->row)) QY_TRY(qy_onnx_value(r, slot, &c->in[i]));
-        c->n_in = (int)i + 1;
-    }
-    for (int i = 0; i < c->row->required; i++)
-        if (!c->in[i]) return qy_fail(r->b.err, QY_INVALID_MODEL, "input %d is missing", i);
-    return QY_OK;
-}
-
-// All floats are computed alike, but a carried node needs its inputs in the type that they had.
-static int result_type(qy_onnx_reader *r, const pb_node *node, const qy_value *result) {
-    if (!qy_is_float(result->dtype)) return qy_onnx_code(result->dtype);
-    if (qy_pb_is(node, "Cast")) return (int)qy_pb_int(node, "to", 0);
-    const pb_attribute *fill = qy_pb_find(node, "value");
-    if (fill && fill->t) return fill->t->data_type;
-    for (size_t i = qy_pb_is(node, "CastLike"); i < node->n_input; i++) {
-        const qy_onnx_slot *slot = qy_map_get(&r->slots, node->input[i]);
-        if (slot && !slot->is_codes && qy_is_float(slot->value->dtype)) return slot->type;
-    }
-    return ONNX_FLOAT;
-}
-
-// Folding drops grids. Moving the elements of a constant that has one step keeps that step.
-static qy_value *keep_grid(qy_onnx_call *c, qy_value *result) {
-    const qy_grid *grid = c->in[0]->codes ? c->in[0]->grid : NULL;
-    const bool moved = c->row->op && c->row->op->traits & QY_VIEW;
-    if (!grid || grid->count > 1 || !moved || !qy_is_constant(result)) return result;
-    return qy_coded_constant(c->b, result->shape, grid, c->in[0]->codes);
-}
-
-static bool passes_an_input_on(const qy_onnx_reader *r, const pb_node *node,
-                               const qy_value *value) {
-    for (size_t i = 0; i < node->n_input; i++) {
-        const qy_onnx_slot *slot = qy_map_get(&r->slots, node->input[i]);
-        if (slot && slot->value == value) return true;
-    }
-    return false;
-}
-
-static qy_status define_results(qy_onnx_reader *r, const qy_onnx_call *c) {
-    const pb_node *node = c->node;
-    for (int i = 0; i < c->n_out; i++)
-        if (!c->out[i] && qy_map_get(&r->needed, node->output[i]))
-            return qy_fail(r->b.err, QY_UNSUPPORTED, "its output '%s' is not implemented",
-                           node->output[i]);
-    for (int i = 0; i < c->n_out; i++) {
-        qy_value *value = c->out[i];
-        if (!value) continue;
-        if (c->n_out > 1 || !passes_an_input_on(r, node, value))
-            qy_set_name(&r->b, value, node->output[i]);
-        const qy_onnx_slot slot = {.type = result_type(r, node, value), .value = value};
-        QY_TRY(qy_onnx_define(r, node->output[i], slot));
-    }
-    return r->b.status;
-}
-
-static qy_status read_by_table(qy_onnx_reader *r, const pb_node *node) {
-    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(node->op_type), node};
-    if (!c.row || !qy_pb_is_standard(node->domain))
-        return qy_fail(r->b.err, QY_UNSUPPORTED, "Quantry does not implement this operator");
-    QY_TRY(gather_inputs(r, &c));
-    qy_onnx_read_fields(&c, c.row->fields);
-    QY_TRY(r->b.status);
-    qy_value *result = c.row->read ? c.row->read(&c) : qy_onnx_apply(&c, c.n_in);
-    if (!qy_onnx_ok(&c)) return r->b.status;
-    c.out[0] = keep_grid(&c, result);
-    QY_TRY(r->b.status);
-    return define_results(r, &c);
-}
-
 typedef qy_status node_reader(qy_onnx_reader *r, const pb_node *node);
 
 // NULL if neither ONNX nor a domain that the model imports can have such an operator.
@@ -200,10 +48,10 @@ static node_reader *reader_for(const qy_onnx_reader *r, const pb_node *node) {
         if (strcmp(op, "QuantizeLinear") == 0) return qy_onnx_read_quantize;
         if (strcmp(op, "DequantizeLinear") == 0) return qy_onnx_read_dequantize;
     }
-    if (!standard) return qy_map_get(&r->domains, node->domain) ? read_by_table : NULL;
-    if (strcmp(op, "Constant") == 0) return read_constant;
+    if (!standard) return qy_map_get(&r->domains, node->domain) ? qy_onnx_read_by_table : NULL;
+    if (strcmp(op, "Constant") == 0) return qy_onnx_read_constant;
     if (strcmp(op, "If") == 0) return read_if;
-    return qy_onnx_op_named(op) || qy_onnx_is_unread(op) ? read_by_table : NULL;
+    return qy_onnx_op_named(op) || qy_onnx_is_unread(op) ? qy_onnx_read_by_table : NULL;
 }
 
 static bool is_integer_operator(const char *op) {
@@ -214,7 +62,7 @@ static bool is_integer_operator(const char *op) {
     return false;
 }
 
-qy_status qy_onnx_check_node(qy_onnx_reader *r, const pb_node *node) {
+static qy_status check_node(qy_onnx_reader *r, const pb_node *node) {
     qy_error *err = r->b.err;
     if (is_integer_operator(node->op_type))
         return qy_fail(err, QY_UNSUPPORTED,
@@ -238,7 +86,7 @@ static bool follows_tail(qy_onnx_reader *r, const pb_node *node) {
 }
 
 static qy_status read_or_carry(qy_onnx_reader *r, const pb_node *node) {
-    QY_TRY(qy_onnx_check_node(r, node));
+    QY_TRY(check_node(r, node));
     if (follows_tail(r, node)) return qy_onnx_carry(r, node, false);
     const int depth = r->pb.depth;
     r->b.name = node->name;
@@ -364,7 +212,7 @@ static qy_status read_graph(qy_onnx_reader *r) {
     qy_pb_list_defined(&r->pb, graph, &r->pb.tensors);
     QY_TRY(cut_outputs(r, graph));
     QY_TRY(name_nodes(r, graph));
-    QY_TRY(define_initializers(r, graph));
+    QY_TRY(qy_onnx_define_initializers(r, graph));
     QY_TRY(qy_onnx_add_inputs(r));
 
     pb_names roots = {0};

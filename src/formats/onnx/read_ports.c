@@ -74,17 +74,17 @@ qy_status qy_onnx_add_inputs(qy_onnx_reader *r) {
 static qy_port describe_output(const pb_info *info, qy_value *value, qy_dtype dtype) {
     qy_port port;
     qy_error ignored;
-    if (declare(info, &port, &ignored) != QY_OK || port.shape.rank != value->shape.rank)
-        port =
-            (qy_port){info->name, .shape = {value->shape.rank, {-1, -1, -1, -1, -1, -1, -1, -1}}};
-    else if (qy_is_float(port.dtype) && qy_is_float(dtype))
-        dtype = port.dtype;
-    const bool undeclared = port.shape.rank > 0 && !(info->type && info->type->tensor_type &&
-                                                     info->type->tensor_type->shape);
-    for (int i = 0; i < port.shape.rank && !value->symbolic; i++)
-        if (undeclared || port.shape.dim[i] >= 0) port.shape.dim[i] = value->shape.dim[i];
+    const bool fits =
+        declare(info, &port, &ignored) == QY_OK && port.shape.rank == value->shape.rank;
+    if (!fits) port = (qy_port){info->name, .shape.rank = value->shape.rank};
+    if (!fits || !qy_is_float(port.dtype) || !qy_is_float(dtype)) port.dtype = dtype;
+    const bool has_shape = info->type && info->type->tensor_type && info->type->tensor_type->shape;
+    for (int i = 0; i < port.shape.rank; i++) {
+        if (!fits) port.shape.dim[i] = -1;
+        if (!value->symbolic && (!has_shape || port.shape.dim[i] >= 0))
+            port.shape.dim[i] = value->shape.dim[i];
+    }
     port.value = value;
-    port.dtype = dtype;
     return port;
 }
 

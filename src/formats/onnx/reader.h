@@ -37,13 +37,19 @@ typedef struct {
 qy_status qy_onnx_read_model(qy_bytes bytes, const qy_read_options *options, qy_graph *graph,
                              qy_error *err);
 
-// read.c
+// read_slots.c
 qy_status qy_onnx_define(qy_onnx_reader *r, const char *name, qy_onnx_slot slot);
 qy_status qy_onnx_find(qy_onnx_reader *r, const char *name, qy_onnx_slot **out);
 // The tensor's own elements: for codes, the integers.
 qy_status qy_onnx_value(qy_onnx_reader *r, qy_onnx_slot *slot, qy_value **out);
+qy_status qy_onnx_define_initializers(qy_onnx_reader *r, const pb_graph *graph);
+qy_status qy_onnx_read_constant(qy_onnx_reader *r, const pb_node *node);
+
+// read_row.c
+qy_status qy_onnx_read_by_table(qy_onnx_reader *r, const pb_node *node);
+
+// read.c
 const pb_function *qy_onnx_function(qy_onnx_reader *r, const pb_node *node); // NULL if not a call
-qy_status qy_onnx_check_node(qy_onnx_reader *r, const pb_node *node);
 
 // read_ports.c
 qy_status qy_onnx_add_inputs(qy_onnx_reader *r);

@@ -22,15 +22,6 @@ void qy_onnx_allow_grid(qy_onnx_writer *w, const qy_value *value) {
     if (bits == 4 || bits == 16 || value->grid->block > 0) qy_onnx_need_wide_opset(w);
 }
 
-static qy_shape steps_shape(const qy_value *value) {
-    const qy_grid *grid = value->grid;
-    if (grid->count == 1) return (qy_shape){0};
-    if (grid->block == 0) return QY_SHAPE((int64_t)grid->count);
-    qy_shape shape = value->shape;
-    shape.dim[grid->axis] = qy_ceil_div(shape.dim[grid->axis], grid->block);
-    return shape;
-}
-
 void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names *names) {
     qy_pb *pb = &w->pb;
     const qy_grid *grid = value->grid;
@@ -43,7 +34,8 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
     }
     const qy_onnx_type *type = qy_onnx_container(value);
     qy_onnx_allow_grid(w, value); // a weight in another layout may have come to need blocks
-    const qy_shape shape = steps_shape(value);
+    const qy_shape shape =
+        grid->count == 1 ? (qy_shape){0} : qy_grid_steps_shape(grid, &value->shape);
     names->scale = qy_onnx_fresh(w, names->stem, "_scale");
     names->zero = qy_onnx_fresh(w, names->stem, "_zero_point");
     qy_onnx_store(w, names->scale, qy_onnx_floats(pb, &shape, scales));

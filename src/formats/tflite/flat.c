@@ -1,3 +1,4 @@
+// Reads FlatBuffers with every offset checked, and writes them front to back.
 #include "formats/tflite/flat.h"
 
 #include <string.h>

@@ -16,6 +16,9 @@ qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err);
 // Each of these returns what stands for the node's result, or NULL to leave the node as it is.
 typedef qy_value *qy_tfl_lowering(qy_builder *b, const qy_node *node);
 
+// lower_moves.c
+qy_tfl_lowering qy_tfl_lower_gather, qy_tfl_lower_by_numbers, qy_tfl_lower_split,
+    qy_tfl_lower_repeat, qy_tfl_lower_pad;
 // lower_windows.c
 qy_tfl_lowering qy_tfl_lower_window, qy_tfl_lower_block, qy_tfl_lower_resize;
 

@@ -1,3 +1,5 @@
+// Brings the grids of a frozen graph to the types that TFLite has, and fills in those that it
+// needs.
 #include <math.h>
 #include <stdlib.h>
 
@@ -7,16 +9,10 @@ qy_grid qy_tfl_grid(int bits, const qy_step *step) {
     return (qy_grid){qy_format_make(bits, true, bits == 16, false), -1, 0, 1, step};
 }
 
-static bool is_layer(const qy_node *node) {
-    return node->op == &qy_op_conv || node->op == &qy_op_conv_transpose ||
-           node->op == &qy_op_linear;
-}
-
 // Rounding before such a node gives the same as rounding after it.
 static bool only_picks(const qy_node *node) {
     const qy_op *op = node->op;
-    return (op->traits & (QY_SELECTS | QY_VIEW)) || op == &qy_op_relu || op == &qy_op_clip ||
-           op == &qy_op_pad || op == &qy_op_max_pool;
+    return op->traits & QY_SELECTS || op == &qy_op_relu || op == &qy_op_clip || op == &qy_op_pad;
 }
 
 static bool lacks_grid(const qy_value *value) {
@@ -107,7 +103,7 @@ static float row_reach(const qy_value *weight, size_t row, size_t length) {
 // Operand 1 of a layer, or a PReLU's slope, becomes a constant of its own on a symmetric int8 grid.
 static qy_status fit_weight(qy_builder *b, qy_node *node, qy_warnings *warnings) {
     const qy_value *old = node->in[1];
-    const bool per_channel = is_layer(node), keeps = fits_int8(old, per_channel);
+    const bool per_channel = qy_has_weight(node), keeps = fits_int8(old, per_channel);
     const size_t count = keeps ? old->grid->count : per_channel ? (size_t)old->shape.dim[0] : 1;
     qy_step *steps;
     QY_NEW(steps, &b->graph->arena, count, b->err);
@@ -128,14 +124,14 @@ static qy_status fit_weight(qy_builder *b, qy_node *node, qy_warnings *warnings)
                    node->name);
 }
 
-static bool has_weight(const qy_node *node) {
-    if (!is_layer(node) && node->op != &qy_op_prelu) return false;
+static bool needs_int8_operand(const qy_node *node) {
+    if (!qy_has_weight(node) && node->op != &qy_op_prelu) return false;
     if (!qy_is_constant(node->in[1]) || !node->in[1]->grid) return false;
-    return is_layer(node) || node->in[1]->grid->format.bits != 8;
+    return qy_has_weight(node) || node->in[1]->grid->format.bits != 8;
 }
 
 static qy_status fit_node(qy_builder *b, qy_node *node, qy_warnings *warnings) {
-    const bool weighted = has_weight(node);
+    const bool weighted = needs_int8_operand(node);
     if (weighted) QY_TRY(fit_weight(b, node, warnings));
     for (int i = 0; i < (weighted ? 1 : node->n_in); i++) {
         qy_value *x = node->in[i];

@@ -106,8 +106,8 @@ static qy_value *average_everywhere(qy_builder *b, window *w) {
         from.step[2 + i] = a->stride[i];
         const int64_t last = from.start[2 + i] + (w->out.dim[2 + i] - 1) * a->stride[i];
         if (from.start[2 + i] < 0 || last >= w->x->shape.dim[2 + i])
-            return qy_tfl_fail(b, QY_UNSUPPORTED,
-                               "TFLite cannot leave this much padding out of an average");
+            return qy_builder_fail(b, QY_UNSUPPORTED,
+                                   "TFLite cannot leave this much padding out of an average");
         a->stride[i] = 1;
         a->pad_begin[i] = (a->kernel[i] - 1) / 2;
         a->pad_end[i] = a->kernel[i] / 2;
@@ -119,13 +119,13 @@ static qy_value *slide(qy_builder *b, window *w) {
     const qy_op *op = w->node->op;
     const qy_window_attrs *old = w->node->attrs;
     if (op != &qy_op_conv && (w->attrs.dilation[0] > 1 || w->attrs.dilation[1] > 1))
-        return qy_tfl_fail(b, QY_UNSUPPORTED, "TFLite's pools have no dilation");
+        return qy_builder_fail(b, QY_UNSUPPORTED, "TFLite's pools have no dilation");
     const bool counts = op == &qy_op_avg_pool && old->count_padding && is_padded(w);
     for (int i = 0; i < 2; i++) {
         const int64_t needed = QY_MAX(overhang(w, i) - w->attrs.pad_begin[i], 0);
         if (counts && needed > w->attrs.pad_end[i])
-            return qy_tfl_fail(b, QY_UNSUPPORTED,
-                               "TFLite cannot count padding in an average in ceil mode");
+            return qy_builder_fail(b, QY_UNSUPPORTED,
+                                   "TFLite cannot count padding in an average in ceil mode");
         w->attrs.pad_end[i] = needed;
     }
     if (!is_padded(w) || (!counts && is_padded_as_same(w))) return apply(b, w);
@@ -140,15 +140,15 @@ static void make_dense(qy_builder *b, window *w) {
     const int64_t *dim = old->shape.dim, groups = w->attrs.groups;
     const qy_shape shape = QY_SHAPE(dim[0], dim[1] * groups, span_of(w, 0), span_of(w, 1));
     if (qy_shape_equal(&shape, &old->shape)) return;
-    qy_value *dense =
-        qy_is_constant(old)
-            ? qy_constant(b, QY_F32, shape, NULL)
-            : qy_tfl_fail(b, QY_UNSUPPORTED, "with groups or dilation its weight must be constant");
+    qy_value *dense = qy_is_constant(old)
+                          ? qy_constant(b, QY_F32, shape, NULL)
+                          : qy_builder_fail(b, QY_UNSUPPORTED,
+                                            "with groups or dilation its weight must be constant");
     if (!dense) return;
     for (int64_t i = 0; i < (int64_t)qy_value_count(old); i++) {
         const int64_t column = i % dim[3], row = i / dim[3] % dim[2], filter = i / dim[3] / dim[2];
-        const int64_t out = filter / dim[1],
-                      in = out / (dim[0] / groups) * dim[1] + filter % dim[1];
+        const int64_t out = filter / dim[1];
+        const int64_t in = out / (dim[0] / groups) * dim[1] + filter % dim[1];
         const int64_t line = (out * shape.dim[1] + in) * shape.dim[2] + row * w->attrs.dilation[0];
         ((float *)dense->data)[line * shape.dim[3] + column * w->attrs.dilation[1]] =
             ((const float *)old->data)[i];
@@ -170,7 +170,7 @@ static qy_value *spread(qy_builder *b, window *w) {
         spare[i] = (in - 1) * a->stride[i] + w->weight->shape.dim[2 + i] - out;
         same &= out == in * a->stride[i] && a->pad_begin[i] == QY_MAX(spare[i], 0) / 2;
         if (a->pad_begin[i] < 0)
-            return qy_tfl_fail(b, QY_UNSUPPORTED, "TFLite has no negative padding");
+            return qy_builder_fail(b, QY_UNSUPPORTED, "TFLite has no negative padding");
     }
     qy_slice_attrs from = {.step = {1, 1, 1, 1}};
     for (int i = 0; i < 2; i++) {
@@ -230,7 +230,7 @@ static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_
 static qy_node *conv_behind(const qy_value *x) {
     for (; qy_sole_use(x) && x->producer; x = x->producer->in[0]) {
         qy_node *node = x->producer;
-        if (node->op->traits & QY_ELEMENTWISE && node->n_in == 1) continue;
+        if (qy_is_unary(node)) continue;
         const bool plain = node->op == &qy_op_conv && ((qy_window_attrs *)node->attrs)->groups == 1;
         return plain && qy_is_constant(node->in[1]) && (!node->in[2] || qy_is_constant(node->in[2]))
                    ? node
@@ -307,11 +307,11 @@ qy_value *qy_tfl_lower_resize(qy_builder *b, const qy_node *node) {
     const qy_shape *in = &node->in[0]->shape, *out = &node->out[0]->shape;
     qy_resize_attrs attrs;
     if (in->rank < 3 || in->rank > 4 || in->dim[0] != out->dim[0] || in->dim[1] != out->dim[1])
-        return qy_tfl_fail(b, QY_UNSUPPORTED, "TFLite resizes only height and width");
+        return qy_builder_fail(b, QY_UNSUPPORTED, "TFLite resizes only height and width");
     if (!find_resize(b, node, &attrs))
-        return qy_tfl_fail(b, QY_UNSUPPORTED,
-                           "TFLite resizes only by the nearest pixel or bilinearly, with "
-                           "half-pixel, aligned or asymmetric coordinates");
+        return qy_builder_fail(b, QY_UNSUPPORTED,
+                               "TFLite resizes only by the nearest pixel or bilinearly, with "
+                               "half-pixel, aligned or asymmetric coordinates");
     const qy_shape sizes = as_picture(out);
     qy_value *x = qy_reshaped(b, node->in[0], as_picture(in));
     x = QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, qy_ints(b, sizes.dim, 4));

@@ -51,11 +51,7 @@ typedef enum {
 // The values of QY_TFL_ACTIVATION that clamp, and their bounds.
 enum { QY_TFL_NONE, QY_TFL_RELU, QY_TFL_RELU_N1_TO_1, QY_TFL_RELU6, QY_TFL_CLAMPS };
 
-typedef struct {
-    float lo, hi;
-} qy_tfl_clamp;
-
-extern const qy_tfl_clamp qy_tfl_clamps[QY_TFL_CLAMPS];
+extern const qy_range qy_tfl_clamps[QY_TFL_CLAMPS];
 
 #define QY_TFL_SLOTS 7
 
@@ -75,8 +71,8 @@ typedef struct {
     const qy_tfl_options *options;
     int versions[3]; // for float, 8-bit and 16-bit data; 0 where there is no kernel
     bool shares;     // the operands' codes are taken to lie on the result's grid
-    const qy_op
-        *op; // its counterpart, or NULL; a node is written by the first row that has its own
+    // Its counterpart, or NULL. A node is written by the first row that has its own.
+    const qy_op *op;
     void (*read)(qy_tfl_reader *r);
     void (*write)(qy_tfl_writer *w);
 } qy_tfl_kind;
@@ -131,6 +127,3 @@ typedef struct {
 qy_status qy_tfl_parse(qy_bytes bytes, qy_arena *arena, qy_tfl_model *out, qy_error *err);
 // Into an empty buffer, with a signature that names the inputs and outputs as their tensors.
 qy_status qy_tfl_serialize(const qy_tfl_model *model, qy_buffer *out, qy_error *err);
-
-// Fails the builder, unless it has failed already. Returns NULL, which also serves as false.
-qy_value *qy_tfl_fail(qy_builder *b, qy_status status, const char *format, ...) QY_PRINTF(3);

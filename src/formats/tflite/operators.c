@@ -1,7 +1,5 @@
 // The builtin operators that Quantry reads and writes, with their options and types.
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "formats/tflite/reader.h"
@@ -161,7 +159,7 @@ static const qy_tfl_kind kinds[] = {
 };
 // clang-format on
 
-const qy_tfl_clamp qy_tfl_clamps[] = {
+const qy_range qy_tfl_clamps[] = {
     [QY_TFL_NONE] = {-INFINITY, INFINITY},
     [QY_TFL_RELU] = {0, INFINITY},
     [QY_TFL_RELU_N1_TO_1] = {-1, 1},
@@ -221,14 +219,4 @@ qy_resize_attrs qy_tfl_resize(bool linear, bool align_corners, bool half_pixel) 
                                      : QY_ASYMMETRIC,
         .rounding = align_corners || half_pixel ? QY_ROUND_PREFER_CEIL : QY_FLOOR,
     };
-}
-
-qy_value *qy_tfl_fail(qy_builder *b, qy_status status, const char *format, ...) {
-    if (b->status != QY_OK) return NULL;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(b->err->message, sizeof b->err->message, format, arguments);
-    va_end(arguments);
-    b->status = status;
-    return NULL;
 }

@@ -67,8 +67,8 @@ static qy_value *layer(qy_tfl_reader *r, const qy_op *op, const void *attrs, qy_
 static qy_value *filter_of(qy_tfl_reader *r, qy_perm perm) {
     qy_value *stored = qy_tfl_operand(r, 1);
     if (stored && (stored->shape.rank != 4 || qy_value_count(stored) == 0))
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its weight cannot have shape %s",
-                    qy_shape_text(&stored->shape).text);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "its weight cannot have shape %s",
+                        qy_shape_text(&stored->shape).text);
     qy_value *filter = qy_transposed(&r->b, stored, perm);
     if (stored && filter && qy_is_constant(filter)) filter->name = stored->name;
     return filter;
@@ -98,7 +98,7 @@ void qy_tfl_read_deconv(qy_tfl_reader *r) {
         const int64_t stride = window.stride[i], taps = filter->shape.dim[2 + i];
         const int64_t size = wanted[1 + i], full = (x->shape.dim[2 + i] - 1) * stride + taps;
         if (stride < 1 || size < 1) {
-            qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its strides and sizes must be positive");
+            qy_builder_fail(&r->b, QY_INVALID_MODEL, "its strides and sizes must be positive");
             return;
         }
         const int64_t overhang = (qy_ceil_div(size, stride) - 1) * stride + taps - size;
@@ -117,11 +117,11 @@ void qy_tfl_read_dense(qy_tfl_reader *r) {
     const int64_t width = weight->shape.rank == 2 ? weight->shape.dim[1] : 0;
     const int64_t count = (int64_t)qy_value_count(x);
     if (r->op->option[QY_TFL_SHUFFLED])
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "its weight is stored shuffled");
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "its weight is stored shuffled");
     else if (width == 0 || count % width)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL,
-                    "a weight of shape %s does not fit an input of shape %s",
-                    qy_shape_text(&weight->shape).text, qy_shape_text(&x->shape).text);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL,
+                        "a weight of shape %s does not fit an input of shape %s",
+                        qy_shape_text(&weight->shape).text, qy_shape_text(&x->shape).text);
     else if (!r->op->option[QY_TFL_KEEP_DIMS])
         x = qy_reshaped(&r->b, x, QY_SHAPE(count / width, width));
     qy_tfl_give(r, 0, layer(r, &qy_op_linear, NULL, x, weight, 2));
@@ -152,10 +152,11 @@ void qy_tfl_read_pool(qy_tfl_reader *r) {
 void qy_tfl_read_resize(qy_tfl_reader *r) {
     const int64_t *size = qy_tfl_ints(r, 1, 2);
     qy_value *x = qy_tfl_picture(r, 0);
-    const bool corners = r->op->option[QY_TFL_ALIGN_CORNERS],
-               half = r->op->option[QY_TFL_HALF_PIXEL];
+    const bool corners = r->op->option[QY_TFL_ALIGN_CORNERS];
+    const bool half = r->op->option[QY_TFL_HALF_PIXEL];
     if (corners && half)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it cannot both align corners and centre half pixels");
+        qy_builder_fail(&r->b, QY_INVALID_MODEL,
+                        "it cannot both align corners and centre half pixels");
     if (r->b.status != QY_OK) return;
     const qy_resize_attrs attrs = qy_tfl_resize(r->op->kind->op != NULL, corners, half);
     qy_value *sizes = QY_INTS(&r->b, x->shape.dim[0], x->shape.dim[1], size[0], size[1]);

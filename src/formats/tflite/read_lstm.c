@@ -10,8 +10,8 @@ enum { MAX_STEPS = 1024, TANH = 4 };
 // `h` is NULL at the first step.
 static qy_value *gate(qy_tfl_reader *r, int which, qy_value *x, qy_value *h) {
     qy_builder *b = &r->b;
-    qy_value *weight = qy_tfl_operand(r, WEIGHTS + which),
-             *bias = qy_tfl_operand(r, BIASES + which);
+    qy_value *weight = qy_tfl_operand(r, WEIGHTS + which);
+    qy_value *bias = qy_tfl_operand(r, BIASES + which);
     qy_value *sum = QY_APPLY(b, &qy_op_linear, NULL, x, weight, bias);
     if (h) {
         h = QY_APPLY(b, &qy_op_linear, NULL, h, qy_tfl_operand(r, RECURRENT + which));
@@ -34,10 +34,11 @@ void qy_tfl_read_lstm(qy_tfl_reader *r) {
     if (steps < 1 || steps > MAX_STEPS || r->op->option[QY_TFL_CELL_ACTIVATION] != TANH ||
         qy_tfl_tensor_in(r, PEEPHOLES + FORGET) || qy_tfl_tensor_in(r, PROJECTION) ||
         qy_tfl_tensor_in(r, NORMS + FORGET))
-        qy_tfl_fail(b, QY_UNSUPPORTED,
-                    "Quantry reads an LSTM of up to %d steps, with tanh, and without peepholes, "
-                    "projection or norms",
-                    MAX_STEPS);
+        qy_builder_fail(
+            b, QY_UNSUPPORTED,
+            "Quantry reads an LSTM of up to %d steps, with tanh, and without peepholes, "
+            "projection or norms",
+            MAX_STEPS);
     for (int64_t step = 0; step < steps && b->status == QY_OK; step++) {
         qy_value *x = qy_narrowed(b, sequence, axis, step, 1);
         qy_value *added = times_gate(r, gate(r, CANDIDATE, x, h), INPUT, x, h);

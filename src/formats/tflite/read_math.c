@@ -26,7 +26,7 @@ static bool is_power_of_two(const qy_tfl_tensor *tensor) {
 void qy_tfl_read_plain(qy_tfl_reader *r) {
     if (r->op->option[QY_TFL_POWER_OF_TWO] && is_power_of_two(result_of(r)) &&
         is_power_of_two(qy_tfl_tensor_in(r, 0)) && is_power_of_two(qy_tfl_tensor_in(r, 1)))
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "it asks for the old kernel that adds by shifting");
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "it asks for the old kernel that adds by shifting");
     const qy_op *op = r->op->kind->op;
     qy_value *in[QY_MAX_ROLES];
     for (int i = 0; i < op->min_in; i++) in[i] = qy_tfl_operand(r, i);
@@ -111,7 +111,8 @@ void qy_tfl_read_softmax(qy_tfl_reader *r) {
     qy_axis_attrs last;
     if (!x || !qy_tfl_axis(r, -1, x->shape.rank, &last.axis)) return;
     if (beta != 1 && x->grid)
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "beta is %g; on integers Quantry reads only 1", beta);
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "beta is %g; on integers Quantry reads only 1",
+                        beta);
     if (beta != 1) x = QY_APPLY(&r->b, &qy_op_mul, NULL, x, qy_scalar(&r->b, beta));
     qy_tfl_give(r, 0, QY_APPLY(&r->b, op, &last, x));
 }

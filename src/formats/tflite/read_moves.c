@@ -4,8 +4,9 @@
 #include "formats/tflite/reader.h"
 
 static bool has_room(qy_tfl_reader *r, int rank) {
-    return rank <= QY_MAX_RANK ||
-           qy_tfl_fail(&r->b, QY_OVER_LIMIT, "rank %d is over the limit of %d", rank, QY_MAX_RANK);
+    if (rank <= QY_MAX_RANK) return true;
+    return qy_builder_fail(&r->b, QY_OVER_LIMIT, "rank %d is over the limit of %d", rank,
+                           QY_MAX_RANK);
 }
 
 static qy_value *with_axis(qy_tfl_reader *r, qy_value *x, int64_t at) {
@@ -62,11 +63,8 @@ void qy_tfl_read_transpose(qy_tfl_reader *r) {
 
 static void join(qy_tfl_reader *r, bool on_new_axis) {
     const int count = QY_MAX(r->op->in.count, 1), along = r->op->option[QY_TFL_AXIS];
-    qy_value **parts = qy_alloc(r->scratch, (size_t)count, sizeof *parts);
-    if (!parts) {
-        qy_builder_note(&r->b, qy_no_memory(r->b.err));
-        return;
-    }
+    qy_value **parts = qy_builder_alloc(&r->b, (size_t)count, sizeof *parts);
+    if (!parts) return;
     for (int i = 0; i < count; i++) {
         parts[i] = qy_tfl_operand(r, i);
         if (on_new_axis) parts[i] = with_axis(r, parts[i], along);
@@ -95,8 +93,8 @@ static void split(qy_tfl_reader *r, qy_value *x, int64_t along, const int64_t *s
         start += size;
     }
     if (start != whole)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its parts add up to %" PRId64 " of %" PRId64, start,
-                    whole);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "its parts add up to %" PRId64 " of %" PRId64,
+                        start, whole);
 }
 
 void qy_tfl_read_unpack(qy_tfl_reader *r) {
@@ -126,7 +124,8 @@ void qy_tfl_read_slice(qy_tfl_reader *r) {
         from.step[i] = 1;
         shape.dim[i] = sizes[i] == -1 ? left : sizes[i];
         if (starts[i] < 0 || shape.dim[i] < 0 || shape.dim[i] > left)
-            qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it reaches outside its input along axis %d", i);
+            qy_builder_fail(&r->b, QY_INVALID_MODEL, "it reaches outside its input along axis %d",
+                            i);
     }
     qy_tfl_give(r, 0, qy_sliced(&r->b, x, &from, shape));
 }
@@ -166,7 +165,8 @@ void qy_tfl_read_strided_slice(qy_tfl_reader *r) {
     bool sound = spare >= 0 && lists[1].rank == n && lists[2].rank == n;
     for (int i = 0; i < n; i++) sound &= lists[2].dim[i] != 0 || (ellipsis | added) >> i & 1;
     if (!sound)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its begins, ends and strides do not fit its input");
+        qy_builder_fail(&r->b, QY_INVALID_MODEL,
+                        "its begins, ends and strides do not fit its input");
     if (!sound || !has_room(r, rank + __builtin_popcount(added))) return;
 
     qy_slice_attrs from = {0};
@@ -210,7 +210,8 @@ static bool read_amounts(qy_tfl_reader *r, int operand, int first, int count, qy
         by->begin[first + i] = pairs[2 * i];
         by->end[first + i] = pairs[2 * i + 1];
         if (pairs[2 * i] < 0 || pairs[2 * i + 1] < 0)
-            return qy_tfl_fail(&r->b, QY_INVALID_MODEL, "input %d has a negative amount", operand);
+            return qy_builder_fail(&r->b, QY_INVALID_MODEL, "input %d has a negative amount",
+                                   operand);
     }
     return pairs != NULL;
 }
@@ -221,7 +222,7 @@ void qy_tfl_read_pad(qy_tfl_reader *r) {
     if (!x || !read_amounts(r, 1, 0, x->shape.rank, &by)) return;
     const qy_value *fill = qy_tfl_tensor_in(r, 2) ? qy_tfl_operand(r, 2) : NULL;
     if (fill && (!qy_is_constant(fill) || qy_value_count(fill) != 1))
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "the value that it pads with must be one constant");
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "the value that it pads with must be one constant");
     else if (fill)
         by.value = fill->dtype == QY_F32 ? *(float *)fill->data : (float)*(int64_t *)fill->data;
     qy_tfl_give(r, 0, qy_padded(&r->b, x, &by));
@@ -249,7 +250,7 @@ void qy_tfl_read_mirror_pad(qy_tfl_reader *r) {
     }
     for (int axis = 0; x && axis < x->shape.rank; axis++) {
         if (QY_MAX(by.begin[axis], by.end[axis]) > x->shape.dim[axis])
-            qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it pads axis %d by more than its size", axis);
+            qy_builder_fail(&r->b, QY_INVALID_MODEL, "it pads axis %d by more than its size", axis);
         qy_value *parts[3];
         int n = 0;
         if (by.begin[axis]) parts[n++] = mirrored(&r->b, x, axis, by.begin[axis], false);
@@ -265,7 +266,8 @@ static void gather(qy_tfl_reader *r, int table_operand) {
     qy_value *indices = qy_tfl_operand(r, 1 - table_operand);
     qy_axis_attrs along;
     if (r->op->option[QY_TFL_BATCH_DIMS])
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "Quantry does not read a gather with batch dimensions");
+        qy_builder_fail(&r->b, QY_UNSUPPORTED,
+                        "Quantry does not read a gather with batch dimensions");
     if (table && qy_tfl_axis(r, r->op->option[QY_TFL_AXIS], table->shape.rank, &along.axis))
         qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_gather, &along, table, indices));
 }
@@ -287,11 +289,12 @@ static bool read_blocking(qy_tfl_reader *r, blocking *out) {
     if (!out->x) return false;
     const int spatial = out->x->shape.rank - 2;
     if (spatial < 1 || spatial > 2)
-        return qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its input must have rank 3 or 4");
+        return qy_builder_fail(&r->b, QY_INVALID_MODEL, "its input must have rank 3 or 4");
     const int64_t *block = qy_tfl_ints(r, 1, spatial);
     for (int i = 0; block && i < spatial; i++) out->block[i] = block[i];
     if (out->block[0] < 1 || out->block[1] < 1 || qy_value_count(out->x) == 0)
-        return qy_tfl_fail(&r->b, QY_INVALID_MODEL, "its blocks and its input must not be empty");
+        return qy_builder_fail(&r->b, QY_INVALID_MODEL,
+                               "its blocks and its input must not be empty");
     return read_amounts(r, 2, 1, spatial, &out->margin);
 }
 

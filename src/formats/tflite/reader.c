@@ -41,9 +41,10 @@ static qy_value *coded_constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor, s
 static qy_value *constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor) {
     const size_t count = qy_shape_count(&tensor->shape);
     if (count > r->budget)
-        qy_tfl_fail(&r->b, QY_OVER_LIMIT, "the constants unpack to over %d times the file's size",
-                    MAX_SHARING);
-    if (tensor->packed && !tensor->n_steps) qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it has no scale");
+        qy_builder_fail(&r->b, QY_OVER_LIMIT,
+                        "the constants unpack to over %d times the file's size", MAX_SHARING);
+    if (tensor->packed && !tensor->n_steps)
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "it has no scale");
     if (r->b.status != QY_OK) return NULL;
     r->budget -= count;
     if (is_quantized(tensor)) return coded_constant(r, tensor, count);
@@ -62,14 +63,14 @@ static qy_value *value_of(qy_tfl_reader *r, int index) {
     if (r->values[index]) return r->values[index];
     const qy_tfl_tensor *tensor = &r->model->tensors.at[index];
     if (tensor->trouble)
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "it %s", tensor->trouble);
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "it %s", tensor->trouble);
     else if (!tensor->data.size && qy_shape_count(&tensor->shape))
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it has no data, and no earlier operator computes it");
+        qy_builder_fail(&r->b, QY_INVALID_MODEL,
+                        "it has no data, and no earlier operator computes it");
     r->values[index] = constant(r, tensor);
     qy_set_name(&r->b, r->values[index], tensor->name);
-    return qy_error_at(r->b.err, r->b.status, "tensor '%s'", tensor->name) == QY_OK
-               ? r->values[index]
-               : NULL;
+    if (qy_error_at(r->b.err, r->b.status, "tensor '%s'", tensor->name) != QY_OK) return NULL;
+    return r->values[index];
 }
 
 static const qy_tfl_tensor *result_tensor(const qy_tfl_reader *r, int result) {
@@ -83,7 +84,7 @@ const qy_tfl_tensor *qy_tfl_tensor_in(const qy_tfl_reader *r, int operand) {
 
 qy_value *qy_tfl_operand(qy_tfl_reader *r, int operand) {
     if (!qy_tfl_tensor_in(r, operand)) {
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it lacks input %d", operand);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "it lacks input %d", operand);
         return NULL;
     }
     qy_value *x = value_of(r, r->op->in.at[operand]);
@@ -98,16 +99,16 @@ const int64_t *qy_tfl_ints(qy_tfl_reader *r, int operand, int count) {
     const qy_value *x = qy_tfl_operand(r, operand);
     if (!x) return NULL;
     if (!qy_is_constant(x))
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "input %d depends on the data; it must be constant",
-                    operand);
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "input %d depends on the data; it must be constant",
+                        operand);
     else if (x->dtype == QY_F32 || (count >= 0 && qy_value_count(x) != (size_t)count))
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "input %d cannot be %s of shape %s", operand,
-                    qy_dtype_name(x->dtype), qy_shape_text(&x->shape).text);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "input %d cannot be %s of shape %s", operand,
+                        qy_dtype_name(x->dtype), qy_shape_text(&x->shape).text);
     if (r->b.status != QY_OK) return NULL;
     const int64_t *items = x->data;
     for (size_t i = 0; i < qy_value_count(x); i++)
         if (items[i] < INT32_MIN || items[i] > INT32_MAX)
-            qy_tfl_fail(&r->b, QY_OVER_LIMIT, "input %d does not fit 32 bits", operand);
+            qy_builder_fail(&r->b, QY_OVER_LIMIT, "input %d does not fit 32 bits", operand);
     return r->b.status == QY_OK ? items : NULL;
 }
 
@@ -116,8 +117,8 @@ bool qy_tfl_list(qy_tfl_reader *r, int operand, qy_shape *out) {
     if (!items) return false;
     const size_t count = qy_value_count(r->values[r->op->in.at[operand]]);
     if (count > QY_MAX_RANK)
-        return qy_tfl_fail(&r->b, QY_OVER_LIMIT, "rank %zu is over the limit of %d", count,
-                           QY_MAX_RANK);
+        return qy_builder_fail(&r->b, QY_OVER_LIMIT, "rank %zu is over the limit of %d", count,
+                               QY_MAX_RANK);
     *out = (qy_shape){.rank = (int)count};
     memcpy(out->dim, items, count * sizeof *items);
     return true;
@@ -139,8 +140,8 @@ static qy_value *activate(qy_tfl_reader *r, qy_value *y) {
     if (activation == QY_TFL_NONE) return y;
     if (activation == QY_TFL_RELU) return QY_APPLY(&r->b, &qy_op_relu, NULL, y);
     if (activation < 0 || activation >= QY_TFL_CLAMPS) {
-        qy_tfl_fail(&r->b, QY_UNSUPPORTED, "it has fused activation %d, which is no ReLU",
-                    activation);
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "it has fused activation %d, which is no ReLU",
+                        activation);
         return NULL;
     }
     const qy_unary_attrs bounds = {qy_tfl_clamps[activation].lo, qy_tfl_clamps[activation].hi};
@@ -154,7 +155,7 @@ static qy_value *finish(qy_tfl_reader *r, const qy_tfl_tensor *tensor, qy_value 
     if (y->producer != r->b.graph->last || !y->producer || y->producer == r->earlier)
         y = QY_APPLY(&r->b, &qy_op_identity, NULL, y);
     if (y && (y->dtype == QY_F32) != (qy_is_float(tensor->dtype) || is_quantized(tensor)))
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it cannot give %s", qy_dtype_name(tensor->dtype));
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "it cannot give %s", qy_dtype_name(tensor->dtype));
     const qy_grid grid = grid_of(tensor);
     y = qy_on_grid(&r->b, y, is_quantized(tensor) ? &grid : NULL);
     qy_set_name(&r->b, y, tensor->name);
@@ -166,10 +167,10 @@ static void enter(qy_tfl_reader *r, int result, qy_value *y) {
     const qy_tfl_tensor *tensor = result_tensor(r, result);
     const bool declared = tensor->shape.rank > 0 && !tensor->dynamic && !r->resized;
     if (declared && !qy_shape_equal(&y->shape, &tensor->shape))
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "it gives shape %s, but the file declares %s",
-                    qy_shape_text(&y->shape).text, qy_shape_text(&tensor->shape).text);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "it gives shape %s, but the file declares %s",
+                        qy_shape_text(&y->shape).text, qy_shape_text(&tensor->shape).text);
     if (r->values[r->op->out.at[result]] || tensor->data.size)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "tensor '%s' has a value already", tensor->name);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "tensor '%s' has a value already", tensor->name);
     r->values[r->op->out.at[result]] = y;
     r->earlier = r->b.graph->last;
 }
@@ -181,8 +182,8 @@ void qy_tfl_give(qy_tfl_reader *r, int result, qy_value *y) {
 qy_value *qy_tfl_picture(qy_tfl_reader *r, int operand) {
     qy_value *x = qy_tfl_operand(r, operand);
     if (x && x->shape.rank != 4)
-        qy_tfl_fail(&r->b, QY_INVALID_MODEL, "input %d has shape %s, which is not of rank 4",
-                    operand, qy_shape_text(&x->shape).text);
+        qy_builder_fail(&r->b, QY_INVALID_MODEL, "input %d has shape %s, which is not of rank 4",
+                        operand, qy_shape_text(&x->shape).text);
     return qy_transposed(&r->b, x, (qy_perm){4, {0, 3, 1, 2}});
 }
 
@@ -314,8 +315,8 @@ static qy_status read_model(qy_tfl_reader *r, const qy_read_options *options) {
         const qy_tfl_tensor *tensor = &r->model->tensors.at[outputs.at[i]];
         qy_value *y = value_of(r, outputs.at[i]);
         if (!y) break;
-        const qy_dtype dtype =
-            y->dtype == QY_F32 ? tensor->dtype : y->dtype; // ARG_MAX gives int64 here
+        // ARG_MAX gives int64 here, whatever the file says.
+        const qy_dtype dtype = y->dtype == QY_F32 ? tensor->dtype : y->dtype;
         qy_add_output(&r->b, &(qy_port){tensor->name, y, dtype, y->shape});
     }
     QY_TRY(r->b.status);

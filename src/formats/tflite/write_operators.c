@@ -14,7 +14,7 @@ static void set_factor(qy_tfl_writer *w, float factor) {
 
 static void limit_rank(qy_tfl_writer *w, int most) {
     if (w->node->out[0]->shape.rank > most)
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED, "in TFLite it takes tensors of up to %d axes", most);
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "in TFLite it takes tensors of up to %d axes", most);
 }
 
 // The one grid that TFLite allows a result, if it has such a rule.
@@ -28,9 +28,9 @@ static void check_fixed_grid(qy_tfl_writer *w) {
                          : op == &qy_op_tanh   ? (qy_step){0x1p-7f, 0}
                                                : (qy_step){0x1p-4f, 127};
     if (grid->steps[0].scale != step.scale || grid->steps[0].zero != step.zero)
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED,
-                    "in TFLite its result must have scale 1/%g and zero point %d", 1 / step.scale,
-                    step.zero);
+        qy_builder_fail(&w->b, QY_UNSUPPORTED,
+                        "in TFLite its result must have scale 1/%g and zero point %d",
+                        1 / step.scale, step.zero);
 }
 
 void qy_tfl_write_plain(qy_tfl_writer *w) {
@@ -71,7 +71,7 @@ static void put_parameters(qy_tfl_writer *w, qy_perm weight_order, bool input_be
     qy_builder *b = &w->b;
     const bool constant = qy_is_constant(in[1]) && (!in[2] || qy_is_constant(in[2]));
     if (!constant && (w->frozen || !qy_perm_is_identity(&weight_order)))
-        qy_tfl_fail(b, QY_UNSUPPORTED, "in TFLite its weight and bias must be constant");
+        qy_builder_fail(b, QY_UNSUPPORTED, "in TFLite its weight and bias must be constant");
     qy_value *weight = qy_transposed(b, in[1], weight_order);
     if (!weight) return;
     weight->name = *in[1]->name ? in[1]->name : "weight";
@@ -175,9 +175,9 @@ void qy_tfl_write_cast(qy_tfl_writer *w) {
     if (w->node->out[0]->grid && (x->dtype == QY_U8 || x->dtype == QY_I8))
         qy_tfl_become(w, "QUANTIZE");
     else if (x->grid || w->node->out[0]->grid)
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED,
-                    "TFLite cannot cast between %s and %s without a float tensor",
-                    qy_dtype_name(x->dtype), qy_dtype_name(w->node->out[0]->dtype));
+        qy_builder_fail(&w->b, QY_UNSUPPORTED,
+                        "TFLite cannot cast between %s and %s without a float tensor",
+                        qy_dtype_name(x->dtype), qy_dtype_name(w->node->out[0]->dtype));
     qy_tfl_write_plain(w);
 }
 
@@ -185,7 +185,7 @@ void qy_tfl_write_clamp(qy_tfl_writer *w) {
     const int clamp = qy_tfl_clamp_of(w->node);
     if (clamp == QY_TFL_RELU_N1_TO_1) qy_tfl_become(w, "RELU_N1_TO_1");
     if (w->node->out[0]->dtype != QY_F32)
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED, "TFLite cannot clip plain integers");
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite cannot clip plain integers");
     qy_tfl_write_plain(w);
 }
 
@@ -201,7 +201,7 @@ void qy_tfl_write_elu(qy_tfl_writer *w) {
     else if (w->frozen)
         qy_tfl_write_table(w);
     else
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED, "TFLite's ELU has an alpha of 1");
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite's ELU has an alpha of 1");
 }
 
 void qy_tfl_write_gelu(qy_tfl_writer *w) {
@@ -247,7 +247,7 @@ void qy_tfl_write_along_axis(qy_tfl_writer *w) {
 
 void qy_tfl_write_gather_nd(qy_tfl_writer *w) {
     if (((const qy_axis_attrs *)w->node->attrs)->axis)
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED, "TFLite's GATHER_ND has no batch dimensions");
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite's GATHER_ND has no batch dimensions");
     qy_tfl_write_plain(w);
 }
 
@@ -298,7 +298,7 @@ void qy_tfl_write_table(qy_tfl_writer *w) {
     const qy_grid *grid = node->in[0]->grid;
     const int32_t lo = grid->format.lo, count = grid->format.hi - lo + 1;
     if (node->n_in > 1 && (!qy_is_constant(node->in[1]) || qy_value_count(node->in[1]) != 1))
-        qy_tfl_fail(&w->b, QY_UNSUPPORTED, "TFLite has no integer kernel for it");
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite has no integer kernel for it");
     qy_value *in[] = {qy_constant(&w->b, QY_F32, QY_SHAPE(count), NULL),
                       node->n_in > 1 ? node->in[1] : NULL};
     for (int32_t i = 0; in[0] && i < count; i++)

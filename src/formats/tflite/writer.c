@@ -119,19 +119,13 @@ void qy_tfl_become(qy_tfl_writer *w, const char *kind) {
     w->op.version = qy_tfl_version(w->op.kind, grid_at(w->node));
 }
 
-static bool is_quantizable(const qy_node *node, int operand) {
-    const qy_role role = qy_operand_role(node, operand);
-    return node->in[operand] && node->in[operand]->dtype == QY_F32 &&
-           (role == QY_ACTIVATION || role == QY_WEIGHT);
-}
-
 static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     const qy_value *y = node->out[0];
     const qy_node *before = node->in[0]->producer;
     bool integer = y->dtype != QY_F32 || y->grid;
     for (int i = 0; i < node->n_in && !(before && qy_tfl_is_squared_next(before)); i++) {
-        if (!is_quantizable(node, i)) continue;
+        if (!qy_is_float_data(node, i)) continue;
         const qy_grid *grid = node->in[i]->grid;
         integer &= grid != NULL;
         if (!grid || !y->grid) continue;
@@ -173,8 +167,7 @@ static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     w->node = node;
     w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
-    const bool by_table = node->op->traits & QY_ELEMENTWISE && node->out[0]->grid &&
-                          (node->n_in == 1 || node->op == &qy_op_pow);
+    const bool by_table = node->out[0]->grid && (qy_is_unary(node) || node->op == &qy_op_pow);
     if (!kind && !by_table) return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no such operator");
     if (w->frozen) QY_TRY(check_grids(w, node));
     if (!w->op.version && !by_table)

@@ -8,26 +8,28 @@ typedef struct {
 } arithmetic;
 
 static inline int32_t aligned(const arithmetic *p, int operand, int32_t x) {
-    return qy_scale(x * p->headroom, p->operand[operand]);
+    return qy_rescale(x * p->headroom, p->operand[operand]);
 }
 
 static inline int32_t add(const arithmetic *p, int32_t a, int32_t b) {
-    return qy_scale(aligned(p, 0, a) + aligned(p, 1, b), p->result);
+    return qy_rescale(aligned(p, 0, a) + aligned(p, 1, b), p->result);
 }
 
 static inline int32_t sub(const arithmetic *p, int32_t a, int32_t b) {
-    return qy_scale(aligned(p, 0, a) - aligned(p, 1, b), p->result);
+    return qy_rescale(aligned(p, 0, a) - aligned(p, 1, b), p->result);
 }
 
 static int32_t squared_difference(const arithmetic *p, int32_t a, int32_t b) {
     const int64_t difference = aligned(p, 0, a) - aligned(p, 1, b);
-    return qy_scale((int32_t)(difference * difference), p->result);
+    return qy_rescale((int32_t)(difference * difference), p->result);
 }
 
-static int32_t mul(const arithmetic *p, int32_t a, int32_t b) { return qy_scale(a * b, p->result); }
+static int32_t mul(const arithmetic *p, int32_t a, int32_t b) {
+    return qy_rescale(a * b, p->result);
+}
 
 static int32_t prelu(const arithmetic *p, int32_t x, int32_t slope) {
-    return x >= 0 ? qy_scale(x, p->operand[0]) : mul(p, x, slope);
+    return x >= 0 ? qy_rescale(x, p->operand[0]) : mul(p, x, slope);
 }
 
 // LiteRT stops at a divisor of 0, where this saturates. Its last shift overflows on the smallest
@@ -37,15 +39,15 @@ static int32_t divide(const arithmetic *p, int32_t a, int32_t b) {
     if (b < 0) return divide(p, -a, -b);
     const qy_multiplier inverse = qy_fixed_reciprocal(b, 31);
     const int headroom = __builtin_clrsb(a);
-    const int32_t quotient = qy_scale(a, (qy_multiplier){inverse.fraction, headroom});
+    const int32_t quotient = qy_rescale(a, (qy_multiplier){inverse.fraction, headroom});
     const int exponent = p->result.exponent + inverse.exponent - headroom;
-    if (exponent > -32) return qy_scale(quotient, (qy_multiplier){p->result.fraction, exponent});
+    if (exponent > -32) return qy_rescale(quotient, (qy_multiplier){p->result.fraction, exponent});
     const int32_t product = qy_high_product(quotient, p->result.fraction);
     return (product >> -exponent % 32) + (product >= 0);
 }
 
 #define RUN(name)                                                                                  \
-    FOR_EACH_CPU static void run_##name(const qy_int_step *step, const qy_int_call *call) {        \
+    QY_WIDE static void run_##name(const qy_int_step *step, const qy_int_call *call) {             \
         const arithmetic p = *(const arithmetic *)step->data;                                      \
         const int16_t *a = call->in[0], *b = call->in[1];                                          \
         int16_t *y = call->out;                                                                    \

@@ -21,7 +21,7 @@ qy_multiplier qy_multiplier_for(double real) {
     return exponent < -31 ? (qy_multiplier){0} : (qy_multiplier){(int32_t)fraction, exponent};
 }
 
-int32_t qy_scale_wide(int64_t x, qy_multiplier m) {
+int32_t qy_rescale_wide(int64_t x, qy_multiplier m) {
     const int64_t fraction = QY_MIN(((int64_t)m.fraction + (1 << 15)) >> 16, INT16_MAX);
     const int bits = QY_MAX(15 - m.exponent, 1);
     const int64_t most = INT64_C(1) << 47;

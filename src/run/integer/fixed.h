@@ -32,7 +32,7 @@ static inline int32_t qy_shift_up(int32_t x, int bits) {
 }
 
 // The two steps above, in a form that compilers turn into vector code.
-static inline int32_t qy_scale(int32_t x, qy_multiplier m) {
+static inline int32_t qy_rescale(int32_t x, qy_multiplier m) {
     const int up = QY_CLAMP(m.exponent, 0, 31), down = QY_CLAMP(-m.exponent, 0, 31);
     const int64_t product = (int64_t)(int32_t)((uint32_t)x << up) * m.fraction;
     const int32_t high = (int32_t)((uint64_t)(product + (1 << 30)) >> 31);
@@ -41,7 +41,7 @@ static inline int32_t qy_scale(int32_t x, qy_multiplier m) {
 }
 
 // For sums of 16-bit products: rounds once, with only 16 bits of the fraction.
-int32_t qy_scale_wide(int64_t x, qy_multiplier m);
+int32_t qy_rescale_wide(int64_t x, qy_multiplier m);
 
 // exp(x) as a Q0, for a Q5 that is at most 0.
 int32_t qy_fixed_exp(int32_t x);

@@ -23,11 +23,6 @@ qy_status qy_int_broadcast(const qy_shape *part, const qy_shape *whole, qy_arena
     return QY_OK;
 }
 
-static qy_tensor tensor_of(const qy_value *value, const void *data) {
-    if (!value) return (qy_tensor){0};
-    return (qy_tensor){value->dtype, value->shape, qy_value_count(value), (void *)data, NULL};
-}
-
 // Elements that follow each other in the result and in an operand.
 typedef struct {
     int32_t operand; // -1 for padding
@@ -55,7 +50,7 @@ static qy_status trace(const qy_node *node, qy_arena *scratch, int64_t **numbers
     QY_NEW(in, scratch, node->n_in, err);
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *x = node->in[i];
-        in[i] = tensor_of(x, x ? x->data : NULL);
+        in[i] = qy_tensor_of(x, x ? x->data : NULL);
         if (!x || qy_operand_role(node, i) != QY_ACTIVATION) continue;
         QY_NEW(*numbers, scratch, in[i].count, err);
         for (size_t k = 0; k < in[i].count; k++)
@@ -65,7 +60,7 @@ static qy_status trace(const qy_node *node, qy_arena *scratch, int64_t **numbers
     }
     QY_NEW(*numbers, scratch, qy_value_count(node->out[0]), err);
     QY_NEW(room, scratch, node->op->scratch ? node->op->scratch(node) : 0, err);
-    qy_tensor out = tensor_of(node->out[0], *numbers);
+    qy_tensor out = qy_tensor_of(node->out[0], *numbers);
     out.dtype = QY_I64;
     void *attrs = qy_duplicate(scratch, node->attrs, node->op->attrs_size);
     if (!attrs) return qy_no_memory(err);
@@ -125,14 +120,16 @@ static void run_real(const qy_int_step *step, const qy_int_call *call) {
     uint8_t *room = (uint8_t *)call->scratch + room_for_tensors(node);
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *x = node->in[i];
-        in[i] = tensor_of(x, qy_is_constant(x) ? x->data : room_for_reals(x) ? room : call->in[i]);
+        in[i] = qy_tensor_of(x, qy_is_constant(x)   ? x->data
+                                : room_for_reals(x) ? room
+                                                    : call->in[i]);
         for (size_t k = 0; room_for_reals(x) && k < in[i].count; k++)
             ((float *)in[i].data)[k] =
                 (float)((const int16_t *)call->in[i])[k] * qy_int_step_of(x).scale;
         room += room_for_reals(x);
     }
     const qy_value *y = step->result;
-    const qy_tensor out = tensor_of(y, y->grid ? room : call->out);
+    const qy_tensor out = qy_tensor_of(y, y->grid ? room : call->out);
     node->op->eval(
         &(qy_call){node->attrs, in, &out, node->n_in, 1, room + room_for_reals(y), call->fault});
     for (size_t k = 0; y->grid && k < out.count; k++) {

@@ -90,8 +90,8 @@ static void run_resize(const qy_int_step *step, const qy_int_call *call) {
         const int16_t *x =
             (const int16_t *)call->in[0] + i / out[2] / out[1] * in[1] * in[2] * channels;
         const source down = rows[i / out[2] % out[1]], across = columns[i % out[2]];
-        const int16_t *top = x + down.before * in[2] * channels,
-                      *bottom = x + down.after * in[2] * channels;
+        const int16_t *top = x + down.before * in[2] * channels;
+        const int16_t *bottom = x + down.after * in[2] * channels;
         const int64_t left = across.before * channels, right = across.after * channels;
         if (!down.share && !across.share) {
             memcpy(y, top + left, (size_t)channels * sizeof *y);

@@ -38,8 +38,8 @@ static room room_in(const product *p, void *scratch) {
 }
 
 // Sets the sums of `count` rows, and may set those of up to TILE - 1 more.
-FOR_EACH_CPU static void dot(const product *p, const int16_t *x, const int16_t *rows, size_t count,
-                             int64_t *sums) {
+QY_WIDE static void dot(const product *p, const int16_t *x, const int16_t *rows, size_t count,
+                        int64_t *sums) {
     const size_t stride = p->stride;
     for (size_t r = 0; r < count; r += TILE) {
         const int16_t *w = rows + r * stride;
@@ -55,12 +55,12 @@ FOR_EACH_CPU static void dot(const product *p, const int16_t *x, const int16_t *
     }
 }
 
-FOR_EACH_CPU static void finish(const qy_int_step *step, const int64_t *sums, int16_t *restrict y) {
+QY_WIDE static void finish(const qy_int_step *step, const int64_t *sums, int16_t *restrict y) {
     const product p = *(const product *)step->data;
     for (size_t c = 0; p.rescaling == TWICE_ROUNDED && c < p.channels; c++)
-        y[c] = qy_int_clamp(step, qy_scale((int32_t)(sums[c] + p.bias[c]), p.multipliers[c]));
+        y[c] = qy_int_clamp(step, qy_rescale((int32_t)(sums[c] + p.bias[c]), p.multipliers[c]));
     for (size_t c = 0; p.rescaling == WIDE && c < p.channels; c++)
-        y[c] = qy_int_clamp(step, qy_scale_wide(sums[c] + p.bias[c], p.multipliers[c]));
+        y[c] = qy_int_clamp(step, qy_rescale_wide(sums[c] + p.bias[c], p.multipliers[c]));
     for (size_t c = 0; p.rescaling == IN_DOUBLE && c < p.channels; c++) {
         const double code = round((double)(sums[c] + p.bias[c]) * p.ratios[c]);
         y[c] = (int16_t)fmin(fmax(code, step->lo), step->hi);
@@ -105,10 +105,9 @@ static void gather_patch(const position *at, size_t group, int16_t *row) {
     const size_t width = (size_t)filter[1];
     const size_t line = (size_t)filter[3] * width;
     for (int64_t down = 0; down < filter[2]; down++) {
-        // Where the taps of a line lie side by side, and none on the padding, one copy takes them
-        // all.
-        const int16_t *first = pixel_under(at, down, 0),
-                      *last = pixel_under(at, down, filter[3] - 1);
+        // Where the taps of a line lie side by side, off the padding, one copy takes them all.
+        const int16_t *first = pixel_under(at, down, 0);
+        const int16_t *last = pixel_under(at, down, filter[3] - 1);
         if (first && last && at->node->op == &qy_op_conv && last + width == first + line) {
             memcpy(row, first + group * width, line * sizeof *row);
             row += line;
@@ -138,7 +137,7 @@ static void run_conv(const qy_int_step *step, const qy_int_call *call) {
     }
 }
 
-FOR_EACH_CPU static void run_depthwise(const qy_int_step *step, const qy_int_call *call) {
+QY_WIDE static void run_depthwise(const qy_int_step *step, const qy_int_call *call) {
     const product *p = step->data;
     const int64_t *filter = call->node->in[1]->shape.dim;
     const size_t channels = p->channels, count = qy_shape_span(&step->result->shape, 0, 3);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/arrays.h"
 #include "run/integer/step.h"
 
 typedef struct {
@@ -16,7 +17,7 @@ static void run_sum(const qy_int_step *step, const qy_int_call *call) {
     int64_t *sums = memset(call->scratch, 0, results * sizeof *sums);
     for (size_t i = 0; i < count; i++) sums[s->targets[i]] += x[i];
     for (size_t i = 0; i < results; i++)
-        ((int16_t *)call->out)[i] = qy_int_clamp(step, qy_scale((int32_t)sums[i], s->multiplier));
+        ((int16_t *)call->out)[i] = qy_int_clamp(step, qy_rescale((int32_t)sums[i], s->multiplier));
 }
 
 // The division goes into the multiplier, whose fraction is cut off and not rounded.
@@ -28,9 +29,7 @@ static qy_multiplier divided(qy_multiplier m, int64_t count) {
 qy_status qy_int_prepare_sum(qy_int_step *step, qy_arena *arena, qy_error *err) {
     const qy_value *x = step->node->in[0];
     const unsigned axes = ((const qy_reduce_attrs *)step->node->attrs)->axes;
-    qy_shape kept = x->shape;
-    for (int axis = 0; axis < kept.rank; axis++)
-        if (axes >> axis & 1) kept.dim[axis] = 1;
+    const qy_shape kept = qy_collapse(&x->shape, axes);
     summation *s;
     QY_NEW(s, arena, 1, err);
     QY_TRY(qy_int_broadcast(&kept, &x->shape, arena, &s->targets, err));
@@ -79,12 +78,12 @@ static void narrow_softmax(const softmax *s, const int16_t *x, int32_t largest, 
 
 static void narrow_log_softmax(const softmax *s, const int16_t *x, int32_t largest, int16_t *y) {
     const int32_t log_sum = qy_fixed_log(sum_of_exps(s, x, largest));
-    const int32_t lowest = qy_scale((int32_t)((int64_t)log_sum + INT32_MIN), s->to_codes);
+    const int32_t lowest = qy_rescale((int32_t)((int64_t)log_sum + INT32_MIN), s->to_codes);
     for (size_t i = 0; i < s->length; i++) {
         const int32_t gap = largest - x[i];
         int32_t code = s->lo;
         if (gap <= s->widest && -gap > lowest)
-            code = qy_shift_down((int32_t)((int64_t)qy_scale(-gap, s->multiplier) - log_sum), 22);
+            code = qy_shift_down((int32_t)((int64_t)qy_rescale(-gap, s->multiplier) - log_sum), 22);
         y[i] = (int16_t)QY_CLAMP(code, s->lo, s->hi);
     }
 }
@@ -92,13 +91,12 @@ static void narrow_log_softmax(const softmax *s, const int16_t *x, int32_t large
 static void wide_softmax(const softmax *s, const int16_t *x, int32_t largest, int16_t *y) {
     int64_t sum = 0;
     for (size_t i = 0; i < s->length; i++) {
-        const int32_t scaled = qy_scale(x[i] - largest, s->multiplier);
+        const int32_t scaled = qy_rescale(x[i] - largest, s->multiplier);
         y[i] = (int16_t)qy_int_curve_at(&s->exp, QY_MIN(scaled, 0) + INT16_MAX);
         sum += y[i];
     }
     const int top_bit = 63 - __builtin_clzll((uint64_t)QY_MAX(sum, 2));
-    const int64_t mantissa =
-        (sum * (INT64_C(1) << 17) >> top_bit) + 1; // one spare bit, for rounding
+    const int64_t mantissa = (sum * (INT64_C(1) << 17) >> top_bit) + 1; // a spare bit rounds it
     const int64_t inverse = qy_int_curve_at(&s->reciprocal, (int32_t)(mantissa >> 1) - (3 << 15));
     for (size_t i = 0; i < s->length; i++) {
         const int64_t code = (y[i] * inverse + (INT64_C(1) << (top_bit - 1))) >> top_bit;
@@ -121,7 +119,7 @@ static void prepare_narrow(softmax *s, float scale) {
     s->widest = (int32_t)fmin(ldexp(31, 26 - s->multiplier.exponent), UINT8_MAX);
     s->to_codes = qy_multiplier_for(ldexp(1, 31 - s->multiplier.exponent) / s->multiplier.fraction);
     for (int32_t gap = 0; gap <= s->widest; gap++)
-        s->exps[gap] = qy_fixed_exp(qy_scale(-gap, s->multiplier));
+        s->exps[gap] = qy_fixed_exp(qy_rescale(-gap, s->multiplier));
 }
 
 static double reciprocal_of_one_plus(double x) { return 1 / (1 + x); }

@@ -4,15 +4,9 @@
 // no kernel needs an offset. Other tensors are floats or int64_t. Pictures have channels last.
 #pragma once
 
+#include "ops/maths.h"
 #include "ops/ops.h"
 #include "run/integer/fixed.h"
-
-// Marks a function that is compiled for AVX2 too, and chosen as the program starts.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define FOR_EACH_CPU __attribute__((target_clones("avx2", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
 
 typedef struct {
     const qy_node *node;

@@ -32,8 +32,8 @@ static double narrow(double x, bool single) { return single ? (float)x : x; }
 
 // The value at x in codes of `scale`. Outside its domain a function has the furthest code.
 static double code_at(double (*real)(double), double x, double scale, bool single) {
-    const double lowest = narrow(scale * INT16_MIN, single),
-                 highest = narrow(scale * INT16_MAX, single);
+    const double lowest = narrow(scale * INT16_MIN, single);
+    const double highest = narrow(scale * INT16_MAX, single);
     double y = real(narrow(x, single));
     if (isinf(y) && x <= 0) y = y < 0 ? lowest : highest;
     return narrow(y * narrow(65536 / narrow(highest - lowest, single), single), single);
@@ -69,7 +69,7 @@ static int32_t look_up(const function *f, int32_t x) {
 }
 
 static int32_t rescale(const function *f, int32_t x) {
-    return qy_scale(x, qy_multiplier_for((double)f->in.scale / f->out.scale));
+    return qy_rescale(x, qy_multiplier_for((double)f->in.scale / f->out.scale));
 }
 
 static int32_t absolute(const function *f, int32_t x) { return rescale(f, x < 0 ? -x : x); }
@@ -77,7 +77,7 @@ static int32_t absolute(const function *f, int32_t x) { return rescale(f, x < 0 
 static int32_t leaky_relu(const function *f, int32_t x) {
     const float alpha = ((const qy_unary_attrs *)f->node->attrs)->alpha;
     if (x >= 0) return rescale(f, x);
-    return qy_scale(x, qy_multiplier_for((double)f->in.scale * alpha / f->out.scale));
+    return qy_rescale(x, qy_multiplier_for((double)f->in.scale * alpha / f->out.scale));
 }
 
 // LiteRT truncates this one.
@@ -93,7 +93,7 @@ static int32_t inverse_root(const function *f, int32_t x) {
     qy_multiplier scale = qy_multiplier_for(1.0 / (sqrt((double)f->in.scale) * f->out.scale));
     root.exponent += SPARE_BITS;
     scale.exponent -= SPARE_BITS;
-    return qy_scale(qy_scale(1, root), scale);
+    return qy_rescale(qy_rescale(1, root), scale);
 }
 
 static int32_t to_int16(int64_t x) { return (int32_t)QY_CLAMP(x, INT16_MIN, INT16_MAX); }

@@ -169,7 +169,8 @@ static qy_value *resample(pt2_writer *w, qy_value *x, const qy_resampling *r) {
     qy_value *indices = qy_constant(b, QY_I64, QY_SHAPE(r->to, width), NULL);
     qy_value *weights = qy_constant(b, QY_F32, QY_SHAPE(r->to, width), NULL);
     if (!indices || !weights) return NULL;
-    qy_tap *taps = pt2_got(b, qy_alloc(w->scratch, qy_value_count(indices), sizeof *taps));
+    qy_resampling_tap *taps =
+        pt2_got(b, qy_alloc(w->scratch, qy_value_count(indices), sizeof *taps));
     if (!taps) return NULL;
     qy_resampling_taps(r, taps);
     for (size_t i = 0; i < qy_value_count(indices); i++) {
