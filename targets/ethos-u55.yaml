@@ -1,6 +1,6 @@
 version: 1
 name: ethos-u55
-summary: Arm Ethos-U55
+summary: Arm Ethos-U55, through Vela
 extends: parts/ethos-u
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md

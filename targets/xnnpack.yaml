@@ -1,7 +1,7 @@
 version: 1
 name: xnnpack
 summary: XNNPACK on a phone's or a laptop's CPU, through ExecuTorch
-device: XNNPACK delegate
+device: integer kernels
 extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/xnnpack/quantizer

@@ -170,8 +170,8 @@ static qy_status open_data(const qy_origin *origin, const qy_preprocess *preproc
     if (origin->path)
         QY_TRY(qy_data_open(origin->path, preprocess, arena->allocator, out, err));
     else
-        QY_TRY(
-            qy_data_wrap(origin->arrays, origin->n_arrays, preprocess, arena->allocator, out, err));
+        QY_TRY(qy_data_wrap("the arrays", origin->arrays, origin->n_arrays, preprocess,
+                            arena->allocator, out, err));
     return qy_arena_defer(arena, destroy_data, *out, err);
 }
 

@@ -132,9 +132,9 @@ qy_status qy_data_open(const char *path, const qy_preprocess *preprocess, qy_all
     return qy_error_at(err, hand_over(status, data, out), "%s", path);
 }
 
-qy_status qy_data_wrap(const qy_array *arrays, int count, const qy_preprocess *preprocess,
-                       qy_allocator allocator, qy_data **out, qy_error *err) {
-    const char *name = "the arrays";
+qy_status qy_data_wrap(const char *name, const qy_array *arrays, int count,
+                       const qy_preprocess *preprocess, qy_allocator allocator, qy_data **out,
+                       qy_error *err) {
     qy_data *data;
     qy_status status = create(name, preprocess, allocator, &data, err);
     if (status == QY_OK) status = add_arrays(data, arrays, count, err);

@@ -39,9 +39,10 @@ typedef struct qy_data qy_data;
 // `preprocess` may be NULL.
 qy_status qy_data_open(const char *path, const qy_preprocess *preprocess, qy_allocator allocator,
                        qy_data **out, qy_error *err);
-// Borrows the arrays' elements.
-qy_status qy_data_wrap(const qy_array *arrays, int count, const qy_preprocess *preprocess,
-                       qy_allocator allocator, qy_data **out, qy_error *err);
+// Borrows the arrays' elements. `name` stands for them in messages.
+qy_status qy_data_wrap(const char *name, const qy_array *arrays, int count,
+                       const qy_preprocess *preprocess, qy_allocator allocator, qy_data **out,
+                       qy_error *err);
 void qy_data_destroy(qy_data *data);
 
 // True for a folder with a subfolder per class, or a table with a column headed "label": such data

@@ -144,7 +144,8 @@ static qy_status warn_of_doubts(qy_feed *feed, const qy_port *port, const inlet 
                        "%s: flat rows do not tell where the channels are, and are read in the "
                        "order of input '%s' %s",
                        name, port->name, qy_shape_text(&match->shape).text));
-    if (pictures && in->is_float && in->plain)
+    const bool pixels = pictures || (match->dtype == QY_U8 && long_axes(match) >= 2);
+    if (pixels && in->is_float && in->plain)
         QY_TRY(qy_warn(feed->warnings, err,
                        "%s: pixels run from 0 to 255; if the model expects otherwise, give "
                        "--scale, --mean and --std",

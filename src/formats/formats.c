@@ -11,7 +11,18 @@ static const qy_file_format *const formats[] = {
     &qy_onnx_format,
 };
 
+// Files that a vendor's tool makes from one of ours.
+static const struct {
+    const char *extension, *advice;
+} compiled[] = {
+    {".pte", "write a .pt2, which ExecuTorch lowers to a .pte"},
+    {".dlc", "write a .onnx, which Qualcomm's converter turns into a .dlc"},
+};
+
 qy_status qy_format_for_output(const char *path, const qy_file_format **out, qy_error *err) {
+    for (size_t i = 0; i < QY_COUNT(compiled); i++)
+        if (qy_has_extension(path, compiled[i].extension))
+            return qy_fail(err, QY_INVALID_ARGUMENT, "%s", compiled[i].advice);
     qy_error_set(err, "cannot tell the format; end the name in one of");
     for (size_t i = 0; i < QY_COUNT(formats); i++) {
         *out = formats[i];

@@ -1,6 +1,7 @@
 // Spots a concat in which one input is so much narrower than another that it is left few codes, as
 // class scores are beside box coordinates.
 #include <math.h>
+#include <string.h>
 
 #include "ops/ops.h"
 #include "plan/kinds.h"
@@ -22,9 +23,12 @@ static void measure_spans(const qy_graph *graph, const float *lo, const float *h
     }
 }
 
-static const char *source_name(const qy_value *value) {
-    const qy_node *requantize = qy_producer_if(value, &qy_op_requantize);
-    return requantize ? requantize->in[0]->name : value->name;
+// Copies and transposes that a rewrite put before the concat bear its name, or none of the user's.
+static const char *source_name(const qy_value *value, const qy_node *concat) {
+    while (value->producer && value->producer->n_in == 1 &&
+           (value->producer->op == &qy_op_requantize || strcmp(value->name, concat->name) == 0))
+        value = value->producer->in[0];
+    return value->name;
 }
 
 static qy_status check_concat(const qy_node *concat, const qy_group *group, const float *spans,
@@ -44,8 +48,8 @@ static qy_status check_concat(const qy_node *concat, const qy_group *group, cons
         "concat '%s': '%s' spans %.3g beside '%s', which spans %.3g, and is left %.0f of "
         "the codes; end the model before it with --outputs, scale its inputs alike, or "
         "give it 'float: true' or 'bits: a16' in a recipe",
-        concat->name, source_name(narrow), spans[narrow->id], source_name(wide), spans[wide->id],
-        floorf(codes) + 1);
+        concat->name, source_name(narrow, concat), spans[narrow->id], source_name(wide, concat),
+        spans[wide->id], floorf(codes) + 1);
 }
 
 static qy_status check_all(const qy_plan *plan, const float *lo, const float *hi, qy_arena *scratch,

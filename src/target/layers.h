@@ -53,7 +53,6 @@ struct qy_rules {
     bool offered[QY_MAX_BITS + 1][QY_MAX_BITS + 1]; // by weights, then activations
     QY_LIST(const qy_layer_rule *) rules;
     const qy_layer *recipe; // or NULL
-    uint64_t hash;
 };
 
 // A key of a rule that sets a field of the settings.

@@ -2,10 +2,10 @@
 // recipe.
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/map.h"
 #include "base/nearest.h"
 #include "target/layers.h"
 
@@ -36,6 +36,32 @@ static qy_status open_layer(qy_layer_kind kind, const char *path, qy_bytes built
     return qy_error_at(err, read_bytes(*out, arena, err), "%s", path);
 }
 
+static bool mentions(const char *text, const char *word) {
+    for (; *text; text++)
+        if (strncasecmp(text, word, strlen(word)) == 0) return true;
+    return false;
+}
+
+// A name may be mistyped, or be that of a vendor or a tool, which a target's summary would have.
+static qy_status refuse_name(const char *name, qy_arena *arena, qy_error *err) {
+    qy_nearest nearest = {.typed = name};
+    const char *meant = NULL;
+    for (int i = 0; qy_target_name(i); i++) {
+        const char *known = qy_target_name(i);
+        qy_layer *layer;
+        QY_TRY(open_layer(QY_TARGET_LAYER, known, qy_builtin_file(known), arena, &layer, err));
+        if (!meant && mentions(layer->summary, name)) meant = known;
+        qy_nearest_offer(&nearest, known);
+    }
+    if (!meant && 2 * (size_t)nearest.distance <= strlen(name)) meant = nearest.best;
+    if (!meant)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "there is no target '%s'; `quantry targets` lists them", name);
+    return qy_fail(err, QY_INVALID_ARGUMENT,
+                   "there is no target '%s'; did you mean '%s'? `quantry targets` lists them", name,
+                   meant);
+}
+
 // A name that is not built in is a path, from the folder of the file `beside` if that is given.
 static qy_status open_target(const char *name, const char *beside, qy_arena *arena, qy_layer **out,
                              qy_error *err) {
@@ -49,11 +75,7 @@ static qy_status open_target(const char *name, const char *beside, qy_arena *are
     if (strpbrk(name, "./") || access(path, F_OK) == 0)
         return open_layer(QY_TARGET_LAYER, path, builtin, arena, out, err);
 
-    qy_nearest nearest = {.typed = name};
-    for (int i = 0; qy_target_name(i); i++) qy_nearest_offer(&nearest, qy_target_name(i));
-    return qy_fail(err, QY_INVALID_ARGUMENT,
-                   "there is no target '%s'; did you mean '%s'? `quantry targets` lists them", name,
-                   nearest.best);
+    return refuse_name(name, arena, err);
 }
 
 // Widths.
@@ -102,7 +124,6 @@ qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, bool weighte
 // Stacking.
 
 static qy_status stack(qy_rules *rules, const qy_layer *layer, qy_arena *arena, qy_error *err) {
-    rules->hash = qy_hash(rules->hash, layer->bytes.data, layer->bytes.size);
     if (layer->device) rules->device = layer->device;
     rules->dialect |= layer->dialect;
     rules->narrowed |= layer->kind == QY_FORMAT_LAYER && layer->offers.count;
@@ -187,8 +208,6 @@ static qy_status take_options(qy_rules *rules, const qy_rules_request *request, 
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "%s has no per-block weights at w%da%d; leave out the block size",
                        rules->target, rules->widths.weights, rules->widths.activations);
-    rules->hash = qy_hash(rules->hash, &rules->widths, sizeof rules->widths);
-    rules->hash = qy_hash(rules->hash, &rules->block_size, sizeof rules->block_size);
     return QY_OK;
 }
 
@@ -196,7 +215,6 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
                         qy_error *err) {
     qy_rules *rules;
     QY_NEW(rules, arena, 1, err);
-    rules->hash = QY_HASH_SEED;
     rules->device = "NPU";
     QY_TRY(stack_target(rules, request->target ? request->target : default_target, arena, err));
     for (int i = 0; i < request->n_formats; i++)
@@ -211,7 +229,6 @@ const char *qy_rules_target(const qy_rules *rules) { return rules->target; }
 const char *qy_rules_device(const qy_rules *rules) { return rules->device; }
 qy_widths qy_rules_widths(const qy_rules *rules) { return rules->widths; }
 unsigned qy_rules_dialect(const qy_rules *rules) { return rules->dialect; }
-uint64_t qy_rules_hash(const qy_rules *rules) { return rules->hash; }
 
 qy_status qy_target_describe(const char *target, qy_arena *arena, const char **text,
                              const char **summary, qy_error *err) {

@@ -56,8 +56,6 @@ enum {
     QY_PT2_UNFUSED = 1 << 6,       // a clipping activation has its grid before it too
 };
 unsigned qy_rules_dialect(const qy_rules *rules);
-// Differs when anything that was read differs.
-uint64_t qy_rules_hash(const qy_rules *rules);
 
 // Widths that a search chose for the nodes of one name. It acts as a recipe's last rule would.
 typedef struct {

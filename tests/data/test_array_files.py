@@ -200,3 +200,9 @@ def test_colour_channels_are_never_taken_for_a_batch(tmp_path):
 def test_inputs_must_agree_on_the_number_of_samples(tmp_path):
     model = echo_model(tmp_path, x=["n", 3, 4, 6], y=["n", 2])
     assert "samples differ" in refused(model, saved(tmp_path, npz(x=X, y=np.zeros((4, 2)))))
+
+
+def test_bytes_for_a_float_picture_are_said_to_be_unscaled(tmp_path):
+    model, pixels = echo_model(tmp_path, x=["n", 3, 3]), np.ones((2, 3, 3), np.uint8)
+    assert "0 to 255" in echoed(model, saved(tmp_path, npy(pixels)))[1]
+    assert not echoed(model, saved(tmp_path, npy(pixels)), "--scale", "1/255")[1]

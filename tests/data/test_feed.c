@@ -23,7 +23,7 @@ static qy_graph *graph_with(qy_shape shape, int n_inputs) {
 
 static qy_data *wrapped(qy_array array) {
     qy_data *data;
-    assert_ok(qy_data_wrap(&array, 1, NULL, (qy_allocator){0}, &data, &err), &err);
+    assert_ok(qy_data_wrap("the arrays", &array, 1, NULL, (qy_allocator){0}, &data, &err), &err);
     return data;
 }
 

@@ -82,7 +82,8 @@ static void read_as_labels(const qy_data *labels) {
     const qy_array array = {.dtype = QY_F32, .rank = 2, .dim = {4, 3}, .data = scores};
     qy_error err;
     qy_data *data;
-    if (qy_data_wrap(&array, 1, NULL, (qy_allocator){0}, &data, &err) != QY_OK) abort();
+    if (qy_data_wrap("the arrays", &array, 1, NULL, (qy_allocator){0}, &data, &err) != QY_OK)
+        abort();
     read_for(data, labels, (qy_port){.shape = QY_SHAPE(1, 3)});
     read_for(data, labels, (qy_port){.shape = QY_SHAPE(3, 3)});
     qy_data_destroy(data);

@@ -137,6 +137,10 @@ def test_a_newer_version_is_refused_before_its_keys(model):
     ("options", "words"),
     [
         (("--target", "neutron"), "did you mean 'neutron-c'"),
+        (("--target", "ethos-u56"), "did you mean 'ethos-u55'"),
+        (("--target", "Qualcomm"), "did you mean 'qnn-htp'"),
+        (("--target", "vela"), "did you mean 'ethos-u55'"),
+        (("--target", "coreml"), "no target 'coreml'; `quantry targets`"),
         (("--target", "neutron-c", "--bits", "w4a8"), "it has w8a8"),
         (("--target", "qnn-htp", "--block-size", 16), "no per-block weights at w8a8"),
     ],
