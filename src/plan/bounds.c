@@ -19,20 +19,10 @@ static qy_range clamped(qy_range a, qy_range to) {
     return (qy_range){QY_CLAMP(a.lo, to.lo, to.hi), QY_CLAMP(a.hi, to.lo, to.hi)};
 }
 
-static qy_range clip_bounds(const qy_node *node) {
-    const qy_unary_attrs *a = node->attrs;
-    if (node->op == &qy_op_relu) return (qy_range){0, INFINITY};
-    return (qy_range){fminf(a->alpha, a->beta), a->beta};
-}
-
-static bool clips(const qy_node *node) {
-    return node->op == &qy_op_relu || node->op == &qy_op_clip;
-}
-
 // Forwards.
 
 static qy_range image_of(const qy_node *node, const qy_range *possible) {
-    if (clips(node)) return clamped(possible[node->in[0]->id], clip_bounds(node));
+    if (qy_clips(node)) return clamped(possible[node->in[0]->id], qy_clip_bounds(node));
     if (node->op->image.lo < node->op->image.hi) return node->op->image;
     if (!qy_stays_within(node)) return everything;
     qy_range range = {fminf(0, qy_padding_value(node)), fmaxf(0, qy_padding_value(node))};
@@ -65,29 +55,6 @@ static void find_possible(const qy_graph *graph, qy_range *possible) {
 
 // Backwards.
 
-// How much further down x * sigmoid(x) vanishes than the sigmoid alone.
-#define GATED_TAIL 4.0F
-
-qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
-    // Past `flat`, a sigmoid is within half a step of its limit on a grid over [0, 1].
-    const float flat = (float)(bits + 1) * logf(2);
-    const qy_unary_attrs *a = node->attrs;
-    // With a range of its own, a sigmoid that stays near 0 has finer steps down there.
-    if (node->op == &qy_op_sigmoid) return (qy_range){fixed ? -flat : -2 * flat, flat};
-    if (node->op == &qy_op_tanh) return (qy_range){-flat / 2, flat / 2};
-    if (node->op == &qy_op_hard_swish) return (qy_range){-3, INFINITY};
-    if (node->op == &qy_op_silu || node->op == &qy_op_mish)
-        return (qy_range){-flat - GATED_TAIL, INFINITY};
-    if (node->op == &qy_op_gelu || node->op == &qy_op_gelu_tanh)
-        return (qy_range){-sqrtf(2 * flat) - 0.5F, INFINITY};
-    if (node->op == &qy_op_erf) return (qy_range){-sqrtf(flat), sqrtf(flat)};
-    if (node->op == &qy_op_softplus) return (qy_range){-2 * flat, INFINITY};
-    if (node->op == &qy_op_elu) return (qy_range){-flat, INFINITY};
-    if (node->op == &qy_op_hard_sigmoid && a->alpha > 0)
-        return (qy_range){-a->beta / a->alpha, (1 - a->beta) / a->alpha};
-    return clips(node) ? clip_bounds(node) : everything;
-}
-
 static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
     enum { FLOAT_BITS = 24 };
     const int index = plan->group_of[node->out[0]->id];
@@ -106,10 +73,10 @@ static const qy_node *own_gate(const qy_node *node, int operand) {
 static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,
                         const qy_range *telling) {
     if (!qy_takes_activation(node, operand)) return everything;
-    if (clips(node)) return clamped(telling[node->out[0]->id], clip_bounds(node));
+    if (qy_clips(node)) return clamped(telling[node->out[0]->id], qy_clip_bounds(node));
     const qy_node *gate = own_gate(node, operand);
     if (gate) {
-        const float further = gate->op == &qy_op_sigmoid ? GATED_TAIL : 0;
+        const float further = gate->op == &qy_op_sigmoid ? QY_GATED_TAIL : 0;
         return (qy_range){saturation_in(plan, gate).lo - further, INFINITY};
     }
     if (!qy_picks(node)) return saturation_in(plan, node);

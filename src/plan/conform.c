@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "plan/clusters.h"
-#include "plan/draft.h"
 #include "plan/kinds.h"
 #include "plan/requantize.h"
 
@@ -67,7 +66,7 @@ static qy_status make_share(const conformer *c, qy_node *node) {
 static qy_status split_off(const conformer *c, qy_node *activation) {
     const qy_grid *after = activation->out[0]->grid;
     const qy_range range = qy_saturation(activation, after->format.bits, true);
-    const bool clamps = activation->op == &qy_op_relu || activation->op == &qy_op_clip;
+    const bool clamps = qy_clips(activation);
     if (!clamps && !(isfinite(range.lo) && isfinite(range.hi))) return QY_OK;
     qy_format format = after->format;
     format.symmetric = format.bits > 8;

@@ -71,7 +71,3 @@ qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *set
                            qy_arena *arena, qy_encoding *out, qy_error *err);
 // The scale that a channel's bias has, over that of the input.
 float qy_channel_scale(const qy_encoding *encoding, int64_t channel);
-
-// The inputs beyond which an activation's output, on a grid of `bits`, no longer changes. `fixed`
-// says that this grid spans all that the activation can give.
-qy_range qy_saturation(const qy_node *node, int bits, bool fixed);

@@ -81,6 +81,34 @@ bool qy_computes_floats(const qy_node *node) {
     return node->out[0]->dtype == QY_F32;
 }
 
+qy_range qy_clip_bounds(const qy_node *node) {
+    const qy_unary_attrs *a = node->attrs;
+    if (node->op == &qy_op_relu) return (qy_range){0, INFINITY};
+    return (qy_range){fminf(a->alpha, a->beta), a->beta};
+}
+
+bool qy_clips(const qy_node *node) { return node->op == &qy_op_relu || node->op == &qy_op_clip; }
+
+qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
+    // Past `flat`, a sigmoid is within half a step of its limit on a grid over [0, 1].
+    const float flat = (float)(bits + 1) * logf(2);
+    const qy_unary_attrs *a = node->attrs;
+    // With a range of its own, a sigmoid that stays near 0 has finer steps down there.
+    if (node->op == &qy_op_sigmoid) return (qy_range){fixed ? -flat : -2 * flat, flat};
+    if (node->op == &qy_op_tanh) return (qy_range){-flat / 2, flat / 2};
+    if (node->op == &qy_op_hard_swish) return (qy_range){-3, INFINITY};
+    if (node->op == &qy_op_silu || node->op == &qy_op_mish)
+        return (qy_range){-flat - QY_GATED_TAIL, INFINITY};
+    if (node->op == &qy_op_gelu || node->op == &qy_op_gelu_tanh)
+        return (qy_range){-sqrtf(2 * flat) - 0.5F, INFINITY};
+    if (node->op == &qy_op_erf) return (qy_range){-sqrtf(flat), sqrtf(flat)};
+    if (node->op == &qy_op_softplus) return (qy_range){-2 * flat, INFINITY};
+    if (node->op == &qy_op_elu) return (qy_range){-flat, INFINITY};
+    if (node->op == &qy_op_hard_sigmoid && a->alpha > 0)
+        return (qy_range){-a->beta / a->alpha, (1 - a->beta) / a->alpha};
+    return qy_clips(node) ? qy_clip_bounds(node) : (qy_range){-INFINITY, INFINITY};
+}
+
 void qy_data_range(const qy_value *value, float *lo, float *hi) {
     const float *data = value->data;
     const size_t count = qy_value_count(value);

@@ -31,3 +31,13 @@ bool qy_computes_floats(const qy_node *node);
 
 // The lowest and highest element of a value that has data.
 void qy_data_range(const qy_value *value, float *lo, float *hi);
+
+bool qy_clips(const qy_node *node); // a relu or a clip
+qy_range qy_clip_bounds(const qy_node *node);
+
+// How much further down x * sigmoid(x) vanishes than the sigmoid alone.
+#define QY_GATED_TAIL 4.0F
+
+// The inputs beyond which an activation's output, on a grid of `bits`, no longer changes. `fixed`
+// says that this grid spans all that the activation can give.
+qy_range qy_saturation(const qy_node *node, int bits, bool fixed);
