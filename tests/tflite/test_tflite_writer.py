@@ -187,6 +187,40 @@ def recurrent(s):
         yield from (s.Transpose(y, perm=[2, 0, 1, 3]), s.Transpose(h, perm=[1, 0, 2]))
 
 
+@graph()
+def whole_sequences_with_lengths(s):
+    x = s.Transpose(s.input(3, 5), perm=[1, 0, 2])
+    weights = s.weights(1, 12, 5, fan_in=5), s.weights(1, 12, 4, fan_in=4)
+    y = s.GRU(x, *weights, None, np.array([3], np.int32), hidden_size=4)
+    return s.Transpose(y, perm=[2, 0, 1, 3])
+
+
+@graph()
+def windows_of_six_axes(s):
+    x = s.input(4, 4, 3)
+    tiles = s.Transpose(s.Reshape(x, [0, 2, 2, 2, 2, 3]), perm=[0, 1, 3, 2, 4, 5])
+    yield s.Add(x, s.Reshape(s.Tanh(tiles), [0, 4, 4, 3]))
+    yield s.Mul(tiles, s.random.uniform(0.5, 1, (2, 1, 1, 2, 3)))
+    yield s.MatMul(tiles, s.Transpose(tiles, perm=[0, 1, 2, 3, 5, 4]))
+    yield s.Slice(tiles, [1, -1], [2, -9], [1, 5], [1, -2])
+    yield s.Pad(tiles, [0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2], 0.5)
+
+
+@graph()
+def comparisons(s):
+    x, y = s.input(4, 6), s.input(1, 6, lo=-3, hi=3)
+    yield s.Where(s.Greater(x, 0.0), x, s.Mul(x, 0.1))
+    yield s.Where(s.Less(x, y), x, y)
+    yield s.Where(s.GreaterOrEqual(0.25, x), x, 0.25)
+    yield s.Where(s.Equal(x, x), x, y)
+
+
+@graph()
+def volumes(s):
+    x = s.conv(s.input(2, 5, 4, 4), 4, (3, 2, 3), strides=[2, 1, 1], pads=[1, 0, 1, 2, 1, 1])
+    return s.conv(s.Relu(s.norm(x)), 2, 2, group=2, dilations=[2, 1, 1])
+
+
 @graph("QUANTIZE", "MUL", "CONV_2D")
 def bytes_in(s):
     x = s.Cast(s.input(7, 6, 3, lo=0, hi=256, dtype=np.uint8), to=onnx.TensorProto.FLOAT)
@@ -259,6 +293,14 @@ def test_a_float_model_goes_there_and_back(tmp_path, build, expected, floats):
     litert = LiteRT(out)
     data = litert.encode(s.data)
     assert sqnr_db(litert.predict(data), reference(back, data)) > 100
+
+
+def test_a_norm_at_16_bits_serves_quiet_rows_beside_loud_ones(tmp_path):
+    s, out = Sketch(rows=16, batch=1), tmp_path / "q.tflite"
+    s.output(s.LayerNormalization(s.input(6, 32), np.ones(32)))
+    s.data["in0"] *= np.geomspace(1, 20, 6, dtype=np.float32)[:, None]
+    quantry("ptq", *s.write(tmp_path), *QUICK, "--target", "litert", "--bits", "w8a16", "-o", out)
+    assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 40
 
 
 @pytest.fixture

@@ -58,10 +58,14 @@ void qy_onnx_write_fields(qy_onnx_writer *w, pb_node *to, const qy_node *node);
 // Adds the row's operator with its fields, on the first `n_in` operands.
 pb_node *qy_onnx_add_plain(qy_onnx_writer *w, const qy_node *node, int n_in);
 
-// op_layers.c
+// op_windows.c
 qy_onnx_read qy_onnx_read_conv, qy_onnx_read_conv_transpose, qy_onnx_read_pool,
-    qy_onnx_read_lp_pool, qy_onnx_read_gemm, qy_onnx_read_matmul, qy_onnx_read_recurrent;
-qy_onnx_write qy_onnx_write_window, qy_onnx_write_linear, qy_onnx_write_recurrent;
+    qy_onnx_read_lp_pool;
+qy_onnx_write qy_onnx_write_window;
+
+// op_layers.c
+qy_onnx_read qy_onnx_read_gemm, qy_onnx_read_matmul, qy_onnx_read_recurrent;
+qy_onnx_write qy_onnx_write_linear, qy_onnx_write_recurrent;
 
 // op_reductions.c
 qy_onnx_read qy_onnx_read_reduce, qy_onnx_read_reduce_l1, qy_onnx_read_sum_square,

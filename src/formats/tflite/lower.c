@@ -124,6 +124,37 @@ static qy_value *lower_div(qy_builder *b, const qy_node *node) {
     return qy_reshaped(b, y, node->out[0]->shape);
 }
 
+// At 16 bits RSQRT is a straight line between every 128th code, which is far off near 0, where the
+// variances of a norm's quiet rows lie. If the result's grid reaches there, then, for a knee k,
+// rsqrt(x) = rsqrt(min(x, k)) * rsqrt(max(x / k, 1)), and the first factor has finer codes.
+static qy_value *lower_rsqrt(qy_builder *b, const qy_node *node) {
+    enum { PIECE = 128, KNEE = 1024 }; // in codes of x
+    qy_value *x = node->in[0];
+    const qy_grid *grid = node->out[0]->grid;
+    if (!grid || !x->grid || grid->format.bits != 16) return NULL;
+    const float scale = x->grid->steps[0].scale, highest = grid->steps[0].scale * INT16_MAX;
+    if (highest * sqrtf(PIECE * scale) <= 1) return NULL;
+
+    const qy_step steps[] = {{scale * KNEE / 32768}, {1.0f / KNEE}, {1.0f / 32000}};
+    const qy_grid fine = qy_tfl_grid(16, &steps[0]), in_knees = qy_tfl_grid(16, &steps[1]);
+    const qy_grid up_to_one = qy_tfl_grid(16, &steps[2]);
+    qy_value *near = on(b, grid, &qy_op_rsqrt, on(b, &fine, &qy_op_requantize, x, NULL), NULL);
+    qy_value *far = on(b, &in_knees, &qy_op_mul, x, exact_scalar(b, 1 / (KNEE * scale), grid));
+    far = on(b, &up_to_one, &qy_op_rsqrt, clamp(b, far, (qy_range){1, INFINITY}, &in_knees), NULL);
+    return on(b, grid, &qy_op_mul, near, far);
+}
+
+// Codes on two grids do not compare. Their difference does, with 0, on a grid so fine that little
+// else rounds to 0.
+static qy_value *lower_comparison(qy_builder *b, const qy_node *node) {
+    const qy_grid *left = node->in[0]->grid, *right = node->in[1]->grid;
+    if (!left || !right) return NULL;
+    const qy_step step = {fmaxf(left->steps[0].scale, right->steps[0].scale) / 4096};
+    const qy_grid fine = qy_tfl_grid(left->format.bits, &step);
+    qy_value *difference = on(b, &fine, &qy_op_sub, node->in[0], node->in[1]);
+    return QY_APPLY(b, node->op, NULL, difference, qy_on_grid(b, qy_scalar(b, 0), &fine));
+}
+
 static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
@@ -190,6 +221,12 @@ static const struct {
     {&qy_op_silu, lower_gated},
     {&qy_op_neg, lower_neg},
     {&qy_op_div, lower_div},
+    {&qy_op_rsqrt, lower_rsqrt},
+    {&qy_op_equal, lower_comparison},
+    {&qy_op_less, lower_comparison},
+    {&qy_op_less_equal, lower_comparison},
+    {&qy_op_greater, lower_comparison},
+    {&qy_op_greater_equal, lower_comparison},
     {&qy_op_identity, lower_copy},
     {&qy_op_requantize, lower_copy},
     {&qy_op_cast, lower_cast},
@@ -206,12 +243,16 @@ static const struct {
     {&qy_op_pad, qy_tfl_lower_pad},
 };
 
-static qy_status lower_node(qy_graph *graph, qy_node *node, qy_error *err) {
+static qy_value *lower_by_table(qy_builder *b, const qy_node *node) {
+    for (size_t i = 0; i < QY_COUNT(lowerings); i++)
+        if (lowerings[i].op == node->op) return lowerings[i].lower(b, node);
+    return NULL;
+}
+
+static qy_status lower_node(qy_graph *graph, qy_node *node, qy_tfl_lowering *lower, qy_error *err) {
     qy_builder b = qy_builder_at(graph, node, err);
     const qy_value *old = node->out[0];
-    qy_value *y = NULL;
-    for (size_t i = 0; i < QY_COUNT(lowerings); i++)
-        if (lowerings[i].op == node->op) y = lowerings[i].lower(&b, node);
+    qy_value *y = lower(&b, node);
     if (y && !qy_grid_equal(y->grid, old->grid)) y = on(&b, old->grid, &qy_op_requantize, y, NULL);
     if (!y || b.status != QY_OK) return b.status;
     if (y != node->in[0]) y->name = old->name;
@@ -221,7 +262,9 @@ static qy_status lower_node(qy_graph *graph, qy_node *node, qy_error *err) {
 }
 
 qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err) {
-    for (qy_node *node = graph->first; node; node = node->next)
-        QY_TRY(qy_error_at_node(err, lower_node(graph, node, err), node));
+    qy_tfl_lowering *const walks[] = {lower_by_table, qy_tfl_lower_rank};
+    for (size_t i = 0; i < QY_COUNT(walks); i++)
+        for (qy_node *node = graph->first; node; node = node->next)
+            QY_TRY(qy_error_at_node(err, lower_node(graph, node, walks[i], err), node));
     return qy_graph_tidy(graph, err);
 }

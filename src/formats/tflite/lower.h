@@ -6,6 +6,8 @@
 #include "formats/tflite/model.h"
 #include "passes/moves.h"
 
+#define QY_TFL_MOST_AXES 5 // of arithmetic, matrix products, slices and pads
+
 // lower_grids.c: puts every activation of a frozen graph on int8 or int16, those inside units too,
 // and every weight on a symmetric int8 grid. Warns of each weight that it must round again.
 qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err);
@@ -19,6 +21,8 @@ typedef qy_value *qy_tfl_lowering(qy_builder *b, const qy_node *node);
 // lower_moves.c
 qy_tfl_lowering qy_tfl_lower_gather, qy_tfl_lower_by_numbers, qy_tfl_lower_split,
     qy_tfl_lower_repeat, qy_tfl_lower_pad;
+// lower_ranks.c: for any node, after the others.
+qy_tfl_lowering qy_tfl_lower_rank;
 // lower_windows.c
 qy_tfl_lowering qy_tfl_lower_window, qy_tfl_lower_block, qy_tfl_lower_resize;
 

@@ -12,9 +12,10 @@ static void set_factor(qy_tfl_writer *w, float factor) {
     memcpy(&w->op.option[QY_TFL_FACTOR], &factor, sizeof factor);
 }
 
-static void limit_rank(qy_tfl_writer *w, int most) {
-    if (w->node->out[0]->shape.rank > most)
-        qy_builder_fail(&w->b, QY_UNSUPPORTED, "in TFLite it takes tensors of up to %d axes", most);
+static void limit_rank(qy_tfl_writer *w) {
+    if (w->node->out[0]->shape.rank > QY_TFL_MOST_AXES)
+        qy_builder_fail(&w->b, QY_UNSUPPORTED, "in TFLite it takes tensors of up to %d axes",
+                        QY_TFL_MOST_AXES);
 }
 
 // The one grid that TFLite allows a result, if it has such a rule.
@@ -35,7 +36,7 @@ static void check_fixed_grid(qy_tfl_writer *w) {
 
 void qy_tfl_write_plain(qy_tfl_writer *w) {
     check_fixed_grid(w);
-    if (w->node->n_in > 1) limit_rank(w, 5);
+    if (w->node->n_in > 1) limit_rank(w);
     for (int i = 0; i < w->node->n_in; i++) qy_tfl_put(w, w->node->in[i]);
 }
 
@@ -165,7 +166,7 @@ void qy_tfl_write_mul(qy_tfl_writer *w) {
                            grid->steps[0].scale) {
         need_version(w, 3);
     }
-    limit_rank(w, 5);
+    limit_rank(w);
     qy_tfl_put(w, node->in[0]);
     qy_tfl_put(w, node->in[1]);
 }
@@ -261,7 +262,7 @@ void qy_tfl_write_slice(qy_tfl_writer *w) {
         w->op.option[QY_TFL_END_MASK] |= (ends[i] < 0) << i;
         strided |= a->step[i] != 1;
     }
-    limit_rank(w, 5);
+    limit_rank(w);
     if (strided) qy_tfl_become(w, "STRIDED_SLICE");
     if (shape->rank > 4) need_version(w, strided ? 4 : 5);
     qy_tfl_put(w, w->node->in[0]);
@@ -282,7 +283,7 @@ void qy_tfl_write_pad(qy_tfl_writer *w) {
     const bool filled = a->mode == QY_PAD_CONSTANT && a->value != 0;
     if (filled || a->mode == QY_PAD_REFLECT) qy_tfl_become(w, filled ? "PADV2" : "MIRROR_PAD");
     if (rank > 4 && a->mode == QY_PAD_CONSTANT) need_version(w, 4);
-    limit_rank(w, 5);
+    limit_rank(w);
     qy_tfl_put(w, x);
     qy_tfl_put_ints(w, QY_SHAPE(rank, 2), pairs);
     if (!filled) return;
@@ -317,4 +318,13 @@ void qy_tfl_write_table(qy_tfl_writer *w) {
     const int32_t indices = w->op.in.at[0]; // the table comes first
     w->op.in.at[0] = w->op.in.at[1];
     w->op.in.at[1] = indices;
+}
+
+// Lowering has left a comparison with 0, on a grid whose zero point is 0, so the codes tell.
+void qy_tfl_write_comparison(qy_tfl_writer *w) {
+    const char *kind = w->op.kind->name;
+    qy_tfl_become(w, "CAST");
+    qy_tfl_put(w, w->node->in[0]);
+    qy_tfl_pass_on(w, QY_I32, kind);
+    qy_tfl_put_ints(w, (qy_shape){0}, &(int64_t){0});
 }

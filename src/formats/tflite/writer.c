@@ -162,18 +162,27 @@ static const qy_value *fuse_activation(qy_tfl_writer *w, const qy_value *y) {
     return use->node->out[0];
 }
 
+// What writes a node for which TFLite has no kernel, or NULL.
+static qy_tfl_writing *stand_in_for(const qy_node *node, const qy_tfl_kind *kind) {
+    const qy_value *y = node->out[0];
+    if (y->grid && (qy_is_unary(node) || node->op == &qy_op_pow)) return qy_tfl_write_table;
+    const bool compares =
+        kind && y->dtype == QY_BOOL && node->n_in == 2 && node->op->traits & QY_ELEMENTWISE;
+    return compares ? qy_tfl_write_comparison : NULL;
+}
+
 static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     if (w->tensors[node->in[0]->id] < 0 || qy_tfl_is_squared_next(node)) return QY_OK;
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     w->node = node;
     w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
-    const bool by_table = node->out[0]->grid && (qy_is_unary(node) || node->op == &qy_op_pow);
-    if (!kind && !by_table) return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no such operator");
+    qy_tfl_writing *write = kind && w->op.version ? kind->write : stand_in_for(node, kind);
+    if (!kind && !write) return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no such operator");
     if (w->frozen) QY_TRY(check_grids(w, node));
-    if (!w->op.version && !by_table)
+    if (!write)
         return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no %d-bit kernel for it",
                        grid_at(node)->format.bits);
-    (kind && w->op.version ? kind->write : qy_tfl_write_table)(w);
+    write(w);
     end_operator(w, tensor_for(w, fuse_activation(w, node->out[0])));
     return w->b.status;
 }

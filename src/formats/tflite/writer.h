@@ -40,7 +40,7 @@ qy_tfl_writing qy_tfl_write_plain, qy_tfl_write_conv, qy_tfl_write_deconv, qy_tf
     qy_tfl_write_clamp, qy_tfl_write_leaky, qy_tfl_write_elu, qy_tfl_write_gelu,
     qy_tfl_write_softmax, qy_tfl_write_reduce, qy_tfl_write_reshape, qy_tfl_write_transpose,
     qy_tfl_write_along_axis, qy_tfl_write_slice, qy_tfl_write_pad, qy_tfl_write_gather_nd,
-    qy_tfl_write_table;
+    qy_tfl_write_table, qy_tfl_write_comparison;
 
 // Whether the node is the first half of a SQUARED_DIFFERENCE.
 bool qy_tfl_is_squared_next(const qy_node *node);

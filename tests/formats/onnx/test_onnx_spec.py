@@ -37,7 +37,7 @@ SETTINGS_FROM = {
 
 # Cases that Quantry does not meet, and why.
 EXCEPTIONS = {
-    "(conv|convtranspose|lppool)_3d": "only MaxPool and AveragePool come in 3-D",
+    "(convtranspose|lppool)_3d": "only Conv, MaxPool and AveragePool come in 3-D",
     "maxpool_with_argmax": "MaxPool has no indices",
     "training_dropout(?!_zero)|batchnorm.*training_mode": "training mode reads as inference",
     "averagepool_3d.*pad_is_1_ceil_mode_is_True": "ONNX Runtime divides as we do",
