@@ -4,6 +4,7 @@
 
 #include "plan/clusters.h"
 #include "plan/kinds.h"
+#include "plan/plan.h"
 #include "plan/requantize.h"
 
 typedef struct {
