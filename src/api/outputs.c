@@ -73,10 +73,16 @@ qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_
                    "inputs and outputs");
 }
 
-qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,
-                      const char *path, qy_warnings *warnings, qy_buffer *out, qy_error *err) {
+qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
+                      const char *path, qy_buffer *out, qy_error *err) {
+    qy_report *report = &result->report;
+    if (format == &qy_pt2_format && report->quantized && report->target_by_default)
+        QY_TRY(qy_warn(&report->warnings, err,
+                       "without a --target, the program runs in PyTorch but ExecuTorch's backends "
+                       "take little of it; name yours, such as xnnpack"));
+    qy_write_options options = result->writing;
     options.path = path;
-    options.warnings = warnings;
+    options.warnings = &report->warnings;
     return format->write(model, &options, out, err);
 }
 
@@ -85,12 +91,11 @@ qy_status qy_rehearse_writing(const qy_work *work, const qy_graph *model,
                               qy_error *err) {
     const qy_strings *files = &work->settings->files;
     for (int i = 0; i < formats->count; i++) {
-        const char *name = i < files->count ? files->at[i] : formats->at[i]->name;
+        options.path = i < files->count ? files->at[i] : formats->at[i]->name;
         qy_buffer bytes = qy_buffer_make(work->arena->allocator);
-        const qy_status status =
-            qy_write_as(formats->at[i], model, options, name, NULL, &bytes, err);
+        const qy_status status = formats->at[i]->write(model, &options, &bytes, err);
         qy_buffer_destroy(&bytes);
-        QY_TRY_AT(status, err, "%s", name);
+        QY_TRY_AT(status, err, "%s", options.path);
     }
     return QY_OK;
 }
@@ -133,8 +138,7 @@ qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, 
                   .bytes = qy_buffer_make(work->arena->allocator)};
     for (int i = 0; result->model && i < s->files.count; i++) {
         const char *path = s->files.at[i];
-        const qy_status made = qy_write_as(result->formats.at[i], result->model, result->writing,
-                                           path, work->warnings, &d.bytes, err);
+        const qy_status made = qy_write_as(result->formats.at[i], result->model, result, path, &d.bytes, err);
         QY_TRY(draft(&d, path, made, err));
     }
     if (job && s->save_recipe) {

@@ -13,8 +13,9 @@ qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_
 // Counts a format that holds the same bytes in another wrapping.
 bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *format);
 
-qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_write_options options,
-                      const char *path, qy_warnings *warnings, qy_buffer *out, qy_error *err);
+// Writes the result's model, or a copy of it, as the file at `path` is to hold it.
+qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
+                      const char *path, qy_buffer *out, qy_error *err);
 
 // Refuses a model that one of the formats cannot express.
 qy_status qy_rehearse_writing(const qy_work *work, const qy_graph *model,

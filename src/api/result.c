@@ -94,7 +94,6 @@ static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, 
                         qy_error *err) {
     const qy_file_format *format;
     QY_TRY(qy_format_for_output(name, &format, err));
-    qy_warnings *warnings = &result->report.warnings;
     qy_graph *model = result->model;
     if (qy_graph_is_frozen(model) && !qy_includes_format(&result->formats, format)) {
         QY_TRY(qy_graph_copy(result->model, &model, err));
@@ -102,9 +101,9 @@ static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, 
         const qy_file_formats only = {.at = &format, .count = 1};
         const qy_rules *rules;
         QY_TRY(qy_open_format_rules(NULL, &only, scratch, &rules, err));
-        QY_TRY(qy_conform(model, rules, warnings, err));
+        QY_TRY(qy_conform(model, rules, &result->report.warnings, err));
     }
-    return qy_write_as(format, model, result->writing, name, warnings, out, err);
+    return qy_write_as(format, model, result, name, out, err);
 }
 
 static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {

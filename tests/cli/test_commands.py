@@ -115,6 +115,14 @@ def test_every_json_key_is_documented(job):
     assert not keys(results) - set(re.findall(r"`(\w+)`", documented))
 
 
+def test_a_program_for_no_backend_in_particular_gets_a_warning(tmp_path, job):
+    program = ("-o", tmp_path / "q.pt2")
+    assert "such as xnnpack" in "".join(quantry("ptq", *job, *program)["warnings"])
+    assert "such as xnnpack" in "".join(quantry("convert", job[4], *program)["warnings"])
+    assert not quantry("ptq", *job, *program, "--target", "xnnpack")["warnings"]
+    assert not quantry("convert", job[0], *program)["warnings"]
+
+
 def test_a_quantized_model_is_not_quantized_again(tmp_path, job):
     quantry("ptq", *job)
     assert "quantized already" in refusal("ptq", job[4], *job[1:3], "-o", tmp_path / "again.onnx")
