@@ -94,6 +94,7 @@ def reductions(m, x):
         x.norm(dim=1),
         x.norm(p=1, dim=2),
         F.normalize(x),
+        F.cosine_similarity(x, x[:, :, :1].exp()),
         x.logsumexp(-1),
         (x > 1).any(1),
         (x > -1).all(-1),
@@ -146,6 +147,8 @@ def pictures(m, x):
         F.pad(x, (1, 2, 0, -1), value=3),
         F.pad(x, (2, 1, 1, 0), "replicate"),
         F.pixel_shuffle(x, 2),
+        F.unfold(x, (3, 2), (1, 2), (1, 0), (2, 1)),
+        F.local_response_norm(x, 3, alpha=0.5),
     ]
 
 

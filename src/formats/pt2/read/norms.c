@@ -142,6 +142,25 @@ static qy_value *linalg_norm(pt2_reader *r, qy_value *x) {
     return vector_norm(r, x);
 }
 
+static qy_value *unit_length(pt2_reader *r, qy_value *x, unsigned axes) {
+    qy_value *length = pt2_reduce(r->b, &qy_op_reduce_l2, x, axes, true);
+    length = pt2_clip(r->b, length, pt2_real(r, "eps", 1e-8F), INFINITY);
+    return QY_APPLY(r->b, &qy_op_div, NULL, x, length);
+}
+
+static qy_value *cosine_similarity(pt2_reader *r, qy_value *x) {
+    const pt2_tensor *other = pt2_tensor_of(r, pt2_arg_at(r, 1));
+    qy_value *y = pt2_required(r, "x2");
+    if (!other || !y) return NULL;
+    const int axis = pt2_axis(r, "dim", 1, x->shape.rank);
+    if (y->shape.rank != x->shape.rank || !pt2_same_size(r->self->declared, axis, other->declared, axis))
+        return pt2_refuse(r->b, "its operands differ in rank or along dim; expand() them first");
+    x = unit_length(r, x, 1U << axis);
+    y = unit_length(r, y, 1U << axis);
+    qy_value *products = QY_APPLY(r->b, &qy_op_mul, NULL, x, y);
+    return pt2_reduce(r->b, &qy_op_reduce_sum, products, 1U << axis, false);
+}
+
 static qy_value *log_sum_exp(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     qy_value *peak = pt2_reduce(b, &qy_op_reduce_max, x, pt2_axes(r, "dim", x->shape.rank), true);
@@ -216,6 +235,7 @@ const pt2_row pt2_norm_rows[] = {
     {"norm", vector_norm},
     {"linalg_vector_norm", vector_norm},
     {"linalg_norm", linalg_norm},
+    {"cosine_similarity", cosine_similarity},
     {"logsumexp", log_sum_exp},
     {"var", spread},
     {"var_mean", spread},

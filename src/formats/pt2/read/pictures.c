@@ -1,11 +1,12 @@
 // Operators over the spatial axes: pools, resampling, padding and pixel shuffles. In these rows
 // `variant` is the number of spatial axes, or a mode.
 #include <math.h>
+#include <string.h>
 
 #include "formats/pt2/read/reader.h"
 
 static qy_value *pool_in(pt2_reader *r, const qy_window_attrs *window, qy_value *x) {
-    const unsigned unbatched = x->shape.rank == window->rank + 1;
+    const unsigned unbatched = x && x->shape.rank == window->rank + 1;
     x = pt2_unsqueeze(r->b, x, unbatched);
     return pt2_squeeze(r->b, QY_APPLY(r->b, r->row->op, window, x), unbatched);
 }
@@ -27,6 +28,26 @@ static qy_value *pool(pt2_reader *r, qy_value *x) {
     window.count_padding = true;
     const float area = (float)window.kernel[0] * (float)window.kernel[1];
     return pt2_scale(r->b, pool_in(r, &window, x), area / (float)divisor);
+}
+
+// LocalResponseNorm averages over its channels so, with a window that has only a depth.
+static qy_value *pool_in_depth(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    int64_t kernel[3] = {1, 1, 1}, stride[3], padding[3] = {0};
+    pt2_ints(r, "kernel_size", kernel, 3);
+    memcpy(stride, kernel, sizeof stride);
+    pt2_ints(r, "stride", stride, 3);
+    pt2_ints(r, "padding", padding, 3);
+    bool plain = x->shape.rank == 5 && !pt2_arg(r, "divisor_override");
+    for (int i = 0; i < 3; i++) plain &= stride[i] == 1 && !padding[i] && (i == 0 || kernel[i] == 1);
+    if (!plain) return pt2_refuse(b, "pools in 3 dimensions, and Quantry in 1 or 2");
+    qy_window_attrs window = qy_window_make(2);
+    window.kernel[0] = kernel[0];
+    window.kernel[1] = 1;
+    qy_value *rows = pool_in(r, &window, pt2_reshape(b, x, QY_INTS(b, 0, 0, 0, -1)));
+    qy_value *sizes[] = {pt2_whole(b, 0), pt2_whole(b, 0), pt2_whole(b, 0),
+                         pt2_size_of(r, r->self, 3), pt2_size_of(r, r->self, 4)};
+    return pt2_reshape(b, rows, pt2_list(b, sizes, 5));
 }
 
 // Windows of unlike lengths along one axis: each is gathered at the longest one's length, with its
@@ -178,6 +199,38 @@ static qy_value *channel_shuffle(pt2_reader *r, qy_value *x) {
     return pt2_reshape(b, grouped, pt2_sizes_of(r, r->self));
 }
 
+// Where each tap of a window lies along an axis, for each of its places: [taps, places].
+static qy_value *window_taps(pt2_reader *r, const qy_window_attrs *window, int i) {
+    qy_builder *b = r->b;
+    const int64_t reach = window->dilation[i] * (window->kernel[i] - 1);
+    qy_value *size = pt2_size_of(r, r->self, 2 + i);
+    qy_value *end = QY_APPLY(b, &qy_op_add, NULL, size, pt2_whole(b, 2 * window->pad_begin[i] - reach));
+    qy_value *places =
+        QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), end, pt2_whole(b, window->stride[i]));
+    qy_value *taps = QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), pt2_whole(b, reach + 1),
+                              pt2_whole(b, window->dilation[i]));
+    return QY_APPLY(b, &qy_op_add, NULL, pt2_along(b, taps, 0, 2), places);
+}
+
+// nn.Unfold: from [N, C, H, W] to [N, C * taps, places].
+static qy_value *windows_as_columns(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    if (x->shape.rank != 4) return pt2_refuse(b, "the input must have 4 axes");
+    qy_window_attrs window = qy_window_make(2);
+    pt2_ints(r, "kernel_size", window.kernel, 2);
+    pt2_ints(r, "stride", window.stride, 2);
+    pt2_ints(r, "dilation", window.dilation, 2);
+    pt2_ints(r, "padding", window.pad_begin, 2);
+    const int64_t top = window.pad_begin[0], left = window.pad_begin[1];
+    if (top || left)
+        x = QY_APPLY(b, &qy_op_pad, &(qy_pad_attrs){QY_PAD_CONSTANT}, x,
+                     QY_INTS(b, 0, 0, top, left, 0, 0, top, left));
+    x = pt2_gather(b, x, 3, window_taps(r, &window, 1));
+    x = pt2_gather(b, x, 2, window_taps(r, &window, 0));
+    const int64_t rows = pt2_declared_size(r->declared, 1);
+    return pt2_reshape(b, pt2_swap(b, x, 3, 4), QY_INTS(b, 0, rows, -1));
+}
+
 const pt2_row pt2_picture_rows[] = {
     {"max_pool1d", pool, &qy_op_max_pool, 1},
     {"max_pool2d", pool, &qy_op_max_pool, 2},
@@ -185,6 +238,7 @@ const pt2_row pt2_picture_rows[] = {
     {"max_pool2d_with_indices", pool, &qy_op_max_pool, 2},
     {"avg_pool1d", pool, &qy_op_avg_pool, 1},
     {"avg_pool2d", pool, &qy_op_avg_pool, 2},
+    {"avg_pool3d", pool_in_depth, &qy_op_avg_pool},
     {"adaptive_max_pool1d", adaptive_pool, &qy_op_max_pool, 1},
     {"adaptive_max_pool2d", adaptive_pool, &qy_op_max_pool, 2},
     {"adaptive_avg_pool1d", adaptive_pool, &qy_op_avg_pool, 1},
@@ -208,5 +262,6 @@ const pt2_row pt2_picture_rows[] = {
     {"pixel_shuffle", pixel_shuffle, &qy_op_depth_to_space},
     {"pixel_unshuffle", pixel_shuffle, &qy_op_space_to_depth},
     {"channel_shuffle", channel_shuffle},
+    {"im2col", windows_as_columns},
     {0},
 };
