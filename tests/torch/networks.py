@@ -88,6 +88,22 @@ class HardGated(Gated):
     gate = staticmethod(F.hardsigmoid)
 
 
+class DsCnn(nn.Module):
+    """The keyword spotter of MLPerf Tiny, narrower, on frames of MFCCs."""
+
+    shape = 49, 10
+
+    def __init__(self):
+        super().__init__()
+        stem = nn.Conv2d(1, 8, (10, 4), 2, (5, 1)), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0)
+        separable = block(8, 8, groups=8), block(8, 8, 1)
+        self.body = nn.Sequential(*stem, *separable, nn.AvgPool2d((25, 5)))
+        self.head = nn.Linear(8, 12)
+
+    def forward(self, frames):
+        return self.head(self.body(frames.unsqueeze(1)).view(frames.size(0), -1))
+
+
 def with_samples(kind, count=32):
     """Samples differ in level and contrast, so that pooled features differ too."""
     trailing = (1,) * (len(kind.shape) - 1)

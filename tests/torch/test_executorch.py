@@ -2,15 +2,16 @@
 
 import re
 import subprocess
+import sys
 from functools import cache
 
 import backends
 import pytest
 import torch
-from networks import Classifier, Gated, HardGated, Tcn, UNet, with_samples
+from networks import Classifier, DsCnn, Gated, HardGated, Tcn, UNet, with_samples
 from programs import export, in_quantry, named, quantize, warmed
 
-from support.command import COMMAND, ROOT, sqnr_db
+from support.command import COMMAND, ROOT, quantry, sqnr_db
 
 # Integer kernels round otherwise than a simulation in float, by a step here and there.
 ALIKE_DB = 30
@@ -50,6 +51,15 @@ def test_vela_compiles_everything_and_tosa_computes_the_same(kind, chip, bits, t
     program, x, want = quantized(kind, tmp_path, f"ethos-{chip[:3]}", "--bits", bits)
     assert_one_delegate(backends.ethos_u(program, f"ethos-{chip}"))
     assert sqnr_db(want, backends.run_tosa(torch.export.load(tmp_path / "q.pt2"), x)) > ALIKE_DB
+
+
+def test_a_quantized_program_converts_to_a_file_that_vela_takes_whole(tmp_path):
+    program, x, want = quantized(DsCnn, tmp_path, "ethos-u55")
+    flat = tmp_path / "kws.tflite"
+    assert not quantry("convert", tmp_path / "q.pt2", "-o", flat)["warnings"]
+    assert sqnr_db(want, in_quantry(flat, named(program, [x]))[0]) > ALIKE_DB
+    vela = [sys.executable, "-m", "ethosu.vela", "--accelerator-config=ethos-u55-128", flat]
+    assert "CPU operators = 0 " in subprocess.check_output(vela, cwd=tmp_path, text=True)
 
 
 @pytest.mark.parametrize("kind", [Classifier, UNet, Gated])

@@ -47,9 +47,43 @@ def test_a_module_and_a_loader_give_a_quantized_program():
     torch.testing.assert_close(model.state_dict(), state)
 
 
-def test_a_module_needs_examples():
-    with pytest.raises(quantry.InputError, match="example_inputs"):
+def test_a_module_is_exported_for_one_sample_of_its_data():
+    model, pixels = classifier().eval(), torch.randint(256, (32, 3, 8, 8), dtype=torch.uint8)
+    want = model(pixels / 255).detach()
+    pairs = TensorDataset(pixels, want.argmax(1))
+    dictionaries = ({"image": x, "label": y} for x, y in DataLoader(pairs, 8))
+    for data in (pairs, DataLoader(pairs, 8), dictionaries):
+        result = quantry.ptq(model, data, scale=1 / 255, target="xnnpack", **QUIET)
+        assert result.float_accuracy == 1 and result.details["inputs"][0]["shape"] == "[1, 3, 8, 8]"
+    assert str(result).startswith("Sequential for xnnpack") and "conv2d in 0" in str(result)
+
+
+def test_the_keys_of_a_batch_are_a_modules_keywords():
+    model, batch = Detector(), {"offset": torch.rand(8, 8), "x": torch.rand(8, 8), "id": range(8)}
+    boxes, _ = quantry.run(model, [batch]).values()
+    assert sqnr_db(model(batch["x"], offset=batch["offset"])["boxes"].detach(), boxes) > 100
+
+
+def test_a_module_needs_examples_where_its_data_gives_none():
+    with pytest.raises(quantry.InputError, match="needs example_inputs"):
         quantry.inspect(classifier())
+    with pytest.raises(quantry.InputError, match=r"\[1, 8, 8, 3\].* give example_inputs"):
+        quantry.ptq(classifier(), torch.rand(4, 8, 8, 3))
+
+
+def test_the_module_of_a_program_and_examples_from_numpy_serve_too():
+    x = torch.rand(4, 3, 8, 8)
+    module = torch.export.export(classifier().eval(), (x,)).module()
+    (got,) = quantry.run(module, x, example_inputs=x.numpy()).values()
+    assert sqnr_db(module(x).detach(), got) > 100
+
+
+def test_calibration_sees_every_class_of_a_loader_that_does_not_shuffle():
+    x, classes = torch.rand(400, 3, 8, 8), torch.arange(400) // 100
+    model = classifier().eval()
+    model[-1].bias.data[3] = 100
+    loader = DataLoader(TensorDataset(x, classes), batch_size=10)
+    assert quantry.ptq(model, loader, samples=40, **QUIET).float_accuracy == 0.25
 
 
 def test_autograd_trains_a_program_with_keywords_and_nested_outputs():
