@@ -14,13 +14,12 @@ enum { SYNONYM = 0, MOST_SLIPS = 2, WORD_OF_IT, START_OF_IT, VAGUE, UNLIKE = 100
 static const struct {
     const char *theirs, *ours;
 } synonyms[] = {
-    {"quantize", "ptq"},     {"quantise", "ptq"},     {"calibrate", "ptq"},
-    {"train", "qat"},        {"finetune", "qat"},     {"export", "convert"},
-    {"info", "inspect"},     {"infer", "run"},        {"predict", "run"},
-    {"input", "data"},       {"images", "data"},      {"calib", "data"},
-    {"calibration", "data"}, {"val", "eval"},         {"validation", "eval"},
-    {"out", "output"},       {"backend", "target"},   {"device", "target"},
-    {"dtype", "bits"},       {"learning-rate", "lr"}, {"jobs", "threads"},
+    {"quantize", "ptq"},     {"quantise", "ptq"},   {"calibrate", "ptq"},   {"train", "qat"},
+    {"finetune", "qat"},     {"export", "convert"}, {"info", "inspect"},    {"infer", "run"},
+    {"predict", "run"},      {"input", "data"},     {"images", "data"},     {"calib", "data"},
+    {"calibration", "data"}, {"val", "eval"},       {"validation", "eval"}, {"out", "output"},
+    {"backend", "target"},   {"device", "target"},  {"dtype", "bits"},      {"learning-rate", "lr"},
+    {"jobs", "threads"},
 };
 
 static bool is_synonym(const char *typed, const char *name) {

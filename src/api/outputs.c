@@ -138,7 +138,8 @@ qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, 
                   .bytes = qy_buffer_make(work->arena->allocator)};
     for (int i = 0; result->model && i < s->files.count; i++) {
         const char *path = s->files.at[i];
-        const qy_status made = qy_write_as(result->formats.at[i], result->model, result, path, &d.bytes, err);
+        const qy_status made =
+            qy_write_as(result->formats.at[i], result->model, result, path, &d.bytes, err);
         QY_TRY(draft(&d, path, made, err));
     }
     if (job && s->save_recipe) {

@@ -44,11 +44,10 @@ static qy_status advise(qy_report *report, const strays *kind, const char *where
     if (kind->count == 0) return QY_OK;
     const qy_node_info *node = &kind->first->info;
     const char *line =
-        kind->count == 1
-            ? qy_sprintf(report->arena, "'%s' (%s) runs on the CPU %s; %s", node->name, node->op,
-                         where, mend)
-            : qy_sprintf(report->arena, "'%s' (%s) and %d more run on the CPU %s; %s", node->name,
-                         node->op, kind->count - 1, where, mend);
+        kind->count == 1 ? qy_sprintf(report->arena, "'%s' (%s) runs on the CPU %s; %s", node->name,
+                                      node->op, where, mend)
+                         : qy_sprintf(report->arena, "'%s' (%s) and %d more run on the CPU %s; %s",
+                                      node->name, node->op, kind->count - 1, where, mend);
     if (!line) return qy_no_memory(err);
     QY_PUSH(report->diagnosis.advice, report->arena, err, line);
     return QY_OK;
@@ -59,7 +58,8 @@ qy_status qy_advise_on_placement(qy_report *report, qy_arena *scratch, qy_error 
     strays between = {0}, after = {0};
     QY_TRY(find_strays(report, scratch, &between, &after, err));
     QY_TRY(advise(report, &between, "in the middle of the NPU's work",
-                  "every crossing copies tensors, so change the model there to what the target has", err));
+                  "every crossing copies tensors, so change the model there to what the target has",
+                  err));
     return advise(report, &after, "after the NPU's work",
                   "if that is post-processing, --outputs ends the model before it", err);
 }

@@ -263,7 +263,8 @@ static void print_widths(const qy_report *report, qy_buffer *out) {
 static bool is_in_float(const qy_node_row *row) { return row->in_float; }
 static bool is_carried(const qy_node_row *row) { return row->carried; }
 static bool is_quantized_on_host(const qy_node_row *row) {
-    return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded && !row->on_shapes;
+    return row->info.partition < 0 && !row->in_float && !row->carried && !row->folded &&
+           !row->on_shapes;
 }
 
 static bool has_caveat(const qy_node_row *row) {

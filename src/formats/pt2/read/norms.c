@@ -153,7 +153,8 @@ static qy_value *cosine_similarity(pt2_reader *r, qy_value *x) {
     qy_value *y = pt2_required(r, "x2");
     if (!other || !y) return NULL;
     const int axis = pt2_axis(r, "dim", 1, x->shape.rank);
-    if (y->shape.rank != x->shape.rank || !pt2_same_size(r->self->declared, axis, other->declared, axis))
+    if (y->shape.rank != x->shape.rank ||
+        !pt2_same_size(r->self->declared, axis, other->declared, axis))
         return pt2_refuse(r->b, "its operands differ in rank or along dim; expand() them first");
     x = unit_length(r, x, 1U << axis);
     y = unit_length(r, y, 1U << axis);

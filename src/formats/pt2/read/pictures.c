@@ -39,7 +39,8 @@ static qy_value *pool_in_depth(pt2_reader *r, qy_value *x) {
     pt2_ints(r, "stride", stride, 3);
     pt2_ints(r, "padding", padding, 3);
     bool plain = x->shape.rank == 5 && !pt2_arg(r, "divisor_override");
-    for (int i = 0; i < 3; i++) plain &= stride[i] == 1 && !padding[i] && (i == 0 || kernel[i] == 1);
+    for (int i = 0; i < 3; i++)
+        plain &= stride[i] == 1 && !padding[i] && (i == 0 || kernel[i] == 1);
     if (!plain) return pt2_refuse(b, "pools in 3 dimensions, and Quantry in 1 or 2");
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = kernel[0];
@@ -204,7 +205,8 @@ static qy_value *window_taps(pt2_reader *r, const qy_window_attrs *window, int i
     qy_builder *b = r->b;
     const int64_t reach = window->dilation[i] * (window->kernel[i] - 1);
     qy_value *size = pt2_size_of(r, r->self, 2 + i);
-    qy_value *end = QY_APPLY(b, &qy_op_add, NULL, size, pt2_whole(b, 2 * window->pad_begin[i] - reach));
+    qy_value *end =
+        QY_APPLY(b, &qy_op_add, NULL, size, pt2_whole(b, 2 * window->pad_begin[i] - reach));
     qy_value *places =
         QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), end, pt2_whole(b, window->stride[i]));
     qy_value *taps = QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), pt2_whole(b, reach + 1),
