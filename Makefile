@@ -21,11 +21,15 @@ SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
 TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build demo test test-torch test-aarch64 sanitize lint install deb wheel clean checked-build
+.PHONY: build packages demo test test-torch test-aarch64 sanitize lint install deb wheel clean \
+	checked-build
 
 build:
 	$(CONFIGURE) -B build
 	cmake --build build
+
+packages:
+	tools/install-packages $(BUILD_PACKAGES)
 
 demo:
 	tools/install-packages $(DEMO_PACKAGES)

@@ -1,9 +1,10 @@
-"""The wheel, built by pip and installed in a clean environment outside the checkout."""
+"""The wheel, built from the sdist and installed in a clean environment outside the checkout."""
 
 import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -22,13 +23,21 @@ def settings_that_share_the_compiler_cache():
     return [f"cmake.define.{name}={value}" for name, value in re.findall(shared, cache, re.M)]
 
 
+def unpacked_sdist(pip, folder):
+    shell(pip, "install", "--target", folder / "tools", "build", "scikit-build-core")
+    build = [pip.with_name("python"), "-m", "build", "--sdist", "-nx", "--outdir", folder, ROOT]
+    shell(*build, cwd=folder / "tools", env=os.environ | {"PYTHONPATH": str(folder / "tools")})
+    (sdist,) = folder.glob("quantry-*.tar.gz")
+    shell("tar", "-xf", sdist, cwd=folder)
+    return folder / sdist.name.removesuffix(".tar.gz")
+
+
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     shell(sys.executable, "-m", "venv", folder / "venv")
     pip = folder / "venv/bin/pip"
-    source = folder / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns("build", "dist", ".*"))
+    source = unpacked_sdist(pip, folder)
     settings = ["build-dir=build", *settings_that_share_the_compiler_cache()]
     options = [f"--config-settings={setting}" for setting in settings]
     env = os.environ | {"CCACHE_BASEDIR": str(source)}
@@ -53,6 +62,17 @@ def test_it_brings_its_libraries_and_needs_only_numpy(environment, tmp_path):
             assert re.match(SYSTEM_LIBRARIES, name) or Path(path).is_relative_to(environment), name
 
 
+def test_a_type_checker_knows_its_keywords_and_results(environment, tmp_path):
+    (tmp_path / "use.py").write_text(
+        "import quantry\n"
+        "db: float | None = quantry.ptq('m.onnx', 'x.npy', effort='fast').sqnr_db\n"
+        "quantry.ptq('m.onnx', 'x.npy', efort='fast')\n"
+    )
+    mypy = [sys.executable, "-m", "mypy", "--python-executable", environment / "bin/python"]
+    said = subprocess.run([*mypy, "use.py"], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"use.py:(\d): error", said) == ["3"] and '"effort"' in said, said
+
+
 def test_the_command_and_the_module_do_the_main_job(environment, tmp_path):
     options = {
         "data": FASHION / "t10k-images-idx3-ubyte.gz",
@@ -68,6 +88,8 @@ def test_the_command_and_the_module_do_the_main_job(environment, tmp_path):
     assert result["accuracy"] > result["float_accuracy"] - 0.05 > 0.75
 
     keywords = {name: str(value) for name, value in options.items()}
-    script = f"import quantry; quantry.qat({str(model)!r}, **{keywords}).save('b.onnx')"
+    # As torch does, the script first loads an OpenMP runtime of its own for all to see.
+    script = f"""import ctypes; ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL)
+import quantry; quantry.qat({str(model)!r}, **{keywords}).save("b.onnx")"""
     clean(environment, "python", "-c", script, cwd=tmp_path)
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
