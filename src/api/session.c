@@ -10,7 +10,7 @@
 
 // How many of the fitted samples are scored when there is no --eval. An SQNR settles sooner than
 // an accuracy does.
-enum { SCORED_IN_HASTE = 32, SCORED_FOR_SQNR = 128, SCORED_FOR_ACCURACY = 512 };
+enum { FEWEST_SCORED = 8, SCORED_FOR_SQNR = 128, SCORED_FOR_ACCURACY = 512 };
 
 static bool has_goal(const qy_session *s) {
     const qy_goal *goal = &s->work.settings->goal;
@@ -151,7 +151,6 @@ qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result 
         report->figures[QY_RANKS] = QY_MAX(session->work.ranks.count, 1);
         QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
     }
-    if (in_haste(session)) return QY_OK;
     qy_diagnosis diagnosis = {0};
     QY_TRY(qy_fit_diagnose(fit, session->work.arena, &diagnosis, err));
     return qy_report_diagnosis(report, &diagnosis, err);
@@ -173,12 +172,14 @@ static qy_status as_written(const qy_session *s, const qy_graph **model, qy_erro
     return QY_OK;
 }
 
+// All of --eval; otherwise so few that scoring costs less than calibrating did.
 static int64_t samples_to_score(const qy_session *s) {
     if (s->eval.samples) return 0;
-    if (in_haste(s)) return SCORED_IN_HASTE;
-    const int64_t most = s->data.labels || has_goal(s) ? SCORED_FOR_ACCURACY : SCORED_FOR_SQNR;
-    const int64_t calibrated = s->job.options.samples;
-    return calibrated > 0 ? QY_CLAMP(calibrated, SCORED_IN_HASTE, most) : most;
+    const int64_t asked = s->job.options.samples ? s->job.options.samples : QY_USUAL_SAMPLES;
+    const int64_t calibrated = QY_MIN(asked, qy_feed_samples(s->data.feed));
+    if (in_haste(s)) return QY_CLAMP(calibrated / 16, FEWEST_SCORED, SCORED_FOR_SQNR);
+    if (s->data.labels || has_goal(s)) return QY_CLAMP(asked, 32, SCORED_FOR_ACCURACY);
+    return QY_CLAMP(calibrated / 4, 32, SCORED_FOR_SQNR);
 }
 
 qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_error *err) {

@@ -19,19 +19,19 @@ qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, q
 
 qy_status qy_candidate_suspects(qy_fit *fit, bool only_weights, qy_arena *arena, qy_suspects *out,
                                 qy_error *err) {
-    qy_gauge gauge;
+    qy_inquiry inquiry;
     const int64_t samples = QY_CLAMP(fit->samples.n_calibration / 16, 4, GAUGED_SAMPLES);
-    QY_TRY(qy_suspects_open(fit, samples, arena, &gauge, err));
-    QY_TRY(qy_suspects_list(fit->plan, arena, out, err));
+    QY_TRY(qy_inquiry_open(fit, samples, arena, &inquiry, err));
+    *out = inquiry.all;
     if (only_weights && out->count) {
         out->at += fit->plan->groups.count;
         out->count = out->capacity = fit->plan->encodings.count;
     }
     for (int i = 0; i < out->count; i++) {
-        QY_TRY(qy_suspects_measure(&gauge, &out->at[i], 1, &out->at[i].alone, err));
+        QY_TRY(qy_inquiry_measure(&inquiry, &out->at[i], 1, &out->at[i].alone, err));
         QY_TRY(qy_progress_report(&fit->job.progress, "weighing tensors", i + 1, out->count, err));
     }
-    qy_suspects_close(fit);
+    qy_inquiry_close(fit);
     return QY_OK;
 }
 

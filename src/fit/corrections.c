@@ -124,25 +124,3 @@ qy_status qy_compensate_rounding(const qy_plan *plan, qy_encoding *e, const qy_m
     }
     return QY_OK;
 }
-
-void qy_correct_bias(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
-                     const float *original) {
-    // Under a BatchNorm the shift goes into the running mean, which then is right again.
-    const qy_value *corrected = e->norm ? e->norm->in[3] : e->layer->in[2];
-    if (!qy_is_private(corrected)) return;
-    const float *w = e->layer->in[1]->data;
-    float *offsets = corrected->data;
-    qy_encoding_update(plan, e);
-    const qy_format format = e->format;
-    for (int64_t i = 0; i < qy_weight_runs(e); i++) {
-        const qy_weight_run run = qy_weight_run_at(e, i);
-        const float *x = met_by(e, input->mean, run), step = qy_weight_step(e, run);
-        if (step == 0) continue;
-        float shift = 0;
-#pragma omp simd reduction(+ : shift)
-        for (size_t k = 0; k < run.count; k++)
-            shift += x[k] *
-                     (qy_nearest_weight(w[run.start + k], step, &format) - original[run.start + k]);
-        offsets[run.channel] += e->norm ? shift : -shift;
-    }
-}

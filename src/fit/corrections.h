@@ -11,7 +11,3 @@ qy_status qy_fit_weight_ranges(const qy_plan *plan, qy_encoding *e, const qy_mom
 // so far (Babai's nearest plane, which GPTQ also is). The weight is left unrounded, but moved.
 qy_status qy_compensate_rounding(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
                                  qy_arena *scratch, qy_error *err);
-
-// Takes out of the bias the shift that the codes give the output's mean, against `original`.
-void qy_correct_bias(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
-                     const float *original);

@@ -7,44 +7,73 @@
 #include "fit/suspects.h"
 #include "fit/trainer.h"
 
-enum { CULPRITS = 5, MOST_HALVINGS = 40 };
+enum { MOST_PASSES = 40 };
 #define FINE_DB 35.0
+#define NEGLIGIBLE 1e-3 // of the whole error
 
+typedef struct {
+    int culprits, passes;
+    int64_t samples;
+} allowance;
+
+// About two thirds of what calibration's own pass costs, or a fifth where `ptq` is to be fast.
+static allowance allowance_for(const qy_fit *fit) {
+    const int64_t known = fit->samples.n_calibration;
+    if (fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train)
+        return (allowance){3, MOST_PASSES / 2, QY_CLAMP(known / 128, 1, 32)};
+    return (allowance){5, MOST_PASSES, QY_CLAMP(known / 64, 2, 32)};
+}
+
+// Of the list of suspects.
 typedef struct {
     int first, count;
     double ratio;
+    bool measured; // otherwise its ratio is what its other half left
 } stretch;
+
+static bool is_settled(const stretch *s) { return s->count == 1 && s->measured; }
 
 static double urgency(const stretch *s) { return s->count ? s->ratio / sqrt(s->count) : -1; }
 
-static stretch *most_urgent(stretch *open, int count) {
-    stretch *best = open;
-    for (int i = 1; i < count; i++)
-        if (urgency(&open[i]) > urgency(best)) best = &open[i];
-    return best;
+// The most urgent of those that are not settled; NULL if enough settled ones are more so.
+static stretch *choose_next(stretch *all, int count, int enough) {
+    stretch *next = NULL;
+    for (stretch *s = all; s < all + count; s++)
+        if (s->count > 0 && !is_settled(s) && (!next || urgency(s) > urgency(next))) next = s;
+    for (const stretch *s = all; next && s < all + count; s++)
+        enough -= is_settled(s) && urgency(s) >= urgency(next);
+    return enough > 0 ? next : NULL;
 }
 
-static qy_status narrow_down(qy_gauge *gauge, const qy_suspects *all, double whole,
-                             qy_arena *scratch, qy_suspects *found, qy_error *err) {
-    stretch open[MOST_HALVINGS + 1] = {{0, all->count, whole}};
-    for (int n_open = 1; n_open <= MOST_HALVINGS && found->count < CULPRITS;) {
-        stretch *s = most_urgent(open, n_open);
-        if (s->count == 0) break;
-        if (s->count == 1) {
-            qy_suspect suspect = all->at[s->first];
-            QY_TRY(qy_suspects_measure(gauge, &suspect, 1, &suspect.alone, err));
-            if (suspect.alone > 0) QY_PUSH(*found, scratch, err, suspect);
-            s->count = 0;
-            continue;
-        }
-        stretch front = {s->first, s->count / 2};
-        QY_TRY(qy_suspects_measure(gauge, all->at + front.first, front.count, &front.ratio, err));
-        *s = (stretch){s->first + front.count, s->count - front.count,
-                       fmax(s->ratio - front.ratio, s->ratio / 8)};
-        open[n_open++] = front;
-        QY_TRY(qy_progress_report(&gauge->fit->job.progress, "diagnosing", n_open - 1,
-                                  MOST_HALVINGS, err));
+// Measures the front half of `rest`, or all of it if it is one tensor.
+static qy_status split_off(qy_inquiry *inquiry, stretch *rest, stretch *front, qy_error *err) {
+    *front = (stretch){rest->first, (rest->count + 1) / 2, .measured = true};
+    QY_TRY(qy_inquiry_measure(inquiry, inquiry->all.at + front->first, front->count, &front->ratio,
+                              err));
+    *rest = (stretch){rest->first + front->count, rest->count - front->count,
+                      fmax(rest->ratio - front->ratio, rest->ratio / 8)};
+    return QY_OK;
+}
+
+static qy_status narrow_down(qy_inquiry *inquiry, allowance most, double whole, qy_arena *scratch,
+                             qy_suspects *found, qy_error *err) {
+    stretch all[MOST_PASSES + 1] = {{0, inquiry->all.count, whole, true}};
+    int count = 1;
+    for (; count <= most.passes; count++) {
+        stretch *next = choose_next(all, count, most.culprits);
+        if (!next || next->ratio <= NEGLIGIBLE * whole) break;
+        QY_TRY(split_off(inquiry, next, &all[count], err));
+        QY_TRY(qy_progress_report(&inquiry->gauge.fit->job.progress, "diagnosing", count,
+                                  most.passes, err));
     }
+    for (const stretch *s = all; s < all + count; s++) {
+        if (!is_settled(s) || s->ratio <= NEGLIGIBLE * whole) continue;
+        qy_suspect suspect = inquiry->all.at[s->first];
+        suspect.alone = s->ratio;
+        QY_PUSH(*found, scratch, err, suspect);
+    }
+    qy_suspects_sort(found);
+    found->count = QY_MIN(found->count, most.culprits);
     return QY_OK;
 }
 
@@ -53,6 +82,8 @@ static qy_status name(const qy_plan *plan, const qy_suspect *suspect, qy_arena *
     const qy_value *value =
         suspect->group ? suspect->group->members[0] : suspect->encoding->layer->in[1];
     const qy_node *node = suspect->group ? value->producer : suspect->encoding->layer;
+    // No recipe can name a requantize, whose grid is the choice of the node that reads it.
+    if (node && node->op == &qy_op_requantize && value->uses) node = value->uses->node;
     if (node) node = plan->units.at[plan->unit_of[node->id]].nodes[0];
     const char *node_name = node ? node->name : value->uses ? value->uses->node->name : "";
     *out = (qy_culprit){
@@ -81,12 +112,16 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
     }
     if (fit->samples.n_calibration < 100)
         QY_PUSH(out->advice, arena, err, "calibrate on more samples; a few hundred are usual");
-    if (!options->train && options->effort != QY_EFFORT_BEST)
+    if (!options->train && options->effort == QY_EFFORT_FAST)
+        QY_PUSH(out->advice, arena, err, "--effort normal also corrects the weights, in seconds");
+    else if (!options->train && options->effort == QY_EFFORT_NORMAL)
         QY_PUSH(out->advice, arena, err,
                 "--effort best learns the rounding and the ranges, in minutes and without labels");
-    QY_PUSH(out->advice, arena, err,
-            options->train ? "train for more --epochs"
-                           : "`quantry qat` trains the error away, with or without labels");
+    if (!options->train)
+        QY_PUSH(out->advice, arena, err,
+                "`quantry qat` trains the error away, with or without labels");
+    else if (!fit->job.labels) // with labels, nearness to the float model is not the aim
+        QY_PUSH(out->advice, arena, err, "train for more --epochs");
     if (qy_rules_offer(fit->job.rules, (qy_widths){widths.weights, 16}) && widths.activations < 16)
         QY_PUSH(out->advice, arena, err, "--min-sqnr DB widens just the tensors that need it");
     return QY_OK;
@@ -94,22 +129,18 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
 
 static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_diagnosis *out,
                           qy_error *err) {
-    qy_gauge gauge;
-    qy_suspects all, found = {0};
+    qy_inquiry inquiry;
+    qy_suspects found = {0};
     double whole;
-    // Some fifty passes over these cost about as much as calibration's one.
-    const int64_t known = fit->samples.n_calibration;
-    const int64_t samples = QY_MIN(known / 8, QY_CLAMP(known / 64, 4, 32));
-    QY_TRY(qy_suspects_open(fit, samples, scratch, &gauge, err));
-    QY_TRY(qy_suspects_list(fit->plan, scratch, &all, err));
-    QY_TRY(qy_suspects_measure(&gauge, all.at, all.count, &whole, err));
-    QY_TRY(narrow_down(&gauge, &all, whole, scratch, &found, err));
-    qy_suspects_sort(&found);
+    const allowance most = allowance_for(fit);
+    QY_TRY(qy_inquiry_open(fit, most.samples, scratch, &inquiry, err));
+    QY_TRY(qy_inquiry_measure(&inquiry, inquiry.all.at, inquiry.all.count, &whole, err));
+    QY_TRY(narrow_down(&inquiry, most, whole, scratch, &found, err));
     for (int i = 0; i < found.count; i++) {
         qy_culprit culprit;
         double together = found.at[0].alone;
         QY_TRY(name(fit->plan, &found.at[i], arena, &culprit, err));
-        if (i > 0) QY_TRY(qy_suspects_measure(&gauge, found.at, i + 1, &together, err));
+        if (i > 0) QY_TRY(qy_inquiry_measure(&inquiry, found.at, i + 1, &together, err));
         culprit.cumulative_db = qy_decibels(together);
         QY_PUSH(out->culprits, arena, err, culprit);
     }
@@ -120,7 +151,7 @@ qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_er
     qy_arena scratch = qy_arena_make(arena->allocator);
     *out = (qy_diagnosis){0};
     const qy_status status = diagnose(fit, arena, &scratch, out, err);
-    qy_suspects_close(fit);
+    qy_inquiry_close(fit);
     qy_arena_destroy(&scratch);
     if (fit->trainer && fit->trainer->batch) qy_run_refresh(fit->trainer->run);
     return status;

@@ -7,7 +7,7 @@
 
 static void fill_defaults(qy_job *job) {
     qy_fit_options *o = &job->options;
-    if (!o->samples) o->samples = 512;
+    if (!o->samples) o->samples = QY_USUAL_SAMPLES;
     if (!o->effort) o->effort = QY_EFFORT_NORMAL;
     if (!o->optimizer) o->optimizer = QY_OPTIMIZER_ADAMW;
     if (!o->ranges) o->ranges = QY_RANGES_LEARN;

@@ -24,10 +24,13 @@ typedef enum {
     QY_DAMPING = 1 << 7,        // of weights that oscillate in training
     QY_REESTIMATION = 1 << 8,   // of live BatchNorm's statistics after training
     QY_COMPENSATION = 1 << 9,   // of one weight's rounding by the next
+    QY_GAIN_CORRECTION = 1 << 10,
 } qy_method;
 
 // Reads a list of methods such as "equalization,clipping".
 qy_status qy_methods_parse(const char *text, unsigned *out, qy_error *err);
+
+#define QY_USUAL_SAMPLES 512 // to calibrate on
 
 typedef struct {
     bool train; // the fit will be trained, not only calibrated

@@ -3,28 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static qy_status run_batch(const qy_gauge *g, int start, qy_error *err) {
-    const qy_graph *graph = g->fit->graph;
-    for (int i = 0; i < graph->inputs.count; i++) {
-        const size_t size = qy_sample_size(graph->inputs.at[i].value);
-        memcpy(qy_run_input(g->run, i), g->inputs[i] + (size_t)start * size,
-               (size_t)g->batch * size);
-    }
-    return qy_run_forward(g->run, &(qy_forward_options){0}, err);
-}
-
-static qy_status record_float(qy_gauge *g, qy_error *err) {
-    for (int start = 0; start < g->count; start += g->batch) {
-        QY_TRY(run_batch(g, start, err));
-        for (int i = 0; i < g->judged.values.count; i++) {
-            const size_t elements = qy_value_count(g->judged.values.at[i]);
-            memcpy(g->wanted[i] + (size_t)start * elements, qy_run_output(g->run, i),
-                   (size_t)g->batch * elements * sizeof(float));
-        }
-    }
-    return QY_OK;
-}
-
 qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
                         qy_error *err) {
     const qy_graph *graph = fit->graph;
@@ -48,23 +26,39 @@ qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *ar
     qy_run_config config = qy_fit_config(fit, g->batch);
     config.to = g->judged.values.at;
     config.n_to = g->judged.values.count;
-    QY_TRY(qy_run_open(&config, arena, &g->run, err));
-    qy_switch_off(fit->plan, true);
-    qy_run_refresh(g->run);
-    const qy_status status = record_float(g, err);
-    qy_switch_off(fit->plan, false);
-    qy_run_refresh(g->run);
-    return status;
+    return qy_run_open(&config, arena, &g->run, err);
 }
 
-qy_status qy_gauge_read(qy_gauge *g, qy_reading *out, qy_error *err) {
+static qy_status run_batch(const qy_gauge *g, qy_tap tap, qy_error *err) {
+    const qy_graph *graph = g->fit->graph;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const size_t size = qy_sample_size(graph->inputs.at[i].value);
+        memcpy(qy_run_input(g->run, i), g->inputs[i] + (size_t)g->done * size,
+               (size_t)g->batch * size);
+    }
+    return qy_run_forward(g->run, &(qy_forward_options){.tap = tap}, err);
+}
+
+qy_status qy_gauge_set(qy_gauge *g, qy_tap tap, qy_error *err) {
+    for (g->done = 0; g->done < g->count; g->done += g->batch) {
+        QY_TRY(run_batch(g, tap, err));
+        for (int i = 0; i < g->judged.values.count; i++) {
+            const size_t elements = qy_value_count(g->judged.values.at[i]);
+            memcpy(g->wanted[i] + (size_t)g->done * elements, qy_run_output(g->run, i),
+                   (size_t)g->batch * elements * sizeof(float));
+        }
+    }
+    return QY_OK;
+}
+
+qy_status qy_gauge_read(qy_gauge *g, qy_tap tap, qy_reading *out, qy_error *err) {
     const int outputs = g->judged.values.count;
     memset(g->noise, 0, (size_t)outputs * sizeof *g->noise);
-    for (int start = 0; start < g->count; start += g->batch) {
-        QY_TRY(run_batch(g, start, err));
+    for (g->done = 0; g->done < g->count; g->done += g->batch) {
+        QY_TRY(run_batch(g, tap, err));
         for (int i = 0; i < outputs; i++) {
             const size_t elements = qy_value_count(g->judged.values.at[i]);
-            qy_noise_add(&g->noise[i], g->wanted[i] + (size_t)start * elements,
+            qy_noise_add(&g->noise[i], g->wanted[i] + (size_t)g->done * elements,
                          qy_run_output(g->run, i), (size_t)g->batch * elements);
         }
     }

@@ -8,22 +8,29 @@ typedef struct {
     qy_fit *fit;
     qy_run *run;
     int batch, count;
+    int done; // samples before the batch that is running
     qy_judged judged;
     uint8_t **inputs; // by input, for `count` samples
     float **wanted;   // by judged value, likewise
     qy_noise *noise;
 } qy_gauge;
 
+#define QY_NO_TAP ((qy_tap){0})
+
 // Ratios of error to signal.
 typedef struct {
     double mean, worst; // over the outputs
 } qy_reading;
 
-// Takes the last `count` calibration samples (at least one), and runs them in float. It leaves
-// everything switched on. `on_logits` measures before a final softmax, which is flat for all but
-// the few samples that are in doubt, and so tells little from a few.
+// Takes the last `count` calibration samples (at least one). `on_logits` measures before a final
+// softmax, which is flat for all but the few samples that are in doubt, and so tells little from a
+// few.
 qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
                         qy_error *err);
 
-// Call qy_run_refresh on `run` first if weights, or their switches, have changed.
-qy_status qy_gauge_read(qy_gauge *gauge, qy_reading *out, qy_error *err);
+// Both of these run the samples, past `tap` if there is one. Refresh `run` first if weights, or
+// their switches, have changed.
+
+// Takes the outputs for the right ones, so the plan should be switched off.
+qy_status qy_gauge_set(qy_gauge *gauge, qy_tap tap, qy_error *err);
+qy_status qy_gauge_read(qy_gauge *gauge, qy_tap tap, qy_reading *out, qy_error *err);

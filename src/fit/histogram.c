@@ -36,21 +36,34 @@ void qy_histogram_cover(qy_histogram *h, qy_range extremes, qy_range bounds) {
     h->reach = reach;
 }
 
-// Without branches, since half of a ReLU's values are 0: what is left out adds nothing to some bin.
-void qy_histogram_count(qy_histogram *h, const float *x, size_t count, size_t stride) {
-    const float half = (float)h->n_bins / 2, per_unit = half / h->reach,
-                last = (float)h->n_bins - 1;
-    const float lo = h->lo, hi = h->hi;
-    const double weights[] = {0, (double)stride};
-    double *counts = h->counts;
-    size_t zeros = 0;
-    for (size_t i = 0; i < count; i += stride) {
-        const bool binned = (x[i] != 0) & (x[i] >= lo) & (x[i] <= hi);
-        const float at = x[i] * per_unit + half, within = at > 0 ? QY_MIN(at, last) : 0;
-        counts[binned ? (size_t)within : i & 63] += weights[binned];
+// Without branches, since half of a ReLU's values are 0: what is left out goes to the spare bins in
+// turn. Returns how many were 0.
+static int find_bins(const qy_histogram *h, const float *restrict x, int count, int *restrict bins) {
+    const float half = (float)h->n_bins / 2, per_unit = half / h->reach;
+    const float lo = h->lo, hi = h->hi, last = (float)h->n_bins - 1;
+    const int first_spare = h->n_bins;
+    int zeros = 0;
+    for (int i = 0; i < count; i++) {
+        const float at = x[i] * per_unit + half, above = at > 0 ? at : 0;
+        const int bin = (int)(above < last ? above : last);
+        const int binned = -((x[i] != 0) & (x[i] >= lo) & (x[i] <= hi));
+        bins[i] = (bin & binned) | ((first_spare + (i & (QY_SPARE_BINS - 1))) & ~binned);
         zeros += x[i] == 0;
     }
-    h->zeros += (double)(zeros * stride);
+    return zeros;
+}
+
+// In pieces, so that finding the bins vectorises, which gathering and counting do not.
+void qy_histogram_count(qy_histogram *h, const float *x, size_t count, size_t stride) {
+    enum { PIECE = 256 };
+    for (size_t start = 0; start < count; start += PIECE * stride) {
+        const int length = (int)QY_MIN((count - start - 1) / stride + 1, PIECE);
+        float values[PIECE];
+        int bins[PIECE];
+        for (int i = 0; i < length; i++) values[i] = x[start + (size_t)i * stride];
+        h->zeros += find_bins(h, values, length, bins) * (double)stride;
+        for (int i = 0; i < length; i++) h->counts[bins[i]] += (double)stride;
+    }
 }
 
 static double edge(const qy_histogram *h, int bin) {

@@ -3,6 +3,8 @@
 
 #include "graph/grid.h"
 
+#define QY_SPARE_BINS 8 // `counts` has room for these after its bins
+
 // The bins span [-reach, reach]. `reach` is a power of two that doubles as larger values come, so
 // bins merge exactly and the result does not depend on the order of the samples.
 typedef struct {

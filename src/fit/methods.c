@@ -13,6 +13,7 @@ static const struct {
     {"weight-ranges", QY_WEIGHT_RANGES},
     {"compensation", QY_COMPENSATION},
     {"bias-correction", QY_BIAS_CORRECTION},
+    {"gain-correction", QY_GAIN_CORRECTION},
     {"clipping", QY_CLIPPING},
     {"learned-rounding", QY_LEARNED_ROUNDING},
     {"learned-ranges", QY_LEARNED_RANGES},

@@ -1,10 +1,11 @@
 #include "fit/moments.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "fit/internal.h"
 
-enum { LARGEST_CHUNK = 144, FEWEST_PATCHES = 512, PATCHES_PER_ELEMENT = 8 };
+enum { LARGEST_CHUNK = 144, FEWEST_PATCHES = 512, PATCHES_PER_ELEMENT = 8, AT_ONCE = 8 };
 
 static int64_t taps_of(const qy_encoding *e) {
     return e->row / QY_MAX(e->layer->in[1]->shape.dim[1], 1);
@@ -17,8 +18,7 @@ qy_status qy_moments_create(const qy_encoding *e, qy_arena *arena, qy_moments *o
                         QY_CLAMP(e->row, 1, whole ? whole : LARGEST_CHUNK)};
     out->chunks = qy_ceil_div(e->row, out->chunk);
     out->wanted = QY_MAX(PATCHES_PER_ELEMENT * out->chunk, FEWEST_PATCHES);
-    QY_NEW(out->mean, arena, out->groups * e->row, err);
-    QY_NEW(out->patch, arena, out->groups * e->row, err);
+    QY_NEW(out->patches, arena, AT_ONCE * out->groups * e->row, err);
     QY_NEW(out->second, arena, out->groups * out->chunks * out->chunk * out->chunk, err);
     return QY_OK;
 }
@@ -46,7 +46,7 @@ static int64_t source_of(const qy_node *layer, int64_t position, int64_t tap) {
 }
 
 // Positions count through all the axes of the output but the channels.
-static void gather(qy_moments *m, const float *input, int64_t position) {
+static void gather(const qy_moments *m, const float *input, int64_t position, float *patch) {
     const qy_node *layer = m->encoding->layer;
     const qy_shape *in = &layer->in[0]->shape, *out = &layer->out[0]->shape;
     const bool flat = layer->op == &qy_op_linear;
@@ -57,25 +57,31 @@ static void gather(qy_moments *m, const float *input, int64_t position) {
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t source = flat ? 0 : source_of(layer, position % places, tap);
         for (int64_t c = 0; c < channels; c++) {
-            const float x = source < 0 ? 0 : input[c * plane + source];
-            m->patch[c * taps + tap] = fabsf(x) < 1e15f && fabsf(x) > 1e-15f ? x : 0;
+            const float x = source < 0 ? 0 : input[source * channels + c];
+            patch[c * taps + tap] = fabsf(x) < 1e15f && fabsf(x) > 1e-15f ? x : 0;
         }
     }
 }
 
-static void add_patch(qy_moments *m) {
-    const int64_t row = m->encoding->row;
-    for (int64_t i = 0; i < m->groups * row; i++) m->mean[i] += m->patch[i];
-    for (int64_t group = 0; group < m->groups; group++) {
-        for (int64_t chunk = 0; chunk < m->chunks; chunk++) {
-            const float *restrict x = m->patch + group * row + chunk * m->chunk;
-            float *restrict h = qy_moments_block(m, group, chunk);
-            const int64_t n = qy_moments_extent(m, chunk);
-            for (int64_t i = 0; i < n; i++, h += m->chunk)
-                for (int64_t j = x[i] != 0 ? i : n; j < n; j++) h[j] += x[i] * x[j];
+// One trip over a block for all the patches that wait, which lie `stride` apart.
+static void add_to_block(float *restrict h, int64_t chunk, int64_t n, const float *restrict x,
+                         int64_t stride) {
+    for (int64_t i = 0; i < n; i++, h += chunk) {
+        for (int64_t j = i / 4 * 4; j < n; j++) {
+            float sum = h[j];
+            for (int k = 0; k < AT_ONCE; k++) sum += x[k * stride + i] * x[k * stride + j];
+            h[j] = sum;
         }
     }
-    m->seen++;
+}
+
+static void add_waiting(qy_moments *m) {
+    const int64_t row = m->encoding->row, size = m->groups * row;
+    for (int64_t group = 0; group < m->groups; group++)
+        for (int64_t chunk = 0; chunk < m->chunks; chunk++)
+            add_to_block(qy_moments_block(m, group, chunk), m->chunk, qy_moments_extent(m, chunk),
+                         m->patches + group * row + chunk * m->chunk, size);
+    memset(m->patches, 0, (size_t)(AT_ONCE * size) * sizeof *m->patches);
 }
 
 void qy_moments_add(qy_moments *m, const float *input, int64_t samples, qy_random *random) {
@@ -83,27 +89,25 @@ void qy_moments_add(qy_moments *m, const float *input, int64_t samples, qy_rando
     const int64_t positions = (int64_t)qy_value_count(e->layer->out[0]) / QY_MAX(e->channels, 1);
     const int64_t share = qy_ceil_div(m->wanted, samples);
     for (int64_t i = 0; i < QY_MIN(share, positions); i++) {
-        gather(m, input, share < positions ? qy_random_below(random, positions) : i);
-        add_patch(m);
+        gather(m, input, share < positions ? qy_random_below(random, positions) : i,
+               m->patches + m->seen % AT_ONCE * m->groups * e->row);
+        if (++m->seen % AT_ONCE == 0) add_waiting(m);
     }
 }
 
 void qy_moments_finish(qy_moments *m) {
+    if (m->seen % AT_ONCE != 0) add_waiting(m);
     const float share = 1 / (float)QY_MAX(m->seen, 1);
-    for (int64_t i = 0; i < m->groups * m->encoding->row; i++) m->mean[i] *= share;
     for (int64_t i = 0; i < m->groups * m->chunks * m->chunk * m->chunk; i++) m->second[i] *= share;
 }
 
 void qy_moments_rescale(qy_moments *m, const float *scales) {
     const int64_t row = m->encoding->row, taps = taps_of(m->encoding);
-    for (int64_t i = 0; i < m->groups * row; i++) {
-        m->patch[i] = 1 / scales[i / taps];
-        m->mean[i] *= m->patch[i];
-    }
+    for (int64_t i = 0; i < m->groups * row; i++) m->patches[i] = 1 / scales[i / taps];
     for (int64_t block = 0; block < m->groups * m->chunks; block++) {
         const int64_t group = block / m->chunks, chunk = block % m->chunks,
                       n = qy_moments_extent(m, chunk);
-        const float *factor = m->patch + group * row + chunk * m->chunk;
+        const float *factor = m->patches + group * row + chunk * m->chunk;
         float *h = qy_moments_block(m, group, chunk);
         for (int64_t i = 0; i < n; i++)
             for (int64_t j = i; j < n; j++) h[i * m->chunk + j] *= factor[i] * factor[j];

@@ -1,6 +1,6 @@
-// The moments of what a layer's rows are multiplied with: patches of its input, drawn at random.
-// An error e in a row of weights adds e' H e to the power of the output's error, where H is their
-// second moment.
+// The second moment of what a layer's rows are multiplied with: patches of its input, drawn at random.
+// An error e in a row of weights adds e' H e to the power of the output's error, where H is that
+// moment.
 #pragma once
 
 #include "base/random.h"
@@ -11,13 +11,12 @@ typedef struct {
     const qy_encoding *encoding;
     int64_t groups, chunk, chunks;
     int64_t wanted, seen; // patches
-    float *mean;          // [groups][row]
     float *second;        // [groups][chunks][chunk][chunk], the upper triangles
-    float *patch;
+    float *patches;       // a few of [groups][row], which wait to be added together
 } qy_moments;
 
 qy_status qy_moments_create(const qy_encoding *e, qy_arena *arena, qy_moments *out, qy_error *err);
-// From one sample of the layer's input, out of `samples` to come.
+// From one sample of the layer's input, with its channels innermost, out of `samples` to come.
 void qy_moments_add(qy_moments *m, const float *input, int64_t samples, qy_random *random);
 void qy_moments_finish(qy_moments *m);
 

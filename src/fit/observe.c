@@ -17,14 +17,14 @@ static bool keeps_extremes(const qy_fit *fit, const qy_group *group) {
            qy_holds_fine_input(fit, group);
 }
 
-// A million values give a histogram its shape; the extremes come from all. A prime that divides no
-// axis visits every channel and position in turn.
+// Half a million values give a histogram its shape; the extremes come from all. A prime that divides
+// no axis visits every channel and position in turn.
 static size_t stride_for(const qy_fit *fit, const qy_value *value) {
-    static const size_t primes[] = {97, 59, 37, 23, 17, 11, 7, 5, 3};
-    const size_t count = qy_value_count(value),
-                 millions = count * (size_t)fit->samples.n_calibration >> 20;
+    static const size_t primes[] = {397, 251, 157, 97, 59, 37, 23, 19, 17, 13, 11, 7, 5, 3};
+    const size_t count = qy_value_count(value);
+    const size_t surplus = count * (size_t)fit->samples.n_calibration >> 19;
     for (size_t i = 0; i < QY_COUNT(primes); i++)
-        if (primes[i] <= millions && count % primes[i] != 0) return primes[i];
+        if (primes[i] <= surplus && count % primes[i] != 0) return primes[i];
     return 1;
 }
 
@@ -39,7 +39,7 @@ static void see(void *context, const qy_sight *sight) {
     const qy_group *group = &seen->fit->plan->groups.at[index];
     qy_histogram *h = &seen->histograms[index];
     if (group->fixed) return;
-    const size_t count = (size_t)QY_MIN(sight->samples, seen->valid) * qy_value_count(value);
+    const size_t count = (size_t)QY_MIN(sight->samples, seen->sweep.valid) * qy_value_count(value);
     const bool finite = isfinite(sight->lo) && isfinite(sight->hi);
     qy_histogram_cover(
         h, finite ? (qy_range){sight->lo, sight->hi} : qy_finite_extremes(sight->data, count),
@@ -55,23 +55,9 @@ static qy_status make_histograms(qy_observations *seen, qy_arena *arena, qy_erro
     for (int i = 0; i < plan->groups.count; i++) {
         if (plan->groups.at[i].fixed || keeps_extremes(seen->fit, &plan->groups.at[i])) continue;
         seen->histograms[i].n_bins = bins;
-        QY_NEW(seen->histograms[i].counts, arena, bins, err);
+        QY_NEW(seen->histograms[i].counts, arena, bins + QY_SPARE_BINS, err);
     }
     return QY_OK;
-}
-
-static qy_status sweep(qy_observations *seen, qy_arena *scratch, qy_error *err) {
-    qy_fit *fit = seen->fit;
-    qy_sweep all = {
-        .phase = "calibrating",
-        .batch = qy_run_good_batch(fit->graph, fit->samples.n_calibration),
-        .count = fit->samples.n_calibration,
-        .watcher = {see, seen},
-        .valid = &seen->valid,
-    };
-    const qy_run_config config = qy_fit_config(fit, all.batch);
-    QY_TRY(qy_run_open(&config, scratch, &all.run, err));
-    return qy_samples_sweep(&fit->samples, &all, err);
 }
 
 qy_status qy_observe(qy_fit *fit, qy_arena *arena, qy_observations *out, qy_error *err) {
@@ -79,13 +65,8 @@ qy_status qy_observe(qy_fit *fit, qy_arena *arena, qy_observations *out, qy_erro
     QY_NEW(out->lo, arena, fit->graph->values.count, err);
     QY_NEW(out->hi, arena, fit->graph->values.count, err);
     QY_TRY(make_histograms(out, arena, err));
-
-    qy_arena scratch = qy_arena_make(arena->allocator);
-    qy_switch_off(fit->plan, true);
-    const qy_status status = sweep(out, &scratch, err);
-    qy_switch_off(fit->plan, false);
-    qy_arena_destroy(&scratch);
-    return status;
+    out->sweep = (qy_sweep){"calibrating", fit->samples.n_calibration, {.watcher = {see, out}}};
+    return qy_sweep_run(fit, &out->sweep, err);
 }
 
 static qy_range choose(const qy_observations *seen, int index, double clip_weight) {

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "fit/histogram.h"
-#include "fit/internal.h"
+#include "fit/sweep.h"
 
 typedef struct {
     qy_fit *fit;
     qy_histogram *histograms; // by group
     float *lo, *hi;           // by value id
     double *sums;
-    int valid;
+    qy_sweep sweep;
 } qy_observations;
 
 qy_status qy_observe(qy_fit *fit, qy_arena *arena, qy_observations *out, qy_error *err);

@@ -290,10 +290,10 @@ qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_err
     qy_reading before, after;
     qy_state_save(&fit->fitted, start);
     qy_run_refresh(gauge->run);
-    QY_TRY(qy_gauge_read(gauge, &before, err));
+    QY_TRY(qy_gauge_read(gauge, QY_NO_TAP, &before, err));
     QY_TRY(fit_blocks(j, err));
     qy_run_refresh(gauge->run);
-    QY_TRY(qy_gauge_read(gauge, &after, err));
+    QY_TRY(qy_gauge_read(gauge, QY_NO_TAP, &after, err));
     if (!(after.mean < before.mean)) qy_state_load(&fit->fitted, start);
     return QY_OK;
 }

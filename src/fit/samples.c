@@ -94,18 +94,3 @@ qy_status qy_samples_load(qy_samples *s, const int64_t *which, int count, int ba
     for (int i = 0; i < s->job->model->inputs.count; i++) s->inputs[i] = qy_run_input(run, i);
     return qy_samples_read(s, which, count, batch, s->inputs, err);
 }
-
-qy_status qy_samples_sweep(qy_samples *s, const qy_sweep *sweep, qy_error *err) {
-    const qy_forward_options options = {.watcher = sweep->watcher};
-    for (int64_t done = 0; done < sweep->count;) {
-        *sweep->valid = (int)QY_MIN(sweep->batch, sweep->count - done);
-        QY_TRY(qy_samples_load(s, s->order + done, *sweep->valid, sweep->batch, sweep->run, err));
-        done += *sweep->valid;
-        if (done + sweep->batch <= sweep->count)
-            qy_feed_expect(s->job->feed, s->order + done, sweep->batch);
-        QY_TRY(qy_run_forward(sweep->run, &options, err));
-        if (sweep->after) sweep->after(sweep->watcher.context);
-        QY_TRY(qy_progress_report(&s->job->progress, sweep->phase, done, sweep->count, err));
-    }
-    return QY_OK;
-}

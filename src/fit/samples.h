@@ -26,17 +26,3 @@ qy_status qy_samples_read(qy_samples *samples, const int64_t *which, int count, 
 // The same, into an executor that runs from the graph's inputs.
 qy_status qy_samples_load(qy_samples *samples, const int64_t *which, int count, int batch,
                           qy_run *run, qy_error *err);
-
-// Runs the first `count` calibration samples through an executor of `batch` samples. `*valid` says
-// to the watcher, and to `after` (optional), how many samples of the current batch count.
-typedef struct {
-    const char *phase;
-    qy_run *run;
-    int batch;
-    int64_t count;
-    qy_watcher watcher;
-    void (*after)(void *context);
-    int *valid;
-} qy_sweep;
-
-qy_status qy_samples_sweep(qy_samples *samples, const qy_sweep *sweep, qy_error *err);

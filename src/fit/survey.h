@@ -1,5 +1,4 @@
-// Statistics of the float model's tensors, which the methods that change weights
-// reason from.
+// Statistics of the float model's tensors, which the methods that change weights reason from.
 #pragma once
 
 #include "fit/internal.h"
@@ -8,7 +7,7 @@
 typedef struct {
     int axis;
     int64_t channels; // 0 if the tensor was not surveyed
-    double *power;    // E[x^2]
+    float *power;     // E[x^2]
     float *lo, *hi;
 } qy_channel_stats;
 

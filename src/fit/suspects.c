@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-qy_status qy_suspects_list(qy_plan *plan, qy_arena *arena, qy_suspects *out, qy_error *err) {
+static qy_status list_suspects(qy_plan *plan, qy_arena *arena, qy_suspects *out, qy_error *err) {
     *out = (qy_suspects){0};
     for (int i = 0; i < plan->groups.count; i++)
         QY_PUSH(*out, arena, err, (qy_suspect){.group = &plan->groups.at[i]});
@@ -23,47 +23,52 @@ static void swap_with_original(const qy_fit *fit, const qy_value *value) {
 
 // Calibration fits a weight and its bias to the rounding, so in float the original ones stand in.
 // Trained weights have adapted to each other, and stand for themselves.
-static bool switch_weight(const qy_fit *fit, qy_encoding *e, bool off) {
-    if (e->off == off) return false;
+static void switch_weight(const qy_fit *fit, qy_encoding *e, bool off) {
+    if (e->off == off) return;
     e->off = off;
-    if (!fit->original || fit->trainer || e->norm) return true;
+    if (!fit->original || fit->trainer || e->norm) return;
     swap_with_original(fit, e->layer->in[1]);
     swap_with_original(fit, e->layer->in[2]);
-    return true;
 }
 
-// Returns whether any weight changed.
-static bool switch_all(const qy_fit *fit, bool off) {
-    bool changed = false;
-    for (int i = 0; i < fit->plan->groups.count; i++) fit->plan->groups.at[i].off = off;
+static void switch_all(const qy_fit *fit, bool off) {
     for (int i = 0; i < fit->plan->encodings.count; i++)
-        changed |= switch_weight(fit, &fit->plan->encodings.at[i], off);
-    return changed;
+        switch_weight(fit, &fit->plan->encodings.at[i], off);
+    qy_switch_off(fit->plan, off);
 }
 
-qy_status qy_suspects_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_gauge *gauge,
-                           qy_error *err) {
+qy_status qy_inquiry_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_inquiry *out,
+                          qy_error *err) {
     switch_all(fit, true);
-    const qy_status status = qy_gauge_open(fit, samples, false, arena, gauge, err);
-    qy_switch_off(fit->plan, true); // the gauge switched the flags on, but not the weights
-    if (status == QY_OK) qy_run_refresh(gauge->run);
-    return status;
+    QY_NEW(out->quantized, arena, fit->plan->encodings.count, err);
+    QY_TRY(list_suspects(fit->plan, arena, &out->all, err));
+    QY_TRY(qy_gauge_open(fit, samples, false, arena, &out->gauge, err));
+    return qy_gauge_set(&out->gauge, QY_NO_TAP, err);
 }
 
-void qy_suspects_close(qy_fit *fit) { switch_all(fit, false); }
+void qy_inquiry_close(qy_fit *fit) { switch_all(fit, false); }
 
-qy_status qy_suspects_measure(qy_gauge *gauge, const qy_suspect *first, int count, double *ratio,
-                              qy_error *err) {
-    bool weights_change = switch_all(gauge->fit, true);
+// Packing a large weight takes longer than running it, so only those that change are touched.
+qy_status qy_inquiry_measure(qy_inquiry *inquiry, const qy_suspect *first, int count, double *ratio,
+                             qy_error *err) {
+    const qy_fit *fit = inquiry->gauge.fit;
+    qy_plan *plan = fit->plan;
+    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = true;
+    for (int i = 0; i < plan->encodings.count; i++) inquiry->quantized[i] = false;
     for (const qy_suspect *suspect = first; suspect < first + count; suspect++) {
         if (suspect->group)
             suspect->group->off = false;
         else
-            weights_change |= switch_weight(gauge->fit, suspect->encoding, false);
+            inquiry->quantized[suspect->encoding - plan->encodings.at] = true;
     }
-    if (weights_change) qy_run_refresh(gauge->run); // the slow part, for a large model
+    for (int i = 0; i < plan->encodings.count; i++) {
+        qy_encoding *e = &plan->encodings.at[i];
+        if (e->off != inquiry->quantized[i]) continue;
+        switch_weight(fit, e, !inquiry->quantized[i]);
+        qy_run_refresh_encoding(inquiry->gauge.run, e);
+    }
     qy_reading reading;
-    QY_TRY(qy_gauge_read(gauge, &reading, err));
+    QY_TRY(qy_gauge_read(&inquiry->gauge, QY_NO_TAP, &reading, err));
     *ratio = reading.worst;
     return QY_OK;
 }

@@ -11,18 +11,20 @@ typedef struct {
 
 typedef QY_LIST(qy_suspect) qy_suspects;
 
-// Groups and then weights, each in running order.
-qy_status qy_suspects_list(qy_plan *plan, qy_arena *arena, qy_suspects *out, qy_error *err);
+// Until qy_inquiry_close, which must follow even a failure, the fit serves for nothing else.
+typedef struct {
+    qy_gauge gauge;
+    qy_suspects all; // groups and then weights, each in running order
+    bool *quantized; // by encoding: room for a measurement
+} qy_inquiry;
 
-// Opens a gauge for the measurements. Until qy_suspects_close, which must follow even a failure,
-// the fit serves for nothing else.
-qy_status qy_suspects_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_gauge *gauge,
-                           qy_error *err);
-void qy_suspects_close(qy_fit *fit);
+qy_status qy_inquiry_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_inquiry *out,
+                          qy_error *err);
+void qy_inquiry_close(qy_fit *fit);
 
 // Quantizes `count` suspects and nothing else.
-qy_status qy_suspects_measure(qy_gauge *gauge, const qy_suspect *first, int count, double *ratio,
-                              qy_error *err);
+qy_status qy_inquiry_measure(qy_inquiry *inquiry, const qy_suspect *first, int count, double *ratio,
+                             qy_error *err);
 
 // Costliest first.
 void qy_suspects_sort(qy_suspects *suspects);

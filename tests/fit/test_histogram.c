@@ -10,7 +10,7 @@ enum { BINS = 4096, DRAWS = 400000 };
 
 typedef struct {
     qy_histogram h;
-    double counts[BINS], sums[3 * (BINS + 1)];
+    double counts[BINS + QY_SPARE_BINS], sums[3 * (BINS + 1)];
 } observer;
 
 static void add(observer *o, float x) {
