@@ -107,10 +107,10 @@ def add_labels(labels: Spool, batch: Batch) -> str:
     try:
         arrays = gather(batch.labels)
         if any(len(array) != batch.rows or not array.size for array in arrays.values()):
-            return f"a batch of {batch.rows} samples has not one for each"
+            return "there is not one for each sample"
         labels.add(arrays, batch.rows)
-    except InputError as error:
-        return str(error)
+    except InputError:
+        return "they do not stack into one array"
     return ""
 
 

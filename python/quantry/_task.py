@@ -25,6 +25,7 @@ LARGEST_DEFAULT_BATCH = 64
 MOST_HELD_OUT = 1024
 
 OWN_KEYWORDS = ("example_inputs", "progress")
+LABELS_IN_MESSAGES = {"labels": "the given labels", "eval_labels": "the eval labels"}
 IN_MEMORY_KEYWORDS = ("against", "labels", "eval", "eval_labels")
 
 
@@ -71,7 +72,7 @@ class Task:
         self.model: Any = None  # as a path or as bytes
         self.program: Any = None  # as torch's, if it came from there
         self.warnings: list[str] = []
-        self.took_labels = False  # from the batches, unasked
+        self.labels_taken: list[str] = []  # the keywords that the batches filled, unasked
         for key, value in self.options.items():
             if key not in IN_MEMORY_KEYWORDS:
                 self.set(key, value)
@@ -170,7 +171,7 @@ class Task:
         self.set_data(keyword, data.samples)
         if data.labels:
             self.set_data(labels_keyword, data.labels)
-            self.took_labels = True
+            self.labels_taken.append(labels_keyword)
 
     def open(
         self, model: Any, data: Any = None, *, trains: bool = False, labelled: bool = True
@@ -194,8 +195,9 @@ class Task:
         try:
             return self.watch.run(lambda: Handle(create, destroy, self.handle))
         except InputError as error:
-            if self.took_labels and str(error).startswith("the labels: "):
-                raise InputError(f"{error}. labels=False leaves out those of the batches") from None
+            for keyword in self.labels_taken:
+                if f"{LABELS_IN_MESSAGES[keyword]}: " in str(error):
+                    raise InputError(f"{error}. {keyword}=False leaves them out") from None
             raise
 
     def run(self) -> Result:

@@ -23,7 +23,7 @@ static qy_status check_there_is_a_score(const qy_work *work, const qy_dataset *s
     return qy_fail(err, QY_INVALID_DATA,
                    "%s holds values, not classes, so there is no accuracy; compare with the float "
                    "model, as --against",
-                   qy_origin_name(&work->settings->labels));
+                   work->settings->labels.name);
 }
 
 static qy_status place(const qy_work *work, const qy_graph *model, qy_report *report,

@@ -12,11 +12,6 @@ static void destroy_data(void *data) { qy_data_destroy(data); }
 static void destroy_feed(void *feed) { qy_feed_destroy(feed); }
 static void destroy_labels(void *labels) { qy_labels_destroy(labels); }
 
-const char *qy_origin_name(const qy_origin *origin) {
-    if (origin->path) return origin->path;
-    return origin->arrays ? "the given arrays" : "the model";
-}
-
 qy_status qy_keep_graph(qy_arena *arena, qy_graph *graph, qy_error *err) {
     return qy_arena_defer(arena, destroy_graph, graph, err);
 }
@@ -90,7 +85,7 @@ qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_d
     const qy_strings *outputs = &work->settings->outputs;
     if (status == QY_OK && outputs->count > 0)
         status = qy_cut_outputs(*out, outputs->at, outputs->count, err);
-    return qy_error_at(err, status, "%s", qy_origin_name(origin));
+    return qy_error_at(err, status, "%s", origin->name);
 }
 
 bool qy_same_input_shapes(const qy_graph *a, const qy_graph *b) {
@@ -170,7 +165,7 @@ static qy_status open_data(const qy_origin *origin, const qy_preprocess *preproc
     if (origin->path)
         QY_TRY(qy_data_open(origin->path, preprocess, arena->allocator, out, err));
     else
-        QY_TRY(qy_data_wrap("the arrays", origin->arrays, origin->n_arrays, preprocess,
+        QY_TRY(qy_data_wrap(origin->name, origin->arrays, origin->n_arrays, preprocess,
                             arena->allocator, out, err));
     return qy_arena_defer(arena, destroy_data, *out, err);
 }
@@ -206,8 +201,7 @@ static qy_status tie_labels(const qy_work *work, qy_dataset *set, const qy_graph
 qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(work, set, model, err));
-    if (set->label_data)
-        return qy_error_at(err, tie_labels(work, set, model, label_values, err), "the labels");
+    if (set->label_data) return tie_labels(work, set, model, label_values, err);
     const bool refused = work->settings->no_labels && set->origin == &work->settings->data;
     if (refused || label_values || !qy_data_has_classes(set->samples)) return QY_OK;
     // Nobody asked for these labels, and pictures sorted into folders also calibrate a detector.

@@ -3,9 +3,6 @@
 
 #include "api/task.h"
 
-// Its path, or else a description.
-const char *qy_origin_name(const qy_origin *origin);
-
 // Has the arena destroy the graph; at once, on failure.
 qy_status qy_keep_graph(qy_arena *arena, qy_graph *graph, qy_error *err);
 

@@ -38,7 +38,7 @@ qy_status qy_measure_scores(const qy_work *work, const qy_measurement *m, qy_rep
     figures[QY_SAMPLES] = (double)QY_MIN(rows, qy_feed_rows(trial.feed));
     for (int i = 0; m->reference && i < report->outputs.count; i++)
         report->outputs.at[i].sqnr_db = score.output_sqnr_db[i];
-    report->scored_on = qy_strdup(report->arena, qy_origin_name(m->set->origin));
+    report->scored_on = qy_strdup(report->arena, m->set->origin->name);
     return report->scored_on ? QY_OK : qy_no_memory(err);
 }
 

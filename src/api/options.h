@@ -7,15 +7,14 @@
 
 // A model or data: a path, or else something in the caller's memory.
 typedef struct {
+    const char *name; // for messages: the path, or a description; NULL if nothing was given
     const char *path;
     qy_bytes bytes;
     const qy_array *arrays;
     int n_arrays;
 } qy_origin;
 
-static inline bool qy_origin_given(const qy_origin *origin) {
-    return origin->path || origin->bytes.data || origin->arrays;
-}
+static inline bool qy_origin_given(const qy_origin *origin) { return origin->name != NULL; }
 
 typedef struct {
     const char *output, *input;

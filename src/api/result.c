@@ -10,7 +10,7 @@
 static qy_status describe_task(const qy_task *task, qy_report *report, qy_error *err) {
     const qy_settings *settings = &task->settings;
     if (!qy_origin_given(&settings->model)) return QY_OK;
-    report->model = qy_strdup(report->arena, qy_origin_name(&settings->model));
+    report->model = qy_strdup(report->arena, settings->model.name);
     if (settings->title) report->title = qy_strdup(report->arena, settings->title);
     if (!report->model || (settings->title && !report->title)) return qy_no_memory(err);
     report->target_by_default = !settings->rules.target;

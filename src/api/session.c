@@ -35,7 +35,7 @@ static qy_status open_data(qy_session *s, qy_error *err) {
 
 static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
     const qy_settings *settings = s->work.settings;
-    QY_TRY_AT(qy_simplify(s->model, err), err, "%s", qy_origin_name(&settings->model));
+    QY_TRY_AT(qy_simplify(s->model, err), err, "%s", settings->model.name);
     const bool label_values = settings->fit.loss == QY_LOSS_MSE;
     if (s->data.samples) QY_TRY(qy_dataset_tie(&s->work, &s->data, s->model, label_values, err));
     s->scored = s->model;
@@ -76,7 +76,7 @@ qy_status qy_session_plan(const qy_session *session, qy_fit **out, qy_error *err
     return qy_fail(err, QY_INVALID_MODEL,
                    "%s is quantized already; give its float model, or use `quantry convert` to "
                    "change its format",
-                   qy_origin_name(&session->work.settings->model));
+                   session->work.settings->model.name);
 }
 
 // A picture that does not decode, or a NaN, is only found by reading it.

@@ -65,12 +65,24 @@ qy_status qy_task_set(qy_task *task, const char *option, const char *value, qy_e
     return qy_leave_as(callers, set(task, option, value, err), err);
 }
 
+static const char *name_in_memory(const char *option) {
+    static const char *const names[][2] = {
+        {"against", "the float model"},     {"data", "the given data"},
+        {"labels", "the given labels"},     {"eval", "the eval data"},
+        {"eval-labels", "the eval labels"},
+    };
+    for (size_t i = 0; i < QY_COUNT(names); i++)
+        if (strcmp(names[i][0], option) == 0) return names[i][1];
+    return "the model";
+}
+
 static qy_status set_origin(qy_task *task, const char *name, qy_origin origin, qy_error *err) {
     const qy_option *option;
     QY_TRY(qy_option_named(task->command, name, &option, err));
     if (option->parse != (origin.arrays ? qy_parse_data : qy_parse_model))
         return qy_fail(err, QY_INVALID_ARGUMENT, "'%s' cannot be given as %s", name,
                        origin.arrays ? "arrays" : "bytes");
+    origin.name = name_in_memory(name);
     *(qy_origin *)field_of(task, option) = origin;
     return note_given(task, option, origin.arrays ? "<arrays>" : "<bytes>", err);
 }

@@ -92,7 +92,7 @@ static qy_status read_batch(qy_training *training, const qy_feed **feed, const q
                             int count, void ***inputs, qy_error *err) {
     const qy_graph *model = training->session->model;
     const qy_work work = work_in(training, &training->batch);
-    qy_origin origin = {.n_arrays = count};
+    qy_origin origin = {.name = "the batch", .n_arrays = count};
     QY_TRY(qy_arrays_from(arrays, count, work.arena, &origin.arrays, err));
     qy_dataset set;
     QY_TRY(qy_dataset_open(&work, &origin, NULL, &set, err));

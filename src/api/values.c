@@ -112,7 +112,7 @@ qy_status qy_parse_text(const qy_parse *p) {
 }
 
 qy_status qy_parse_model(const qy_parse *p) {
-    *(qy_origin *)p->field = (qy_origin){.path = p->text};
+    *(qy_origin *)p->field = (qy_origin){.name = p->text, .path = p->text};
     return QY_OK;
 }
 

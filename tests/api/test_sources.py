@@ -144,7 +144,7 @@ def test_augmentation_that_would_be_lost_is_pointed_out():
         (iter([]), "no batches"),
         ([X[:1], np.zeros((1, 3, 9, 9), "f")], "after 1 samples of float32[3, 8, 8] come some of"),
         (Dataset(10**14, lambda i: X[0]), "GB free"),
-        ([(X, np.zeros((len(X), 9, 5)))], "labels=False leaves out"),
+        ([(X, np.zeros((len(X), 9, 5)))], ". labels=False leaves them out"),
     ],
 )
 def test_data_that_cannot_be_read_is_refused_with_the_mend(data, said):

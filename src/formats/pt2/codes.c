@@ -1,3 +1,4 @@
+// Moves a constant's codes with its elements, and finds the grid that the moved steps form.
 #include "formats/pt2/codes.h"
 
 #include "formats/pt2/schema.h"
@@ -5,7 +6,7 @@
 qy_value *pt2_keep_grid(qy_builder *b, qy_value *moved, const qy_value *from) {
     if (!qy_is_constant(moved) || moved->grid || !from->grid || from->grid->count > 1) return moved;
     const size_t count = qy_value_count(moved);
-    int32_t *codes = pt2_got(b, qy_alloc(&b->graph->arena, count, sizeof *codes));
+    int32_t *codes = qy_builder_alloc(b, count, sizeof *codes);
     if (!codes) return NULL;
     for (size_t i = 0; i < count; i++)
         codes[i] =

@@ -1,3 +1,4 @@
+// Each function adds the few nodes that one step of a lowering or a rewrite needs.
 #include "formats/pt2/compose.h"
 
 #include <assert.h>
@@ -77,6 +78,11 @@ qy_value *pt2_swap(qy_builder *b, qy_value *x, int first, int second) {
 qy_value *pt2_slice(qy_builder *b, qy_value *x, int axis, qy_value *start, qy_value *end) {
     qy_value *starts = pt2_list(b, &start, 1), *ends = pt2_list(b, &end, 1);
     return QY_APPLY(b, &qy_op_slice, NULL, x, starts, ends, QY_INTS(b, axis));
+}
+
+qy_value *pt2_reverse(qy_builder *b, qy_value *x, int axis) {
+    return QY_APPLY(b, &qy_op_slice, NULL, x, QY_INTS(b, -1), QY_INTS(b, -INT64_MAX),
+                    QY_INTS(b, axis), QY_INTS(b, -1));
 }
 
 qy_value *pt2_gather(qy_builder *b, qy_value *x, int axis, qy_value *indices) {

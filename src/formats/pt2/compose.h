@@ -24,6 +24,7 @@ qy_perm pt2_exchange(int rank, int first, int second);
 qy_value *pt2_swap(qy_builder *b, qy_value *x, int first, int second);
 
 qy_value *pt2_slice(qy_builder *b, qy_value *x, int axis, qy_value *start, qy_value *end);
+qy_value *pt2_reverse(qy_builder *b, qy_value *x, int axis);
 qy_value *pt2_gather(qy_builder *b, qy_value *x, int axis, qy_value *indices);
 // Each output along `axis` is a weighted sum of inputs. Both tables are [outputs, taps].
 qy_value *pt2_filter(qy_builder *b, qy_value *x, int axis, qy_value *taps, qy_value *weights);

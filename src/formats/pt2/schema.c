@@ -1,3 +1,4 @@
+// PyTorch's numbers for element types, and JSON that an arena owns.
 #include "formats/pt2/schema.h"
 
 #include <string.h>

@@ -32,13 +32,8 @@ qy_status pt2_print(const json_t *json, qy_arena *arena, qy_bytes *out, qy_error
 
 // Both keep the builder's first error, and yield NULL. The first is for what is valid but beyond
 // Quantry or ATen, the second for a damaged file.
-#define pt2_refuse(b, ...) pt2_fail(b, QY_UNSUPPORTED, __VA_ARGS__)
-#define pt2_reject(b, ...) pt2_fail(b, QY_INVALID_MODEL, __VA_ARGS__)
-#define pt2_fail(b, why, ...)                                                                      \
-    __extension__({                                                                                \
-        if ((b)->status == QY_OK) (b)->status = qy_fail((b)->err, why, __VA_ARGS__);               \
-        NULL;                                                                                      \
-    })
+#define pt2_refuse(b, ...) qy_builder_fail(b, QY_UNSUPPORTED, __VA_ARGS__)
+#define pt2_reject(b, ...) qy_builder_fail(b, QY_INVALID_MODEL, __VA_ARGS__)
 
 // Passes on what an allocation gave, and records a NULL as the builder's error.
 void *pt2_got(qy_builder *b, void *memory);

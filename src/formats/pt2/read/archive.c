@@ -1,3 +1,4 @@
+// Finds the program in the zip, and loads stored tensors through their strides on first use.
 #include "formats/pt2/read/archive.h"
 
 #include <string.h>

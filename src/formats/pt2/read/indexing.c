@@ -41,12 +41,9 @@ static qy_value *repeat_each(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *flip(pt2_reader *r, qy_value *x) {
-    qy_builder *b = r->b;
     const unsigned axes = pt2_length(pt2_arg(r, "dims")) ? pt2_axes(r, "dims", x->shape.rank) : 0;
     for (int axis = 0; axis < QY_MAX_RANK; axis++)
-        if (axes >> axis & 1)
-            x = QY_APPLY(b, &qy_op_slice, NULL, x, QY_INTS(b, -1), QY_INTS(b, -INT64_MAX),
-                         QY_INTS(b, axis), QY_INTS(b, -1));
+        if (axes >> axis & 1) x = pt2_reverse(r->b, x, axis);
     return x;
 }
 

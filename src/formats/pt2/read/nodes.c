@@ -104,7 +104,7 @@ static const qy_scope *enter_scope(pt2_reader *r, const qy_scope *parent, const 
     if (length == 0 || !path[length]) return parent;
 
     qy_arena *arena = &r->b->graph->arena;
-    scope = pt2_got(r->b, qy_alloc(arena, 1, sizeof *scope));
+    scope = qy_builder_alloc(r->b, 1, sizeof *scope);
     if (!scope) return NULL;
     scope->path = pt2_got(r->b, qy_strndup(arena, path, length));
     scope->type = pt2_got(r->b, qy_strdup(arena, path + length + 1));
@@ -196,7 +196,8 @@ static void run_block(pt2_reader *r) {
     pt2_frame *outer = r->frame;
     pt2_frame inner = {pt2_at(pt2_arg_at(r, at), "as_graph.graph"), .depth = outer->depth + 1};
     if (inner.depth > QY_MAX_NESTING)
-        (void)pt2_fail(r->b, QY_OVER_LIMIT, "blocks nest over the limit of %d", QY_MAX_NESTING);
+        (void)qy_builder_fail(r->b, QY_OVER_LIMIT, "blocks nest over the limit of %d",
+                              QY_MAX_NESTING);
 
     const json_t *inputs = pt2_at(inner.graph, "inputs"), *outputs = pt2_at(inner.graph, "outputs");
     for (int i = 0; i < pt2_length(inputs); i++) {

@@ -102,26 +102,29 @@ static const char *with_axis(pt2_writer *w, const qy_node *node, const char *sig
     return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_int_arg(a->axis)));
 }
 
-static const char *resize(pt2_writer *w, const qy_node *node, const char *signature) {
-    enum { SCALES = 2, SIZES };
+enum { RESIZE_SCALES = 2, RESIZE_SIZES };
+
+static json_t *resize_factors(pt2_writer *w, const qy_node *node) {
     const qy_resize_attrs *a = node->attrs;
+    if (!pt2_is_known(w, node->in[RESIZE_SCALES]))
+        (void)pt2_refuse(w->b, "its scales are not constant");
+    json_t *list = json_array();
+    for (int axis = 2; axis < node->in[0]->shape.rank; axis++)
+        pt2_append(w, list, json_real(a->scale[axis]));
+    return json_pack("{s:o}", "as_floats", list);
+}
+
+// Either the sizes or the factors are None.
+static const char *resize(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_resize_attrs *a = node->attrs;
+    const qy_value *given = node->in[RESIZE_SIZES];
     signature = pt2_upsampler(node);
-    json_t *args[4] = {pt2_in(w, 0), pt2_tensor_arg(NULL)};
-    json_t **factors = &args[a->mode == QY_RESIZE_NEAREST ? 2 : 3];
-    args[2] =
-        a->mode == QY_RESIZE_NEAREST ? NULL : pt2_bool_arg(a->coordinates == QY_ALIGN_CORNERS);
-    if (node->in[SIZES]) {
-        *factors = args[1];
-        args[1] = pt2_elements(w, node->in[SIZES], 2);
-    } else {
-        if (!pt2_is_known(w, node->in[SCALES]))
-            (void)pt2_refuse(w->b, "its scales are not constant");
-        json_t *list = json_array();
-        for (int axis = 2; axis < node->in[0]->shape.rank; axis++)
-            pt2_append(w, list, json_real(a->scale[axis]));
-        *factors = json_pack("{s:o}", "as_floats", list);
-    }
-    return pt2_result(w, signature, args, (int)(factors - args) + 1);
+    json_t *x = pt2_in(w, 0);
+    json_t *sizes = given ? pt2_elements(w, given, 2) : pt2_tensor_arg(NULL);
+    json_t *factors = given ? pt2_tensor_arg(NULL) : resize_factors(w, node);
+    if (a->mode == QY_RESIZE_NEAREST) return pt2_result(w, signature, PT2_ARGS(x, sizes, factors));
+    json_t *corners = pt2_bool_arg(a->coordinates == QY_ALIGN_CORNERS);
+    return pt2_result(w, signature, PT2_ARGS(x, sizes, corners, factors));
 }
 
 const pt2_printer pt2_layer_printers[] = {

@@ -1,6 +1,12 @@
 // Operators that copy elements to other places.
 #include "formats/pt2/write/writer.h"
 
+// A 0 among our sizes stands for the input's, which ATen needs spelt out.
+static pt2_scalar *listed_size(pt2_writer *w, const qy_node *view, int axis) {
+    pt2_scalar *size = pt2_element(w, view->in[1], axis);
+    return pt2_scalar_is(size, 0) ? pt2_size_scalar(w, view->in[0], axis) : size;
+}
+
 // Any view. A lone symbolic size is left as -1, which is the only form that delegates take.
 static const char *reshape(pt2_writer *w, const qy_node *node, const char *signature) {
     const qy_value *y = node->out[0];
@@ -9,10 +15,8 @@ static const char *reshape(pt2_writer *w, const qy_node *node, const char *signa
     for (int axis = 0; axis < y->shape.rank; axis++) {
         if (!pt2_varies(w, y, axis))
             sizes[axis] = pt2_literal(w, y->shape.dim[axis]);
-        else if (inferred)
-            sizes[axis] = pt2_literal(w, -1);
-        else if (pt2_scalar_is(sizes[axis] = pt2_element(w, node->in[1], axis), 0))
-            sizes[axis] = pt2_size_scalar(w, node->in[0], axis);
+        else
+            sizes[axis] = inferred ? pt2_literal(w, -1) : listed_size(w, node, axis);
     }
     return pt2_result(w, signature,
                       PT2_ARGS(pt2_in(w, 0), pt2_scalars_arg(w, sizes, y->shape.rank)));

@@ -107,11 +107,6 @@ static qy_value *product(pt2_writer *w, qy_node *node) {
     return y;
 }
 
-static qy_value *reversed(qy_builder *b, qy_value *x, int axis) {
-    return QY_APPLY(b, &qy_op_slice, NULL, x, QY_INTS(b, -1), QY_INTS(b, -INT64_MAX),
-                    QY_INTS(b, axis), QY_INTS(b, -1));
-}
-
 // ATen finds the first of several equals.
 static qy_value *last_extreme(pt2_writer *w, qy_node *node) {
     qy_builder *b = w->b;
@@ -121,7 +116,7 @@ static qy_value *last_extreme(pt2_writer *w, qy_node *node) {
     qy_value *last =
         QY_APPLY(b, &qy_op_sub, NULL, pt2_extent(w, node->in[0], axis), pt2_whole(b, 1));
     qy_value *from_end =
-        pt2_reduce(b, node->op, reversed(b, node->in[0], axis), a->axes, a->keep_dims);
+        pt2_reduce(b, node->op, pt2_reverse(b, node->in[0], axis), a->axes, a->keep_dims);
     return QY_APPLY(b, &qy_op_sub, NULL, last, from_end);
 }
 
@@ -155,7 +150,7 @@ static qy_value *slice_backwards(pt2_writer *w, const qy_node *node, qy_value *x
         return pt2_refuse(b, "slices backwards between computed places");
     if (a->step[axis] == -1 && size == node->in[0]->shape.dim[axis] && pt2_is_number(start, -1) &&
         *(const int64_t *)end->data < -QY_MAX_ELEMENTS)
-        return reversed(b, x, axis);
+        return pt2_reverse(b, x, axis);
     if (pt2_varies(w, node->in[0], axis))
         return pt2_refuse(b, "slices part of a symbolic size backwards");
     qy_value *taken = qy_constant(b, QY_I64, QY_SHAPE(size), NULL);
