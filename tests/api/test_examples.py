@@ -38,7 +38,7 @@ def examples(page):
         if lines := re.sub(r"(?m)^(make|pip|git|sudo|cd) .*\n|^make\n", "", block).strip():
             yield lines
     for block in code_blocks(page, "python"):
-        if "import torch" not in block:  # tests/torch runs those
+        if not re.search("import (torch|onnxruntime_qnn)", block):  # tests/torch runs those
             yield f"{sys.executable} <<'END'\n{block}END"
     for block in code_blocks(page, "c"):
         yield f"cc -Werror -xc - $(pkg-config --cflags --libs quantry) <<'END'\n{block}END\n./a.out"
