@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,10 +13,20 @@ from ._arrays import Array, Arrays, as_array, gather, to_numpy
 from ._library import InputError
 
 Shape: TypeAlias = tuple[int | None, ...]
-Signature: TypeAlias = Callable[[], Mapping[str, Shape | None]]
-"""The inputs that data must fill, and their shapes if known. A function, since it reads a model."""
-
 LABEL_KEYS = ("label", "labels", "target")
+
+
+class Inputs(NamedTuple):
+    """What a model takes."""
+
+    shapes: Mapping[str, Shape | None]
+    """Of those that data must fill, where they are known."""
+    states: Collection[str] = ()
+    """Those that outputs feed, which data may start."""
+
+
+Signature: TypeAlias = Callable[[], Inputs]
+"""A function, since it reads the model, which plain arrays can do without."""
 
 
 class Batch(NamedTuple):
@@ -29,10 +39,10 @@ class Batch(NamedTuple):
         return len(next(iter(self.inputs.values())))
 
 
-def split_mapping(item: Mapping[Any, Any], names: Iterable[str]) -> Batch:
-    names = set(names)
+def split_mapping(item: Mapping[Any, Any], model: Inputs) -> Batch:
+    names = {*model.shapes, *model.states}
     label_keys = [key for key in LABEL_KEYS if key in item and key not in names]
-    if names <= item.keys():
+    if model.shapes.keys() <= item.keys():
         inputs = {key: value for key, value in item.items() if key in names}
     else:  # the library matches arrays by their shapes
         inputs = {key: as_array(value) for key, value in item.items() if key not in label_keys}
@@ -42,16 +52,20 @@ def split_mapping(item: Mapping[Any, Any], names: Iterable[str]) -> Batch:
     return Batch(gather(inputs), item[label_keys[0]] if label_keys else None)
 
 
+def is_row_of_numbers(item: Any) -> bool:
+    return isinstance(item, list) and all(isinstance(part, int | float) for part in item)
+
+
 def split(item: Any, signature: Signature) -> Batch:
     """Labels follow the inputs, as in a DataLoader's batches, and what follows them is left."""
     if isinstance(item, Mapping):
         return split_mapping(item, signature())
-    if not isinstance(item, tuple | list) or not item:
+    if not isinstance(item, tuple | list) or not item or is_row_of_numbers(item):
         return Batch(gather(item), None)
     if isinstance(item[0], tuple | list | Mapping):
         inputs, count = gather(item[0]), 1
     else:
-        count = max(len(signature()), 1) if len(item) > 1 else 1
+        count = max(len(signature().shapes), 1) if len(item) > 1 else 1
         inputs = dict(enumerate(map(to_numpy, item[:count])))
     return Batch(inputs, item[count] if len(item) > count else None)
 
@@ -62,7 +76,7 @@ def is_one_batch(data: Any, signature: Signature) -> bool:
     # A list holds batches, unless its arrays cannot be: `next(iter(loader))` gives [x, y].
     if not isinstance(data, list) or not data or not all(hasattr(item, "ndim") for item in data):
         return False
-    return len({item.ndim for item in data}) > 1 or (len(data) > 1 and len(signature()) > 1)
+    return len({item.ndim for item in data}) > 1 or (len(data) > 1 and len(signature().shapes) > 1)
 
 
 def is_dataset(data: Any) -> bool:
@@ -130,7 +144,7 @@ class Stream:
         if getattr(self.data, "batch_sampler", None) is not None:  # a DataLoader that batches
             return False
         key, array = next(iter(first.inputs.items()))
-        shapes = signature()
+        shapes = signature().shapes
         shape = shapes.get(str(key), next(iter(shapes.values()), None))
         if self.data is self.dataset:
             return shape is None or array.ndim < len(shape)

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import _arrays, _torch
 from ._arrays import is_path
-from ._batches import Shape
+from ._batches import Inputs, Shape
 from ._data import Need, Source
 from ._library import Allocator, Handle, InputError, OptionInfo, call, lib
 from ._progress import Watch
@@ -115,20 +115,19 @@ class Task:
         call(lib.qy_task_set_arrays, self.handle, name, described, len(described))
 
     @functools.cached_property
-    def inputs(self) -> dict[str, Shape | None]:
-        """Those that data must fill, which leaves out those that `state` feeds."""
+    def inputs(self) -> Inputs:
         reading = Task("convert", {key: self.options.get(key) for key in ("outputs", "shape")})
         reading.set_model("model", self.model)
         try:
             result = Result(Handle(lib.qy_task_run, lib.qy_result_destroy, reading.handle))
         except InputError:  # it may need the data's sizes; if it is at fault, the task will say so
-            return {"": None}
-        state = self.options.get("state", {})
-        fed = state.values() if isinstance(state, Mapping) else re.findall("=([^,]*)", spell(state))
-        ports = result.details["inputs"]
-        return {
-            port["name"]: parse_shape(port["shape"]) for port in ports if port["name"] not in fed
-        }
+            return Inputs({"": None})
+        pairs = self.options.get("state", {})
+        states = (
+            pairs.values() if isinstance(pairs, Mapping) else re.findall("=([^,]*)", spell(pairs))
+        )
+        ports = [port for port in result.details["inputs"] if port["name"] not in states]
+        return Inputs({port["name"]: parse_shape(port["shape"]) for port in ports}, states)
 
     def export(self, model: Any, source: Source) -> Any:
         """Turns a module into a program, and passes anything else."""
@@ -136,7 +135,7 @@ class Task:
             return model
         if self.example_inputs is not None:
             return _torch.export(model, self.example_inputs)
-        example = source.example(lambda: dict.fromkeys(_torch.parameters_of(model)))
+        example = source.example(lambda: Inputs(dict.fromkeys(_torch.parameters_of(model))))
         if example is None:
             raise InputError("an nn.Module needs example_inputs=(x, ...), to be exported with")
         scaled = any(key in self.options for key in ("scale", "mean", "std"))

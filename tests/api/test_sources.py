@@ -80,6 +80,18 @@ def test_labels_follow_all_the_inputs():
     assert quantry.evaluate(s.model(), batches(a, b, (a - b).argmax(1))).accuracy == 1
 
 
+def test_a_state_is_no_part_of_a_batch_unless_it_is_named():
+    s = Sketch(rows=4)
+    s.output(s.Add(s.input(2, name="x"), s.input(2, name="total"), name="sum"))
+    x, total = s.data.values()
+    feeding = {"state": {"sum:0": "total"}}
+    for data in (batches(x, np.zeros(4)), x.tolist()):
+        got = quantry.run(s.model(), data, **feeding)["sum:0"]
+        np.testing.assert_allclose(got, x.cumsum(0), atol=1e-5)
+    started = quantry.run(s.model(), [s.data], **feeding)["sum:0"]
+    np.testing.assert_allclose(started, total[0] + x.cumsum(0), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     "targets",
     [

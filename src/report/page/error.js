@@ -89,8 +89,8 @@ function rangesSection() {
     html("h2", "Do the ranges fit?"),
     remark(
       "Each tensor's float values, on a logarithmic scale and rescaled if it was equalized. ",
-      "The shaded band is the range that its integers cover. Red values are clipped, which is free ",
-      "where the next node treats them alike, as a ReLU does all below 0.",
+      "The shaded band is the range that its integers cover. Red values are clipped, which is ",
+      "free where the next node treats them alike, as a ReLU does all below 0.",
     ),
     html("div.tools", search, order, more, status),
     gallery,
@@ -129,8 +129,8 @@ function errorChart(focus) {
 
 function costliestTable(findNode) {
   const worstDb = least(report.costliest.map((tensor) => tensor.alone_db));
-  const sharesNode = (tensor) =>
-    report.costliest.filter(({node, kind}) => node === tensor.node && kind === tensor.kind).length > 1;
+  const areAlike = (a, b) => a !== b && a.node === b.node && a.kind === b.kind;
+  const sharesNode = (tensor) => report.costliest.some((other) => areAlike(tensor, other));
   const rows = report.costliest.map((tensor) => [
     [
       link(tensor.node || tensor.name, findNode),

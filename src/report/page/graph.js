@@ -19,7 +19,8 @@ const worksOnHost = (node) => onHost(node) && !node.folded && !node.on_shapes;
 const shareOfMacs = (macs) => macs / (report.macs || 1);
 
 // One that all the device's nodes have is said once.
-const caveats = new Set(nodes.filter((one) => !onHost(one) && !one.folded).map((one) => one.reason));
+const onDevice = nodes.filter((node) => !onHost(node) && !node.folded && !node.on_shapes);
+const caveats = new Set(onDevice.map((node) => node.reason));
 const sharedCaveat = caveats.size === 1 ? [...caveats][0] : "";
 
 function toneOf(node) {
@@ -229,7 +230,7 @@ function placementSection() {
       !wasGiven("target") && sentence(", since no --target was given"),
       ". The strip is the whole model, in running order.",
     ),
-    sharedCaveat && remark(`For every node: ${sharedCaveat}.`),
+    sharedCaveat && remark(`For every node on the ${report.device}: ${sharedCaveat}.`),
     overview(goTo),
     census(),
     reasonsTable(findNode),

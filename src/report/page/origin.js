@@ -33,5 +33,6 @@ function callSection({command, call}) {
     [name !== "model" && `--${name}`, value && quoted(value)].filter(Boolean).join(" ");
   const modelFirst = [...call].sort(([a], [b]) => (b === "model") - (a === "model"));
   const options = modelFirst.map((option) => [" ", html("span", spell(option))]);
-  return html("section", html("h2", "How was it made?"), html("pre", `quantry ${command}`, options));
+  const line = html("pre", `quantry ${command}`, options);
+  return html("section", html("h2", "How was it made?"), line);
 }

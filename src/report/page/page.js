@@ -38,7 +38,8 @@ function sqnrCard({sqnr_db, outputs}) {
 
 function weightsCard({float_weight_bytes: before, weight_bytes: after}) {
   if (!after) return null;
-  const gain = before > after && `${(before / after).toFixed(1)} times smaller than ${metric(before, "B")}`;
+  const times = (before / after).toFixed(1);
+  const gain = before > after && `${times} times smaller than ${metric(before, "B")}`;
   return card("Weights", metric(after, "B"), gain);
 }
 
