@@ -138,6 +138,8 @@ static const decomposition *decomposition_of(const qy_node *node) {
     return NULL;
 }
 
+bool qy_has_decomposition(const qy_node *node) { return decomposition_of(node) != NULL; }
+
 qy_status qy_decompose(qy_graph *graph, bool (*wanted)(const void *context, const qy_node *node),
                        const void *context, qy_error *err) {
     bool fix_shapes = false;

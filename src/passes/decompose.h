@@ -8,3 +8,5 @@
 // group norms and recurrent layers hold at the current binding alone, so they fix the shapes.
 qy_status qy_decompose(qy_graph *graph, bool (*wanted)(const void *context, const qy_node *node),
                        const void *context, qy_error *err);
+
+bool qy_has_decomposition(const qy_node *node); // which may still decline

@@ -1,6 +1,11 @@
 // Reshapes, transposes, slices, pads and joins that keep their operand's grid.
 #include "passes/moves.h"
 
+qy_value *qy_requantized(qy_builder *b, qy_value *x, const qy_grid *grid) {
+    if (!x || qy_grid_equal(x->grid, grid)) return x;
+    return qy_on_grid(b, QY_APPLY(b, &qy_op_requantize, NULL, x), grid);
+}
+
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
     if (b->status != QY_OK) return NULL;
     if (qy_shape_equal(&x->shape, &shape)) return x;

@@ -5,6 +5,7 @@
 #include "ops/ops.h"
 
 // These return `x` itself where they would change nothing.
+qy_value *qy_requantized(qy_builder *b, qy_value *x, const qy_grid *grid); // but to that grid
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape);
 qy_value *qy_transposed(qy_builder *b, qy_value *x, qy_perm perm);
 // Index i along axis a of the result, which has `shape`, is start[a] + i * step[a] of `x`.

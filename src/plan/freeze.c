@@ -145,6 +145,23 @@ static qy_status hoist(freezer *f, qy_node *main, qy_node *activation) {
     return QY_OK;
 }
 
+// A grid rounds a divisor's small guard away, and runtimes disagree on what 0 / 0 is. So a divisor
+// that is never negative stays at least one step above 0.
+static qy_status keep_off_zero(freezer *f, qy_node *quotient) {
+    qy_value *divisor = quotient->in[1];
+    const qy_grid *grid = divisor->grid;
+    if (!grid || divisor->source != QY_SAMPLED || grid->steps[0].zero != grid->format.lo)
+        return QY_OK;
+    qy_builder b = qy_builder_at(f->b.graph, quotient, f->b.err);
+    b.name = qy_sprintf(&b.graph->arena, "%s/divisor", quotient->name);
+    if (!b.name) return qy_no_memory(b.err);
+    const qy_unary_attrs positive = {grid->steps[0].scale, INFINITY};
+    qy_value *kept = qy_on_grid(&b, QY_APPLY(&b, &qy_op_clip, &positive, divisor), grid);
+    QY_TRY(b.status);
+    qy_set_operand(quotient, 1, kept);
+    return QY_OK;
+}
+
 // Leaves the main node, its activation, and then any slices, on the unit's grid.
 static qy_status freeze_unit(freezer *f, const qy_unit *unit) {
     qy_node *main = copy_of(f, unit->nodes[0]), *last = copy_of(f, unit->nodes[unit->n_nodes - 1]);
@@ -153,6 +170,8 @@ static qy_status freeze_unit(freezer *f, const qy_unit *unit) {
         QY_TRY(freeze_layer(f, &f->plan->encodings.at[encoding]));
     else if (main->n_in > 2 && main->in[2] && qy_operand_role(main, 2) == QY_BIAS)
         QY_TRY(freeze_bias_of_product(f, main));
+    else if (main->op == &qy_op_div)
+        QY_TRY(keep_off_zero(f, main));
 
     const qy_grid *grid = last->out[0]->grid;
     const bool activated = last != main && qy_is_activation(last);

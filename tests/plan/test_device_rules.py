@@ -5,6 +5,7 @@ import pytest
 
 from plan.written import quantize
 from support.builder import Sketch, reference
+from support.command import quantry
 
 # Without a learning rate, only statistics and ranges move.
 UNTRAINED = ("--lr", 0, "--keep", "last", "--effort", "fast", "--batch", 32)
@@ -152,3 +153,14 @@ def test_each_number_format_is_written(tmp_path, command, target, bits, blocks, 
     assert file.step_into("first")[2] == file.step_out_of("last")[2] == kind
     assert file.constant("last", 1)[1].size == (8 * 32 // blocks if blocks else 8)
     assert file.db > least_db
+
+
+def test_a_divisor_whose_guard_is_rounded_away_stays_above_zero(tmp_path):
+    s = Sketch()
+    x = s.input(8, lo=-2)
+    s.output(s.Div(s.Sub(s.Relu(x), s.Relu(s.Mul(x, 3.0))), s.Add(s.Relu(s.Mul(x, 2.0)), 1e-6)))
+    out = tmp_path / "q.onnx"
+    result = quantry("ptq", *s.write(tmp_path), "--target", "qnn-htp", "-o", out)
+    (quotients,) = reference(out, s.data).values()
+    assert not quotients[s.data[x] < 0].any()
+    assert {node["placement"] for node in result["nodes"]} == {"npu"}

@@ -353,6 +353,20 @@ def test_another_tools_file_converts(tmp_path, kind):
     assert sqnr_db(reference(qdq, s.data), in_litert(out, s)) > 30
 
 
+def test_a_later_part_of_a_split_keeps_a_grid_of_its_own(tmp_path):
+    """Here that grid is all that is left of a ReLU."""
+
+    def pair(x, scale, zero):
+        step = np.float32(scale), np.int8(zero)
+        return s.DequantizeLinear(s.QuantizeLinear(x, *step), *step)
+
+    s, out = Sketch(rows=16, batch=1), tmp_path / "q.tflite"
+    first, second = s.Split(pair(s.input(8), 1 / 128, 0), [4, 4], axis=1, outputs=2)
+    s.output(pair(s.Add(pair(first, 1 / 128, 0), pair(second, 1 / 256, -128)), 1 / 64, 0))
+    quantry("convert", s.write(tmp_path)[0], "-o", out)
+    assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 30
+
+
 def test_float_ends_convert_to_integer_ones(tmp_path, small):
     ends, out, direct = (tmp_path / f"{name}.tflite" for name in ("ends", "out", "direct"))
     quantry(*small[1], "--io", "float", "-o", ends)

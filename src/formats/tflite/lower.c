@@ -50,7 +50,7 @@ static qy_value *clamp(qy_builder *b, qy_value *x, qy_range bounds, const qy_gri
         const qy_unary_attrs attrs = {qy_tfl_clamps[known].lo, qy_tfl_clamps[known].hi};
         return qy_on_grid(b, QY_APPLY(b, &qy_op_clip, &attrs, x), grid);
     }
-    if (!qy_grid_equal(x->grid, grid)) x = on(b, grid, &qy_op_requantize, x, NULL);
+    x = qy_requantized(b, x, grid);
     if (!same_bound(bounds.lo, -INFINITY, grid))
         x = bounds.lo == 0
                 ? on(b, grid, &qy_op_relu, x, NULL)
@@ -138,7 +138,7 @@ static qy_value *lower_rsqrt(qy_builder *b, const qy_node *node) {
     const qy_step steps[] = {{scale * KNEE / 32768}, {1.0f / KNEE}, {1.0f / 32000}};
     const qy_grid fine = qy_tfl_grid(16, &steps[0]), in_knees = qy_tfl_grid(16, &steps[1]);
     const qy_grid up_to_one = qy_tfl_grid(16, &steps[2]);
-    qy_value *near = on(b, grid, &qy_op_rsqrt, on(b, &fine, &qy_op_requantize, x, NULL), NULL);
+    qy_value *near = on(b, grid, &qy_op_rsqrt, qy_requantized(b, x, &fine), NULL);
     qy_value *far = on(b, &in_knees, &qy_op_mul, x, exact_scalar(b, 1 / (KNEE * scale), grid));
     far = on(b, &up_to_one, &qy_op_rsqrt, clamp(b, far, (qy_range){1, INFINITY}, &in_knees), NULL);
     return on(b, grid, &qy_op_mul, near, far);
@@ -159,7 +159,7 @@ static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
     if (x->dtype != y->dtype) return NULL;
-    return qy_grid_equal(x->grid, y->grid) ? x : on(b, y->grid, &qy_op_requantize, x, NULL);
+    return qy_requantized(b, x, y->grid);
 }
 
 static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
@@ -173,7 +173,7 @@ static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
     if (x->dtype == QY_U8 && y->grid && y->grid->format.bits > 8) {
         const qy_grid bytes = qy_tfl_grid(8, &(qy_step){1, -128}); // QUANTIZE has no such pair
         x = qy_on_grid(b, QY_APPLY(b, &qy_op_cast, node->attrs, x), &bytes);
-        return on(b, y->grid, &qy_op_requantize, x, NULL);
+        return qy_requantized(b, x, y->grid);
     }
     return lower_copy(b, node);
 }
@@ -252,8 +252,7 @@ static qy_value *lower_by_table(qy_builder *b, const qy_node *node) {
 static qy_status lower_node(qy_graph *graph, qy_node *node, qy_tfl_lowering *lower, qy_error *err) {
     qy_builder b = qy_builder_at(graph, node, err);
     const qy_value *old = node->out[0];
-    qy_value *y = lower(&b, node);
-    if (y && !qy_grid_equal(y->grid, old->grid)) y = on(&b, old->grid, &qy_op_requantize, y, NULL);
+    qy_value *y = qy_requantized(&b, lower(&b, node), old->grid);
     if (!y || b.status != QY_OK) return b.status;
     if (y != node->in[0]) y->name = old->name;
     qy_replace_value(graph, node->out[0], y);

@@ -135,8 +135,7 @@ static qy_status fit_node(qy_builder *b, qy_node *node, qy_warnings *warnings) {
     if (weighted) QY_TRY(fit_weight(b, node, warnings));
     for (int i = 0; i < (weighted ? 1 : node->n_in); i++) {
         qy_value *x = node->in[i];
-        if (qy_is_constant(x) && x->grid && qy_operand_role(node, i) != QY_BIAS)
-            QY_TRY(fit_activation(b, x));
+        if (qy_is_constant(x) && x->grid && qy_is_float_data(node, i)) QY_TRY(fit_activation(b, x));
     }
     for (int i = 0; i < node->n_out; i++)
         if (node->out[i]->grid) QY_TRY(fit_activation(b, node->out[i]));

@@ -62,9 +62,7 @@ qy_value *qy_tfl_lower_by_numbers(qy_builder *b, const qy_node *node) {
         const int operand = i ? UPDATES : DATA;
         qy_value *x = node->in[operand];
         const int64_t count = (int64_t)qy_value_count(x);
-        if (!qy_grid_equal(x->grid, node->out[0]->grid))
-            x = qy_on_grid(b, QY_APPLY(b, &qy_op_requantize, NULL, x), node->out[0]->grid);
-        rows[i] = qy_reshaped(b, x, QY_SHAPE(count));
+        rows[i] = qy_reshaped(b, qy_requantized(b, x, node->out[0]->grid), QY_SHAPE(count));
         numbers[operand] = qy_constant(b, QY_I64, node->in[operand]->shape, NULL);
         for (int64_t k = 0; numbers[operand] && k < count; k++)
             ((int64_t *)numbers[operand]->data)[k] = next++;
@@ -80,6 +78,7 @@ qy_value *qy_tfl_lower_split(qy_builder *b, const qy_node *node) {
     for (int i = node->n_out - 1; i >= 0; i--) {
         start -= node->out[i]->shape.dim[axis];
         part = qy_narrowed(b, node->in[0], axis, start, node->out[i]->shape.dim[axis]);
+        part = qy_requantized(b, part, node->out[i]->grid);
         if (part && i > 0) qy_replace_value(b->graph, node->out[i], part);
     }
     return part;

@@ -171,17 +171,26 @@ static qy_tfl_writing *stand_in_for(const qy_node *node, const qy_tfl_kind *kind
     return compares ? qy_tfl_write_comparison : NULL;
 }
 
+static qy_status refuse(const qy_node *node, const qy_tfl_kind *kind, qy_error *err) {
+    if (kind)
+        return qy_fail(err, QY_UNSUPPORTED, "TFLite has no %d-bit kernel for it",
+                       grid_at(node)->format.bits);
+    if (grid_at(node) && qy_has_decomposition(node))
+        return qy_fail(err, QY_UNSUPPORTED,
+                       "TFLite has no such operator; with the float model and a .tflite among the "
+                       "outputs, Quantry spells most forms of it in others");
+    return qy_fail(err, QY_UNSUPPORTED,
+                   "TFLite has no such operator; --outputs can cut the model before it");
+}
+
 static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     if (w->tensors[node->in[0]->id] < 0 || qy_tfl_is_squared_next(node)) return QY_OK;
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     w->node = node;
     w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
     qy_tfl_writing *write = kind && w->op.version ? kind->write : stand_in_for(node, kind);
-    if (!kind && !write) return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no such operator");
     if (w->frozen) QY_TRY(check_grids(w, node));
-    if (!write)
-        return qy_fail(w->b.err, QY_UNSUPPORTED, "TFLite has no %d-bit kernel for it",
-                       grid_at(node)->format.bits);
+    if (!write) return refuse(node, kind, w->b.err);
     write(w);
     end_operator(w, tensor_for(w, fuse_activation(w, node->out[0])));
     return w->b.status;
