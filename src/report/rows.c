@@ -157,6 +157,7 @@ static qy_status add_folded_norm(lister *l, const qy_node_row *layer, const qy_n
                        .group = -1,
                        .folded = true};
     QY_TRY(copy_text(l, norm->name, &row.info.name));
+    if (norm->scope) QY_TRY(copy_text(l, norm->scope->path, &row.module));
     row.info.reason = qy_sprintf(l->report->arena, "folded into its %s", layer->info.op);
     if (!row.info.reason) return qy_no_memory(l->err);
     QY_PUSH(l->report->nodes, l->report->arena, l->err, row);

@@ -339,9 +339,10 @@ static void print_placement(const qy_report *report, qy_buffer *out) {
         line(out, "Nothing is left in float.");
 }
 
-// PyTorch's users know a layer by its module, not by the name that export gave it.
+// PyTorch's users know a layer by its module, not by the name that export gave it. A name that
+// starts with a slash is the module's path already.
 static const char *module_of(const qy_report *report, const char *node) {
-    for (int i = 0; i < report->nodes.count; i++) {
+    for (int i = 0; node[0] != '/' && i < report->nodes.count; i++) {
         const qy_node_row *row = &report->nodes.at[i];
         if (row->module && row->module[0] && strcmp(row->info.name, node) == 0) return row->module;
     }
@@ -367,7 +368,7 @@ static void print_culprits(const qy_report *report, qy_buffer *out) {
         const qy_culprit *culprit = &report->diagnosis.culprits.at[i];
         const char *name = culprit_name(&report->diagnosis, i);
         const char *module = module_of(report, culprit->node);
-        if (module && !strstr(name, module))
+        if (module)
             qy_cell(&table, "%s in %s", name, module);
         else
             qy_cell(&table, "%s", name);

@@ -9,7 +9,9 @@ import pickle
 import re
 import signal
 import subprocess
+import sys
 import threading
+import types
 
 import numpy as np
 import onnx
@@ -141,6 +143,41 @@ def test_an_exception_from_the_progress_function_ends_the_call(net):
     with pytest.raises(LookupError):
         quantry.qat(net.model(), net.data, steps=10**8, batch=8, progress=watch, threads=1)
     assert seen[-1].done == 5 and seen[-1].loss > 0
+
+
+def test_other_threads_run_while_the_library_works(net):
+    ticks, done = [], threading.Event()
+
+    def tick():
+        while not done.wait(0.001):
+            ticks.append(None)
+
+    def watch(progress):
+        if progress.phase != "training":
+            ticks.clear()
+        if len(ticks) > 10:
+            raise LookupError
+
+    other, interval = threading.Thread(target=tick), sys.getswitchinterval()
+    other.start()
+    sys.setswitchinterval(1000)  # so that `watch` itself never hands the GIL over
+    try:
+        with pytest.raises(LookupError):
+            quantry.qat(net.model(), net.data, steps=10**5, batch=8, progress=watch, threads=1)
+    finally:
+        sys.setswitchinterval(interval)
+        done.set()
+        other.join()
+
+
+def test_a_terminal_gets_a_line_of_progress_that_is_wiped_afterwards(monkeypatch, capsys, net):
+    clock = itertools.count()
+    monkeypatch.setattr(quantry._progress, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    quantry.qat(net.model(), batches(net.data["image"]), steps=9, batch=8, threads=1)
+    shown = capsys.readouterr().err
+    assert re.search(r"\rreading 24/.*\rtraining 5/9  loss \S+  1\.0/s  0:04 left", shown)
+    assert re.search(r"\r +\r$", shown)
 
 
 def test_ctrl_c_stops_training_and_saves_it(tmp_path, net):

@@ -5,10 +5,10 @@ const report = JSON.parse(document.getElementById("data").textContent);
 const nodes = report.nodes ?? [];
 const EXACT_DB = 300; // the SQNR that stands for no error at all
 
-// PyTorch's users know a layer by its module, not by the name that export gave it.
-const modules = new Map(nodes.map(({name, module}) => [name, module]));
-const moduleOf = (name) => (name.includes(modules.get(name) ?? "") ? "" : modules.get(name));
-const fullName = (name) => (moduleOf(name) ? `${moduleOf(name)} · ${name}` : name);
+// PyTorch's users know a layer by its module, not by the name that export gave it. A name that
+// starts with a slash is the module's path already.
+const modules = new Map(nodes.map(({name, module}) => [name, name[0] !== "/" && module]));
+const fullName = (name) => (modules.get(name) ? `${modules.get(name)} · ${name}` : name);
 const wasGiven = (option) => report.call.some(([name]) => name === option);
 
 // Falsy children are left out, and `onclick` and the like take functions.
@@ -77,7 +77,7 @@ function table(headings, rows) {
 
 // Options and `commands` in a sentence are set as code.
 function sentence(text) {
-  const parts = text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*(?: [A-Z]{2,}\b| best\b)?)/);
+  const parts = text.split(/(`[^`]+`|(?<!\S)--[a-z][a-z-]*(?: (?:[A-Z]{2,}|normal|best)\b)?)/);
   return parts.map((part, i) => (i % 2 ? html("code", part.replaceAll("`", "")) : part));
 }
 

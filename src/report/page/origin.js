@@ -1,6 +1,6 @@
 // What someone needs who was sent the page: how to feed the model, and how to make it again.
 
-function portsSection({inputs = [], outputs = []}) {
+function portsSection({inputs = [], outputs = [], files = []}) {
   const ports = [
     ...inputs.map((port) => ({kind: "input", ...port})),
     ...outputs.map((port) => ({kind: "output", ...port})),
@@ -16,11 +16,15 @@ function portsSection({inputs = [], outputs = []}) {
   ].filter(([, key]) => ports.some((port) => key in port));
   const headings = columns.map(([heading]) => heading);
   const cellsOf = (port) => columns.map(([, key, show]) => key in port && show(port));
+  const wroteTflite = files.some(({path}) => /\.(tflite|h)$/i.test(path));
   const hasGrids = ports.some((port) => "scale" in port);
   return html(
     "section",
     html("h2", "What goes in and comes out?"),
-    hasGrids && remark("An integer q stands for (q − zero point) × scale."),
+    remark(
+      hasGrids && "An integer q stands for (q − zero point) × scale.",
+      wroteTflite && " The shapes are the model's; a .tflite file has its channels last.",
+    ),
     table(headings, ports.map(cellsOf)),
   );
 }

@@ -87,7 +87,8 @@ function trainingSection({steps, step_ms, kept_step}) {
   if (loss.points.length < 2) return null;
   const heldOut = curveOf("held_out", "cpu", true);
   const judged = heldOut.points.length > 0;
-  const kept = kept_step < steps ? `the model of step ${kept_step}` : "the last model";
+  const earlier = kept_step > 0 ? `the model of step ${kept_step}` : "the calibrated model";
+  const kept = kept_step < steps ? earlier : "the last model";
   return html(
     "section",
     html("h2", "How did training go?"),
