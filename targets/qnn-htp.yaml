@@ -5,6 +5,7 @@ extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/qualcomm/quantizer
   builders: ExecuTorch cff6f4dd, backends/qualcomm/builders and partition
+  provider: ONNX Runtime's QNN execution provider, onnxruntime-qnn 2.7.0
 widths: [w8a8, w4a8, w8a16, w4a16, w16a16]
 rules:
   - activations: unsigned
@@ -26,7 +27,7 @@ rules:
     finest: block
     block_levels: 16
     source: builders
-    confirmed: no
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
 
   # Nothing is fused in the file. A ReLU takes its producer's grid, which then starts at 0, and the
   # compiler is free to fuse the two.
@@ -58,6 +59,9 @@ rules:
     confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
 
   # Placement.
+  - fixed_shapes: true
+    source: provider
+    confirmed: QNN's HTP compiler, from onnxruntime-qnn 2.7.0
   - ops: [selecting, pad, resize, conv, conv_transpose, linear, matmul, add, sub, mul, div, pow,
           prelu, avg_pool, reduce_mean, reduce_sum, arg_max, arg_min, softmax, log_softmax,
           layer_norm, rms_norm, group_norm, relu, clip, leaky_relu, elu, sigmoid, tanh,

@@ -134,6 +134,20 @@ static qy_status warn_of_unused_blocks(const qy_draft_plan *draft, const qy_plan
                    "these widths, or no layer's input channels make several blocks");
 }
 
+static qy_status warn_of_symbolic_sizes(const qy_draft_plan *draft) {
+    const qy_rules *rules = draft->request->rules;
+    if (!qy_settings_at(rules, NULL, qy_rules_widths(rules)).fixed_shapes) return QY_OK;
+    for (int i = 0; i < draft->graph->inputs.count; i++) {
+        const qy_port *port = &draft->graph->inputs.at[i];
+        if (port->value->symbolic)
+            return qy_warn(draft->request->warnings, draft->err,
+                           "input '%s' is %s, and %s needs every size fixed; export the model with "
+                           "fixed sizes, or fix them in the written file",
+                           port->name, qy_shape_text(&port->shape).text, qy_rules_target(rules));
+    }
+    return QY_OK;
+}
+
 static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
     qy_graph *graph = plan->graph;
     const int n_drafted = graph->nodes.count;
@@ -158,6 +172,7 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
     QY_TRY(qy_expose_masks(graph, draft->err));
     QY_TRY(qy_rewrite_for_target(graph, draft->request->rules, draft->err));
+    QY_TRY(warn_of_symbolic_sizes(draft));
     QY_TRY(qy_form_units(draft));
     QY_TRY(qy_find_masks(draft));
     QY_TRY(qy_join_groups(draft));

@@ -202,6 +202,7 @@ const qy_key qy_keys[] = {
     {"zero", FIELD(step.zero), as_integer, .least = INT16_MIN, .most = UINT16_MAX},
     {"npu", FIELD(npu), as_flag},
     {"alone", FIELD(alone), as_flag},
+    {"fixed_shapes", FIELD(fixed_shapes), as_flag},
     {"note", FIELD(note), as_text},
     {0},
 };

@@ -48,7 +48,7 @@ typedef struct {
     qy_step step; // of the output; a scale of 0 for none
 
     // Where it runs.
-    bool npu, alone;
+    bool npu, alone, fixed_shapes;
     const char *note; // why it is float or on the CPU, or a caveat; may be NULL
 } qy_settings;
 

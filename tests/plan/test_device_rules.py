@@ -164,3 +164,14 @@ def test_a_divisor_whose_guard_is_rounded_away_stays_above_zero(tmp_path):
     (quotients,) = reference(out, s.data).values()
     assert not quotients[s.data[x] < 0].any()
     assert {node["placement"] for node in result["nodes"]} == {"npu"}
+
+
+@pytest.mark.parametrize(
+    ("target", "batch", "warned"),
+    [("qnn-htp", "n", True), ("qnn-htp", 1, False), ("onnxruntime", "n", False)],
+)
+def test_a_symbolic_size_is_named_where_the_device_takes_none(tmp_path, target, batch, warned):
+    s = Sketch(batch=batch)
+    s.output(s.linear(s.input(8), 2))
+    warnings = quantry("inspect", s.write(tmp_path)[0], "--target", target)["warnings"]
+    assert any("'in0' is [?, 8]" in line for line in warnings) == warned
