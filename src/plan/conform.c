@@ -51,12 +51,20 @@ static qy_status requantize_operand(const conformer *c, qy_node *node, int opera
     return QY_OK;
 }
 
-// Requantizing first changes nothing for a node that only picks elements. It would clip the input
-// of one that averages.
+// The first operand on another grid than one of the results, or -1.
+static int first_unshared(const qy_node *node) {
+    const qy_grid *grid = node->in[0]->grid;
+    for (int i = 1; grid && i < node->n_out; i++)
+        if (node->out[i]->grid && !qy_grid_equal(node->out[i]->grid, grid)) return 0;
+    return qy_unshared_operand(node, 0);
+}
+
+// Requantizing first changes nothing for a node that only picks the elements of one result. It
+// would clip the input of one that averages, and all parts of a split to the range of the first.
 static qy_status make_share(const conformer *c, qy_node *node) {
-    const int first = qy_unshared_operand(node, 0);
+    const int first = first_unshared(node);
     if (first < 0) return QY_OK;
-    if (!qy_picks(node) && node->in[first]->grid->count == 1)
+    if ((!qy_picks(node) || node->n_out > 1) && node->in[first]->grid->count == 1)
         QY_TRY(requantize_after(c, node, node->in[first]->grid));
     for (int i = qy_unshared_operand(node, 0); i >= 0; i = qy_unshared_operand(node, i + 1))
         QY_TRY(requantize_operand(c, node, i));

@@ -68,6 +68,8 @@ def pools(s):
     yield s.AveragePool(x, pads=[1] * 4, **window)
     yield s.AveragePool(x, pads=[1] * 4, count_include_pad=1, **window)
     yield s.AveragePool(x, auto_pad="SAME_UPPER", **window)
+    yield s.AveragePool(x, pads=[1] * 4, count_include_pad=1, ceil_mode=1, **window)
+    yield s.AveragePool(x, pads=[1] * 4, kernel_shape=[2, 2])
     yield s.MaxPool(s.input(2, 9), kernel_shape=[2], strides=[2])
 
 
@@ -353,7 +355,8 @@ def test_another_tools_file_converts(tmp_path, kind):
     assert sqnr_db(reference(qdq, s.data), in_litert(out, s)) > 30
 
 
-def test_a_later_part_of_a_split_keeps_a_grid_of_its_own(tmp_path):
+@pytest.mark.parametrize("rectified", [0, 1])
+def test_each_part_of_a_split_keeps_a_grid_of_its_own(tmp_path, rectified):
     """Here that grid is all that is left of a ReLU."""
 
     def pair(x, scale, zero):
@@ -361,8 +364,9 @@ def test_a_later_part_of_a_split_keeps_a_grid_of_its_own(tmp_path):
         return s.DequantizeLinear(s.QuantizeLinear(x, *step), *step)
 
     s, out = Sketch(rows=16, batch=1), tmp_path / "q.tflite"
-    first, second = s.Split(pair(s.input(8), 1 / 128, 0), [4, 4], axis=1, outputs=2)
-    s.output(pair(s.Add(pair(first, 1 / 128, 0), pair(second, 1 / 256, -128)), 1 / 64, 0))
+    parts = s.Split(pair(s.input(8), 1 / 128, 0), [4, 4], axis=1, outputs=2)
+    total = s.Add(pair(parts[1 - rectified], 1 / 128, 0), pair(parts[rectified], 1 / 256, -128))
+    s.output(pair(total, 1 / 64, 0))
     quantry("convert", s.write(tmp_path)[0], "-o", out)
     assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 30
 

@@ -97,17 +97,51 @@ static void pad_beforehand(qy_builder *b, window *w, float value) {
         w->x = qy_padded(b, w->x, &by);
 }
 
+// On a grid of 1 / n, so that a factor of 1 is exact.
+static qy_value *as_factors(qy_builder *b, qy_value *factors, const qy_grid *beside) {
+    if (!factors || !beside) return factors;
+    float largest = 1;
+    for (size_t i = 0; i < qy_value_count(factors); i++)
+        largest = fmaxf(largest, ((const float *)factors->data)[i]);
+    const qy_format *format = &beside->format;
+    const int32_t zero = format->bits == 8 ? format->lo : 0;
+    const qy_step step = {1 / fmaxf(floorf((float)(format->hi - zero) / largest), 1), zero};
+    const qy_grid grid = qy_tfl_grid(format->bits, &step);
+    return qy_on_grid(b, factors, &grid);
+}
+
+// Any other average is one over whole windows, with zeros around the input, and a factor at each
+// position for the taps that should not count. Both averages of a plane of ones tell those factors.
+static qy_value *average_and_correct(qy_builder *b, window *w) {
+    qy_shape plane = w->node->in[0]->shape;
+    plane.dim[0] = plane.dim[1] = 1;
+    qy_value *ones =
+        QY_APPLY(b, &qy_op_expand, NULL, qy_scalar(b, 1), qy_ints(b, plane.dim, plane.rank));
+    qy_value *wanted = QY_APPLY(b, &qy_op_avg_pool, w->node->attrs, ones);
+    w->attrs.count_padding = true;
+    qy_value *got =
+        QY_APPLY(b, &qy_op_avg_pool, &w->attrs, qy_reshaped(b, ones, as_picture(&plane)));
+    if (!got) return NULL;
+    qy_value *factors = QY_APPLY(b, &qy_op_div, NULL, qy_reshaped(b, wanted, got->shape), got);
+
+    const qy_grid *grid = w->node->out[0]->grid;
+    pad_beforehand(b, w, 0);
+    return qy_on_grid(b, QY_APPLY(b, &qy_op_mul, NULL, apply(b, w), as_factors(b, factors, grid)),
+                      grid);
+}
+
 // An average that leaves its padding out is taken at every position, and then thinned out.
 static qy_value *average_everywhere(qy_builder *b, window *w) {
+    qy_window_attrs *a = &w->attrs;
     qy_slice_attrs from = {.step = {1, 1}};
     for (int i = 0; i < 2; i++) {
-        qy_window_attrs *a = &w->attrs;
         from.start[2 + i] = (a->kernel[i] - 1) / 2 - a->pad_begin[i];
         from.step[2 + i] = a->stride[i];
         const int64_t last = from.start[2 + i] + (w->out.dim[2 + i] - 1) * a->stride[i];
         if (from.start[2 + i] < 0 || last >= w->x->shape.dim[2 + i])
-            return qy_builder_fail(b, QY_UNSUPPORTED,
-                                   "TFLite cannot leave this much padding out of an average");
+            return average_and_correct(b, w);
+    }
+    for (int i = 0; i < 2; i++) {
         a->stride[i] = 1;
         a->pad_begin[i] = (a->kernel[i] - 1) / 2;
         a->pad_end[i] = a->kernel[i] / 2;
@@ -121,13 +155,13 @@ static qy_value *slide(qy_builder *b, window *w) {
     if (op != &qy_op_conv && (w->attrs.dilation[0] > 1 || w->attrs.dilation[1] > 1))
         return qy_builder_fail(b, QY_UNSUPPORTED, "TFLite's pools have no dilation");
     const bool counts = op == &qy_op_avg_pool && old->count_padding && is_padded(w);
+    bool overhangs = false; // the padding too, in ceil mode
     for (int i = 0; i < 2; i++) {
         const int64_t needed = QY_MAX(overhang(w, i) - w->attrs.pad_begin[i], 0);
-        if (counts && needed > w->attrs.pad_end[i])
-            return qy_builder_fail(b, QY_UNSUPPORTED,
-                                   "TFLite cannot count padding in an average in ceil mode");
+        overhangs |= needed > w->attrs.pad_end[i];
         w->attrs.pad_end[i] = needed;
     }
+    if (counts && overhangs) return average_and_correct(b, w);
     if (!is_padded(w) || (!counts && is_padded_as_same(w))) return apply(b, w);
     if (op == &qy_op_avg_pool && !counts) return average_everywhere(b, w);
     pad_beforehand(b, w, op == &qy_op_max_pool ? -FLT_MAX : 0);
