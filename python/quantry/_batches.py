@@ -82,7 +82,7 @@ def is_one_batch(data: Any, signature: Signature) -> bool:
 def is_dataset(data: Any) -> bool:
     """Whether it gives its samples by index, as torch's map-style datasets do."""
     indexed = hasattr(data, "__getitem__") and isinstance(data, Sized)
-    return indexed and not isinstance(data, list) and not _torch.is_iterable_dataset(data)
+    return indexed and not _torch.is_iterable_dataset(data)
 
 
 def spread(count: int, among: int) -> list[int]:
@@ -117,7 +117,9 @@ class Stream:
         if not isinstance(data, Iterable) and not is_dataset(data):
             raise InputError(f"data is a path, arrays, a dataset or an iterable, not {type(data)}")
         self.data: Any = data
-        self.dataset: Any = next(filter(is_dataset, (data, getattr(data, "dataset", None))), None)
+        # A list by itself is no dataset, since it may as well hold batches.
+        candidates = () if isinstance(data, list) else (data, getattr(data, "dataset", None))
+        self.dataset: Any = next(filter(is_dataset, candidates), None)
         """What it draws its samples from, if that is known."""
 
     @functools.cached_property

@@ -1,8 +1,11 @@
 """What a caller gives as `data` or `eval`, on its way to a path or to arrays."""
 
+import functools
 import math
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,30 +36,30 @@ class Data(NamedTuple):
     samples: str | os.PathLike[str] | Arrays
     labels: Arrays
     warnings: list[str]
-    folder: object = None
-    """What keeps a temporary path alive."""
 
 
-def link_files(paths: Iterable[Any]) -> Data:
-    """A folder in which the library finds the files in this order."""
-    folder = tempfile.TemporaryDirectory()
-    for index, path in enumerate(map(Path, paths)):
-        if not path.is_file():
-            folder.cleanup()
-            raise InputError(f"{path}: there is no such file")
-        Path(folder.name, f"{index}-{path.name}").symlink_to(path.absolute())
-    return Data(folder.name, {}, [], folder)
+class Links(os.PathLike[str]):
+    """A temporary folder in which the library finds the files in this order."""
+
+    def __init__(self, paths: Iterable[Any]) -> None:
+        self.folder = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, self.folder)
+        for index, path in enumerate(map(Path, paths)):
+            if not path.is_file():
+                raise InputError(f"{path}: there is no such file")
+            Path(self.folder, f"{index}-{path.name}").symlink_to(path.absolute())
+
+    def __fspath__(self) -> str:
+        return self.folder
 
 
 class Source:
     def __init__(self, data: Any) -> None:
         self.data = data
-        self._stream: Stream | None = None
 
-    @property
+    @functools.cached_property
     def stream(self) -> Stream:
-        self._stream = self._stream or Stream(self.data)
-        return self._stream
+        return Stream(self.data)
 
     def example(self, signature: Signature) -> Arrays | None:
         """A batch of the inputs, unless they are in files."""
@@ -73,7 +76,7 @@ class Source:
             inputs, labels = split(self.data, signature)
             return Data(inputs, gather(labels) if need.labels and labels is not None else {}, [])
         if self.stream.dataset is None and is_path(self.stream.first):
-            return link_files(self.stream.data)
+            return Data(Links(self.stream.data), {}, [])
         return self._read_stream(signature, need, tell)
 
     def _read_stream(

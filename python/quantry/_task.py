@@ -56,6 +56,13 @@ def unknown_keyword(keyword: str, message: str) -> InputError:
     return InputError(message)
 
 
+def fed_inputs(state: Any) -> list[str]:
+    """Of the keyword: a dictionary from outputs to inputs, or the command's OUT=IN."""
+    if isinstance(state, Mapping):
+        return list(state.values())
+    return re.findall("=([^,]*)", spell(state))
+
+
 def parse_shape(text: str) -> Shape:
     return tuple(None if size == "?" else int(size) for size in re.findall(r"\d+|\?", text))
 
@@ -122,10 +129,7 @@ class Task:
             result = Result(Handle(lib.qy_task_run, lib.qy_result_destroy, reading.handle))
         except InputError:  # it may need the data's sizes; if it is at fault, the task will say so
             return Inputs({"": None})
-        pairs = self.options.get("state", {})
-        states = (
-            pairs.values() if isinstance(pairs, Mapping) else re.findall("=([^,]*)", spell(pairs))
-        )
+        states = fed_inputs(self.options.get("state", {}))
         ports = [port for port in result.details["inputs"] if port["name"] not in states]
         return Inputs({port["name"]: parse_shape(port["shape"]) for port in ports}, states)
 
@@ -157,6 +161,10 @@ class Task:
         """Labels come from their keyword, or else from the batches, unless that is False."""
         labels = self.options.get(labels_keyword)
         if labels is not None and labels is not False:
+            if _torch.shuffles(source.data):
+                raise InputError(
+                    f"{labels_keyword}= cannot follow a loader that shuffles; have it yield them"
+                )
             self.set_data(labels_keyword, labels if is_path(labels) else _arrays.gather(labels))
             need = need._replace(samples=math.inf)  # they stand for all the samples
         if labels is not None:

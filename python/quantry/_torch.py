@@ -34,6 +34,10 @@ def is_iterable_dataset(data: object) -> bool:
     return _is_a(data, "torch.utils.data", "IterableDataset")
 
 
+def shuffles(loader: object) -> bool:
+    return _is_a(getattr(loader, "sampler", None), "torch.utils.data", "RandomSampler")
+
+
 def narrow(loader: Any, indices: Sequence[int]) -> Any:
     """A plain DataLoader that goes in order, turned to those samples; any other as it is."""
     data = sys.modules.get("torch.utils.data")

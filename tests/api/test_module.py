@@ -55,7 +55,9 @@ def test_every_form_of_model_and_data_gives_the_commands_file(tmp_path, net):
 
 
 def test_a_result_saves_in_any_format_and_as_a_page(tmp_path, net):
-    result = quantry.ptq(net.model(), net.data, target="litert", format="tflite", **QUIET)
+    result = quantry.ptq(
+        net.model(), net.data, eval=net.data, target="litert", format="tflite", **QUIET
+    )
     result.save(tmp_path / "q.tflite")
     result.save_report(tmp_path / "q.html")
     scored = quantry.evaluate(tmp_path / "q.tflite", net.data, against=net.model(), **QUIET)
@@ -65,7 +67,7 @@ def test_a_result_saves_in_any_format_and_as_a_page(tmp_path, net):
 
 
 def test_a_result_serves_as_a_model_and_survives_a_copy(net):
-    result = quantry.ptq(net.model(), net.data, **QUIET)
+    result = quantry.ptq(net.model(), net.data, eval=net.data, **QUIET)
     scored = quantry.evaluate(copy.deepcopy(result), net.data, against=net.model(), **QUIET)
     assert scored.sqnr_db == pytest.approx(result.sqnr_db, abs=0.01)
     with pytest.raises(TypeError, match="to_bytes"):
@@ -174,7 +176,7 @@ def test_a_terminal_gets_a_line_of_progress_that_is_wiped_afterwards(monkeypatch
     clock = itertools.count()
     monkeypatch.setattr(quantry._progress, "time", types.SimpleNamespace(monotonic=clock.__next__))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    quantry.qat(net.model(), batches(net.data["image"]), steps=9, batch=8, threads=1)
+    quantry.qat(net.model(), batches(net.data["image"]), steps=9, batch=8, keep="last")
     shown = capsys.readouterr().err
     assert re.search(r"\rreading 24/.*\rtraining 5/9  loss \S+  1\.0/s  0:04 left", shown)
     assert re.search(r"\r +\r$", shown)

@@ -91,6 +91,7 @@ def test_the_error_by_layer_is_onnx_runtimes_even_after_equalization(tmp_path, e
     hidden = s.Relu(s.Conv(s.input(3, 8, 8), uneven), name="hidden")
     s.output(s.Conv(hidden, s.weights(2, 4, 1, 1) / np.reshape([8, 2, 1, 0.5], (4, 1, 1))))
     options = ["--effort", effort, "--layers", "-o", tmp_path / "q.onnx"]
+    options += ["--eval", tmp_path / "data.npz"]
     layer = quantry("ptq", *s.write(tmp_path), *options)["layers"][1]
     assert layer["name"] == {"fast": "hidden:0", "normal": "hidden:0.equalized"}[effort]
 

@@ -82,8 +82,11 @@ def test_calibration_sees_every_class_of_a_loader_that_does_not_shuffle():
     x, classes = torch.rand(400, 3, 8, 8), torch.arange(400) // 100
     model = classifier().eval()
     model[-1].bias.data[3] = 100
-    loader = DataLoader(TensorDataset(x, classes), batch_size=10)
-    assert quantry.ptq(model, loader, samples=40, **QUIET).float_accuracy == 0.25
+    for dataset in (TensorDataset(x, classes), list(zip(x, classes, strict=True))):
+        loader = DataLoader(dataset, batch_size=10)
+        assert quantry.ptq(model, loader, samples=40, **QUIET).float_accuracy == 0.25
+    with pytest.raises(quantry.InputError, match="a loader that shuffles"):
+        quantry.ptq(model, DataLoader(x, 10, shuffle=True), labels=classes)
 
 
 def test_autograd_trains_a_program_with_keywords_and_nested_outputs():
