@@ -120,8 +120,7 @@ int main(int argc, char **argv) {
         printf("\n%-27s %3d px %3d to %4d", l->name, l->size, l->in_channels, l->out_channels);
         for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++) {
             qy_error err;
-            const qy_conv conv = {shape_of(l), goal, threads,
-                                  .largest_code = goal == QY_CONV_Y ? 8 : 0};
+            const qy_conv conv = {shape_of(l), goal, threads, .largest_code = 8};
             if (print_goal(&conv, &err) == QY_OK) continue;
             fprintf(stderr, "\n%s\n", err.message);
             return 1;

@@ -23,13 +23,18 @@ typedef enum {
     QY_CONV_W, // the loss by w, likewise
 } qy_conv_goal;
 
+// What a method computes with. Its result is float in every case.
+typedef enum {
+    QY_CONV_FLOAT,
+    QY_CONV_INT8, // x is bytes, w is whole, and y = factors[channel] * conv(x - zero, w)
+    QY_CONV_BF16, // for gradients: x and y, where given, are qy_bf16, and w is whole
+} qy_conv_numbers;
+
 typedef struct {
     void *x, *w, *y; // `w` is in the method's own layout
     void *scratch;
-
-    // For a method that takes codes, x is bytes, and y = factors[channel] * conv(x - zero, w).
-    int32_t zero;
-    const float *factors;
+    int32_t zero;         // for int8
+    const float *factors; // likewise
 } qy_conv_data;
 
 typedef struct qy_conv_method qy_conv_method;
@@ -40,7 +45,7 @@ typedef struct {
     int threads;
     bool loose; // the result may carry a few times the rounding error of a plain float sum
 
-    // If not 0, x can be had as bytes, and w as whole numbers of at most this magnitude.
+    // If not 0, the operands can be had in int8 and in bf16, and w's magnitudes are at most this.
     int largest_code;
 
     // Set by planning.
@@ -55,12 +60,12 @@ typedef struct {
 
 struct qy_conv_method {
     const char *name;
-    bool takes_codes;
-    // Optional: whether this method was measured to beat those after it in the table.
+    qy_conv_numbers numbers;
+    // Optional: whether this method beats those after it in the table.
     bool (*suits)(const qy_conv *conv);
     // Is called with `method` set. Sets the sizes, or declines.
     qy_status (*plan)(qy_conv *conv, qy_arena *arena, qy_error *err);
-    // Copies w into the method's layout or, where w is the goal, out of it.
+    // Copies w from floats into the method's layout or, where w is the goal, back.
     qy_status (*repack)(const qy_conv *conv, const void *from, void *to, qy_error *err);
     qy_status (*run)(const qy_conv *conv, const qy_conv_data *data, qy_error *err);
 };
@@ -71,7 +76,7 @@ static inline qy_status qy_conv_decline(qy_conv *conv) {
 }
 
 // These plan for, and run on, the calling thread's OpenMP thread count.
-extern const qy_conv_method qy_conv_by_onednn, qy_conv_by_onednn_int8;
+extern const qy_conv_method qy_conv_by_onednn, qy_conv_by_onednn_int8, qy_conv_by_onednn_bf16;
 
 static inline size_t qy_conv_taps(const qy_conv_shape *s) { return s->kernel[0] * s->kernel[1]; }
 

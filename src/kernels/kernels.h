@@ -6,7 +6,7 @@
 #include "kernels/conv.h"
 #include "kernels/pass.h"
 
-typedef struct {
+typedef struct qy_kernels {
     const char *name;
 
     // Stores y, or its codes less the lowest one, or both; the other is NULL. `y` may be the pass's
@@ -14,16 +14,16 @@ typedef struct {
     qy_extremes (*pass)(const qy_pass *pass, float *y, uint8_t *bytes, qy_team team);
     // From those bytes to the very same y.
     void (*widen)(const uint8_t *bytes, size_t count, qy_rounding rounding, float *y, qy_team team);
+    // From those bytes to y / scale, which is exact.
+    void (*widen_to_bf16)(const uint8_t *bytes, size_t count, qy_rounding rounding, qy_bf16 *codes,
+                          qy_team team);
     void (*pass_grad)(const qy_pass *pass, const qy_pass_grad *grad, qy_team team);
     // Stores each channel's sum of x, and then each one's sum of squares.
     void (*moments)(const float *x, size_t count, size_t channels, double *sums, qy_team team);
-    void (*norm_grad)(const qy_norm_grad *grad, float *dx, qy_team team);
+    void (*norm_grad)(const qy_norm_grad *grad, qy_team team);
 
     void (*round_weight)(const qy_weight_grid *grid, float *rounded, qy_team team);
-    // From the loss by the rounded weight: adds the straight-through gradient to `weight_grad`, and
-    // stores the loss by each run's scale, [channels][blocks].
-    void (*round_weight_grad)(const qy_weight_grid *grid, const float *rounded_grad,
-                              float *weight_grad, float *run_grads, qy_team team);
+    void (*round_weight_grad)(const qy_weight_grid *grid, const qy_weight_grad *grad, qy_team team);
 
     // [planes][rows][columns] to [planes][columns][rows]
     void (*transpose)(const float *x, float *y, size_t planes, size_t rows, size_t columns,

@@ -9,6 +9,9 @@
 
 #include "kernels/parallel.h"
 
+// The upper half of a float. It holds every whole number up to 256.
+typedef uint16_t qy_bf16;
+
 // `alpha` and `beta` mean what they do for the operator of the same name.
 typedef enum {
     QY_CURVE_CLIP, // also ReLU and, between infinities, no activation
@@ -48,11 +51,17 @@ typedef struct {
     float lo, hi;
 } qy_extremes;
 
-// The gradient of a pass. With dz the loss by z, it stores dz or dz * gain[c].
+// Where a gradient goes: into the one of these that is not NULL. bf16 rounds to the nearest.
+typedef struct {
+    float *floats;
+    qy_bf16 *bf16;
+} qy_grad_out;
+
+// The gradient of a pass. With dz the loss by z, it stores dx = dz * factors[c].
 typedef struct {
     const float *dy, *more_dy; // the loss by y is their sum; the second is optional
-    float *dx;                 // may be `dy`
-    bool times_gain;
+    qy_grad_out dx;            // may be `dy`
+    const float *factors;      // NULL stands for ones
     // Optional: receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
     double *sums;
     const float *centre; // NULL stands for zeros
@@ -61,11 +70,12 @@ typedef struct {
 } qy_pass_grad;
 
 // What a BatchNorm on the batch's statistics still owes its gradient once the sums are known:
-//     dx = dx * gain[c] + (x - centre[c]) * slope[c] + offset[c]
+//     dx = dz * gain[c] + (x - centre[c]) * slope[c] + offset[c]
 typedef struct {
     size_t count, channels;
-    const float *x;
+    const float *dz, *x;
     const float *gain, *centre, *slope, *offset;
+    qy_grad_out dx; // may be `dz`
 } qy_norm_grad;
 
 // A weight as it will be on the device, in the scale of the float one:
@@ -77,6 +87,15 @@ typedef struct {
     float lo, hi;
     bool as_codes; // stop after the clamp
 } qy_weight_grid;
+
+// From the loss by a rounded weight to the loss by the float one, straight through.
+typedef struct {
+    const float *by_rounded;
+    const float *factors; // optional: `by_rounded` is still to be multiplied by these, by channel
+    float *by_weight;
+    bool adds;     // to `by_weight`, rather than store
+    float *by_run; // receives the loss by each run's scale, [channels][blocks]
+} qy_weight_grad;
 
 #define QY_TINY_GAIN 1e-12f
 

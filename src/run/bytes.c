@@ -17,20 +17,27 @@ qy_rounding qy_rounding_to(qy_step step, const qy_format *format) {
 static qy_status run_narrow(void *state, void *const *data, const qy_context *context) {
     const conversion *c = state;
     const qy_pass pass = {c->count, 1, data[1], .activation = QY_NO_ACTIVATION,
-                          .rounding = qy_rounding_to(c->group->step, &c->group->format)};
+                          .rounding = qy_group_rounding(c->group)};
     context->kernels->pass(&pass, NULL, data[0], context->team);
     return QY_OK;
 }
 
 static qy_status run_widen(void *state, void *const *data, const qy_context *context) {
     const conversion *c = state;
-    const qy_rounding rounding = qy_rounding_to(c->group->step, &c->group->format);
-    context->kernels->widen(data[1], c->count, rounding, data[0], context->team);
+    context->kernels->widen(data[1], c->count, qy_group_rounding(c->group), data[0], context->team);
+    return QY_OK;
+}
+
+static qy_status run_widen_to_bf16(void *state, void *const *data, const qy_context *context) {
+    const conversion *c = state;
+    context->kernels->widen_to_bf16(data[1], c->count, qy_group_rounding(c->group), data[0],
+                                    context->team);
     return QY_OK;
 }
 
 static const qy_task_kind narrow_task = {"to bytes", run_narrow};
 static const qy_task_kind widen_task = {"from bytes", run_widen};
+static const qy_task_kind widen_to_bf16_task = {"from bytes", run_widen_to_bf16};
 
 const qy_group *qy_byte_group(const qy_lowering *l, const qy_value *value) {
     const int index = qy_group_of(l, value);
@@ -79,4 +86,10 @@ qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_layout layout) {
     const qy_slot floats = qy_slot_for(l, value);
     emit(l, &widen_task, value, floats, qy_fetch_bytes(l, value, layout));
     return floats;
+}
+
+qy_slot qy_recall_bf16(qy_lowering *l, const qy_value *value, qy_layout layout) {
+    const qy_slot codes = qy_slot_new(l->program, qy_held_count(l, value) * sizeof(qy_bf16));
+    emit(l, &widen_to_bf16_task, value, codes, qy_fetch_bytes(l, value, layout));
+    return codes;
 }

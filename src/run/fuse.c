@@ -87,18 +87,25 @@ static qy_fused starting_at(const qy_lowering *l, const qy_value *x, const qy_va
     return (qy_fused){x, y, qy_held(l, x)->home, .activation = QY_NO_ACTIVATION};
 }
 
-void qy_finish(qy_lowering *l, const qy_value *value, qy_value *bias) {
-    qy_fused f = starting_at(l, value, value);
-    f.bias = bias;
-    bool computes = absorb_norm(l, &f) || bias;
+static void finish(qy_lowering *l, qy_fused f) {
+    bool computes = absorb_norm(l, &f) || f.bias || f.bf16_factors;
     computes |= absorb_activation(l, &f);
     if (has_grid(l, f.y) && !f.y->codes) {
-        const bool copied = !computes && is_copied(l, value);
-        f.rounds = !copied || pads_with_number(value->producer);
+        const bool copied = !computes && is_copied(l, f.x);
+        f.rounds = !copied || pads_with_number(f.x->producer);
         // The plan makes a range reach its constants and padding, or lets them saturate.
-        f.observed = !copied && !qy_is_constant(value);
+        f.observed = !copied && !qy_is_constant(f.x);
     }
     if (computes || f.rounds) qy_emit_fused(l, &f);
+}
+
+void qy_finish(qy_lowering *l, const qy_value *value) { finish(l, starting_at(l, value, value)); }
+
+void qy_finish_layer(qy_lowering *l, const qy_node *layer, const float *bf16_factors) {
+    qy_fused f = starting_at(l, layer->out[0], layer->out[0]);
+    f.bias = layer->in[2];
+    f.bf16_factors = bf16_factors;
+    finish(l, f);
 }
 
 static bool is_plain_sum(const qy_node *node) {

@@ -23,7 +23,7 @@ static qy_pass bind(const pass_state *s, const float *x, const float *addend) {
     pass.x = x;
     pass.addend = addend;
     if (s->group && !s->group->off)
-        pass.rounding = qy_rounding_to(s->group->step, &s->group->format);
+        pass.rounding = qy_group_rounding(s->group);
     else if (!s->group && s->fused.rounds)
         pass.rounding = qy_rounding_to(s->fused.y->grid->steps[0], &s->fused.y->grid->format);
     return pass;
@@ -59,20 +59,22 @@ static qy_status run_forward(void *state, void *const *data, const qy_context *c
     return QY_OK;
 }
 
-// The slots are dx, the two terms of dy, x, and the addend.
+// The slots are dx, the two terms of dy, x, the addend, and dx in bf16.
 static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
     const qy_pass pass = bind(s, data[3], data[4]);
-    const qy_pass_grad grad = {
-        .dx = data[0],
+    // A live BatchNorm takes dz from here, and completes the gradient.
+    const bool is_final = !s->norm || !qy_norm_is_live(s->norm, context);
+    qy_pass_grad grad = {
+        .dx = is_final && data[5] ? (qy_grad_out){.bf16 = data[5]} : (qy_grad_out){data[0]},
         .dy = data[1],
         .more_dy = data[2],
-        .times_gain = s->norm && !qy_norm_is_live(s->norm, context),
         .sums = s->sums,
         .centre = s->norm ? s->norm->centre : NULL,
         .scale_grad = s->learns ? &s->trace->scale_grad : NULL,
         .zero_grad = s->learns ? &s->trace->zero_grad : NULL,
     };
+    if (is_final) grad.factors = s->norm ? s->norm->grad_gain : s->fused.bf16_factors;
     context->kernels->pass_grad(&pass, &grad, context->team);
     for (size_t c = 0; s->bias_grad && c < pass.channels; c++) s->bias_grad[c] += s->sums[c];
     return QY_OK;
@@ -86,13 +88,15 @@ static void lower_grad(qy_lowering *l, void *state) {
     const qy_fused *f = &s->fused;
     qy_slot *dy = qy_held(l, f->y)->grad;
     if (!dy[0]) return;
-    const qy_slot dx = qy_slot_for(l, f->y);
+    const qy_slot bf16 =
+        f->bf16_factors ? qy_slot_new(l->program, s->pass.count * sizeof(qy_bf16)) : QY_NO_SLOT;
+    const qy_slot dx = !bf16 || s->norm ? qy_slot_for(l, f->y) : QY_NO_SLOT;
     const qy_slot x = f->x == f->y ? s->x : qy_recall(l, f->x, f->layout);
     const qy_slot addend = f->addend ? qy_recall(l, f->addend, f->layout) : QY_NO_SLOT;
-    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], x, addend);
+    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], x, addend, bf16);
     dy[0] = dy[1] = QY_NO_SLOT;
-    if (s->norm) qy_lower_norm_grad(l, s->norm, x, dx);
-    qy_add_grad(l, f->x, f->layout, dx);
+    if (s->norm) qy_lower_norm_grad(l, s->norm, x, dx, bf16);
+    qy_add_grad(l, f->x, f->layout, bf16 ? bf16 : dx);
     if (f->addend) qy_add_grad(l, f->addend, f->layout, dx);
 }
 
@@ -108,7 +112,7 @@ static void attach_group(const qy_lowering *l, pass_state *s) {
 static void attach_channels(qy_lowering *l, pass_state *s) {
     const qy_fused *f = &s->fused;
     if (f->norm) {
-        s->norm = qy_lower_norm(l, f->norm, f->bias, s->x);
+        s->norm = qy_lower_norm(l, f, s->x);
         if (!s->norm) return;
         s->pass.channels = s->norm->channels;
         s->pass.gain = s->norm->gain;
@@ -119,6 +123,9 @@ static void attach_channels(qy_lowering *l, pass_state *s) {
         s->pass.offset = f->bias->data;
         s->bias_grad = qy_parameter_grad(l, f->bias, QY_BIAS);
         s->sums = qy_program_alloc(l->program, 2 * s->pass.channels, sizeof(double));
+    } else if (f->bf16_factors) {
+        const qy_shape *shape = &f->x->shape;
+        s->pass.channels = shape->dim[f->layout == QY_CHANNELS_LAST ? 1 : shape->rank - 1];
     }
 }
 

@@ -12,7 +12,8 @@ typedef struct {
     const qy_value *x, *y;
     qy_layout layout;
     const qy_value *addend;
-    qy_value *bias; // along the innermost axis in `layout`
+    qy_value *bias;            // along the innermost axis in `layout`
+    const float *bf16_factors; // along that axis too: see qy_finish_layer
     const qy_node *norm;
     qy_activation activation;
     bool rounds;

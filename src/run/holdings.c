@@ -84,7 +84,7 @@ qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_layout layout) {
     qy_holding *held = qy_held(l, value);
     if (!held->data[held->home] && value->source != QY_SAMPLED) {
         qy_define(l, value, QY_ROW_MAJOR, qy_slot_borrow(l->program, value->data), false);
-        qy_finish(l, value, NULL);
+        qy_finish(l, value);
     }
     if (!held->data[layout])
         held->data[layout] = convert(l, value, held->data[held->home], held->home, layout);

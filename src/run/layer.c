@@ -1,5 +1,11 @@
 // Lowers conv, transposed conv and linear layers with constant parameters, all as 2-D convolutions.
 // The bias is left to the pass that follows, which gathers its gradient on the way.
+//
+// In training, a layer between two grids can run on the codes X and W, with x = s X and w = u W,
+// where u is by output channel. Its output is then exact in int8, and for its gradients bf16 rounds
+// nothing but g = u dy, once:
+//
+//     y = s u conv(X, W)        dx = conv'(g, W)        dw = s / u conv'(X, g)
 #include "ops/ops.h"
 #include "run/bytes.h"
 #include "run/weight.h"
@@ -10,6 +16,9 @@ typedef struct {
     qy_conv_shape shape;
     bool transposed; // its input is the convolution's y, and its output the convolution's x
     qy_weight *weight;
+    const qy_group *input_group;                // if the input can be had as bytes
+    qy_conv *output, *weight_grad, *input_grad; // the last two where they are needed
+    float *factors; // by output channel: s u in the forward pass, and s / u in the backward pass
 } layer;
 
 // The slots are the convolution's x, w and y.
@@ -19,28 +28,31 @@ static qy_status run_conv(void *state, void *const *data, const qy_context *cont
     return conv->method->run(conv, &arrays, context->err);
 }
 
-typedef struct {
-    const qy_conv *conv;
-    const qy_group *input;
-    const qy_weight *weight;
-    float *factors;
-} int8_conv;
-
 static qy_status run_int8(void *state, void *const *data, const qy_context *context) {
-    const int8_conv *s = state;
-    const qy_step step = s->input->step;
-    for (int64_t c = 0; c < s->conv->shape.out_channels; c++)
-        s->factors[c] = step.scale * s->weight->code_sizes[c];
+    const layer *a = state;
+    const qy_step step = a->input_group->step;
+    for (int64_t c = 0; c < a->shape.out_channels; c++)
+        a->factors[c] = step.scale * a->weight->code_sizes[c];
     const qy_conv_data arrays = {
-        data[0],   data[1], data[2], context->team.scratch, step.zero - s->input->format.lo,
-        s->factors};
-    return s->conv->method->run(s->conv, &arrays, context->err);
+        data[0],   data[1], data[2], context->team.scratch, step.zero - a->input_group->format.lo,
+        a->factors};
+    return a->output->method->run(a->output, &arrays, context->err);
 }
 
-static const qy_task_kind int8_task = {"conv, int8", run_int8};
+static qy_status run_bf16_weight_grad(void *state, void *const *data, const qy_context *context) {
+    const layer *a = state;
+    for (int64_t c = 0; c < a->shape.out_channels; c++)
+        a->factors[c] = a->input_group->step.scale / a->weight->code_sizes[c];
+    return run_conv(a->weight_grad, data, context);
+}
+
 static const qy_task_kind output_task = {"conv", run_conv};
 static const qy_task_kind input_grad_task = {"conv, input gradient", run_conv};
 static const qy_task_kind weight_grad_task = {"conv, weight gradient", run_conv};
+static const qy_task_kind int8_task = {"conv, int8", run_int8};
+static const qy_task_kind bf16_input_grad_task = {"conv, input gradient, bf16", run_conv};
+static const qy_task_kind bf16_weight_grad_task = {"conv, weight gradient, bf16",
+                                                   run_bf16_weight_grad};
 
 static qy_conv_shape shape_of_linear(const qy_node *node, int64_t samples) {
     const qy_shape *x = &node->in[0]->shape, *w = &node->in[1]->shape;
@@ -87,19 +99,36 @@ static layer describe(const qy_node *node, int64_t samples) {
     return (layer){node, QY_CHANNELS_LAST, shape_of_conv(node->attrs, out, in, samples), true};
 }
 
-static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal) {
+static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal, bool on_codes) {
     qy_program *program = l->program;
     // Fitting can spare the last bits; a model that is merely run should match other runtimes.
-    qy_conv wanted = {a->shape, goal, l->config->threads,
-                      .loose = l->config->train || l->config->plan};
-    if (goal == QY_CONV_Y && !a->transposed && qy_byte_group(l, a->node->in[0]))
-        wanted.largest_code = qy_largest_code(a->weight);
+    const qy_conv wanted = {a->shape, goal, l->config->threads,
+                            .loose = l->config->train || l->config->plan,
+                            .largest_code = on_codes ? qy_largest_code(a->weight) : 0};
     qy_conv *conv = qy_program_keep(program, &wanted, sizeof wanted);
     if (!conv) return NULL;
-    if (!qy_program_note(program, qy_conv_plan(l->kernels, conv, program->arena, program->err)))
+    if (!qy_program_note(program,
+                         qy_conv_plan(l->config->kernels, conv, program->arena, program->err)))
         return NULL;
     qy_need_scratch(program, conv->scratch_size);
     return conv;
+}
+
+static bool is_in(const qy_conv *conv, qy_conv_numbers numbers) {
+    return conv && conv->method->numbers == numbers;
+}
+
+// Both are in bf16 or neither is, since they read one dy.
+static void plan_grads(qy_lowering *l, layer *a) {
+    const qy_conv_goal of_input = a->transposed ? QY_CONV_Y : QY_CONV_X;
+    bool on_codes = is_in(a->output, QY_CONV_INT8);
+    if (qy_held(l, a->node->in[0])->needs_grad) {
+        a->input_grad = plan(l, a, of_input, on_codes);
+        on_codes = is_in(a->input_grad, QY_CONV_BF16);
+    }
+    a->weight_grad = plan(l, a, QY_CONV_W, on_codes);
+    if (is_in(a->input_grad, QY_CONV_BF16) && !is_in(a->weight_grad, QY_CONV_BF16))
+        a->input_grad = plan(l, a, of_input, false);
 }
 
 // `in` and `out` are the layer's input and output, or their gradients.
@@ -108,35 +137,43 @@ static void emit(qy_lowering *l, const layer *a, const qy_task_kind *kind, qy_co
     QY_EMIT(l->program, kind, conv, a->transposed ? out : in, weight, a->transposed ? in : out);
 }
 
-static void emit_output(qy_lowering *l, const layer *a, qy_conv *conv, qy_slot output) {
-    const qy_value *input = a->node->in[0];
-    const qy_slot weight = qy_pack_weight(l, a->weight, conv);
-    if (!conv->method->takes_codes) {
-        emit(l, a, &output_task, conv, qy_fetch(l, input, a->layout), weight, output);
-        return;
+static void lower_output(qy_lowering *l, layer *a) {
+    const qy_value *input = a->node->in[0], *output = a->node->out[0];
+    const qy_slot w = qy_pack_weight(l, a->weight, a->output), y = qy_slot_for(l, output);
+    if (is_in(a->output, QY_CONV_INT8)) {
+        a->factors = qy_program_alloc(l->program, a->shape.out_channels, sizeof(float));
+        QY_EMIT(l->program, &int8_task, a, qy_fetch_bytes(l, input, a->layout), w, y);
+    } else {
+        emit(l, a, &output_task, a->output, qy_fetch(l, input, a->layout), w, y);
     }
-    const int8_conv s = {conv, qy_byte_group(l, input), a->weight,
-                         qy_program_alloc(l->program, a->shape.out_channels, sizeof(float))};
-    const qy_slot bytes = qy_fetch_bytes(l, input, a->layout);
-    QY_EMIT(l->program, &int8_task, qy_program_keep(l->program, &s, sizeof s), bytes, weight,
-            output);
+    qy_define(l, output, a->layout, y, true);
+}
+
+static void lower_weight_grad(qy_lowering *l, layer *a, qy_slot dy) {
+    const qy_value *input = a->node->in[0];
+    const qy_slot dw = qy_slot_new(l->program, a->weight_grad->packed_size);
+    const bool in_bf16 = is_in(a->weight_grad, QY_CONV_BF16);
+    if (in_bf16)
+        QY_EMIT(l->program, &bf16_weight_grad_task, a, qy_recall_bf16(l, input, a->layout), dw, dy);
+    else
+        emit(l, a, &weight_grad_task, a->weight_grad, qy_recall(l, input, a->layout), dw, dy);
+    qy_unpack_weight_grad(l, a->weight, a->weight_grad, dw, in_bf16 ? a->factors : NULL);
+}
+
+static void lower_input_grad(qy_lowering *l, const layer *a, qy_slot dy) {
+    const qy_value *input = a->node->in[0];
+    const qy_slot dx = qy_slot_for(l, input), w = qy_pack_weight(l, a->weight, a->input_grad);
+    const bool in_bf16 = is_in(a->input_grad, QY_CONV_BF16);
+    emit(l, a, in_bf16 ? &bf16_input_grad_task : &input_grad_task, a->input_grad, dx, w, dy);
+    qy_add_grad(l, input, a->layout, dx);
 }
 
 static void lower_grad(qy_lowering *l, void *state) {
-    const layer *a = state;
-    const qy_value *input = a->node->in[0];
+    layer *a = state;
     const qy_slot dy = qy_take_grad(l, a->node->out[0], a->layout);
-    qy_conv *conv = dy ? plan(l, a, QY_CONV_W) : NULL;
-    if (!conv) return;
-    const qy_slot dw = qy_slot_new(l->program, conv->packed_size);
-    emit(l, a, &weight_grad_task, conv, qy_recall(l, input, a->layout), dw, dy);
-    qy_unpack_weight_grad(l, a->weight, conv, dw);
-
-    conv = qy_held(l, input)->needs_grad ? plan(l, a, a->transposed ? QY_CONV_Y : QY_CONV_X) : NULL;
-    if (!conv) return;
-    const qy_slot dx = qy_slot_for(l, input);
-    emit(l, a, &input_grad_task, conv, dx, qy_pack_weight(l, a->weight, conv), dy);
-    qy_add_grad(l, input, a->layout, dx);
+    if (!dy) return;
+    lower_weight_grad(l, a, dy);
+    if (a->input_grad) lower_input_grad(l, a, dy);
 }
 
 static bool is_layer(const qy_node *node) {
@@ -151,15 +188,21 @@ static bool is_layer(const qy_node *node) {
 
 bool qy_lower_layer(qy_lowering *l, qy_node *node) {
     if (!is_layer(node)) return false;
-    layer a = describe(node, l->config->samples);
-    a.weight = qy_weight_create(l, node);
-    qy_conv *conv = a.weight ? plan(l, &a, a.transposed ? QY_CONV_X : QY_CONV_Y) : NULL;
-    if (!conv) return true;
-    const qy_slot output = qy_slot_for(l, node->out[0]);
-    emit_output(l, &a, conv, output);
-    qy_define(l, node->out[0], a.layout, output, true);
-    if (l->config->train) qy_tape(l, lower_grad, qy_program_keep(l->program, &a, sizeof a));
-    if (!l->config->train && l->config->plan) qy_emit_tap(l, node, a.layout);
-    qy_finish(l, node->out[0], node->in[2]);
+    layer *a = qy_program_alloc(l->program, 1, sizeof *a);
+    if (!a) return true;
+    *a = describe(node, l->config->samples);
+    a->weight = qy_weight_create(l, node);
+    if (!a->weight) return true;
+    a->input_group = a->transposed ? NULL : qy_byte_group(l, node->in[0]);
+    a->output = plan(l, a, a->transposed ? QY_CONV_X : QY_CONV_Y, a->input_group);
+    if (!a->output) return true;
+    lower_output(l, a);
+    if (l->config->train) {
+        plan_grads(l, a);
+        qy_tape(l, lower_grad, a);
+    } else if (l->config->plan) {
+        qy_emit_tap(l, node, a->layout);
+    }
+    qy_finish_layer(l, node, is_in(a->weight_grad, QY_CONV_BF16) ? a->weight->code_sizes : NULL);
     return true;
 }

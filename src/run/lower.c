@@ -66,7 +66,7 @@ static void lower_forward(qy_lowering *l) {
         const qy_value *value = from_value(config, i);
         l->out->inputs[i].data = port_slot(l, value);
         qy_define(l, value, QY_ROW_MAJOR, l->out->inputs[i].data, false);
-        qy_finish(l, value, NULL);
+        qy_finish(l, value);
     }
     for (qy_node *node = config->graph->first; node; node = node->next) {
         if (l->program->status != QY_OK) return;
@@ -82,9 +82,11 @@ static void lower_forward(qy_lowering *l) {
     }
 }
 
+// The gradients of weights are large, so their first term overwrites them.
 static void lower_backward(qy_lowering *l) {
     for (int i = 0; i < l->out->parameters.count; i++) {
         const qy_parameter *parameter = &l->out->parameters.at[i];
+        if (parameter->role == QY_WEIGHT) continue;
         qy_emit_clear(l, qy_slot_borrow(l->program, parameter->grad),
                       qy_value_count(parameter->value) * sizeof(float));
     }
@@ -117,11 +119,10 @@ static qy_status lower(qy_lowering *l, qy_arena *arena, qy_error *err) {
     return qy_program_place(l->program);
 }
 
-qy_status qy_lower(const qy_run_config *config, const qy_kernels *kernels, qy_arena *arena,
-                   qy_lowered *out, qy_error *err) {
+qy_status qy_lower(const qy_run_config *config, qy_arena *arena, qy_lowered *out, qy_error *err) {
     *out = (qy_lowered){.program = qy_program_make(arena, err)};
     qy_arena scratch = qy_arena_make(arena->allocator);
-    qy_lowering l = {config, kernels, out, &out->program, &scratch};
+    qy_lowering l = {config, out, &out->program, &scratch};
     const qy_status status = lower(&l, arena, err);
     qy_arena_destroy(&scratch);
     return status;

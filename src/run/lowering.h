@@ -21,6 +21,7 @@ typedef struct {
     bool needs_grad;
     qy_slot grad[2];       // the terms of its gradient so far; the second is optional
     float *parameter_grad; // if it trains
+    bool grad_begun;       // of a weight: an earlier task of the backward pass has written that
 } qy_holding;
 
 // A run's input, output or output gradient.
@@ -49,8 +50,7 @@ typedef struct {
 } qy_tape_entry;
 
 struct qy_lowering {
-    const qy_run_config *config; // with the thread count filled in
-    const qy_kernels *kernels;
+    const qy_run_config *config; // with the thread count and the kernels filled in
     qy_lowered *out;
     qy_program *program; // that of `out`
 
@@ -60,8 +60,7 @@ struct qy_lowering {
     QY_LIST(qy_tape_entry) tape;
 };
 
-qy_status qy_lower(const qy_run_config *config, const qy_kernels *kernels, qy_arena *arena,
-                   qy_lowered *out, qy_error *err);
+qy_status qy_lower(const qy_run_config *config, qy_arena *arena, qy_lowered *out, qy_error *err);
 
 // Has `lower(l, state)` called when the backward pass is lowered.
 void qy_tape(qy_lowering *l, void (*lower)(qy_lowering *, void *), void *state);
@@ -106,6 +105,9 @@ bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never de
 // tap.c: shows a layer, whose product was just defined, to the tap of each pass that has one.
 void qy_emit_tap(qy_lowering *l, const qy_node *layer, qy_layout layout);
 
-// fuse.c: finishes a value that was just defined. One pass adds the bias, if there is one, absorbs
-// the BatchNorm and the activation that follow, and rounds the result to its grid.
-void qy_finish(qy_lowering *l, const qy_value *value, qy_value *bias);
+// fuse.c: finishes a value that was just defined. One pass absorbs the BatchNorm and the activation
+// that follow, and rounds the result to its grid.
+void qy_finish(qy_lowering *l, const qy_value *value);
+// The same for a layer's output, to which the pass first adds the bias. With `bf16_factors`, one
+// for each channel, the output's gradient comes multiplied by those, and in bf16.
+void qy_finish_layer(qy_lowering *l, const qy_node *layer, const float *bf16_factors);

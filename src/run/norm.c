@@ -56,6 +56,7 @@ static qy_status run_coefficients(void *state, void *const *data, const qy_conte
         norm->inverse_std[c] = spread == 0 ? 0 : 1 / sqrt(spread);
         norm->gain[c] = operand(norm, GAMMA)[c] * norm->inverse_std[c];
         norm->offset[c] = operand(norm, BETA)[c] - centre * norm->gain[c];
+        norm->grad_gain[c] = norm->gain[c] * (norm->bf16_factors ? norm->bf16_factors[c] : 1);
     }
     return QY_OK;
 }
@@ -80,13 +81,23 @@ static qy_status run_input_grad(void *state, void *const *data, const qy_context
     const qy_norm *norm = state;
     if (!qy_norm_is_live(norm, context)) return QY_OK;
     for (size_t c = 0; c < norm->channels; c++) {
-        const double share = -norm->gain[c] / norm->elements, inverse_std = norm->inverse_std[c];
+        const double share = -norm->grad_gain[c] / norm->elements,
+                     inverse_std = norm->inverse_std[c];
         norm->shift[c] = share * norm->sums[c];
         norm->slope[c] = share * norm->sums[norm->channels + c] * inverse_std * inverse_std;
     }
-    const qy_norm_grad grad = {norm->count,  norm->channels, data[1],    norm->gain,
-                               norm->centre, norm->slope,    norm->shift};
-    context->kernels->norm_grad(&grad, data[0], context->team);
+    const qy_norm_grad grad = {
+        .count = norm->count,
+        .channels = norm->channels,
+        .dz = data[0],
+        .x = data[1],
+        .gain = norm->grad_gain,
+        .centre = norm->centre,
+        .slope = norm->slope,
+        .offset = norm->shift,
+        .dx = data[2] ? (qy_grad_out){.bf16 = data[2]} : (qy_grad_out){data[0]},
+    };
+    context->kernels->norm_grad(&grad, context->team);
     return QY_OK;
 }
 
@@ -102,18 +113,20 @@ bool qy_is_fusable_norm(const qy_node *node) {
     return true;
 }
 
-qy_norm *qy_lower_norm(qy_lowering *l, const qy_node *node, qy_value *bias, qy_slot x) {
+qy_norm *qy_lower_norm(qy_lowering *l, const qy_fused *fused, qy_slot x) {
+    const qy_node *node = fused->norm;
     qy_norm norm = {.node = node,
                     .count = qy_held_count(l, node->in[0]),
                     .channels = qy_value_count(node->in[GAMMA]),
-                    .bias = bias ? bias->data : NULL,
-                    .bias_grad = qy_parameter_grad(l, bias, QY_BIAS)};
+                    .bias = fused->bias ? fused->bias->data : NULL,
+                    .bf16_factors = fused->bf16_factors,
+                    .bias_grad = qy_parameter_grad(l, fused->bias, QY_BIAS)};
     if (!((const qy_norm_attrs *)node->attrs)->plain) {
         norm.gamma_grad = qy_parameter_grad(l, node->in[GAMMA], QY_STATE);
         norm.beta_grad = qy_parameter_grad(l, node->in[BETA], QY_STATE);
     }
-    float **arrays[] = {&norm.gain,        &norm.offset, &norm.centre,
-                        &norm.inverse_std, &norm.slope,  &norm.shift};
+    float **arrays[] = {&norm.gain,      &norm.offset, &norm.centre, &norm.inverse_std,
+                        &norm.grad_gain, &norm.slope,  &norm.shift};
     for (size_t i = 0; i < QY_COUNT(arrays); i++)
         *arrays[i] = qy_program_alloc(l->program, norm.channels, sizeof(float));
     norm.sums = qy_program_alloc(l->program, 2 * norm.channels + 1, sizeof(double));
@@ -123,7 +136,7 @@ qy_norm *qy_lower_norm(qy_lowering *l, const qy_node *node, qy_value *bias, qy_s
     return kept;
 }
 
-void qy_lower_norm_grad(qy_lowering *l, qy_norm *norm, qy_slot x, qy_slot dx) {
+void qy_lower_norm_grad(qy_lowering *l, qy_norm *norm, qy_slot x, qy_slot dx, qy_slot bf16) {
     qy_emit(l->program, &parameter_grads_task, norm, NULL, 0);
-    QY_EMIT(l->program, &input_grad_task, norm, dx, x);
+    QY_EMIT(l->program, &input_grad_task, norm, dx, x, bf16);
 }

@@ -24,14 +24,14 @@ static int swap_threads(int threads) {
 
 static qy_status prepare(qy_run *run, qy_error *err) {
     if (run->config.threads <= 0) run->config.threads = omp_get_max_threads();
+    if (!run->config.kernels) run->config.kernels = qy_kernels_best();
     run->stale = true;
     QY_NEW(run->stale_layers, &run->arena, run->config.graph->nodes.count, err);
-    run->context = (qy_context){.kernels = qy_kernels_best(),
+    run->context = (qy_context){.kernels = run->config.kernels,
                                 .team.threads = run->config.threads,
                                 .peers = run->config.peers};
     const int callers = swap_threads(run->config.threads);
-    const qy_status status =
-        qy_lower(&run->config, run->context.kernels, &run->arena, &run->lowered, err);
+    const qy_status status = qy_lower(&run->config, &run->arena, &run->lowered, err);
     swap_threads(callers);
     QY_TRY(status);
     run->context.team.scratch = qy_alloc(&run->arena, run->lowered.program.scratch_size, 1);

@@ -47,8 +47,8 @@ typedef struct {
     int threads;       // 0 for all
     bool train;        // lower the backward pass too
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
-    // No int8 kernels, and no tensors kept as bytes. Without this, a training run takes each `off`
-    // as it is at creation, and a pass fails if one has been switched on since.
+    // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run takes
+    // each `off` as it is at creation, and a pass fails if one has been switched on since.
     bool only_f32;
     qy_peers peers;       // optional
     qy_profiler profiler; // optional
@@ -56,6 +56,7 @@ typedef struct {
     // that is given is rounded to its grid on the way in.
     qy_value *const *from, *const *to;
     int n_from, n_to;
+    const struct qy_kernels *kernels; // NULL for the best that this CPU runs
 } qy_run_config;
 
 typedef struct qy_run qy_run;

@@ -56,6 +56,6 @@ bool qy_lower_view(qy_lowering *l, qy_node *node) {
     const bool needs_grad = qy_held(l, v.x)->needs_grad;
     qy_define(l, v.y, v.y_layout, qy_fetch(l, v.x, v.x_layout), needs_grad);
     if (needs_grad) qy_tape(l, lower_grad, qy_program_keep(l->program, &v, sizeof v));
-    qy_finish(l, v.y, NULL);
+    qy_finish(l, v.y);
     return true;
 }

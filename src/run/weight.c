@@ -2,7 +2,6 @@
 // into it, and that BatchNorm stays an ordinary one. The gain is not differentiated.
 #include "run/weight.h"
 
-#include <float.h>
 #include <string.h>
 
 #include "ops/ops.h"
@@ -27,6 +26,8 @@ static qy_shape swapped_shape(const qy_weight *w) {
 typedef struct {
     const qy_weight *weight;
     const qy_conv *conv;
+    const float *factors; // see qy_unpack_weight_grad
+    bool adds;            // another layer with this weight has begun its gradient
 } packing;
 
 static size_t size_of(const qy_weight *w) {
@@ -42,7 +43,7 @@ static void *second_copy(const qy_weight *w, const qy_context *context) {
 // A channel with next to no gain is left as it is, but codes must be whole, so it gets a grid of
 // its own. Returns that grid's scale.
 static float round_alone(float *row, size_t count, float largest_code) {
-    float largest = FLT_MIN;
+    float largest = 0x1p-40f; // bf16 gradients are multiplied by the scale, and then divided
     for (size_t i = 0; i < count; i++) largest = fmaxf(largest, fabsf(row[i]));
     for (size_t i = 0; i < count; i++) row[i] = nearbyintf(row[i] / largest * largest_code);
     return largest / largest_code;
@@ -61,7 +62,7 @@ static qy_status run_pack(void *state, void *const *data, const qy_context *cont
     const float *weight = w->value->data;
     if (is_rounded(w)) {
         qy_weight_grid grid = grid_of(w);
-        grid.as_codes = p->conv->method->takes_codes;
+        grid.as_codes = p->conv->method->numbers != QY_CONV_FLOAT;
         context->kernels->round_weight(&grid, context->team.scratch, context->team);
         if (grid.as_codes) measure_codes(w, &grid, context->team.scratch);
         weight = context->team.scratch;
@@ -74,10 +75,12 @@ static qy_status run_pack(void *state, void *const *data, const qy_context *cont
     return p->conv->method->repack(p->conv, weight, data[0], context->err);
 }
 
-static void add_rounded_grad(const qy_weight *w, const float *grad, const qy_context *context) {
+static void store_rounded_grad(const packing *p, const float *grad, const qy_context *context) {
+    const qy_weight *w = p->weight;
     const qy_weight_grid grid = grid_of(w);
     float *run_grads = second_copy(w, context);
-    context->kernels->round_weight_grad(&grid, grad, w->grad, run_grads, context->team);
+    const qy_weight_grad job = {grad, p->factors, w->grad, p->adds, run_grads};
+    context->kernels->round_weight_grad(&grid, &job, context->team);
     // Run b of channel c has scale (c % period) * blocks + b, which is its index modulo this.
     const size_t n_scales = w->encoding->n_scales;
     for (size_t i = 0; i < grid.channels * grid.blocks; i++)
@@ -97,10 +100,10 @@ static qy_status run_unpack(void *state, void *const *data, const qy_context *co
     }
     if (w->encoding) memset(w->scale_grads, 0, w->encoding->n_scales * sizeof(float));
     if (is_rounded(w)) {
-        add_rounded_grad(w, grad, context);
+        store_rounded_grad(p, grad, context);
     } else {
         const size_t count = qy_value_count(w->value);
-        for (size_t i = 0; i < count; i++) w->grad[i] += grad[i];
+        for (size_t i = 0; i < count; i++) w->grad[i] = grad[i] + (p->adds ? w->grad[i] : 0);
     }
     return QY_OK;
 }
@@ -135,7 +138,7 @@ int qy_largest_code(const qy_weight *weight) {
 }
 
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv) {
-    if (conv->method->takes_codes) {
+    if (conv->method->numbers != QY_CONV_FLOAT && !weight->code_sizes) {
         weight->code_sizes =
             qy_program_alloc(l->program, weight->encoding->channels, sizeof(float));
         qy_assume_on(l, &weight->encoding->off);
@@ -148,7 +151,10 @@ qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv) {
     return packed;
 }
 
-void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed) {
-    const packing p = {weight, conv};
+void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed,
+                           const float *factors) {
+    qy_holding *held = qy_held(l, weight->value);
+    const packing p = {weight, conv, factors, held->grad_begun};
+    held->grad_begun = true;
     QY_EMIT(l->program, &unpack_task, qy_program_keep(l->program, &p, sizeof p), packed);
 }

@@ -10,7 +10,7 @@ typedef struct {
     const qy_encoding *encoding; // optional
     int64_t swap_groups;         // of a transposed convolution; otherwise 0
     float *grad, *scale_grads;   // in training
-    float *code_sizes;           // for a kernel that takes codes: what 1 stands for, by channel
+    float *code_sizes;           // for int8 and bf16: what 1 stands for, by channel
 } qy_weight;
 
 qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer);
@@ -19,5 +19,7 @@ qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer);
 int qy_largest_code(const qy_weight *weight);
 
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv);
-// Takes the result of `conv` back to the gradients of the float weight and of its scales.
-void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed);
+// Takes the result of `conv` back to the gradients of the float weight and of its scales. That
+// result is still to be multiplied by `factors`, by channel, if those are given.
+void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed,
+                           const float *factors);

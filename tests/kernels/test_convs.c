@@ -1,6 +1,7 @@
 // Every convolution method of every table, for each goal, against the reference operator.
 #include <omp.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "ops/ops.h"
 #include "support/check.h"
@@ -69,14 +70,14 @@ static qy_tensor random_tensor(qy_arena *arena, qy_random *random, qy_shape shap
                        zeroed(arena, count, sizeof(float))};
 }
 
-// For methods that take codes: x is a byte less ZERO, and w a whole number. The first of each sit
-// at their extremes, where a sum in 16 bits would saturate.
+// For int8 and bf16: x is a byte less ZERO, and w and the loss by y are whole numbers. The first of
+// each sit at their extremes, where a sum in 16 bits would saturate; with more, the reference
+// would pass 2^24, and round.
 enum { ZERO = 3 };
 
-static void make_codes(const qy_tensor *t, qy_random *random, int lo, int hi, int extreme) {
-    for (size_t i = 0; i < t->count; i++)
-        ((float *)t->data)[i] =
-            i < t->count / 4 ? extreme : lo + qy_random_below(random, hi - lo + 1);
+static void make_codes(float *x, size_t count, qy_random *random, int lo, int hi, int extreme) {
+    for (size_t i = 0; i < count; i++)
+        x[i] = i < QY_MIN(count / 4, 128) ? extreme : lo + qy_random_below(random, hi - lo + 1);
 }
 
 static qy_node *conv_node(const row *r, qy_graph *graph) {
@@ -105,12 +106,14 @@ static problem pose(const row *r, int largest_code, qy_graph *graph) {
     const qy_node *node = conv_node(r, graph);
     const qy_tensor in[3] = {random_tensor(arena, &random, node->in[0]->shape),
                              random_tensor(arena, &random, node->in[1]->shape)};
-    if (largest_code) {
-        make_codes(&in[0], &random, -ZERO, 255 - ZERO, 255 - ZERO);
-        make_codes(&in[1], &random, -largest_code, largest_code - 1, -largest_code);
-    }
     qy_tensor y = random_tensor(arena, &random, node->out[0]->shape);
     y.grad = normal_floats(arena, &random, y.count);
+    if (largest_code) {
+        make_codes(in[0].data, in[0].count, &random, -ZERO, 255 - ZERO, 255 - ZERO);
+        make_codes(in[1].data, in[1].count, &random, -largest_code, largest_code - 1,
+                   -largest_code);
+        make_codes(y.grad, y.count, &random, -9, 9, 9);
+    }
     bool fault = false;
     void *scratch = zeroed(arena, qy_op_conv.scratch ? qy_op_conv.scratch(node) : 0, 1);
     const qy_call call = {node->attrs, in, &y, 3, 1, scratch, &fault};
@@ -144,6 +147,16 @@ static void give_codes(const problem *p, qy_conv_data *data, qy_arena *arena) {
     *data = (qy_conv_data){bytes, data->w, data->y, data->scratch, ZERO, factors};
 }
 
+static qy_bf16 *as_bf16(const float *whole, size_t count, qy_arena *arena) {
+    qy_bf16 *halves = zeroed(arena, count, sizeof *halves);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, whole + i, sizeof bits);
+        halves[i] = bits >> 16;
+    }
+    return halves;
+}
+
 static float *solve(const problem *p, const qy_conv *conv, qy_arena *arena) {
     qy_error err;
     float *result = poisoned(arena, p->count[conv->goal] * sizeof(float));
@@ -153,7 +166,11 @@ static float *solve(const problem *p, const qy_conv *conv, qy_arena *arena) {
         .y = conv->goal == QY_CONV_Y ? result : p->given[QY_CONV_Y],
         .scratch = poisoned(arena, conv->scratch_size),
     };
-    if (conv->method->takes_codes) give_codes(p, &data, arena);
+    if (conv->method->numbers == QY_CONV_INT8) give_codes(p, &data, arena);
+    if (conv->method->numbers == QY_CONV_BF16) {
+        data.y = as_bf16(data.y, p->count[QY_CONV_Y], arena);
+        if (conv->goal == QY_CONV_W) data.x = as_bf16(data.x, p->count[QY_CONV_X], arena);
+    }
     if (conv->goal != QY_CONV_W)
         assert_ok(conv->method->repack(conv, p->given[QY_CONV_W], data.w, &err), &err);
     assert_ok(conv->method->run(conv, &data, &err), &err);
@@ -178,7 +195,7 @@ static void check_table(const char *why, const problem *p, const qy_kernels *tab
                      conv.method->name, conv.goal, conv.threads);
             // A sum of up to 2,000 products is off by about sqrt(2000) roundings of 6e-8 each.
             assert_close(what, solve(p, &conv, &arena), p->want[conv.goal], p->count[conv.goal],
-                         conv.method->takes_codes ? 0 : 1e-5);
+                         conv.method->numbers == QY_CONV_FLOAT ? 1e-5 : 0);
             accepted++;
         }
         qy_arena_destroy(&arena);
@@ -203,8 +220,8 @@ static void methods_agree_with_the_reference(void **state) {
     }
 }
 
-// 128 is for a CPU with VNNI; any other must decline it.
-static void int8_is_exact(void **state) {
+// int8 takes 128 only with VNNI, and bf16 needs AVX-512; elsewhere they must decline.
+static void whole_numbers_are_exact(void **state) {
     (void)state;
     omp_set_num_threads(2);
     for (const row *r = rows; r < rows + QY_COUNT(rows); r++) {
@@ -213,8 +230,9 @@ static void int8_is_exact(void **state) {
             qy_graph *graph;
             assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
             const problem p = pose(r, largest, graph);
-            check_table(r->why, &p, qy_kernels_best(),
-                        (qy_conv){p.shape, QY_CONV_Y, 2, .largest_code = largest});
+            for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++)
+                check_table(r->why, &p, qy_kernels_best(),
+                            (qy_conv){p.shape, goal, 2, .largest_code = largest});
             qy_graph_destroy(graph);
         }
     }
@@ -222,6 +240,6 @@ static void int8_is_exact(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(methods_agree_with_the_reference),
-                                       cmocka_unit_test(int8_is_exact)};
+                                       cmocka_unit_test(whole_numbers_are_exact)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

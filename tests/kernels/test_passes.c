@@ -79,6 +79,21 @@ static qy_pass random_pass(bench *b, size_t curve) {
                      .activation = curves[curve].activation};
 }
 
+// The 8 leading bits of the significand, by the C library's rounding.
+static void assert_nearest_bf16(const char *what, const qy_bf16 *got, const float *x,
+                                size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int exponent;
+        const float fraction = frexpf(x[i], &exponent);
+        const float want = ldexpf(nearbyintf(ldexpf(fraction, 8)), exponent - 8);
+        float value;
+        memcpy(&value, &(uint32_t){(uint32_t)got[i] << 16}, sizeof value);
+        if (value != want) fail_msg("%s: %.9g became %.9g, not %.9g", what, x[i], value, want);
+    }
+}
+
+static qy_bf16 *blank_bf16(bench *b) { return poisoned(&b->arena, b->count * sizeof(qy_bf16)); }
+
 static const qy_step step = {0.125f, -3};
 static const qy_format format = {4, -8, 7};
 static const qy_rounding rounding = {0.125f, -5, 10};
@@ -104,6 +119,10 @@ static void check_forward(bench *b) {
         assert_close("rounded", y, want, b->count, 0);
         b->table->widen(bytes, b->count, rounding, a, b->team);
         assert_close("from bytes", a, want, b->count, 0);
+        qy_bf16 *codes = blank_bf16(b);
+        b->table->widen_to_bf16(bytes, b->count, rounding, codes, b->team);
+        for (size_t i = 0; i < b->count; i++) want[i] /= step.scale;
+        assert_nearest_bf16("from bytes", codes, want, b->count);
         assert_true(found.lo == all.lo && found.hi == all.hi);
     }
 }
@@ -120,14 +139,14 @@ static void check_backward_of(bench *b, size_t curve) {
     b->table->pass(&pass, a, NULL, b->team);
     pass.rounding = rounding;
     double by_scale = 0, by_zero = 0, want_scale = 0, want_zero = 0;
-    const qy_pass_grad grad = {.dy = coarse(b, b->count),
-                               .more_dy = curve % 2 ? coarse(b, b->count) : NULL,
-                               .dx = blank(b),
-                               .times_gain = curve % 2,
-                               .sums = poisoned(&b->arena, 2 * b->channels * sizeof(double)),
-                               .centre = coarse(b, b->channels),
-                               .scale_grad = &by_scale,
-                               .zero_grad = &by_zero};
+    qy_pass_grad grad = {.dy = coarse(b, b->count),
+                         .more_dy = curve % 2 ? coarse(b, b->count) : NULL,
+                         .dx.floats = blank(b),
+                         .factors = curve % 2 ? coarse(b, b->channels) : NULL,
+                         .sums = poisoned(&b->arena, 2 * b->channels * sizeof(double)),
+                         .centre = coarse(b, b->channels),
+                         .scale_grad = &by_scale,
+                         .zero_grad = &by_zero};
     b->table->pass_grad(&pass, &grad, b->team);
 
     for (size_t i = 0; i < b->count; i++) {
@@ -148,12 +167,17 @@ static void check_backward_of(bench *b, size_t curve) {
         for (size_t i = c; i < b->count; i += b->channels) {
             plain += dz[i];
             centred += dz[i] * (pass.x[i] - grad.centre[c]);
-            if (grad.times_gain) dz[i] *= pass.gain[c];
+            if (grad.factors) dz[i] *= grad.factors[c];
         }
         assert_sum(grad.sums[c], plain, b->count / b->channels);
         assert_sum(grad.sums[b->channels + c], centred, b->count / b->channels);
     }
-    assert_close(curves[curve].op->name, grad.dx, dz, b->count, 1e-5);
+    assert_close(curves[curve].op->name, grad.dx.floats, dz, b->count, 1e-5);
+
+    const float *floats = grad.dx.floats;
+    grad.dx = (qy_grad_out){.bf16 = blank_bf16(b)};
+    b->table->pass_grad(&pass, &grad, b->team);
+    assert_nearest_bf16(curves[curve].op->name, grad.dx.bf16, floats, b->count);
 }
 
 static void check_backward(bench *b) {
@@ -177,17 +201,22 @@ static void check_moments(bench *b) {
 }
 
 static void check_norm_grad(bench *b) {
-    const qy_norm_grad g = {b->count,
-                            b->channels,
-                            coarse(b, b->count),
-                            coarse(b, b->channels),
-                            coarse(b, b->channels),
-                            coarse(b, b->channels),
-                            coarse(b, b->channels)};
     float *dx = coarse(b, b->count), *want = blank(b);
+    qy_norm_grad g = {.count = b->count,
+                      .channels = b->channels,
+                      .dz = dx,
+                      .x = coarse(b, b->count),
+                      .gain = coarse(b, b->channels),
+                      .centre = coarse(b, b->channels),
+                      .slope = coarse(b, b->channels),
+                      .offset = coarse(b, b->channels),
+                      .dx.bf16 = blank_bf16(b)};
     for (size_t i = 0, c = 0; i < b->count; i++, c = i % b->channels)
         want[i] = dx[i] * g.gain[c] + (g.x[i] - g.centre[c]) * g.slope[c] + g.offset[c];
-    b->table->norm_grad(&g, dx, b->team);
+    b->table->norm_grad(&g, b->team);
+    assert_nearest_bf16("BatchNorm's gradient", g.dx.bf16, want, b->count);
+    g.dx = (qy_grad_out){dx};
+    b->table->norm_grad(&g, b->team);
     assert_close("BatchNorm's gradient", dx, want, b->count, 0);
 }
 
@@ -203,17 +232,21 @@ static void check_weights(bench *b) {
     const qy_weight_grid grid = {w, gain, scale, rows, b->channels, run, blocks, period, -2, 1};
     float *got = blank(b), *want = blank(b), *dw = coarse(b, b->count), *want_dw = blank(b);
     float *by_run = blank(b), *want_by_run = zeroed(&b->arena, rows * blocks, sizeof(float));
+    const qy_weight_grad grad = {dy, coarse(b, rows), dw, .adds = rows % 2, by_run};
     for (size_t i = 0; i < b->count; i++) {
         const size_t c = i / b->channels, block = i % b->channels / run;
         const float s = scale[c % period * blocks + block], exact = w[i] * gain[c] / s;
         const float code = QY_CLAMP(nearbyintf(exact), -2, 1);
         const bool inside = code == nearbyintf(exact);
         want[i] = c ? code * (s / gain[c]) : w[i];
-        want_dw[i] = dw[i] + (inside ? dy[i] : 0);
-        if (c) want_by_run[c * blocks + block] += dy[i] * (inside ? code - exact : code) / gain[c];
+        const float by_rounded = dy[i] * grad.factors[c];
+        want_dw[i] = (grad.adds ? dw[i] : 0) + (inside ? by_rounded : 0);
+        if (c)
+            want_by_run[c * blocks + block] +=
+                by_rounded * (inside ? code - exact : code) / gain[c];
     }
     b->table->round_weight(&grid, got, b->team);
-    b->table->round_weight_grad(&grid, dy, dw, by_run, b->team);
+    b->table->round_weight_grad(&grid, &grad, b->team);
     assert_close("weight", got, want, b->count, 0);
     assert_close("its gradient", dw, want_dw, b->count, 0);
     assert_close("its scales' gradient", by_run, want_by_run, rows * blocks, 1e-5);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "stand_ins.h"
 #include "support/check.h"
 #include "support/nets.h"
 
@@ -191,9 +192,47 @@ static void threads_and_precision_change_only_rounding(void **state) {
     }
 }
 
-static void count_widenings(void *context, const char *kind, const qy_node *node) {
+typedef struct {
+    const char *word;
+    int count; // of the tasks whose kind has that word
+} census;
+
+static void count_tasks(void *context, const char *kind, const qy_node *node) {
     (void)node;
-    *(int *)context += strcmp(kind, "from bytes") == 0;
+    census *c = context;
+    c->count += strstr(kind, c->word) != NULL;
+}
+
+// Each layer rounds its gradient to 8 bits, which is off by 2^-9 at most.
+static void check_bf16(const net *n, bool live_norm, census *tasks) {
+    float *grads[2];
+    qy_graph *graphs[2]; // a live BatchNorm changes its graph
+    size_t count;
+    for (int narrow = 0; narrow < 2; narrow++) {
+        qy_graph *graph = graphs[narrow] = net_graph(n, (qy_allocator){0});
+        const qy_run_config config = {.plan = net_plan(graph, (qy_widths){8, 8}),
+                                      .threads = 2,
+                                      .only_f32 = !narrow,
+                                      .profiler = {NULL, count_tasks, tasks},
+                                      .kernels = with_stand_ins(&graph->arena)};
+        const trainer t = trainer_make(graph, config, live_norm);
+        const int before = tasks->count;
+        grads[narrow] = all_grads(graph, &t, &count);
+        assert_true(narrow || tasks->count == before);
+    }
+    const double error = relative_error(grads[1], grads[0], count);
+    if (!(error < (n->has_kinks ? 0.02 : 0.005)))
+        fail_msg("%s, live %d: off by %g", n->why, live_norm, error);
+    for (int i = 0; i < 2; i++) qy_graph_destroy(graphs[i]);
+}
+
+static void bf16_rounds_only_the_gradients(void **state) {
+    (void)state;
+    for (int live = 0; live < 2; live++) {
+        census tasks = {"bf16"};
+        for (const net *n = nets; n->why; n++) check_bf16(n, live, &tasks);
+        assert_true(tasks.count > 20);
+    }
 }
 
 // With gamma 0 a channel's weights have no codes, yet its gamma must get a gradient, or it stays 0.
@@ -203,16 +242,17 @@ static void a_large_batch_waits_as_bytes(void **state) {
     qy_plan *plan = net_plan(graph, (qy_widths){7, 8});
     qy_value *gamma = plan->encodings.at[2].norm->in[1];
     *(float *)gamma->data = 0;
-    int widenings = 0, count;
+    int count;
+    census widenings = {"from bytes"};
     qy_run_config config = {
-        .plan = plan, .samples = 42, .profiler = {NULL, count_widenings, &widenings}};
+        .plan = plan, .samples = 42, .profiler = {NULL, count_tasks, &widenings}};
     const trainer tuned = trainer_make(graph, config, false);
     config.only_f32 = true;
     const trainer plain = trainer_make(graph, config, false);
     const qy_parameter *want = step(&plain, &count);
-    assert_int_equal(widenings, 0);
+    assert_int_equal(widenings.count, 0);
     const qy_parameter *got = step(&tuned, &count);
-    assert_true(widenings > 0);
+    assert_true(widenings.count > 0);
     for (int i = 0; i < count; i++) {
         assert_true(relative_error(got[i].grad, want[i].grad, qy_value_count(got[i].value)) < 0.05);
         if (got[i].value == gamma) assert_true(relative_error(got[i].grad, want[i].grad, 1) < 0.1);
@@ -305,6 +345,7 @@ int main(void) {
         cmocka_unit_test(gradients_are_finite_differences),
         cmocka_unit_test(rounding_passes_the_gradient_straight_through),
         cmocka_unit_test(threads_and_precision_change_only_rounding),
+        cmocka_unit_test(bf16_rounds_only_the_gradients),
         cmocka_unit_test(a_large_batch_waits_as_bytes),
         cmocka_unit_test(statistics_are_summed_over_ranks),
         cmocka_unit_test(a_step_allocates_nothing),

@@ -42,33 +42,28 @@ static void moments(const float *x, size_t count, size_t channels, double *sums,
 
 typedef struct {
     qy_stripes stripes;
-    const float *x, *gain, *centre, *slope, *offset;
-    float *dx;
+    qy_norm_grad grad; // with patterns for its numbers by channel
 } norm_grad_job;
 
 static void norm_grad_part(const void *context, qy_part part) {
     const norm_grad_job job = *(const norm_grad_job *)context;
+    const qy_norm_grad g = job.grad;
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
-        const float *x = job.x + stripe * job.stripes.width;
-        float *dx = job.dx + stripe * job.stripes.width;
+        const size_t start = stripe * job.stripes.width;
         EACH_VECTOR(i, n, qy_stripe_length(&job.stripes, stripe), {
-            const vec d = load(x + i, n) - load(job.centre + i, LANES);
-            const vec owed = vec_fma(d, load(job.slope + i, LANES), load(job.offset + i, LANES));
-            store(dx + i, vec_fma(load(dx + i, n), load(job.gain + i, LANES), owed), n);
+            const size_t at = start + i;
+            const vec d = load(g.x + at, n) - load(g.centre + i, LANES);
+            const vec owed = vec_fma(d, load(g.slope + i, LANES), load(g.offset + i, LANES));
+            store_grad(g.dx, at, vec_fma(load(g.dz + at, n), load(g.gain + i, LANES), owed), n);
         });
     }
 }
 
-static void norm_grad(const qy_norm_grad *grad, float *dx, qy_team team) {
-    const qy_stripes stripes = qy_stripes_make(grad->count, grad->channels, team.scratch);
-    const norm_grad_job job = {
-        .stripes = stripes,
-        .x = grad->x,
-        .gain = qy_stripes_repeat(&stripes, 0, grad->gain, 0),
-        .centre = qy_stripes_repeat(&stripes, 1, grad->centre, 0),
-        .slope = qy_stripes_repeat(&stripes, 2, grad->slope, 0),
-        .offset = qy_stripes_repeat(&stripes, 3, grad->offset, 0),
-        .dx = dx,
-    };
-    qy_parallel(team.threads, stripes.n_stripes, stripes.width, norm_grad_part, &job);
+static void norm_grad(const qy_norm_grad *grad, qy_team team) {
+    norm_grad_job job = {qy_stripes_make(grad->count, grad->channels, team.scratch), *grad};
+    job.grad.gain = qy_stripes_repeat(&job.stripes, 0, grad->gain, 0);
+    job.grad.centre = qy_stripes_repeat(&job.stripes, 1, grad->centre, 0);
+    job.grad.slope = qy_stripes_repeat(&job.stripes, 2, grad->slope, 0);
+    job.grad.offset = qy_stripes_repeat(&job.stripes, 3, grad->offset, 0);
+    qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, norm_grad_part, &job);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     const qy_pass *pass;
     qy_stripes stripes;
-    const float *gain, *offset, *centre; // patterns
+    const float *gain, *offset, *centre, *factors; // patterns
     float *y;
     uint8_t *bytes;
     const qy_pass_grad *grad;
@@ -107,23 +107,6 @@ static qy_extremes pass_forward(const qy_pass *pass, float *y, uint8_t *bytes, q
     return all;
 }
 
-typedef struct {
-    const uint8_t *bytes;
-    qy_rounding rounding;
-    float *y;
-} widen_job;
-
-static void widen_part(const void *context, qy_part part) {
-    const widen_job job = *(const widen_job *)context;
-    for (size_t i = part.begin; i < part.end; i++)
-        job.y[i] = ((float)job.bytes[i] + job.rounding.lo) * job.rounding.scale;
-}
-
-static void widen(const uint8_t *bytes, size_t count, qy_rounding rounding, float *y,
-                  qy_team team) {
-    qy_parallel(team.threads, count, 1, widen_part, &(widen_job){bytes, rounding, y});
-}
-
 // The loss by the scale, and the gradient that clamping stopped.
 typedef struct {
     vec by_scale, stopped;
@@ -144,7 +127,7 @@ INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) 
 INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally, qy_curve curve) {
     const pass_view v = view_of(job, curve);
     const qy_pass_grad g = *job->grad;
-    const float *centre = job->centre;
+    const float *centre = job->centre, *factors = job->factors;
     step_sums sums = {0};
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
         const size_t start = stripe * job->stripes.width;
@@ -160,7 +143,7 @@ INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally, 
                 accumulate(tally.second + i, dz * (load(v.x + at, n) - load(centre + i, LANES)),
                            LANES);
             }
-            store(g.dx + at, g.times_gain ? dz * load(v.gain + i, LANES) : dz, n);
+            store_grad(g.dx, at, g.factors ? dz * load(factors + i, LANES) : dz, n);
         });
     }
     tally.totals[2 * job->stripes.channels] += sum_of_lanes(sums.by_scale);
@@ -186,6 +169,7 @@ static void pass_backward(const qy_pass *pass, const qy_pass_grad *grad, qy_team
     pass_job job = pass_job_make(pass, team);
     job.grad = grad;
     job.centre = qy_stripes_repeat(&job.stripes, 2, grad->centre, 0);
+    job.factors = qy_stripes_repeat(&job.stripes, 3, grad->factors, 1);
     const int parts =
         qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, backward_part, &job);
     const double *totals = qy_stripes_total(&job.stripes, parts);

@@ -8,6 +8,7 @@
 #include "kernels/simd/patches.h"
 #include "kernels/simd/transpose.h"
 #include "kernels/simd/weights.h"
+#include "kernels/simd/widen.h"
 #include "kernels/simd/winograd.h"
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): each file that includes this names its own
@@ -15,12 +16,14 @@ const qy_kernels TABLE = {
     .name = TABLE_NAME,
     .pass = pass_forward,
     .widen = widen,
+    .widen_to_bf16 = widen_to_bf16,
     .pass_grad = pass_backward,
     .moments = moments,
     .norm_grad = norm_grad,
     .round_weight = round_weight,
     .round_weight_grad = round_weight_grad,
     .transpose = transpose,
-    .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn_int8, &by_winograd,
-                                             &qy_conv_by_onednn, &by_depthwise, &by_patches, NULL},
+    .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn_int8, &qy_conv_by_onednn_bf16,
+                                             &by_winograd, &qy_conv_by_onednn, &by_depthwise,
+                                             &by_patches, NULL},
 };

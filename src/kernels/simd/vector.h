@@ -6,12 +6,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/size.h"
+#include "kernels/pass.h"
 
 #define INLINE static inline __attribute__((always_inline, unused))
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES))); // a comparison gives 0 or -1
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+typedef qy_bf16 hvec __attribute__((vector_size(2 * LANES)));
 typedef uint8_t bvec __attribute__((vector_size(LANES)));
 
 INLINE vec vec_min(vec a, vec b); // b if either is NaN
@@ -66,6 +68,20 @@ INLINE void store(float *to, vec a, size_t n) {
 INLINE void store_bytes(uint8_t *to, vec a, size_t n) {
     const bvec bytes = vec_bytes(a);
     memcpy(to, &bytes, n);
+}
+
+// Ties go to even.
+INLINE void store_bf16(qy_bf16 *to, vec a, size_t n) {
+    const uvec bits = (uvec)a;
+    const hvec halves = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, hvec);
+    memcpy(to, &halves, n * sizeof *to);
+}
+
+INLINE void store_grad(qy_grad_out out, size_t at, vec a, size_t n) {
+    if (out.bf16)
+        store_bf16(out.bf16 + at, a, n);
+    else
+        store(out.floats + at, a, n);
 }
 
 INLINE void accumulate(float *to, vec a, size_t n) { store(to, load(to, n) + a, n); }

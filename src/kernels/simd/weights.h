@@ -6,8 +6,8 @@
 
 typedef struct {
     const qy_weight_grid *grid;
-    const float *rounded_grad;
-    float *out, *run_grads;
+    float *rounded;
+    const qy_weight_grad *grad;
 } weight_job;
 
 // The elements that share a scale.
@@ -32,7 +32,7 @@ static void round_weight_part(const void *context, qy_part part) {
     for (size_t index = part.begin; index < part.end; index++) {
         const weight_run run = run_at(job->grid, index);
         const float *w = job->grid->weight + run.start;
-        float *out = job->out + run.start;
+        float *out = job->rounded + run.start;
         if (fabsf(run.gain) < QY_TINY_GAIN) {
             memcpy(out, w, run.length * sizeof(float));
             continue;
@@ -46,34 +46,36 @@ static void round_weight_part(const void *context, qy_part part) {
 }
 
 static void round_weight(const qy_weight_grid *grid, float *rounded, qy_team team) {
-    const weight_job job = {.grid = grid, .out = rounded};
+    const weight_job job = {grid, rounded};
     qy_parallel(team.threads, grid->channels * grid->blocks, grid->run, round_weight_part, &job);
 }
 
 static void round_weight_grad_part(const void *context, qy_part part) {
     const weight_job *job = context;
+    const qy_weight_grad g = *job->grad;
     const vec lo = splat(job->grid->lo), hi = splat(job->grid->hi);
     for (size_t index = part.begin; index < part.end; index++) {
         const weight_run run = run_at(job->grid, index);
-        const float *w = job->grid->weight + run.start, *dy = job->rounded_grad + run.start;
-        float *dw = job->out + run.start;
+        const float *w = job->grid->weight + run.start, *dy = g.by_rounded + run.start;
+        float *dw = g.by_weight + run.start;
         const bool as_it_is = fabsf(run.gain) < QY_TINY_GAIN;
         const float gain = as_it_is ? 0 : run.gain; // 0 is inside every grid
+        const float factor = g.factors ? g.factors[index / job->grid->blocks] : 1;
         vec by_scale = {0};
         EACH_VECTOR(i, n, run.length, {
             const vec exact = load(w + i, n) * gain / run.scale, rounded = vec_round(exact);
-            const vec code = clamp(rounded, lo, hi), grad = load(dy + i, n);
+            const vec code = clamp(rounded, lo, hi), grad = load(dy + i, n) * factor;
             const ivec inside = code == rounded;
             by_scale = vec_fma(grad, code - keep(inside, exact), by_scale);
-            accumulate(dw + i, keep(inside, grad), n);
+            store(dw + i, keep(inside, grad) + (g.adds ? load(dw + i, n) : splat(0)), n);
         });
-        job->run_grads[index] = as_it_is ? 0 : (float)sum_of_lanes(by_scale) / gain;
+        g.by_run[index] = as_it_is ? 0 : (float)sum_of_lanes(by_scale) / gain;
     }
 }
 
-static void round_weight_grad(const qy_weight_grid *grid, const float *rounded_grad,
-                              float *weight_grad, float *run_grads, qy_team team) {
-    const weight_job job = {grid, rounded_grad, weight_grad, run_grads};
+static void round_weight_grad(const qy_weight_grid *grid, const qy_weight_grad *grad,
+                              qy_team team) {
+    const weight_job job = {grid, .grad = grad};
     qy_parallel(team.threads, grid->channels * grid->blocks, grid->run, round_weight_grad_part,
                 &job);
 }
