@@ -82,6 +82,7 @@ static qy_status time_method(qy_conv conv, const qy_conv_method *method, qy_aren
         .w = filled(arena, conv.packed_size),
         .y = filled(arena, s->images * s->out[0] * s->out[1] * s->out_channels * sizeof(float)),
         .scratch = filled(arena, conv.scratch_size),
+        .scale = 1,
         .factors = filled(arena, s->out_channels * sizeof(float)),
     };
     const double first = seconds_now(conv.threads);
@@ -120,7 +121,7 @@ int main(int argc, char **argv) {
         printf("\n%-27s %3d px %3d to %4d", l->name, l->size, l->in_channels, l->out_channels);
         for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++) {
             qy_error err;
-            const qy_conv conv = {shape_of(l), goal, threads, .largest_code = 8};
+            const qy_conv conv = {shape_of(l), goal, threads, .has_bytes = true, .largest_code = 8};
             if (print_goal(&conv, &err) == QY_OK) continue;
             fprintf(stderr, "\n%s\n", err.message);
             return 1;

@@ -33,8 +33,12 @@ typedef enum {
 typedef struct {
     void *x, *w, *y; // `w` is in the method's own layout
     void *scratch;
-    int32_t zero;         // for int8
-    const float *factors; // likewise
+
+    // Where x is bytes, each stands for (byte - zero) * scale. int8 has `factors` in place of
+    // `scale`.
+    int32_t zero;
+    float scale;
+    const float *factors;
 } qy_conv_data;
 
 typedef struct qy_conv_method qy_conv_method;
@@ -45,11 +49,13 @@ typedef struct {
     int threads;
     bool loose; // the result may carry a few times the rounding error of a plain float sum
 
+    bool has_bytes; // x can be had as bytes
     // If not 0, the operands can be had in int8 and in bf16, and w's magnitudes are at most this.
     int largest_code;
 
     // Set by planning.
     const qy_conv_method *method;
+    bool reads_bytes;
     size_t packed_size, scratch_size;
 
     // The method's own.

@@ -252,6 +252,7 @@ static qy_status plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     if (result == dnnl_unimplemented || result == dnnl_invalid_arguments)
         return qy_conv_decline(conv);
     conv->state = p;
+    conv->reads_bytes = d.numbers == QY_CONV_INT8;
     return checked(result, err);
 }
 
@@ -305,9 +306,7 @@ static bool is_worth_a_call(const qy_conv_shape *s) { return qy_conv_products(s)
 // Its depthwise kernels go through memory in strides, which is quick only inside the cache.
 static bool depthwise_suits(const qy_conv *conv) {
     const qy_conv_shape *s = &conv->shape;
-    if (conv->goal == QY_CONV_X && s->stride[1] > 1) return false;
-    const int64_t elements = s->images * s->in[0] * s->in[1] * s->in_channels;
-    return elements < (conv->goal == QY_CONV_W ? 1 << 20 : 1 << 22);
+    return conv->goal != QY_CONV_X && s->images * s->in[0] * s->in[1] * s->in_channels < 1 << 20;
 }
 
 // Its weak spots are gradients by a picture's few channels and, without AVX-512, large weights.

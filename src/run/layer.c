@@ -21,38 +21,51 @@ typedef struct {
     float *factors; // by output channel: s u in the forward pass, and s / u in the backward pass
 } layer;
 
+// One of a layer's three convolutions.
+typedef struct {
+    const layer *layer;
+    const qy_conv *conv;
+} conv_task;
+
 // The slots are the convolution's x, w and y.
 static qy_status run_conv(void *state, void *const *data, const qy_context *context) {
-    const qy_conv *conv = state;
-    const qy_conv_data arrays = {data[0], data[1], data[2], context->team.scratch};
-    return conv->method->run(conv, &arrays, context->err);
+    const conv_task *task = state;
+    const layer *a = task->layer;
+    qy_conv_data arrays = {data[0], data[1], data[2], context->team.scratch, .factors = a->factors};
+    if (task->conv->reads_bytes) {
+        arrays.zero = a->input_group->step.zero - a->input_group->format.lo;
+        arrays.scale = a->input_group->step.scale;
+    }
+    return task->conv->method->run(task->conv, &arrays, context->err);
 }
 
 static qy_status run_int8(void *state, void *const *data, const qy_context *context) {
-    const layer *a = state;
-    const qy_step step = a->input_group->step;
+    const layer *a = ((const conv_task *)state)->layer;
     for (int64_t c = 0; c < a->shape.out_channels; c++)
-        a->factors[c] = step.scale * a->weight->code_sizes[c];
-    const qy_conv_data arrays = {
-        data[0],   data[1], data[2], context->team.scratch, step.zero - a->input_group->format.lo,
-        a->factors};
-    return a->output->method->run(a->output, &arrays, context->err);
+        a->factors[c] = a->input_group->step.scale * a->weight->code_sizes[c];
+    return run_conv(state, data, context);
 }
 
 static qy_status run_bf16_weight_grad(void *state, void *const *data, const qy_context *context) {
-    const layer *a = state;
+    const layer *a = ((const conv_task *)state)->layer;
     for (int64_t c = 0; c < a->shape.out_channels; c++)
         a->factors[c] = a->input_group->step.scale / a->weight->code_sizes[c];
-    return run_conv(a->weight_grad, data, context);
+    return run_conv(state, data, context);
 }
 
-static const qy_task_kind output_task = {"conv", run_conv};
-static const qy_task_kind input_grad_task = {"conv, input gradient", run_conv};
-static const qy_task_kind weight_grad_task = {"conv, weight gradient", run_conv};
-static const qy_task_kind int8_task = {"conv, int8", run_int8};
-static const qy_task_kind bf16_input_grad_task = {"conv, input gradient, bf16", run_conv};
-static const qy_task_kind bf16_weight_grad_task = {"conv, weight gradient, bf16",
-                                                   run_bf16_weight_grad};
+// By the numbers that the method computes with.
+static const qy_task_kind output_tasks[] = {
+    [QY_CONV_FLOAT] = {"conv", run_conv},
+    [QY_CONV_INT8] = {"conv, int8", run_int8},
+};
+static const qy_task_kind input_grad_tasks[] = {
+    [QY_CONV_FLOAT] = {"conv, input gradient", run_conv},
+    [QY_CONV_BF16] = {"conv, input gradient, bf16", run_conv},
+};
+static const qy_task_kind weight_grad_tasks[] = {
+    [QY_CONV_FLOAT] = {"conv, weight gradient", run_conv},
+    [QY_CONV_BF16] = {"conv, weight gradient, bf16", run_bf16_weight_grad},
+};
 
 static qy_conv_shape shape_of_linear(const qy_node *node, int64_t samples) {
     const qy_shape *x = &node->in[0]->shape, *w = &node->in[1]->shape;
@@ -102,8 +115,11 @@ static layer describe(const qy_node *node, int64_t samples) {
 static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal, bool on_codes) {
     qy_program *program = l->program;
     // Fitting can spare the last bits; a model that is merely run should match other runtimes.
-    const qy_conv wanted = {a->shape, goal, l->config->threads,
+    const qy_conv wanted = {a->shape,
+                            goal,
+                            l->config->threads,
                             .loose = l->config->train || l->config->plan,
+                            .has_bytes = a->input_group,
                             .largest_code = on_codes ? qy_largest_code(a->weight) : 0};
     qy_conv *conv = qy_program_keep(program, &wanted, sizeof wanted);
     if (!conv) return NULL;
@@ -132,39 +148,41 @@ static void plan_grads(qy_lowering *l, layer *a) {
 }
 
 // `in` and `out` are the layer's input and output, or their gradients.
-static void emit(qy_lowering *l, const layer *a, const qy_task_kind *kind, qy_conv *conv,
+static void emit(qy_lowering *l, const layer *a, const qy_task_kind *kinds, const qy_conv *conv,
                  qy_slot in, qy_slot weight, qy_slot out) {
-    QY_EMIT(l->program, kind, conv, a->transposed ? out : in, weight, a->transposed ? in : out);
+    const conv_task task = {a, conv};
+    QY_EMIT(l->program, &kinds[conv->method->numbers],
+            qy_program_keep(l->program, &task, sizeof task), a->transposed ? out : in, weight,
+            a->transposed ? in : out);
 }
 
 static void lower_output(qy_lowering *l, layer *a) {
     const qy_value *input = a->node->in[0], *output = a->node->out[0];
-    const qy_slot w = qy_pack_weight(l, a->weight, a->output), y = qy_slot_for(l, output);
-    if (is_in(a->output, QY_CONV_INT8)) {
+    if (is_in(a->output, QY_CONV_INT8))
         a->factors = qy_program_alloc(l->program, a->shape.out_channels, sizeof(float));
-        QY_EMIT(l->program, &int8_task, a, qy_fetch_bytes(l, input, a->layout), w, y);
-    } else {
-        emit(l, a, &output_task, a->output, qy_fetch(l, input, a->layout), w, y);
-    }
+    const qy_slot w = qy_pack_weight(l, a->weight, a->output), y = qy_slot_for(l, output);
+    const qy_slot x = a->output->reads_bytes ? qy_fetch_bytes(l, input, a->layout)
+                                             : qy_fetch(l, input, a->layout);
+    emit(l, a, output_tasks, a->output, x, w, y);
     qy_define(l, output, a->layout, y, true);
 }
 
-static void lower_weight_grad(qy_lowering *l, layer *a, qy_slot dy) {
+static void lower_weight_grad(qy_lowering *l, const layer *a, qy_slot dy) {
     const qy_value *input = a->node->in[0];
-    const qy_slot dw = qy_slot_new(l->program, a->weight_grad->packed_size);
-    const bool in_bf16 = is_in(a->weight_grad, QY_CONV_BF16);
-    if (in_bf16)
-        QY_EMIT(l->program, &bf16_weight_grad_task, a, qy_recall_bf16(l, input, a->layout), dw, dy);
-    else
-        emit(l, a, &weight_grad_task, a->weight_grad, qy_recall(l, input, a->layout), dw, dy);
-    qy_unpack_weight_grad(l, a->weight, a->weight_grad, dw, in_bf16 ? a->factors : NULL);
+    const qy_conv *conv = a->weight_grad;
+    const bool in_bf16 = is_in(conv, QY_CONV_BF16);
+    const qy_slot x = in_bf16             ? qy_recall_bf16(l, input, a->layout)
+                      : conv->reads_bytes ? qy_fetch_bytes(l, input, a->layout)
+                                          : qy_recall(l, input, a->layout);
+    const qy_slot dw = qy_slot_new(l->program, conv->packed_size);
+    emit(l, a, weight_grad_tasks, conv, x, dw, dy);
+    qy_unpack_weight_grad(l, a->weight, conv, dw, in_bf16 ? a->factors : NULL);
 }
 
 static void lower_input_grad(qy_lowering *l, const layer *a, qy_slot dy) {
     const qy_value *input = a->node->in[0];
     const qy_slot dx = qy_slot_for(l, input), w = qy_pack_weight(l, a->weight, a->input_grad);
-    const bool in_bf16 = is_in(a->input_grad, QY_CONV_BF16);
-    emit(l, a, in_bf16 ? &bf16_input_grad_task : &input_grad_task, a->input_grad, dx, w, dy);
+    emit(l, a, input_grad_tasks, a->input_grad, dx, w, dy);
     qy_add_grad(l, input, a->layout, dx);
 }
 

@@ -137,7 +137,7 @@ int qy_largest_code(const qy_weight *weight) {
     return QY_MAX(-e->format.lo, e->format.hi);
 }
 
-qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv) {
+qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_conv *conv) {
     if (conv->method->numbers != QY_CONV_FLOAT && !weight->code_sizes) {
         weight->code_sizes =
             qy_program_alloc(l->program, weight->encoding->channels, sizeof(float));
@@ -151,7 +151,7 @@ qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv) {
     return packed;
 }
 
-void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed,
+void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, const qy_conv *conv, qy_slot packed,
                            const float *factors) {
     qy_holding *held = qy_held(l, weight->value);
     const packing p = {weight, conv, factors, held->grad_begun};

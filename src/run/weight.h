@@ -18,8 +18,8 @@ qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer);
 // The largest magnitude of its codes, or 0 unless it has one scale to a channel and at most 8 bits.
 int qy_largest_code(const qy_weight *weight);
 
-qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, qy_conv *conv);
+qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_conv *conv);
 // Takes the result of `conv` back to the gradients of the float weight and of its scales. That
 // result is still to be multiplied by `factors`, by channel, if those are given.
-void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, qy_conv *conv, qy_slot packed,
+void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, const qy_conv *conv, qy_slot packed,
                            const float *factors);

@@ -42,9 +42,42 @@ static const row rows[] = {
     {"groups", 2, 4, 12, 8, {6, 7}, {3, 2}, {1, 2}, {2, 1}, {2, 0}, {1, 1}},
     {"two outputs to a channel", 2, 8, 8, 16, {6, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
     {"depthwise, below a vector", 2, 3, 3, 3, {5, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
-    {"depthwise, every chunk", 3, 123, 123, 123, {9, 14}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+    {"depthwise, every run of pixels",
+     3,
+     123,
+     123,
+     123,
+     {9, 13},
+     {3, 3},
+     {1, 1},
+     {1, 1},
+     {1, 1},
+     {1, 1}},
     {"depthwise, stride", 2, 32, 32, 32, {12, 21}, {3, 3}, {2, 2}, {1, 1}, {0, 1}, {1, 1}},
     {"depthwise, dilated", 2, 24, 24, 24, {9, 17}, {5, 3}, {1, 3}, {2, 2}, {4, 7}, {3, 0}},
+    {"depthwise, stride past the kernel", 2, 9, 9, 9, {11, 40}, {2, 2}, {3, 3}, {1, 1}},
+    {"depthwise, narrower than its stride",
+     2,
+     5,
+     5,
+     5,
+     {2, 1},
+     {3, 3},
+     {2, 2},
+     {1, 1},
+     {1, 1},
+     {1, 1}},
+    {"depthwise, padded past its reach",
+     2,
+     8,
+     8,
+     8,
+     {3, 4},
+     {3, 3},
+     {1, 2},
+     {1, 1},
+     {4, 5},
+     {3, 6}},
     {"depthwise 1x1", 2, 20, 20, 20, {1, 9}, {1, 1}, {1, 1}, {1, 1}},
 };
 
@@ -139,12 +172,13 @@ static problem pose(const row *r, int largest_code, qy_graph *graph) {
     return p;
 }
 
-static void give_codes(const problem *p, qy_conv_data *data, qy_arena *arena) {
+static void give_codes(const problem *p, const qy_conv *conv, qy_conv_data *data, qy_arena *arena) {
     uint8_t *bytes = zeroed(arena, p->count[QY_CONV_X], 1);
     for (size_t i = 0; i < p->count[QY_CONV_X]; i++) bytes[i] = p->given[QY_CONV_X][i] + ZERO;
     float *factors = zeroed(arena, p->shape.out_channels, sizeof(float));
     for (int64_t c = 0; c < p->shape.out_channels; c++) factors[c] = ldexpf(1, -c % 5);
-    *data = (qy_conv_data){bytes, data->w, data->y, data->scratch, ZERO, factors};
+    *data = (qy_conv_data){bytes, data->w, data->y, data->scratch, ZERO, 1, factors};
+    if (conv->method->numbers != QY_CONV_INT8) data->factors = NULL;
 }
 
 static qy_bf16 *as_bf16(const float *whole, size_t count, qy_arena *arena) {
@@ -166,7 +200,7 @@ static float *solve(const problem *p, const qy_conv *conv, qy_arena *arena) {
         .y = conv->goal == QY_CONV_Y ? result : p->given[QY_CONV_Y],
         .scratch = poisoned(arena, conv->scratch_size),
     };
-    if (conv->method->numbers == QY_CONV_INT8) give_codes(p, &data, arena);
+    if (conv->reads_bytes) give_codes(p, conv, &data, arena);
     if (conv->method->numbers == QY_CONV_BF16) {
         data.y = as_bf16(data.y, p->count[QY_CONV_Y], arena);
         if (conv->goal == QY_CONV_W) data.x = as_bf16(data.x, p->count[QY_CONV_X], arena);
@@ -231,8 +265,9 @@ static void whole_numbers_are_exact(void **state) {
             assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
             const problem p = pose(r, largest, graph);
             for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++)
-                check_table(r->why, &p, qy_kernels_best(),
-                            (qy_conv){p.shape, goal, 2, .largest_code = largest});
+                check_table(
+                    r->why, &p, qy_kernels_best(),
+                    (qy_conv){p.shape, goal, 2, .has_bytes = true, .largest_code = largest});
             qy_graph_destroy(graph);
         }
     }

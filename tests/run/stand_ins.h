@@ -26,6 +26,7 @@ static qy_status stand_in_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     s->y = zeroed(arena, s->y_count, sizeof(float));
     s->inner = (qy_conv){*shape, conv->goal, conv->threads};
     QY_TRY(qy_conv_plan(qy_kernels_best(), &s->inner, arena, err));
+    conv->reads_bytes = takes_output;
     conv->packed_size = s->inner.packed_size;
     conv->scratch_size = s->inner.scratch_size;
     return QY_OK;

@@ -21,6 +21,12 @@ static void set_sizes(qy_conv *conv, size_t packed_count, size_t part_count, boo
     if (conv->has_shares) conv->scratch_size += (conv->threads - 1) * conv->packed_size;
 }
 
+// A row length that holds whole vectors, and does not send a column to only a few cache sets.
+static size_t spread_out(size_t length) {
+    const size_t whole = (length + LANES - 1) / LANES * LANES;
+    return whole % 64 ? whole : whole + 16;
+}
+
 static float *scratch_of(const conv_job *job, int part) {
     return (float *)((uint8_t *)job->data->scratch + part * job->conv->part_size);
 }

@@ -26,12 +26,6 @@ INLINE size_t panels_index(size_t depth, size_t row, size_t column) {
     return (column / PANEL * depth + row) * PANEL + column % PANEL;
 }
 
-// A row length that holds whole vectors, and does not send a column to only a few cache sets.
-static size_t spread_out(size_t length) {
-    const size_t whole = (length + LANES - 1) / LANES * LANES;
-    return whole % 64 ? whole : whole + 16;
-}
-
 // `p` is cut to one panel. Rows past the last repeat it, and are not stored.
 INLINE void multiply_tile(const product *p, size_t top, int vectors) {
     const float *a[TILE_ROWS];

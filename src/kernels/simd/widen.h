@@ -9,14 +9,14 @@ typedef struct {
     void *out;
 } widen_job;
 
-static void widen_run(const uint8_t *restrict bytes, size_t count, qy_rounding rounding,
+static void widen_run(const uint8_t *restrict bytes, size_t count, float lo, float scale,
                       float *restrict y) {
-    for (size_t i = 0; i < count; i++) y[i] = ((float)bytes[i] + rounding.lo) * rounding.scale;
+    for (size_t i = 0; i < count; i++) y[i] = ((float)bytes[i] + lo) * scale;
 }
 
 static void widen_part(const void *context, qy_part part) {
     const widen_job *job = context;
-    widen_run(job->bytes + part.begin, part.end - part.begin, job->rounding,
+    widen_run(job->bytes + part.begin, part.end - part.begin, job->rounding.lo, job->rounding.scale,
               (float *)job->out + part.begin);
 }
 
