@@ -158,6 +158,7 @@ static qy_status winograd_run(const qy_conv *conv, const qy_conv_data *data, qy_
 // The n kernels from input channel `from` to the output channels from `to`, as the goal sees them.
 INLINE void repack_kernels(const repack_job *job, const tiling *t, size_t from, size_t to,
                            size_t n) {
+    enum { ROWS_AHEAD = 2 }; // the CPU cannot follow a stream for each of the places
     const bool for_x = job->conv->goal == QY_CONV_X;
     const size_t inputs = job->conv->shape.in_channels;
     const size_t plain = 9 * (for_x ? from * inputs + to : to * inputs + from);
@@ -167,8 +168,10 @@ INLINE void repack_kernels(const repack_job *job, const tiling *t, size_t from, 
                  large = whole_square(places[0], LANES, IN);
     if (job->conv->goal == QY_CONV_W) {
         const float *packed = job->from + from * t->out.row + to;
-        for (int i = 0; i < PLACES; i++)
+        for (int i = 0; i < PLACES; i++) {
+            __builtin_prefetch(packed + i * t->w_place + ROWS_AHEAD * t->out.row);
             store(places[i], load(packed + i * t->w_place, LANES) * (1 / divisor_at(i)), LANES);
+        }
         transform(&large, IN, LANES, &small, 3, LANES);
         for (size_t lane = 0; lane < n; lane++)
             for (int i = 0; i < 9; i++) job->to[plain + lane * lane_step + i] = taps[i][lane];
@@ -179,8 +182,10 @@ INLINE void repack_kernels(const repack_job *job, const tiling *t, size_t from, 
             taps[for_x ? 8 - i : i][lane] = job->from[plain + lane * lane_step + i];
     transform(&small, 3, LANES, &large, IN, LANES);
     float *packed = job->to + panels_index(t->in.channels, from, to);
-    for (int i = 0; i < PLACES; i++)
+    for (int i = 0; i < PLACES; i++) {
+        __builtin_prefetch(packed + i * t->w_place + ROWS_AHEAD * PANEL, 1);
         store(packed + i * t->w_place, load(places[i], LANES) * (1 / divisor_at(i)), LANES);
+    }
 }
 
 static void winograd_repack_part(const void *context, qy_part part) {
