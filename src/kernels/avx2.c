@@ -22,6 +22,10 @@ INLINE bvec vec_bytes(vec a) {
     return (bvec)_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
 }
 
+INLINE vec vec_of_bytes(bvec a) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)a)));
+}
+
 INLINE vec load_few(const float *from, size_t n) {
     return _mm256_maskload_ps(from, (__m256i)first_lanes(n));
 }

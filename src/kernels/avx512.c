@@ -16,6 +16,7 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vec_round(vec a) { return _mm512_roundscale_ps(a, _MM_FROUND_NO_EXC); }
 
 INLINE bvec vec_bytes(vec a) { return (bvec)_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(a)); }
+INLINE vec vec_of_bytes(bvec a) { return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32((__m128i)a)); }
 
 INLINE vec load_few(const float *from, size_t n) {
     return _mm512_maskz_loadu_ps((1u << n) - 1, from);

@@ -5,6 +5,7 @@
 
 #include "kernels/conv.h"
 #include "kernels/pass.h"
+#include "kernels/pool.h"
 
 typedef struct qy_kernels {
     const char *name;
@@ -24,6 +25,10 @@ typedef struct qy_kernels {
 
     void (*round_weight)(const qy_weight_grid *grid, float *rounded, qy_team team);
     void (*round_weight_grad)(const qy_weight_grid *grid, const qy_weight_grad *grad, qy_team team);
+
+    void (*max_pool)(const qy_pool *pool, const uint8_t *x, qy_rounding rounding, float *y,
+                     qy_team team);
+    void (*max_pool_grad)(const qy_pool *pool, const float *dy, float *dx, qy_team team);
 
     // [planes][rows][columns] to [planes][columns][rows]
     void (*transpose)(const float *x, float *y, size_t planes, size_t rows, size_t columns,

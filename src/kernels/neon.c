@@ -18,6 +18,7 @@ INLINE vec vec_round(vec a) { return vrndnq_f32(a); }
 INLINE bvec vec_bytes(vec a) {
     return __builtin_convertvector(__builtin_convertvector(a, ivec), bvec);
 }
+INLINE vec vec_of_bytes(bvec a) { return __builtin_convertvector(a, vec); }
 INLINE vec load_few(const float *from, size_t n) { return load_by_lane(from, n); }
 INLINE void store_few(float *to, vec a, size_t n) { store_by_lane(to, a, n); }
 

@@ -81,8 +81,8 @@ static qy_conv_shape shape_of_linear(const qy_node *node, int64_t samples) {
                            .dilation = {1, 1}};
 }
 
-static qy_conv_shape shape_of_conv(const qy_window_attrs *a, const qy_shape *x, const qy_shape *y,
-                                   int64_t samples) {
+qy_conv_shape qy_window_shape(const qy_window_attrs *a, const qy_shape *x, const qy_shape *y,
+                              int64_t samples) {
     qy_conv_shape s = {.images = samples * x->dim[0],
                        .groups = a->groups,
                        .in_channels = x->dim[1],
@@ -108,8 +108,8 @@ static layer describe(const qy_node *node, int64_t samples) {
     if (node->op == &qy_op_linear)
         return (layer){node, QY_ROW_MAJOR, shape_of_linear(node, samples)};
     if (node->op == &qy_op_conv)
-        return (layer){node, QY_CHANNELS_LAST, shape_of_conv(node->attrs, in, out, samples)};
-    return (layer){node, QY_CHANNELS_LAST, shape_of_conv(node->attrs, out, in, samples), true};
+        return (layer){node, QY_CHANNELS_LAST, qy_window_shape(node->attrs, in, out, samples)};
+    return (layer){node, QY_CHANNELS_LAST, qy_window_shape(node->attrs, out, in, samples), true};
 }
 
 static qy_conv *plan(qy_lowering *l, const layer *a, qy_conv_goal goal, bool on_codes) {

@@ -5,6 +5,7 @@
 // afterwards. So views and gradients share slots freely, and only placing decides what is in place.
 #pragma once
 
+#include "ops/ops.h"
 #include "run/program.h"
 
 // They differ only for float values of rank 3 and up.
@@ -99,8 +100,13 @@ void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size);
 
 bool qy_lower_layer(qy_lowering *l, qy_node *node);     // layer.c
 bool qy_lower_fused(qy_lowering *l, qy_node *node);     // fuse.c
+bool qy_lower_pool(qy_lowering *l, qy_node *node);      // pool.c
 bool qy_lower_view(qy_lowering *l, qy_node *node);      // view.c
 bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never declines
+
+// layer.c: a window in one or two dimensions that leads from x to y, as the kernels see it.
+qy_conv_shape qy_window_shape(const qy_window_attrs *a, const qy_shape *x, const qy_shape *y,
+                              int64_t samples);
 
 // tap.c: shows a layer, whose product was just defined, to the tap of each pass that has one.
 void qy_emit_tap(qy_lowering *l, const qy_node *layer, qy_layout layout);

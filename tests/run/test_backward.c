@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ops/ops.h"
 #include "stand_ins.h"
 #include "support/check.h"
 #include "support/nets.h"
@@ -265,6 +266,70 @@ static void a_large_batch_waits_as_bytes(void **state) {
     qy_graph_destroy(graph);
 }
 
+typedef struct {
+    const char *why;
+    int64_t channels, kernel, stride, dilation, pad;
+    bool ceil_mode;
+} pooling;
+
+// A 1x1 convolution, so that there is a gradient to compare, and then the pool.
+static qy_graph *pooled_graph(const pooling *p) {
+    qy_error err;
+    qy_graph *graph;
+    assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
+    qy_builder b = qy_builder_make(graph, &err);
+    qy_random random = qy_random_make(6, 0);
+    qy_window_attrs window = qy_window_make(2);
+    qy_value *x = qy_add_input(&b, &(qy_port){"x", .shape = QY_SHAPE(1, 2, 10, 9)});
+    qy_value *w = qy_constant(&b, QY_F32, QY_SHAPE(p->channels, 2, 1, 1),
+                              normal_floats(&graph->arena, &random, 2 * p->channels));
+    x = QY_APPLY(&b, &qy_op_conv, &window, x, w);
+    window.ceil_mode = p->ceil_mode;
+    for (int i = 0; i < 2; i++) {
+        window.kernel[i] = p->kernel;
+        window.stride[i] = p->stride;
+        window.dilation[i] = p->dilation;
+        window.pad_begin[i] = window.pad_end[i] = p->pad;
+    }
+    qy_add_output(&b, &(qy_port){"y", QY_APPLY(&b, &qy_op_max_pool, &window, x), .shape.rank = -1});
+    assert_ok(b.status, &err);
+    assert_ok(qy_graph_tidy(graph, &err), &err);
+    return graph;
+}
+
+// Four bits make for many equal maxima.
+static void pooling_bytes_changes_nothing(void **state) {
+    (void)state;
+    static const pooling rows[] = {
+        {"ResNet's", 64, 3, 2, 1, 1},
+        {"windows past the end", 5, 3, 2, 1, 0, .ceil_mode = true},
+        {"rows that no window reads", 19, 2, 3, 1, 0},
+        {"overlapping", 35, 5, 1, 1, 2},
+        {"dilated, which is left to the reference", 8, 2, 1, 2, 0},
+    };
+    for (const pooling *p = rows; p < rows + QY_COUNT(rows); p++) {
+        qy_graph *graph = pooled_graph(p);
+        qy_plan *plan = net_plan(graph, (qy_widths){8, 4});
+        for (int i = 0; table_at(i); i++) {
+            census pools = {"max pool"};
+            qy_run_config config = {.plan = plan,
+                                    .threads = 3,
+                                    .profiler = {NULL, count_tasks, &pools},
+                                    .kernels = table_at(i)};
+            const trainer tuned = trainer_make(graph, config, false);
+            config.only_f32 = true;
+            const trainer plain = trainer_make(graph, config, false);
+            size_t count;
+            const float *want = all_grads(graph, &plain, &count);
+            assert_close(p->why, all_grads(graph, &tuned, &count), want, count, 1e-5);
+            assert_close(p->why, qy_run_output(tuned.run, 0), qy_run_output(plain.run, 0),
+                         tuned.count, 0);
+            assert_int_equal(pools.count, p->dilation > 1 ? 0 : 2);
+        }
+        qy_graph_destroy(graph);
+    }
+}
+
 static void twin(void *context, double *values, size_t count) {
     (void)context;
     for (size_t i = 0; i < count; i++) values[i] *= 2;
@@ -347,6 +412,7 @@ int main(void) {
         cmocka_unit_test(threads_and_precision_change_only_rounding),
         cmocka_unit_test(bf16_rounds_only_the_gradients),
         cmocka_unit_test(a_large_batch_waits_as_bytes),
+        cmocka_unit_test(pooling_bytes_changes_nothing),
         cmocka_unit_test(statistics_are_summed_over_ranks),
         cmocka_unit_test(a_step_allocates_nothing),
         cmocka_unit_test(lowering_survives_each_failed_allocation),

@@ -9,6 +9,7 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 INLINE bvec vec_bytes(vec a) {
     return __builtin_convertvector(__builtin_convertvector(a, ivec), bvec);
 }
+INLINE vec vec_of_bytes(bvec a) { return __builtin_convertvector(a, vec); }
 INLINE vec load_few(const float *from, size_t n) { return load_by_lane(from, n); }
 INLINE void store_few(float *to, vec a, size_t n) { store_by_lane(to, a, n); }
 

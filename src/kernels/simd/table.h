@@ -6,6 +6,7 @@
 #include "kernels/simd/norms.h"
 #include "kernels/simd/passes.h"
 #include "kernels/simd/patches.h"
+#include "kernels/simd/pool.h"
 #include "kernels/simd/transpose.h"
 #include "kernels/simd/weights.h"
 #include "kernels/simd/widen.h"
@@ -22,6 +23,8 @@ const qy_kernels TABLE = {
     .norm_grad = norm_grad,
     .round_weight = round_weight,
     .round_weight_grad = round_weight_grad,
+    .max_pool = max_pool,
+    .max_pool_grad = max_pool_grad,
     .transpose = transpose,
     .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn_int8, &qy_conv_by_onednn_bf16,
                                              &by_winograd, &qy_conv_by_onednn, &by_depthwise,

@@ -19,8 +19,9 @@ typedef uint8_t bvec __attribute__((vector_size(LANES)));
 INLINE vec vec_min(vec a, vec b); // b if either is NaN
 INLINE vec vec_max(vec a, vec b); // likewise
 INLINE vec vec_fma(vec a, vec b, vec c);
-INLINE vec vec_round(vec a);                      // ties to even
-INLINE bvec vec_bytes(vec a);                     // of whole numbers from 0 to 255
+INLINE vec vec_round(vec a);  // ties to even
+INLINE bvec vec_bytes(vec a); // of whole numbers from 0 to 255
+INLINE vec vec_of_bytes(bvec a);
 INLINE vec load_few(const float *from, size_t n); // n < LANES; the rest are zeros
 INLINE void store_few(float *to, vec a, size_t n);
 
@@ -63,6 +64,12 @@ INLINE void store(float *to, vec a, size_t n) {
         store_few(to, a, n);
     else
         memcpy(to, &a, sizeof a);
+}
+
+INLINE vec load_bytes(const uint8_t *from, size_t n) {
+    bvec bytes = {0};
+    memcpy(&bytes, from, n);
+    return vec_of_bytes(bytes);
 }
 
 INLINE void store_bytes(uint8_t *to, vec a, size_t n) {
