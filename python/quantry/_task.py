@@ -63,6 +63,14 @@ def fed_inputs(state: Any) -> list[str]:
     return re.findall("=([^,]*)", spell(state))
 
 
+def picture_size(options: Mapping[str, Any]) -> tuple[int, int] | None:
+    """The height and the width that `crop` or `resize` gives every picture, if they do."""
+    crop, resize = (re.findall(r"\d+", spell(options.get(key, ""))) for key in ("crop", "resize"))
+    if crop:
+        return int(crop[0]), int(crop[-1])
+    return (int(resize[0]), int(resize[1])) if len(resize) == 2 else None
+
+
 def parse_shape(text: str) -> Shape:
     return tuple(None if size == "?" else int(size) for size in re.findall(r"\d+|\?", text))
 
@@ -140,6 +148,8 @@ class Task:
         if self.example_inputs is not None:
             return _torch.export(model, self.example_inputs)
         example = source.example(lambda: Inputs(dict.fromkeys(_torch.parameters_of(model))))
+        if example is None and (size := picture_size(self.options)):
+            example = {0: np.zeros((1, _torch.channels_of(model), *size), np.float32)}
         if example is None:
             raise InputError("an nn.Module needs example_inputs=(x, ...), to be exported with")
         scaled = any(key in self.options for key in ("scale", "mean", "std"))

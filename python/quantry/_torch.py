@@ -58,6 +58,12 @@ def parameters_of(model: Any) -> list[str]:
     return [parameter.name for parameter in required or parameters[:1]]
 
 
+def channels_of(model: Any) -> int:
+    """Of the pictures that it takes, going by its first convolution."""
+    convolutions = (layer for layer in model.modules() if hasattr(layer, "in_channels"))
+    return int(next((layer.in_channels for layer in convolutions), 3))
+
+
 def export(model: Any, positional: Any, named: Mapping[str, Any] | None = None) -> Any:
     """In eval mode, and with a dynamic batch unless the examples have a batch of one."""
     torch, trees = _module(), _module("torch.utils._pytree")

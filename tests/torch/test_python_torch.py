@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -56,6 +57,16 @@ def test_a_module_is_exported_for_one_sample_of_its_data():
         result = quantry.ptq(model, data, scale=1 / 255, target="xnnpack", **QUIET)
         assert result.float_accuracy == 1 and result.details["inputs"][0]["shape"] == "[1, 3, 8, 8]"
     assert str(result).startswith("Sequential for xnnpack") and "conv2d in 0" in str(result)
+
+
+@pytest.mark.parametrize("sizing", [{"resize": 12, "crop": 8}, {"resize": (8, 8)}])
+def test_a_module_is_exported_for_the_size_that_its_pictures_get(tmp_path, sizing):
+    for index, size in enumerate([(20, 30), (17, 13)]):
+        Image.new("RGB", size, (9, 99, 199)).save(tmp_path / f"{index}.png")
+    model = classifier().eval()
+    (got,) = quantry.run(model, tmp_path, scale=1 / 255, **sizing).values()
+    pictures = torch.tensor([9, 99, 199]).view(1, 3, 1, 1).expand(2, 3, 8, 8) / 255
+    assert sqnr_db(model(pictures).detach(), got) > 100
 
 
 def test_the_keys_of_a_batch_are_a_modules_keywords():
