@@ -127,5 +127,6 @@ def test_one_node_on_the_cpu_is_found_among_two_thousand(tmp_path, page):
                 advice: texts(".advice li"), height: document.body.scrollHeight};""",
     )
     assert "'too_wide' (conv_transpose) runs on the CPU in the middle" in seen["advice"][0]
+    assert seen["advice"][1].startswith("quantry ptq")
     assert seen["rows"] >= 2001 and seen["in_sight"] and seen["height"] < 2000
     assert "too_wide" in seen["found"]

@@ -71,6 +71,18 @@ function listSection(kind, heading, lines = []) {
   return items.length > 0 && html(`section.${kind}`, html("h2", heading), html("ul", items));
 }
 
+// Only a fit is diagnosed, so the other commands point to one.
+function nextStep({command, quantized, sqnr_db}) {
+  const FINE_DB = 35;
+  if (command === "inspect" && !quantized)
+    return ["`quantry ptq` with a few hundred samples shows what quantization costs"];
+  if (command === "inspect")
+    return ["`quantry eval` on some samples, --against the float model, shows what was lost"];
+  if (command === "eval" && quantized && sqnr_db < FINE_DB)
+    return ["`quantry ptq` on the float model names the costliest tensors, and what mends them"];
+  return [];
+}
+
 function curveOf(key, tone, dots) {
   const measured = (report.curve ?? []).filter((point) => point[key] !== null);
   return {tone, dots, points: measured.map((point) => [point.step, point[key]])};
@@ -116,7 +128,7 @@ fill(document.querySelector("main"), {}, [
   title(),
   summary(),
   listSection("warnings", "Warnings", report.warnings),
-  listSection("advice", "What to try next", report.advice),
+  listSection("advice", "What to try next", [...(report.advice ?? []), ...nextStep(report)]),
   errorSections(placement.findNode),
   placement.section,
   trainingSection(report),
