@@ -65,9 +65,10 @@ static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
 
 // The gate in x * gate(x), as a swish is once it is decomposed, or NULL.
 static const qy_node *own_gate(const qy_node *node, int operand) {
-    const qy_node *gate = node->op == &qy_op_mul ? node->in[!operand]->producer : NULL;
-    const bool shuts = gate && (gate->op == &qy_op_sigmoid || gate->op == &qy_op_hard_sigmoid);
-    return shuts && gate->in[0] == node->in[operand] ? gate : NULL;
+    if (node->op != &qy_op_mul) return NULL;
+    const qy_node *gate = qy_producer_if(node->in[!operand], &qy_op_sigmoid);
+    if (!gate) gate = qy_producer_if(node->in[!operand], &qy_op_hard_sigmoid);
+    return gate && gate->in[0] == node->in[operand] ? gate : NULL;
 }
 
 static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,

@@ -43,23 +43,19 @@ static bool mentions(const char *text, const char *word) {
 }
 
 // A name may be mistyped, or be that of a vendor or a tool, which a target's summary would have.
-static qy_status refuse_name(const char *name, qy_arena *arena, qy_error *err) {
+static qy_status guess_target(const char *name, qy_arena *arena, const char **meant,
+                              qy_error *err) {
     qy_nearest nearest = {.typed = name};
-    const char *meant = NULL;
+    *meant = NULL;
     for (int i = 0; qy_target_name(i); i++) {
         const char *known = qy_target_name(i);
         qy_layer *layer;
         QY_TRY(open_layer(QY_TARGET_LAYER, known, qy_builtin_file(known), arena, &layer, err));
-        if (!meant && mentions(layer->summary, name)) meant = known;
+        if (!*meant && mentions(layer->summary, name)) *meant = known;
         qy_nearest_offer(&nearest, known);
     }
-    if (!meant && 2 * (size_t)nearest.distance <= strlen(name)) meant = nearest.best;
-    if (!meant)
-        return qy_fail(err, QY_INVALID_ARGUMENT,
-                       "there is no target '%s'; `quantry targets` lists them", name);
-    return qy_fail(err, QY_INVALID_ARGUMENT,
-                   "there is no target '%s'; did you mean '%s'? `quantry targets` lists them", name,
-                   meant);
+    if (!*meant && 2 * (size_t)nearest.distance <= strlen(name)) *meant = nearest.best;
+    return QY_OK;
 }
 
 // A name that is not built in is a path, from the folder of the file `beside` if that is given.
@@ -75,7 +71,14 @@ static qy_status open_target(const char *name, const char *beside, qy_arena *are
     if (strpbrk(name, "./") || access(path, F_OK) == 0)
         return open_layer(QY_TARGET_LAYER, path, builtin, arena, out, err);
 
-    return refuse_name(name, arena, err);
+    const char *meant;
+    QY_TRY(guess_target(name, arena, &meant, err));
+    if (!meant)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "there is no target '%s'; `quantry targets` lists them", name);
+    return qy_fail(err, QY_INVALID_ARGUMENT,
+                   "there is no target '%s'; did you mean '%s'? `quantry targets` lists them", name,
+                   meant);
 }
 
 // Widths.

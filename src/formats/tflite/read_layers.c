@@ -55,8 +55,9 @@ static qy_value *layer(qy_tfl_reader *r, const qy_op *op, const void *attrs, qy_
     qy_value *bias = qy_tfl_tensor_in(r, bias_operand) ? qy_tfl_operand(r, bias_operand) : NULL;
     if (r->b.status != QY_OK) return NULL;
     if (x->grid || weight->grid) {
-        if (qy_builder_note(&r->b, check_weight(x, weight, r->b.err)) && bias)
-            qy_builder_note(&r->b, code_bias(r, x, weight, &bias));
+        qy_status status = check_weight(x, weight, r->b.err);
+        if (status == QY_OK && bias) status = code_bias(r, x, weight, &bias);
+        qy_builder_note(&r->b, status);
     } else if (bias) {
         bias = qy_reshaped(&r->b, bias, QY_SHAPE((int64_t)qy_value_count(bias)));
     }
