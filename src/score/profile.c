@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "plan/kinds.h"
 #include "score/noise.h"
 #include "score/runner.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     qy_layer_profile *profile;
     size_t count;
     channel *channels; // along axis 1; NULL unless it was equalized
+    qy_range telling;  // its readers cannot tell values beyond these apart
     qy_noise noise;
 } pair;
 
@@ -63,6 +65,18 @@ static qy_status pair_up(profiler *p, qy_arena *scratch, qy_error *err) {
     return QY_OK;
 }
 
+// A range rightly stops at 0 before a ReLU, say, so what it cuts off there is no error.
+static qy_range find_telling(const qy_graph *graph, const qy_value *value, int bits) {
+    qy_range hull = {INFINITY, -INFINITY};
+    for (const qy_use *use = value->uses; use; use = use->next) {
+        const qy_range seen = qy_saturation(use->node, bits, true);
+        hull = (qy_range){fminf(hull.lo, seen.lo), fmaxf(hull.hi, seen.hi)};
+    }
+    bool is_result = !value->uses;
+    for (int i = 0; i < graph->outputs.count; i++) is_result |= graph->outputs.at[i].value == value;
+    return is_result ? (qy_range){-INFINITY, INFINITY} : hull;
+}
+
 static qy_status open_pairs(profiler *p, qy_layer_profiles *out, qy_arena *arena, qy_arena *scratch,
                             qy_error *err) {
     QY_NEW(out->at, arena, p->n_pairs, err);
@@ -73,9 +87,11 @@ static qy_status open_pairs(profiler *p, qy_layer_profiles *out, qy_arena *arena
         const qy_value *value = p->ours.watched.at[i];
         out->at[i].value = value;
         p->pairs[i] = (pair){.profile = &out->at[i], .count = qy_value_count(value)};
-        if (!qy_has_extension(value->name, equalized) || value->shape.rank < 2) continue;
-        QY_NEW(p->pairs[i].channels, scratch, value->shape.dim[1], err);
+        p->pairs[i].telling =
+            find_telling(p->theirs.graph, p->theirs.watched.at[i], value->grid->format.bits);
         largest = QY_MAX(largest, p->pairs[i].count);
+        if (qy_has_extension(value->name, equalized) && value->shape.rank >= 2)
+            QY_NEW(p->pairs[i].channels, scratch, value->shape.dim[1], err);
     }
     QY_NEW(p->scaled, scratch, largest, err);
     return QY_OK;
@@ -143,7 +159,8 @@ static void widen(const pair *t, const float *want) {
     }
 }
 
-static void tally(pair *t, const float *want, const float *got) {
+// `room` may be `want` itself.
+static void tally(pair *t, const float *want, const float *got, float *room) {
     qy_layer_profile *profile = t->profile;
     const double width = fmax((double)profile->hi - profile->lo, 1e-30) / QY_PROFILE_BINS;
     for (size_t i = 0; i < t->count; i++) {
@@ -151,7 +168,13 @@ static void tally(pair *t, const float *want, const float *got) {
         const double bin = ((double)want[i] - profile->lo) / width;
         profile->counts[(int)QY_CLAMP(bin, 0, QY_PROFILE_BINS - 1)]++;
     }
-    qy_noise_add(&t->noise, want, got, t->count);
+    for (size_t i = 0; i < t->count; i++) {
+        if (want[i] < t->telling.lo)
+            room[i] = fminf(got[i], t->telling.lo);
+        else
+            room[i] = want[i] > t->telling.hi ? fmaxf(got[i], t->telling.hi) : want[i];
+    }
+    qy_noise_add(&t->noise, room, got, t->count);
     profile->sqnr_db = qy_decibels(qy_noise_ratio(&t->noise));
 }
 
@@ -172,7 +195,7 @@ static qy_status run_pass(profiler *p, pass kind, qy_error *err) {
             else if (kind == RANGES)
                 widen(t, apply_gains(t, want, p->scaled));
             else
-                tally(t, apply_gains(t, want, p->scaled), got);
+                tally(t, apply_gains(t, want, p->scaled), got, p->scaled);
         }
         QY_TRY(qy_progress_report(&p->trial->progress, "profiling", kind * count + at + 1,
                                   N_PASSES * count, err));
