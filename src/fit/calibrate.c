@@ -12,8 +12,9 @@
 #include "fit/observe.h"
 #include "fit/reconstruct.h"
 
-#define FEWEST_GAUGED 16
+#define FEWEST_GAUGED 32
 #define MOST_GAUGED 128
+#define CLEARLY_WORSE 1.25 // times the error; clipping still more is then not tried
 
 static qy_status round_weight(qy_fit *fit, qy_encoding *e, const qy_moments *input,
                               qy_arena *scratch, qy_error *err) {
@@ -38,6 +39,7 @@ static qy_status choose_clipping(qy_observations *seen, qy_gauge *gauge, double 
         qy_reading reading;
         qy_choose_ranges(seen, clip_weights[i]);
         QY_TRY(qy_gauge_read(gauge, QY_NO_TAP, &reading, err));
+        if (reading.mean > CLEARLY_WORSE * *least) break;
         if (reading.mean >= *least) continue;
         *least = reading.mean;
         best = clip_weights[i];

@@ -13,7 +13,6 @@
 // channels that are seldom active, and a handful of samples, from being fitted to chance.
 #define PRIOR_ROWS 4.0
 #define PRIOR_SAMPLES 2.0
-#define FACTOR_CAUTION 2.0 // times as many for a factor as for an offset
 #define FARTHEST_FACTOR 1.4f
 
 // Of a channel's results z and their errors r, for least squares.
@@ -24,7 +23,7 @@ typedef struct {
 
 typedef struct qy_drifting_layer {
     qy_encoding *encoding; // NULL if it cannot be corrected
-    float floor, ceiling;  // of the ReLU that follows: errors beyond them do not count
+    qy_range bounds;       // of the ReLU that follows: errors beyond them do not count
     bool scalable;
     int64_t rows, stride; // in a batch; one of each `stride` is compared
     float *wanted;        // [batches][rows / stride][channels]: the float results, clamped
@@ -37,15 +36,10 @@ static qy_value *offset_holder(const qy_encoding *e) {
     return e->norm ? e->norm->in[3] : e->layer->in[2];
 }
 
-static void find_bounds(drifting_layer *l) {
-    const qy_encoding *e = l->encoding;
+static qy_range bounds_after(const qy_encoding *e) {
     const qy_use *next = qy_sole_use((e->norm ? e->norm : e->layer)->out[0]);
-    l->floor = next && next->node->op == &qy_op_relu ? 0 : -INFINITY;
-    l->ceiling = INFINITY;
-    if (!next || next->node->op != &qy_op_clip) return;
-    const qy_unary_attrs *bounds = next->node->attrs;
-    l->floor = bounds->alpha;
-    l->ceiling = bounds->beta;
+    return next && qy_clips(next->node) ? qy_clip_bounds(next->node)
+                                        : (qy_range){-INFINITY, INFINITY};
 }
 
 static qy_status enrol(const qy_gauge *gauge, qy_encoding *e, qy_arena *arena, drifting_layer *l,
@@ -54,11 +48,10 @@ static qy_status enrol(const qy_gauge *gauge, qy_encoding *e, qy_arena *arena, d
     if (!qy_is_private(offset_holder(e)) || elements == 0) return QY_OK;
     const int64_t batches = gauge->count / gauge->batch;
     const int64_t compared = QY_CLAMP(MOST_ELEMENTS / e->channels, FEWEST_ROWS, MOST_ROWS);
-    *l = (drifting_layer){e, .rows = gauge->batch * elements / e->channels};
+    *l = (drifting_layer){e, bounds_after(e), .rows = gauge->batch * elements / e->channels};
     l->stride = QY_CLAMP(batches * l->rows / compared, 1, l->rows);
     l->scalable = e->period == e->channels && qy_is_private(e->layer->in[1]) &&
                   qy_uses(gauge->fit, QY_GAIN_CORRECTION);
-    find_bounds(l);
     QY_NEW(l->wanted, arena, batches * (l->rows / l->stride) * e->channels, err);
     QY_NEW(l->sums, arena, e->channels, err);
     QY_NEW(l->factor, arena, e->channels, err);
@@ -88,7 +81,7 @@ static drifting_layer *visit_rows(const qy_drift *d, const qy_node *layer, const
 static float result(const drifting_layer *l, const float *product, int64_t c) {
     const float corrected = product[c] * l->factor[c] + l->offset[c];
     const float z = corrected * l->encoding->gain[c] + l->encoding->bias[c];
-    return QY_CLAMP(z, l->floor, l->ceiling);
+    return QY_CLAMP(z, l->bounds.lo, l->bounds.hi);
 }
 
 static void record_row(drifting_layer *l, const float *product, float *wanted) {
@@ -114,14 +107,14 @@ qy_status qy_drift_open(qy_gauge *gauge, qy_arena *arena, qy_drift *out, qy_tap 
 
 // A result that only one of the two models clamps answers to a correction half as much.
 static void compare_row(drifting_layer *l, const float *product, float *wanted) {
-    const float floor = l->floor, ceiling = l->ceiling;
+    const float lo = l->bounds.lo, hi = l->bounds.hi;
     for (int64_t c = 0; c < l->encoding->channels; c++) {
         const double z = result(l, product, c), r = wanted[c] - z;
-        const int free = ((z > floor) & (z < ceiling)) + ((wanted[c] > floor) & (wanted[c] < ceiling));
+        const double share = 0.5 * (((z > lo) & (z < hi)) + ((wanted[c] > lo) & (wanted[c] < hi)));
         sums *s = &l->sums[c];
-        s->count += 0.5 * free;
-        s->z += 0.5 * free * z;
-        s->zz += 0.5 * free * z * z;
+        s->count += share;
+        s->z += share * z;
+        s->zz += share * z * z;
         s->r += r;
         s->rz += r * z;
     }
@@ -134,10 +127,13 @@ static void refine(drifting_layer *l, int64_t c, const qy_fit *fit, int samples)
     l->sums[c].r = l->sums[c].rz = 0;
     if (!(s.count > 0 && isfinite(s.zz + s.rz) && fabsf(gain) > QY_SILENT_GAIN)) return;
     const double prior = PRIOR_ROWS + PRIOR_SAMPLES * s.count / samples;
-    const double mean = s.z / s.count, variance = s.zz / s.count - mean * mean;
+    const double mean = s.z / s.count;
     const double shift = qy_uses(fit, QY_BIAS_CORRECTION) ? s.r / (s.count + prior) : 0;
-    if (l->scalable && variance > 1e-6 * mean * mean) {
-        const double slope = (s.rz - mean * s.r) / variance / (s.count + FACTOR_CAUTION * prior);
+    // The prior's rows lie as far from the mean as the results do from 0, so that a channel which
+    // hardly varied is not extrapolated from.
+    const double leverage = s.zz - s.z * mean + prior * s.zz / s.count;
+    if (l->scalable && leverage > 0) {
+        const double slope = (s.rz - mean * s.r) / leverage;
         l->factor[c] = QY_CLAMP(factor * (float)(1 + slope), 1 / FARTHEST_FACTOR, FARTHEST_FACTOR);
     }
     const double slope = (double)l->factor[c] / factor - 1;
