@@ -6,11 +6,12 @@
 //   best    then learned rounding, block by block
 #include <math.h>
 
-#include "fit/corrections.h"
+#include "fit/compensation.h"
 #include "fit/drift.h"
 #include "fit/equalize.h"
 #include "fit/observe.h"
 #include "fit/reconstruct.h"
+#include "fit/weight_ranges.h"
 
 #define FEWEST_GAUGED 32
 #define MOST_GAUGED 128
@@ -21,13 +22,14 @@ static qy_status round_weight(qy_fit *fit, qy_encoding *e, const qy_moments *inp
     if (input->seen == 0 || e->row == 0) return QY_OK;
     if (qy_uses(fit, QY_WEIGHT_RANGES))
         QY_TRY(qy_fit_weight_ranges(fit->plan, e, input, scratch, err));
-    if (qy_uses(fit, QY_COMPENSATION))
-        QY_TRY(qy_compensate_rounding(fit->plan, e, input, scratch, err));
-    return QY_OK;
+    if (!qy_uses(fit, QY_COMPENSATION)) return QY_OK;
+    if (qy_uses(fit, QY_SCALE_SEARCH)) QY_TRY(qy_search_scales(fit->plan, e, input, scratch, err));
+    return qy_compensate_rounding(fit->plan, e, input, scratch, err);
 }
 
 // The least error in each tensor is not the least at the outputs, and how much outliers matter
-// differs from model to model, so a few weights on clipping are tried. Gives the error that is left.
+// differs from model to model, so a few weights on clipping are tried. Gives the error that is
+// left.
 static qy_status choose_clipping(qy_observations *seen, qy_gauge *gauge, double *least,
                                  qy_error *err) {
     static const double clip_weights[] = {INFINITY, 16, 4, 1};

@@ -1,6 +1,7 @@
-// Bias and gain correction. Rounding does not only add noise: it shifts and scales each channel, and
-// the layers after it pass that on. So one pass of the quantized model fits, layer after layer as it
-// reaches them, a factor and an offset for each channel that bring it back to the float model's.
+// Bias and gain correction. Rounding does not only add noise: it shifts and scales each channel,
+// and the layers after it pass that on. So one pass of the quantized model fits, layer after layer
+// as it reaches them, a factor and an offset for each channel that bring it back to the float
+// model's.
 #pragma once
 
 #include "fit/gauge.h"

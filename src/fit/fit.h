@@ -25,6 +25,7 @@ typedef enum {
     QY_REESTIMATION = 1 << 8,   // of live BatchNorm's statistics after training
     QY_COMPENSATION = 1 << 9,   // of one weight's rounding by the next
     QY_GAIN_CORRECTION = 1 << 10,
+    QY_SCALE_SEARCH = 1 << 11, // for each channel of a weight
 } qy_method;
 
 // Reads a list of methods such as "equalization,clipping".

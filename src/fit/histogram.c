@@ -38,7 +38,8 @@ void qy_histogram_cover(qy_histogram *h, qy_range extremes, qy_range bounds) {
 
 // Without branches, since half of a ReLU's values are 0: what is left out goes to the spare bins in
 // turn. Returns how many were 0.
-static int find_bins(const qy_histogram *h, const float *restrict x, int count, int *restrict bins) {
+static int find_bins(const qy_histogram *h, const float *restrict x, int count,
+                     int *restrict bins) {
     const float half = (float)h->n_bins / 2, per_unit = half / h->reach;
     const float lo = h->lo, hi = h->hi, last = (float)h->n_bins - 1;
     const int first_spare = h->n_bins;

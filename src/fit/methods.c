@@ -12,6 +12,7 @@ static const struct {
     {"equalization", QY_EQUALIZATION},
     {"weight-ranges", QY_WEIGHT_RANGES},
     {"compensation", QY_COMPENSATION},
+    {"scale-search", QY_SCALE_SEARCH},
     {"bias-correction", QY_BIAS_CORRECTION},
     {"gain-correction", QY_GAIN_CORRECTION},
     {"clipping", QY_CLIPPING},

@@ -1,6 +1,6 @@
-// The second moment of what a layer's rows are multiplied with: patches of its input, drawn at random.
-// An error e in a row of weights adds e' H e to the power of the output's error, where H is that
-// moment.
+// The second moment of what a layer's rows are multiplied with: patches of its input, drawn at
+// random. An error e in a row of weights adds e' H e to the power of the output's error, where H is
+// that moment.
 #pragma once
 
 #include "base/random.h"

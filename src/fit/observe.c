@@ -17,8 +17,8 @@ static bool keeps_extremes(const qy_fit *fit, const qy_group *group) {
            qy_holds_fine_input(fit, group);
 }
 
-// Half a million values give a histogram its shape; the extremes come from all. A prime that divides
-// no axis visits every channel and position in turn.
+// Half a million values give a histogram its shape; the extremes come from all. A prime that
+// divides no axis visits every channel and position in turn.
 static size_t stride_for(const qy_fit *fit, const qy_value *value) {
     static const size_t primes[] = {397, 251, 157, 97, 59, 37, 23, 19, 17, 13, 11, 7, 5, 3};
     const size_t count = qy_value_count(value);

@@ -1,4 +1,4 @@
-#include "fit/corrections.h"
+#include "fit/weight_ranges.h"
 
 #include "fit/weights.h"
 
@@ -62,64 +62,6 @@ qy_status qy_fit_weight_ranges(const qy_plan *plan, qy_encoding *e, const qy_mom
             if (trial > 0 && errors[i] >= least[i]) continue;
             least[i] = errors[i];
             e->reach[i] = share * e->scale[i] * (float)e->format.hi;
-        }
-    }
-    return QY_OK;
-}
-
-// The diagonal grows by this share, and by more where patches are few beside a block's size, so
-// that no correlation is trusted further than it was seen.
-#define DAMPING 0.01
-#define SCARCITY 0.5
-
-// Factors a damped block as R' R, and leaves R with each row divided by its diagonal element.
-static void factor(const qy_moments *m, const float *h, int64_t n, double *r) {
-    const double damping = DAMPING + SCARCITY * (double)n / (double)QY_MAX(m->seen, 1);
-    double mean = 1e-30;
-    for (int64_t i = 0; i < n; i++) mean += h[i * m->chunk + i] / (double)n;
-    for (int64_t i = 0; i < n; i++) {
-        for (int64_t j = i; j < n; j++) r[i * n + j] = h[i * m->chunk + j];
-        r[i * n + i] += damping * (r[i * n + i] + 0.1 * mean);
-    }
-    for (int64_t i = 0; i < n; i++) {
-        const double pivot = r[i * n + i];
-        for (int64_t k = i + 1; k < n; k++)
-            for (int64_t j = k; j < n; j++) r[k * n + j] -= r[i * n + k] / pivot * r[i * n + j];
-        for (int64_t j = i; j < n; j++) r[i * n + j] /= pivot;
-    }
-}
-
-// From the last element to the first, since row i of R involves only those after i.
-static void compensate(const qy_encoding *e, int64_t channel, int64_t first, int64_t n,
-                       const double *r, double *errors) {
-    float *w = (float *)e->layer->in[1]->data + channel * e->row + first;
-    for (int64_t i = n - 1; i >= 0; i--) {
-        const float step =
-            qy_weight_step(e, qy_weight_run_at(e, channel * e->blocks + (first + i) / e->run));
-        if (step == 0) return;
-        double debt = 0;
-#pragma omp simd reduction(+ : debt)
-        for (int64_t j = i + 1; j < n; j++) debt += r[i * n + j] * errors[j];
-        const float moved = w[i] - (float)debt;
-        errors[i] = qy_nearest_weight(moved, step, &e->format) - w[i];
-        w[i] = moved;
-    }
-}
-
-qy_status qy_compensate_rounding(const qy_plan *plan, qy_encoding *e, const qy_moments *input,
-                                 qy_arena *scratch, qy_error *err) {
-    if (!qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS) return QY_OK;
-    double *r, *errors;
-    QY_NEW(r, scratch, input->chunk * input->chunk, err);
-    QY_NEW(errors, scratch, input->chunk, err);
-    qy_pin_scales(plan, e);
-    const int64_t per_group = e->channels / input->groups;
-    for (int64_t group = 0; group < input->groups; group++) {
-        for (int64_t chunk = 0; chunk < input->chunks; chunk++) {
-            const int64_t n = qy_moments_extent(input, chunk);
-            factor(input, qy_moments_block(input, group, chunk), n, r);
-            for (int64_t c = group * per_group; c < (group + 1) * per_group; c++)
-                compensate(e, c, chunk * input->chunk, n, r, errors);
         }
     }
     return QY_OK;
