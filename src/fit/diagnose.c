@@ -85,7 +85,8 @@ static qy_status name(const qy_plan *plan, const qy_suspect *suspect, qy_arena *
     // No recipe can name a requantize, whose grid is the choice of the node that reads it.
     if (node && node->op == &qy_op_requantize && value->uses) node = value->uses->node;
     if (node) node = plan->units.at[plan->unit_of[node->id]].nodes[0];
-    const char *node_name = node ? node->name : value->uses ? value->uses->node->name : "";
+    if (!node && value->uses) node = value->uses->node;
+    const char *node_name = node ? node->name : "";
     *out = (qy_culprit){
         .name = qy_strdup(arena, *value->name ? value->name : node_name),
         .node = qy_strdup(arena, node_name),
