@@ -30,7 +30,9 @@ RUNS = {
     "ptq --bits w4a8": [
         "--without weight-ranges",
         "--without compensation",
+        "--without scale-search",
         "--without bias-correction",
+        "--without gain-correction",
     ],
     f"ptq {PER_TENSOR}": ["--without equalization"],
     "ptq --bits w4a8 --effort best": ["--without learned-rounding"],

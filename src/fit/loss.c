@@ -162,9 +162,7 @@ static double class_term(const qy_loss *loss, const float *logits, int count, fl
 
 static double squared_term(const float *got, const float *want, size_t count, double factor,
                            float *grad, double weight) {
-    const float slope = (float)(2 * factor * weight);
-    for (size_t i = 0; grad && i < count; i++)
-        grad[i] = isfinite(want[i]) ? slope * (got[i] - want[i]) : 0;
+    if (grad) qy_noise_gradient(want, got, count, (float)(factor * weight), grad);
     qy_noise noise = {0};
     qy_noise_add(&noise, want, got, count);
     return factor * noise.error;

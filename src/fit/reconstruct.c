@@ -11,7 +11,7 @@
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
 #define ROUNDING_RATE 0.02f
-#define PENALTY 20.0f // on a mean weight, beside a loss of 1 for nearest rounding
+#define PENALTY 400.0f // on a mean weight, beside a loss of 1 for nearest rounding
 #define RATE_IN_STEPS 0.01f
 #define WARM_UP 0.2 // of the iterations, without the penalty
 enum { DROPPING_BITS = 6 };
@@ -95,13 +95,10 @@ static double total_ratio(const learner *l, const qy_noise *noise) {
 static void set_gradients(const learner *l) {
     for (int i = 0; i < l->block->to.count; i++) {
         float *grad = qy_run_output_grad(l->run, i);
-        const float *got = qy_run_output(l->run, i), slope = (float)(2 * l->weights[i]);
+        const float *got = qy_run_output(l->run, i);
         const size_t count = qy_value_count(l->block->to.at[i]);
-        for (int k = 0; grad && k < l->job->batch; k++, grad += count, got += count) {
-            const float *want = wanted(l, i, k);
-            for (size_t e = 0; e < count; e++)
-                grad[e] = isfinite(want[e]) ? slope * (got[e] - want[e]) : 0;
-        }
+        for (int k = 0; grad && k < l->job->batch; k++, grad += count, got += count)
+            qy_noise_gradient(wanted(l, i, k), got, count, (float)l->weights[i], grad);
     }
 }
 

@@ -102,6 +102,49 @@ def test_bias_correction_removes_the_shift_of_the_mean(tmp_path):
     assert shift() < shift("bias-correction") / 5
 
 
+def test_bias_correction_reaches_the_shift_that_earlier_layers_pass_on(tmp_path):
+    """The second weight is on its grid already, so a correction of it alone would do nothing."""
+
+    def shift(*without):
+        s = Sketch(rows=512)
+        tied = s.weights(16, 16)
+        x = s.input(16, lo=3, hi=4)
+        y = s.Abs(s.Add(s.MatMul(s.Abs(x), tied), s.Gemm(x, tied)))
+        s.output(s.Gemm(y, np.eye(16), np.zeros(16)))
+        fit(s, tmp_path, "ptq", "--bits", "w4a8", "--without", ",".join(["compensation", *without]))
+        (want,), (got,) = (reference(m, s.data).values() for m in (s.model(), tmp_path / "q.onnx"))
+        return np.abs((got - want).mean(0)).mean()
+
+    assert shift() < shift("bias-correction") / 5
+
+
+def test_gain_correction_undoes_the_shrinking_of_a_row(tmp_path):
+    """At 4 bits, every weight but the first is rounded from 1.4 steps down to 1."""
+
+    def slope(*without):
+        s = Sketch(rows=512)
+        weight = np.full((4, 256), 1.4)
+        weight[:, 0] = 7
+        s.output(s.Gemm(s.input(256), weight, transB=1))
+        left_out = ",".join(["compensation", "weight-ranges", *without])
+        fit(s, tmp_path, "ptq", "--bits", "w4a8", "--without", left_out)
+        (want,), (got,) = (reference(m, s.data).values() for m in (s.model(), tmp_path / "q.onnx"))
+        return (got * want).sum() / np.square(want).sum()
+
+    assert slope("gain-correction") < 0.8 and slope() > 0.92
+
+
+def test_the_scale_search_finds_the_grid_that_a_row_lies_on(tmp_path):
+    def db(*options):
+        s = Sketch()
+        rows = [[6, -5, 1, 3, -2, 0, 4, -1, 2], [-6, 2, 2, 5, -3, 1, 0, 4, -4]]
+        s.output(s.Gemm(s.input(9), np.array(rows) / 10, transB=1))
+        options = ["--target", "generic", "--bits", "w4a16", *options]
+        return fit(s, tmp_path, "ptq", *options)["db"]
+
+    assert db("--without", "weight-ranges") > db("--without", "weight-ranges,scale-search") + 15
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 def test_compensation_uses_what_neighbours_share(tmp_path, transposed):
     def db(*options):
@@ -114,12 +157,14 @@ def test_compensation_uses_what_neighbours_share(tmp_path, transposed):
     assert db() > db("--without", "compensation") + 1.5
 
 
-def test_the_costliest_tensor_is_named(tmp_path):
+@pytest.mark.parametrize("effort", ["fast", "normal"])
+def test_the_costliest_tensor_is_named(tmp_path, effort):
     s = Sketch()
     y = s.linear(s.input(16), 16, name="first")
     far = s.input(16, lo=50, hi=51)
     y = s.Sub(s.Add(y, far), far)
-    result = fit(s.output(s.linear(s.Tanh(y), 8)), tmp_path, "ptq", "--target", "neutron-c")
+    options = ["--target", "neutron-c", "--effort", effort]
+    result = fit(s.output(s.linear(s.Tanh(y), 64)), tmp_path, "ptq", *options)
     worst = result["costliest"][0]
     assert worst["node"].startswith("Add")
     assert worst["alone_db"] == pytest.approx(result["db"], abs=4)
