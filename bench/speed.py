@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +26,17 @@ PEERS = Path(__file__).with_name("speed_peers.py")
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
 # What torchao's step does, and no more.
 SAME_WORK = shlex.split(
-    "--bn train --ranges ema --optimizer sgd --loss ce --effort fast --keep last"
+    "--bits w8a8 --bn train --ranges ema --optimizer sgd --loss ce --effort fast --keep last"
 )
+# Our own kernels, oneDNN on both sides, PyTorch's own kernels, and its BLAS.
+ONLY_AVX2 = {
+    "QUANTRY_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+WIDER_THAN_AVX2 = {"avx512f", "avx512_vnni", "avx512_bf16", "avx_vnni", "amx_tile"}
+TWO_RANKS = shlex.split("mpirun -n 2 --allow-run-as-root --oversubscribe --mca btl self,vader")
 
 
 @dataclass
@@ -56,6 +65,10 @@ def measure(*command: object, env: dict[str, str] | None = None) -> Outcome:
     return Outcome(done.stdout, seconds, int(done.stderr.split()[-1]) / 1024)
 
 
+def wide_features() -> list[str]:
+    return sorted(WIDER_THAN_AVX2.intersection(Path("/proc/cpuinfo").read_text().split()))
+
+
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
@@ -68,6 +81,8 @@ class Bench:
     folder: Path
     threads: int
     networks: list[Network]
+    env: dict[str, str] = field(default_factory=dict)
+    launcher: list[str] = field(default_factory=list)
 
     def samples(self, shape: tuple[int, ...], count: int) -> Path:
         path = self.folder / "samples.npy"
@@ -76,12 +91,12 @@ class Bench:
 
     def quantry(self, verb: str, model: Path, data: Path, *options: object) -> Outcome:
         job = [verb, model, "--data", data, "-o", self.folder / "out.onnx", "--json"]
-        return measure(self.build / "quantry", *job, *options)
+        return measure(*self.launcher, self.build / "quantry", *job, *options, env=self.env)
 
-    def train(self, net: Network, threads: int, bits: str = "w8a8") -> Outcome:
+    def train(self, net: Network, threads: int) -> Outcome:
         labels = self.folder / "labels.npy"
         np.save(labels, np.arange(2 * net.batch) % 2)
-        options = ["--labels", labels, "--batch", net.batch, "--steps", net.steps, "--bits", bits]
+        options = ["--labels", labels, "--batch", net.batch, "--steps", net.steps]
         model, data = net.as_onnx(self.folder), self.samples(net.shape, 2 * net.batch)
         return self.quantry("qat", model, data, *options, *SAME_WORK, "--threads", threads)
 
@@ -92,33 +107,36 @@ class Bench:
     def step_row(self, net: Network) -> list[str]:
         ours = self.train(net, self.threads)
         job = ["torchao", net.name, self.threads]
-        peer = measure(sys.executable, PEERS, *job, env=KEEP_FREED_MEMORY)
+        peer = measure(sys.executable, PEERS, *job, env=KEEP_FREED_MEMORY | self.env)
         return [
             f"{net.name}, batch {net.batch}",
             f"{ours.step_ms:.1f} ms, {ours.mib:.0f} MiB",
             f"{peer.step_ms:.1f} ms, {peer.mib:.0f} MiB",
-            f"{peer.step_ms / ours.step_ms:.1f}x",
+            f"{peer.step_ms / ours.step_ms:.2f}x",
             f"{ours.mib / peer.mib:.0%}",
         ]
 
     def step(self) -> None:
-        header = ["One QAT step", "Quantry", "torchao", "Speed", "Memory"]
-        print_table(header, map(self.step_row, self.networks))
+        header = ["One QAT step", "Quantry", "torchao", "Speed", "Memory", "Goal"]
+        print_table(header, ([*self.step_row(net), f"{net.goal}x, 40%"] for net in self.networks))
 
-    def threading_row(self, net: Network) -> list[str]:
-        one, many = (self.train(net, threads).step_ms for threads in (1, self.threads))
-        narrow = self.train(net, self.threads, "w4a8").step_ms
-        return [
-            net.name,
-            f"{one:.1f} ms",
-            f"{many:.1f} ms",
-            f"{one / many:.2f}x",
-            f"{narrow:.1f} ms",
-        ]
+    def avx2(self) -> None:
+        if not wide_features():
+            return  # the first table is this one
+        header = ["One QAT step, AVX2 only", "Quantry", "torchao", "Speed", "Memory"]
+        print_table(header, map(replace(self, env=ONLY_AVX2).step_row, self.networks))
 
-    def threading(self) -> None:
-        header = ["One QAT step", "1 thread", f"{self.threads} threads", "Speed", "At w4a8"]
-        print_table(header, map(self.threading_row, self.networks))
+    def scaling_row(self, net: Network) -> list[str]:
+        one = self.train(net, 1).step_ms
+        shared = (
+            self.train(net, 2).step_ms,
+            replace(self, launcher=TWO_RANKS).train(net, 1).step_ms,
+        )
+        return [net.name, f"{one:.1f} ms", *(f"{ms:.1f} ms, {one / ms:.2f}x" for ms in shared)]
+
+    def scaling(self) -> None:
+        header = ["One QAT step", "1 thread", "2 threads (goal 1.8x)", "2 ranks (goal 1.6x)"]
+        print_table(header, map(self.scaling_row, self.networks))
 
     def profile(self) -> None:
         columns = []
@@ -155,8 +173,8 @@ class Bench:
                 ]
 
     def calibration(self) -> None:
-        header = ["`ptq --effort fast`", "Quantry", "ONNX Runtime, min/max", "Speed", "Memory"]
-        print_table(header, self.calibration_rows())
+        header = ["`ptq --effort fast`", "Quantry", "ONNX Runtime, min/max"]
+        print_table([*header, "Speed (goal 2x)", "Memory (goal 50%)"], self.calibration_rows())
 
     def with_nodes(self, count: int) -> Outcome:
         model = self.folder / "chain.onnx"
@@ -180,11 +198,11 @@ class Bench:
             row("`qat`, a chain of {:,} nodes", self.with_nodes, 3000),
             row("`ptq`, resnet8 on {:,} samples", self.with_samples, 2000),
         ]
-        print_table(["Whole process", "As named", "Ten times as many", "Time"], rows)
+        print_table(["Whole process", "As named", "Ten times as many", "Time (goal 12x)"], rows)
 
 
 def main() -> None:
-    tables = ["step", "threading", "profile", "calibration", "growth"]
+    tables = ["step", "avx2", "scaling", "profile", "calibration", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
@@ -193,6 +211,7 @@ def main() -> None:
         "--build", type=Path, default=Path("build"), help="as `make test` leaves it"
     )
     args = parser.parse_args()
+    print(f"Beyond AVX2, this CPU has: {', '.join(wide_features()) or 'nothing'}")
     with tempfile.TemporaryDirectory() as folder:
         networks = [NETWORKS[name] for name in args.networks]
         bench = Bench(args.build, Path(folder), args.threads, networks)

@@ -46,6 +46,7 @@ class Network:
     shape: tuple[int, ...]
     batch: int
     steps: int  # enough for a steady median
+    goal: float  # times as fast as torchao, on a CPU with VNNI and bf16
     calibration_samples: int = 0
 
     def example(self) -> Tensor:
@@ -72,10 +73,10 @@ class Network:
 NETWORKS = {
     network.name: network
     for network in [
-        Network("resnet8", resnet8, (1, 28, 28), 64, 100, calibration_samples=512),
-        Network("mobilenet", mobilenet, (1, 28, 28), 64, 100),
-        Network("resnet18", models.resnet18, (3, 224, 224), 16, 6, calibration_samples=128),
-        Network("mobilenet_v2", models.mobilenet_v2, (3, 224, 224), 16, 6),
+        Network("resnet8", resnet8, (1, 28, 28), 64, 100, 3.5, calibration_samples=512),
+        Network("mobilenet", mobilenet, (1, 28, 28), 64, 100, 4),
+        Network("resnet18", models.resnet18, (3, 224, 224), 16, 6, 2.5, calibration_samples=128),
+        Network("mobilenet_v2", models.mobilenet_v2, (3, 224, 224), 16, 6, 5),
     ]
 }
 

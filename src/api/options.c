@@ -165,7 +165,7 @@ const qy_option qy_options[] = {
 
     {{"threads", "N", machine, "default: one for each core"},
      READS_MODEL, INTO(integer, fit.threads), 1, 1024},
-    {{"precision", "auto|f32", machine, "f32 keeps training off the CPU's int8 units"},
+    {{"precision", "auto|f32", machine, "f32 keeps training off the CPU's int8 and bf16 units"},
      FITS, INTO(choice, fit.only_f32)},
     {{NULL}},
 };

@@ -1,5 +1,6 @@
 #include "support/tables.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/check.h"
@@ -7,6 +8,7 @@
 extern const qy_kernels wide_kernels;
 
 const qy_kernels *table_at(int index) {
+    if (getenv("QUANTRY_ISA")) return index == 0 ? qy_kernels_best() : NULL;
     if (qy_kernels_at(index)) return qy_kernels_at(index);
     return qy_kernels_at(index - 1) ? &wide_kernels : NULL;
 }

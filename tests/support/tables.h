@@ -5,7 +5,7 @@
 #include "kernels/kernels.h"
 
 // Those that this CPU runs, and then one with AVX-512's widths on plain vectors, so that those are
-// tested on any CPU. NULL past the last.
+// tested on any CPU. NULL past the last. QUANTRY_ISA leaves only one, which suits an emulator.
 const qy_kernels *table_at(int index);
 
 // These fail the test if memory runs out.
