@@ -86,9 +86,18 @@ INLINE square shifted(square s, size_t channel) {
     return s;
 }
 
+// Asks for the pixels that the tile below this one will be the first to touch.
+INLINE void prefetch_below(const square *tile, int size, size_t channels) {
+    enum { LINE = 16 };
+    for (int row = size; row < size + OUT; row++)
+        for (size_t i = 0; i < OUT * channels; i += LINE)
+            __builtin_prefetch(square_at(tile, row, 0) + i, 0, 2);
+}
+
 static void transform_inputs(const tiling *t, size_t first, size_t count, float *inputs) {
     for (size_t k = 0; k < count; k++) {
         const square tile = tile_of(t, &t->in, first + k, IN);
+        prefetch_below(&tile, IN, t->in.channels);
         EACH_VECTOR(i, n, t->in.channels, {
             const square from = shifted(tile, i);
             const square to = whole_square(inputs + k * t->in.row + i, t->in_place, IN);
@@ -113,6 +122,7 @@ static void winograd_forward(const void *context, qy_part part) {
                                 t.out.row});
         for (size_t k = 0; k < count; k++) {
             const square tile = tile_of(&t, &t.out, first + k, OUT);
+            if (!t.by_panels) prefetch_below(&tile, OUT, own.channels);
             EACH_VECTOR(i, n, own.channels, {
                 const square from = whole_square(outputs + k * t.out.row + i, t.out_place, IN);
                 const square to = shifted(tile, own.first_channel + i);
@@ -134,6 +144,7 @@ static void winograd_w(const void *context, qy_part part) {
         transform_inputs(&t, first, count, inputs);
         for (size_t k = 0; k < count; k++) {
             const square tile = tile_of(&t, &t.out, first + k, OUT);
+            if (!t.by_panels) prefetch_below(&tile, OUT, own.channels);
             EACH_VECTOR(i, n, own.channels, {
                 const square from = shifted(tile, own.first_channel + i);
                 const square to = whole_square(dy + panels_index(count, k, i), t.out_place, IN);
