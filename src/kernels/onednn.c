@@ -356,9 +356,12 @@ static bool bf16_suits(const qy_conv *conv) {
     return conv->goal == QY_CONV_W && s->in_channels * qy_conv_taps(s) >= 64;
 }
 
+// The input gradient sums output channels in pairs. Some odd counts came out wrong under Bochs, by
+// the fault of the library or of the emulator, so those stay float.
 static qy_status bf16_plan(qy_conv *conv, qy_arena *arena, qy_error *err) {
     if (conv->goal == QY_CONV_Y || conv->largest_code == 0 || conv->shape.groups > 1)
         return qy_conv_decline(conv);
+    if (conv->goal == QY_CONV_X && conv->shape.out_channels % 2) return qy_conv_decline(conv);
     return plan(conv, arena, err);
 }
 

@@ -17,6 +17,7 @@ static const row rows[] = {
     {"one of everything", 1, 1, 1, 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
     {"pointwise, below a vector", 2, 1, 3, 5, {4, 5}, {1, 1}, {1, 1}, {1, 1}},
     {"pointwise, whole panels", 3, 1, 64, 64, {7, 9}, {1, 1}, {1, 1}, {1, 1}},
+    {"pointwise, to an odd count", 2, 1, 64, 69, {12, 10}, {1, 1}, {1, 1}, {1, 1}},
     {"linear, deeper than a slice", 5, 1, 1100, 67, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
     {"pointwise with a stride", 2, 1, 16, 24, {8, 7}, {1, 1}, {2, 2}, {1, 1}},
     {"pointwise, padded at the end", 2, 1, 8, 8, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 2}},
