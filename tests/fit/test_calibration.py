@@ -137,7 +137,7 @@ def test_gain_correction_undoes_the_shrinking_of_a_row(tmp_path):
 def test_the_scale_search_finds_the_grid_that_a_row_lies_on(tmp_path):
     def db(*options):
         s = Sketch()
-        rows = [[6, -5, 1, 3, -2, 0, 4, -1, 2], [-6, 2, 2, 5, -3, 1, 0, 4, -4]]
+        rows = [[6, -5, 1, 3, -2, 0, 4, -1, 2], [6, 2, 2, -5, -3, 1, 0, 4, -4]]
         s.output(s.Gemm(s.input(9), np.array(rows) / 10, transB=1))
         options = ["--target", "generic", "--bits", "w4a16", *options]
         return fit(s, tmp_path, "ptq", *options)["db"]

@@ -39,3 +39,13 @@ def test_an_unrelated_float_model_is_refused(tmp_path):
     s = Sketch()
     other, *_ = s.output(s.conv(s.input(3, 8, 8), 2)).write(tmp_path / "other")
     assert "made from" in refusal("eval", *classifier(8).write(tmp_path), "--against", other)
+
+
+def test_what_a_relu_would_remove_is_no_error_of_the_tensor_before_it(tmp_path):
+    """Half the sum lies below its range, which would leave 3 dB."""
+    s = Sketch()
+    total = s.Add(s.input(64), s.input(64), name="total")
+    s.output(s.Add(s.Relu(total), s.Clip(total, 0.0, 1.0)))
+    layers = fit(s, tmp_path, "ptq", "--layers")["layers"]
+    (layer,) = (layer for layer in layers if layer["name"] == total)
+    assert layer["sqnr_db"] > 35
