@@ -19,28 +19,32 @@ from numpy.typing import NDArray
 
 ROOT = Path(__file__).resolve().parents[1]
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-FITTED = 50_000
+FITTED, FEW_FITTED = 50_000, 1_000
 SEEDS = (0, 1, 2)
 
 NARROW = "--target generic --bits w4a4"
-PER_TENSOR = "--recipe per-tensor.yaml --bits w4a8"
-# Each run, and the options that take one method out of it.
+LABELLED = "--labels fit_y.npy"
+FEW = "--data few_x.npy --labels few_y.npy"
+# Each run, and the options that take one method out of it. A method stands where it is meant to help.
 RUNS = {
+    "ptq --effort fast": [],
+    "ptq": [],
     "ptq --bits w4a8 --effort fast": [],
     "ptq --bits w4a8": [
-        "--without weight-ranges",
         "--without compensation",
         "--without scale-search",
         "--without bias-correction",
         "--without gain-correction",
     ],
-    f"ptq {PER_TENSOR}": ["--without equalization"],
+    "ptq --target generic --bits w3a8": ["--without weight-ranges"],
+    "ptq --recipe per-tensor.yaml": ["--without equalization"],
     "ptq --bits w4a8 --effort best": ["--without learned-rounding"],
     f"ptq {NARROW}": ["--without clipping"],
-    f"ptq {NARROW} --effort best": ["--without learned-ranges", "--without dropping"],
+    f"ptq {NARROW} --effort best": ["--without learned-ranges"],
     "qat --bits w4a8 --epochs 1": ["--without damping"],
-    f"qat {NARROW} --epochs 1 --labels fit_y.npy": ["--ranges fixed", "--loss ce"],
     "qat --bits w4a8 --epochs 1 --bn train --keep last": ["--without reestimation"],
+    f"qat {NARROW} --epochs 1 {LABELLED}": ["--ranges fixed"],
+    f"qat --bits w4a8 {FEW} --keep last": ["--loss ce"],
 }
 
 
@@ -51,6 +55,7 @@ def write_data(folder: Path) -> None:
     images = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
     for name, array in (("x", images), ("y", read("train-labels-idx1-ubyte.gz", 8))):
         np.save(folder / f"fit_{name}.npy", array[:FITTED])
+        np.save(folder / f"few_{name}.npy", array[:FEW_FITTED])
         np.save(folder / f"score_{name}.npy", array[FITTED:])
     rule = "version: 1\nrules:\n  - {ops: [conv, linear], granularity: tensor}\n"
     (folder / "per-tensor.yaml").write_text(rule)
@@ -61,7 +66,8 @@ def measure(model: Path, run: str, seed: int, folder: Path) -> tuple[float, floa
     command, *options = run.split()
     quantry = Path(os.environ.get("QUANTRY", ROOT / "build/quantry")).resolve()
     line = [quantry, command, model, *options, "--seed", str(seed), "--threads", "1", "--json"]
-    line += ["--data", "fit_x.npy", "--scale", "1/255", "-o", f"{abs(hash(run))}-{seed}.onnx"]
+    line += [] if "--data" in options else ["--data", "fit_x.npy"]
+    line += ["--scale", "1/255", "-o", f"{abs(hash(run))}-{seed}.onnx"]
     line += ["--eval", "score_x.npy", "--eval-labels", "score_y.npy"]
     done = subprocess.run(list(map(str, line)), cwd=folder, capture_output=True, check=True)
     result = json.loads(done.stdout)

@@ -12,7 +12,7 @@ typedef enum { QY_NORM_DEFAULT, QY_NORM_TRAIN, QY_NORM_FREEZE, QY_NORM_FOLD } qy
 typedef enum { QY_RANGES_DEFAULT, QY_RANGES_EMA, QY_RANGES_LEARN, QY_RANGES_FIXED } qy_range_mode;
 typedef enum { QY_KEEP_BEST, QY_KEEP_LAST } qy_keep;
 
-// Methods that can be left out, to see what each one contributes.
+// Methods that can be left out, to see what each one contributes. Checkpoints hold these numbers.
 typedef enum {
     QY_EQUALIZATION = 1 << 0,
     QY_WEIGHT_RANGES = 1 << 1,
@@ -20,7 +20,7 @@ typedef enum {
     QY_CLIPPING = 1 << 3,
     QY_LEARNED_ROUNDING = 1 << 4,
     QY_LEARNED_RANGES = 1 << 5, // during learned rounding
-    QY_DROPPING = 1 << 6,       // of activations' quantization, likewise
+    QY_DROPPING = 1 << 6,       // does nothing, but scripts and checkpoints may name it
     QY_DAMPING = 1 << 7,        // of weights that oscillate in training
     QY_REESTIMATION = 1 << 8,   // of live BatchNorm's statistics after training
     QY_COMPENSATION = 1 << 9,   // of one weight's rounding by the next

@@ -14,7 +14,6 @@ enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
 #define PENALTY 400.0f // on a mean weight, beside a loss of 1 for nearest rounding
 #define RATE_IN_STEPS 0.01f
 #define WARM_UP 0.2 // of the iterations, without the penalty
-enum { DROPPING_BITS = 6 };
 
 typedef struct {
     qy_fit *fit;
@@ -34,7 +33,6 @@ typedef struct {
 
 typedef struct {
     int group;
-    bool learns;
     float moments[4];
 } learned_group;
 
@@ -135,19 +133,8 @@ static void descend(learner *l, int iteration) {
     for (int i = 0; i < l->groups.count; i++) {
         learned_group *g = &l->groups.at[i];
         qy_group *group = &l->job->fit->plan->groups.at[g->group];
-        if (g->learns && !group->off)
-            qy_learn_range(group, &qy_run_groups(l->run)[g->group], step.adam,
-                           rate * fmaxf(qy_coarseness(group->format.bits), 0.1f), g->moments);
-    }
-}
-
-// Leaving each narrow activation in float half the time finds a rounding that is less tied to the
-// noise of these few samples (QDrop: Wei et al., 2022).
-static void drop_groups(learner *l, bool some) {
-    for (int i = 0; i < l->groups.count; i++) {
-        qy_group *group = &l->job->fit->plan->groups.at[l->groups.at[i].group];
-        group->off =
-            some && group->format.bits <= DROPPING_BITS && qy_random_below(&l->job->random, 2);
+        qy_learn_range(group, &qy_run_groups(l->run)[g->group], step.adam,
+                       rate * fmaxf(qy_coarseness(group->format.bits), 0.1f), g->moments);
     }
 }
 
@@ -158,7 +145,6 @@ static qy_status learn(learner *l, qy_error *err) {
         for (int k = 0; k < j->batch; k++)
             l->samples[k] = (int)qy_random_below(&j->random, j->n_learn);
         load(l);
-        drop_groups(l, qy_uses(j->fit, QY_DROPPING));
         qy_run_refresh(l->run);
         QY_TRY(qy_run_forward(l->run, NULL, err));
         set_gradients(l);
@@ -195,14 +181,13 @@ static qy_status enrol_group(learner *l, const qy_value *value, qy_arena *scratc
     const int index = fit->plan->group_of[value->id];
     if (index < 0 || fit->plan->groups.at[index].members[0] != value) return QY_OK;
     const qy_group *group = &fit->plan->groups.at[index];
+    if (!qy_range_can_learn(fit, group) || !qy_uses(fit, QY_LEARNED_RANGES)) return QY_OK;
     for (int i = 0; i < group->n_members; i++) {
         const qy_node *producer = group->members[i]->producer;
         if (!producer || producer->id < l->block->first || producer->id >= l->block->end)
             return QY_OK;
     }
-    QY_PUSH(
-        l->groups, scratch, err,
-        (learned_group){index, qy_range_can_learn(fit, group) && qy_uses(fit, QY_LEARNED_RANGES)});
+    QY_PUSH(l->groups, scratch, err, (learned_group){index});
     return QY_OK;
 }
 
@@ -217,6 +202,7 @@ static qy_status open_learner(learner *l, qy_arena *scratch, qy_error *err) {
     QY_NEW(l->samples, scratch, l->job->batch, err);
     QY_NEW(l->weights, scratch, l->block->to.count, err);
     qy_run_config config = qy_block_config(fit, l->block, l->job->batch);
+    config.fixed_scales = l->groups.count == 0;
     config.train = config.only_f32 = true; // weights lie between codes while they learn
     return qy_run_open(&config, scratch, &l->run, err);
 }
