@@ -37,6 +37,12 @@ typedef struct {
     float lo, hi;
 } qy_rounding;
 
+// A tensor as an earlier pass wrote it: each byte stands for (byte + lo) * scale.
+typedef struct {
+    const uint8_t *bytes;
+    qy_rounding rounding;
+} qy_byte_tensor;
+
 typedef struct {
     size_t count;
     size_t channels;            // element i is in channel i % channels
@@ -44,6 +50,7 @@ typedef struct {
     const float *gain, *offset; // per channel; NULL stands for ones and for zeros
     qy_activation activation;
     qy_rounding rounding;
+    qy_byte_tensor terms[2]; // where x is NULL, z is the sum of these two, and no more
 } qy_pass;
 
 // lo > hi if there was no number.

@@ -1,6 +1,7 @@
 // In training, a value on a grid of up to 8 bits can also be held as bytes: its codes less the
-// lowest one. An int8 convolution reads those, and a large value waits for the backward pass in a
-// quarter of the memory. Both rely on groups and encodings staying switched on.
+// lowest one. int8 and depthwise convolutions, sums and max pools read those, and a large value
+// waits for the backward pass in a quarter of the memory. All rely on groups and encodings staying
+// switched on.
 #pragma once
 
 #include "run/lowering.h"

@@ -6,8 +6,10 @@
 
 typedef struct {
     qy_fused fused;
-    qy_pass pass; // without its tensors and its rounding
-    qy_slot x;    // as it was before this pass, which may define the same value anew
+    qy_pass pass;                   // without its tensors and its rounding
+    qy_slot x, addend;              // as before this pass, which may define x's value anew
+    qy_slot terms[2];               // or else those two as bytes
+    const qy_group *term_groups[2]; // of the bytes
     int samples;
     size_t scratch_size;   // of the kernel; a y that only the watcher wants goes after that
     const qy_group *group; // NULL in a frozen model, and without rounding
@@ -18,10 +20,13 @@ typedef struct {
     double *sums;
 } pass_state;
 
-static qy_pass bind(const pass_state *s, const float *x, const float *addend) {
+// `operands` are x and the addend as floats, and then as bytes. Only one pair is there.
+static qy_pass bind(const pass_state *s, void *const *operands) {
     qy_pass pass = s->pass;
-    pass.x = x;
-    pass.addend = addend;
+    pass.x = operands[0];
+    pass.addend = operands[1];
+    for (int i = 0; i < 2 && s->terms[0]; i++)
+        pass.terms[i] = (qy_byte_tensor){operands[2 + i], qy_group_rounding(s->term_groups[i])};
     if (s->group && !s->group->off)
         pass.rounding = qy_group_rounding(s->group);
     else if (!s->group && s->fused.rounds)
@@ -45,13 +50,13 @@ static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y, uint
     return found;
 }
 
-// The slots are y, x, the addend, and y as bytes.
+// The slots are y, the four operands, and y as bytes.
 static qy_status run_forward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
-    const qy_pass pass = bind(s, data[1], data[2]);
+    const qy_pass pass = bind(s, data + 1);
     const qy_extremes found = s->fused.observed && context->options.watcher.see
-                                  ? run_watched(s, pass, data[0], data[3], context)
-                                  : context->kernels->pass(&pass, data[0], data[3], context->team);
+                                  ? run_watched(s, pass, data[0], data[5], context)
+                                  : context->kernels->pass(&pass, data[0], data[5], context->team);
     if (s->fused.observed && s->trace) {
         s->trace->lo = QY_MIN(s->trace->lo, found.lo);
         s->trace->hi = QY_MAX(s->trace->hi, found.hi);
@@ -59,14 +64,14 @@ static qy_status run_forward(void *state, void *const *data, const qy_context *c
     return QY_OK;
 }
 
-// The slots are dx, the two terms of dy, x, the addend, and dx in bf16.
+// The slots are dx, the two terms of dy, the four operands, and dx in bf16.
 static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
-    const qy_pass pass = bind(s, data[3], data[4]);
+    const qy_pass pass = bind(s, data + 3);
     // A live BatchNorm takes dz from here, and completes the gradient.
     const bool is_final = !s->norm || !qy_norm_is_live(s->norm, context);
     qy_pass_grad grad = {
-        .dx = is_final && data[5] ? (qy_grad_out){.bf16 = data[5]} : (qy_grad_out){data[0]},
+        .dx = is_final && data[7] ? (qy_grad_out){.bf16 = data[7]} : (qy_grad_out){data[0]},
         .dy = data[1],
         .more_dy = data[2],
         .sums = s->sums,
@@ -91,13 +96,33 @@ static void lower_grad(qy_lowering *l, void *state) {
     const qy_slot bf16 =
         f->bf16_factors ? qy_slot_new(l->program, s->pass.count * sizeof(qy_bf16)) : QY_NO_SLOT;
     const qy_slot dx = !bf16 || s->norm ? qy_slot_for(l, f->y) : QY_NO_SLOT;
-    const qy_slot x = f->x == f->y ? s->x : qy_recall(l, f->x, f->layout);
-    const qy_slot addend = f->addend ? qy_recall(l, f->addend, f->layout) : QY_NO_SLOT;
-    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], x, addend, bf16);
+    qy_slot x = s->x, addend = QY_NO_SLOT;
+    if (!s->terms[0]) {
+        if (f->x != f->y) x = qy_recall(l, f->x, f->layout);
+        if (f->addend) addend = qy_recall(l, f->addend, f->layout);
+    }
+    QY_EMIT(l->program, &backward_task, s, dx, dy[0], dy[1], x, addend, s->terms[0], s->terms[1],
+            bf16);
     dy[0] = dy[1] = QY_NO_SLOT;
     if (s->norm) qy_lower_norm_grad(l, s->norm, x, dx, bf16);
     qy_add_grad(l, f->x, f->layout, bf16 ? bf16 : dx);
     if (f->addend) qy_add_grad(l, f->addend, f->layout, dx);
+}
+
+// A sum reads bytes if both of its terms have them.
+static void attach_operands(qy_lowering *l, pass_state *s) {
+    const qy_fused *f = &s->fused;
+    if (f->addend && qy_held(l, f->x)->bytes[f->layout] &&
+        qy_held(l, f->addend)->bytes[f->layout]) {
+        const qy_value *terms[] = {f->x, f->addend};
+        for (int i = 0; i < 2; i++) {
+            s->term_groups[i] = qy_byte_group(l, terms[i]);
+            s->terms[i] = qy_fetch_bytes(l, terms[i], f->layout);
+        }
+        return;
+    }
+    s->x = qy_fetch(l, f->x, f->layout);
+    if (f->addend) s->addend = qy_fetch(l, f->addend, f->layout);
 }
 
 static void attach_group(const qy_lowering *l, pass_state *s) {
@@ -132,7 +157,6 @@ static void attach_channels(qy_lowering *l, pass_state *s) {
 // Where y can be bytes, the pass writes whichever of the two forms some later task reads.
 static void emit_forward(qy_lowering *l, pass_state *s, bool needs_grad) {
     const qy_fused *f = &s->fused;
-    const qy_slot addend = f->addend ? qy_fetch(l, f->addend, f->layout) : QY_NO_SLOT;
     const size_t size = s->pass.count * sizeof(float);
     const bool has_bytes = f->rounds && qy_byte_group(l, f->y);
     const qy_slot y = has_bytes ? qy_slot_optional(l->program, size) : qy_slot_for(l, f->y);
@@ -140,7 +164,7 @@ static void emit_forward(qy_lowering *l, pass_state *s, bool needs_grad) {
     s->scratch_size = QY_MAX(qy_pass_scratch(s->pass.count, s->pass.channels, l->config->threads),
                              qy_pass_scratch(s->pass.count, 1, l->config->threads));
     qy_need_scratch(l->program, s->scratch_size + (has_bytes ? size : 0));
-    QY_EMIT(l->program, &forward_task, s, y, s->x, addend, bytes);
+    QY_EMIT(l->program, &forward_task, s, y, s->x, s->addend, s->terms[0], s->terms[1], bytes);
     qy_define(l, f->y, f->layout, y, needs_grad);
     qy_held(l, f->y)->bytes[f->layout] = bytes;
 }
@@ -151,7 +175,7 @@ void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
     s->fused = *f;
     s->pass = (qy_pass){qy_held_count(l, f->y), 1, .activation = f->activation};
     s->samples = f->y->source == QY_SAMPLED ? l->config->samples : 1;
-    s->x = qy_fetch(l, f->x, f->layout);
+    attach_operands(l, s);
     attach_channels(l, s);
     if (f->rounds) attach_group(l, s);
     const bool operands_need_grad =

@@ -127,6 +127,31 @@ static void check_forward(bench *b) {
     }
 }
 
+static void check_byte_terms(bench *b) {
+    qy_pass of_floats = {b->count, 1, .activation = curves[0].activation, .rounding = rounding};
+    qy_pass of_bytes = of_floats;
+    float *floats[2];
+    for (int t = 0; t < 2; t++) {
+        const qy_rounding grid = {0.007f * (float)(t + 1), t ? -200 : 0, t ? 55 : 255};
+        uint8_t *bytes = poisoned(&b->arena, b->count);
+        floats[t] = blank(b);
+        for (size_t i = 0; i < b->count; i++) {
+            bytes[i] = qy_random_below(&b->random, 256);
+            floats[t][i] = (bytes[i] + grid.lo) * grid.scale;
+        }
+        of_bytes.terms[t] = (qy_byte_tensor){bytes, grid};
+    }
+    of_floats.x = floats[0];
+    of_floats.addend = floats[1];
+    float *got = blank(b), *want = blank(b), *dy = coarse(b, b->count);
+    b->table->pass(&of_bytes, got, NULL, b->team);
+    b->table->pass(&of_floats, want, NULL, b->team);
+    assert_close("a sum of bytes", got, want, b->count, 0);
+    b->table->pass_grad(&of_bytes, &(qy_pass_grad){dy, .dx.floats = got}, b->team);
+    b->table->pass_grad(&of_floats, &(qy_pass_grad){dy, .dx.floats = want}, b->team);
+    assert_close("its gradient", got, want, b->count, 0);
+}
+
 static void assert_sum(double got, double want, size_t terms) {
     if (!(fabs(got - want) <= 1e-5 * (fabs(want) + sqrt((double)terms))))
         fail_msg("a sum of %zu terms is %.9g, not %.9g", terms, got, want);
@@ -270,6 +295,7 @@ static void check_transpose(bench *b) {
     }
 
 ON_EVERY_BENCH(a_pass_activates_observes_and_rounds, check_forward)
+ON_EVERY_BENCH(a_sum_reads_bytes_as_their_floats, check_byte_terms)
 ON_EVERY_BENCH(its_gradient_goes_straight_through, check_backward)
 ON_EVERY_BENCH(moments_survive_a_distant_mean, check_moments)
 ON_EVERY_BENCH(a_live_norm_completes_its_gradient, check_norm_grad)
@@ -297,6 +323,7 @@ static void odd_numbers_saturate_or_vanish(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pass_activates_observes_and_rounds),
+        cmocka_unit_test(a_sum_reads_bytes_as_their_floats),
         cmocka_unit_test(its_gradient_goes_straight_through),
         cmocka_unit_test(moments_survive_a_distant_mean),
         cmocka_unit_test(a_live_norm_completes_its_gradient),

@@ -17,6 +17,7 @@ typedef struct {
 // A job as local values, which the compiler can keep in registers across stores.
 typedef struct {
     const float *x, *addend, *gain, *offset;
+    qy_byte_tensor terms[2];
     qy_curve curve;
     bool rounds;
     vec alpha, beta, scale, lo, hi;
@@ -36,6 +37,7 @@ INLINE pass_view view_of(const pass_job *job, qy_curve curve) {
         .addend = pass->addend,
         .gain = job->gain,
         .offset = job->offset,
+        .terms = {pass->terms[0], pass->terms[1]},
         .curve = curve,
         .rounds = pass->rounding.scale > 0,
         .alpha = splat(pass->activation.alpha),
@@ -46,11 +48,19 @@ INLINE pass_view view_of(const pass_job *job, qy_curve curve) {
     };
 }
 
+INLINE vec load_term(const qy_byte_tensor *term, size_t at, size_t n) {
+    return (load_bytes(term->bytes + at, n) + term->rounding.lo) * term->rounding.scale;
+}
+
 // For the n elements at `at`, which stand at `i` in their stripe.
+INLINE vec z_at(const pass_view *v, size_t at, size_t i, size_t n) {
+    if (!v->x) return load_term(&v->terms[0], at, n) + load_term(&v->terms[1], at, n);
+    const vec z = vec_fma(load(v->x + at, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
+    return v->addend ? z + load(v->addend + at, n) : z;
+}
+
 INLINE curve_point activate(const pass_view *v, size_t at, size_t i, size_t n) {
-    vec z = vec_fma(load(v->x + at, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
-    if (v->addend) z += load(v->addend + at, n);
-    return curve_at(v->curve, v->alpha, v->beta, z);
+    return curve_at(v->curve, v->alpha, v->beta, z_at(v, at, i, n));
 }
 
 // Keep the division: a * (1 / scale) can fall on the other side of a tie.
