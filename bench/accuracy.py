@@ -25,7 +25,7 @@ SEEDS = (0, 1, 2)
 NARROW = "--target generic --bits w4a4"
 LABELLED = "--labels fit_y.npy"
 FEW = "--data few_x.npy --labels few_y.npy"
-# Each run, and the options that take one method out of it. A method stands where it is meant to help.
+# Each run, and the options that take one method out of it, where that is meant to help.
 RUNS = {
     "ptq --effort fast": [],
     "ptq": [],
@@ -36,8 +36,8 @@ RUNS = {
         "--without bias-correction",
         "--without gain-correction",
     ],
-    "ptq --target generic --bits w3a8": ["--without weight-ranges"],
     "ptq --recipe per-tensor.yaml": ["--without equalization"],
+    "ptq --recipe per-tensor.yaml --bits w4a8": ["--without weight-ranges"],
     "ptq --bits w4a8 --effort best": ["--without learned-rounding"],
     f"ptq {NARROW}": ["--without clipping"],
     f"ptq {NARROW} --effort best": ["--without learned-ranges"],
