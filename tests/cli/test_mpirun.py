@@ -9,7 +9,7 @@ import pytest
 
 from api.nets import classifier
 from api.staging import BUILD, shell
-from support.command import COMMAND
+from support.command import COMMAND, mpirun_line
 
 
 @pytest.fixture
@@ -19,11 +19,7 @@ def job(tmp_path):
 
 
 def mpirun(*programs):
-    """Each program is a command line, for one rank."""
-    line = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
-    for program in programs:
-        line += ["-n", 1, *program, ":"]
-    return subprocess.run(list(map(str, line[:-1])), capture_output=True, text=True, timeout=120)
+    return subprocess.run(mpirun_line(*programs), capture_output=True, text=True, timeout=120)
 
 
 def test_an_installed_command_finds_its_module_and_rank_0_alone_prints(tmp_path, job):

@@ -187,6 +187,10 @@ def test_a_stream_is_calibrated_on_its_own_state(tmp_path):
     assert output_range(tmp_path / "q.onnx")[1] == pytest.approx(sums.max(), rel=0.01)
 
 
+def test_a_retired_method_can_still_be_left_out(tmp_path):
+    assert fit(classifier(8), tmp_path, "ptq", "--without", "dropping")["db"] > 25
+
+
 def test_a_misspelt_method_gets_its_name(tmp_path):
     job = classifier(8).write(tmp_path)
     assert "equalization" in refusal(

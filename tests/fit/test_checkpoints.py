@@ -4,7 +4,6 @@ import shutil
 import signal
 import struct
 import subprocess
-import time
 import zlib
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 
 from support.builder import reference
 from support.command import COMMAND, quantry, refusal
-from support.fitting import classifier
+from support.fitting import await_saves, classifier
 
 RELEASED = Path(__file__).parent / "checkpoint_v1"
 
@@ -26,19 +25,19 @@ def job_in(folder, *options):
 def stop_soon(job, checkpoint, how):
     """Starts the job, and stops it once it has saved twice more."""
     process = subprocess.Popen([COMMAND, *map(str, job)], stderr=subprocess.PIPE, text=True)
-    versions = set()
-    while len(versions) < 3 and process.poll() is None:
-        versions.add(checkpoint.stat().st_mtime_ns if checkpoint.exists() else None)
-        time.sleep(0.001)
+    await_saves(process, checkpoint)
     process.send_signal(how)
     return process.communicate()[1], process.returncode
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-@pytest.mark.parametrize("options", [[], ["--bn", "train", "--ranges", "ema", "--flip"]])
+@pytest.mark.parametrize(
+    "options",
+    [["--effort", "fast"], ["--bn", "train", "--ranges", "ema", "--flip", "--keep", "last"]],
+)
 def test_a_stopped_run_ends_in_the_same_bytes(tmp_path, how, options):
     job = job_in(tmp_path, "--steps", 600, *options)
-    quantry(*job, "-o", tmp_path / "whole.onnx")
+    assert quantry(*job, "-o", tmp_path / "whole.onnx")["kept_step"] > 0
     job += ["--checkpoint", tmp_path / "a/b", "--resume", "-o", tmp_path / "parts.onnx"]
     for _ in range(2):
         message, status = stop_soon(

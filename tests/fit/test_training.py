@@ -107,6 +107,19 @@ def test_distillation_needs_no_labels(tmp_path, norm):
     )
 
 
+@pytest.mark.parametrize(
+    "method,options", [("damping", []), ("reestimation", ["--bn", "train", "--batch", 8])]
+)
+def test_a_method_that_settles_training_helps(tmp_path, method, options):
+    def db(*without):
+        job = ["--bits", "w4a8", "--steps", 300, "--keep", "last", *options, *without]
+        return np.mean(
+            [fit(classifier(512, seed), tmp_path, "qat", *job)["db"] for seed in range(3)]
+        )
+
+    assert db() > db("--without", method)
+
+
 def test_a_quiet_output_trains_beside_a_loud_one(tmp_path):
     def quiet_db(command, *options):
         s = Sketch(rows=512)

@@ -34,6 +34,14 @@ def refusal(*args):
     return process.stderr
 
 
+def mpirun_line(*programs):
+    """Starts each program, a command line, as one rank on this machine."""
+    line = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
+    for program in programs:
+        line += ["-n", 1, *program, ":"]
+    return [str(word) for word in line[:-1]]
+
+
 def predict(model, data, *options):
     """What `quantry run` gives, by output name, for arrays by input name."""
     with tempfile.TemporaryDirectory() as scratch:

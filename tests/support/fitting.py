@@ -1,5 +1,7 @@
 """Small jobs for the tests of calibration and training."""
 
+import time
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -24,6 +26,14 @@ def fit(sketch, folder, command, *options):
     result = quantry(command, *sketch.write(folder), "-o", written, "--threads", 1, *options)
     floats = reference(sketch.model(), sketch.data)
     return result | {"db": sqnr_db(floats, reference(written, sketch.data))}
+
+
+def await_saves(process, checkpoint):
+    """Returns once the process has saved twice more, or has ended."""
+    versions = set()
+    while len(versions) < 3 and process.poll() is None:
+        versions.add(checkpoint.stat().st_mtime_ns if checkpoint.exists() else None)
+        time.sleep(0.001)
 
 
 def constants(path):
