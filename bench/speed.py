@@ -14,6 +14,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,8 @@ ONLY_AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 WIDER_THAN_AVX2 = {"avx512f", "avx512_vnni", "avx512_bf16", "avx_vnni", "amx_tile"}
+USUAL_SAMPLES = 512
+CALIBRATORS = ("minmax", "percentile", "mse", "entropy")
 TWO_RANKS = shlex.split("mpirun -n 2 --allow-run-as-root --oversubscribe --mca btl self,vader")
 
 
@@ -81,8 +85,14 @@ class Bench:
     folder: Path
     threads: int
     networks: list[Network]
+    rounds: int
     env: dict[str, str] = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)
+
+    def fastest(self, by: str, *jobs: Callable[[], Outcome]) -> list[Outcome]:
+        """Each job's best. They take turns, so that a busy spell of the host falls on all."""
+        rounds = [[job() for job in jobs] for _ in range(self.rounds)]
+        return [min(outcomes, key=attrgetter(by)) for outcomes in zip(*rounds, strict=True)]
 
     def samples(self, shape: tuple[int, ...], count: int) -> Path:
         path = self.folder / "samples.npy"
@@ -100,14 +110,17 @@ class Bench:
         model, data = net.as_onnx(self.folder), self.samples(net.shape, 2 * net.batch)
         return self.quantry("qat", model, data, *options, *SAME_WORK, "--threads", threads)
 
-    def calibrate(self, model: Path, data: Path, count: int, calibrator: str) -> Outcome:
-        options = ["--samples", count, "--calibrator", calibrator, "--threads", self.threads]
-        return self.quantry("ptq", model, data, "--effort", "fast", *options)
+    def calibrate(self, model: Path, data: Path, count: int, *options: str) -> Outcome:
+        common = ["--samples", count, "--threads", self.threads]
+        return self.quantry("ptq", model, data, *common, *options)
 
     def step_row(self, net: Network) -> list[str]:
-        ours = self.train(net, self.threads)
-        job = ["torchao", net.name, self.threads]
-        peer = measure(sys.executable, PEERS, *job, env=KEEP_FREED_MEMORY | self.env)
+        job = [sys.executable, PEERS, "torchao", net.name, self.threads]
+        ours, peer = self.fastest(
+            "step_ms",
+            partial(self.train, net, self.threads),
+            partial(measure, *job, env=KEEP_FREED_MEMORY | self.env),
+        )
         return [
             f"{net.name}, batch {net.batch}",
             f"{ours.step_ms:.1f} ms, {ours.mib:.0f} MiB",
@@ -127,12 +140,14 @@ class Bench:
         print_table(header, map(replace(self, env=ONLY_AVX2).step_row, self.networks))
 
     def scaling_row(self, net: Network) -> list[str]:
-        one = self.train(net, 1).step_ms
-        shared = (
-            self.train(net, 2).step_ms,
-            replace(self, launcher=TWO_RANKS).train(net, 1).step_ms,
+        one, *shared = self.fastest(
+            "step_ms",
+            partial(self.train, net, 1),
+            partial(self.train, net, 2),
+            partial(replace(self, launcher=TWO_RANKS).train, net, 1),
         )
-        return [net.name, f"{one:.1f} ms", *(f"{ms:.1f} ms, {one / ms:.2f}x" for ms in shared)]
+        cells = [f"{two.step_ms:.1f} ms, {one.step_ms / two.step_ms:.2f}x" for two in shared]
+        return [net.name, f"{one.step_ms:.1f} ms", *cells]
 
     def scaling(self) -> None:
         header = ["One QAT step", "1 thread", "2 threads (goal 1.8x)", "2 ranks (goal 1.6x)"]
@@ -159,11 +174,12 @@ class Bench:
         for net in (net for net in self.networks if net.calibration_samples):
             count = net.calibration_samples
             model, data = net.as_onnx(self.folder), self.samples(net.shape, count)
-            peer = measure(
-                sys.executable, PEERS, "onnxruntime", model, data, self.folder / "ort.onnx"
+            job = [sys.executable, PEERS, "onnxruntime", model, data, self.folder / "ort.onnx"]
+            fast = partial(self.calibrate, model, data, count, "--effort", "fast", "--calibrator")
+            peer, *each = self.fastest(
+                "seconds", partial(measure, *job), *(partial(fast, name) for name in CALIBRATORS)
             )
-            for calibrator in ("minmax", "percentile", "mse", "entropy"):
-                ours = self.calibrate(model, data, count, calibrator)
+            for calibrator, ours in zip(CALIBRATORS, each, strict=True):
                 yield [
                     f"{net.name}, {count} samples, {calibrator}",
                     f"{ours.seconds:.2f} s, {ours.mib:.0f} MiB",
@@ -176,6 +192,17 @@ class Bench:
         header = ["`ptq --effort fast`", "Quantry", "ONNX Runtime, min/max"]
         print_table([*header, "Speed (goal 2x)", "Memory (goal 50%)"], self.calibration_rows())
 
+    def effort_row(self, net: Network) -> list[str]:
+        model, data = net.as_onnx(self.folder), self.samples(net.shape, USUAL_SAMPLES)
+        at = partial(self.calibrate, model, data, USUAL_SAMPLES, "--effort")
+        fast, normal = self.fastest("seconds", partial(at, "fast"), partial(at, "normal"))
+        cells = [f"{o.seconds:.2f} s, {o.mib:.0f} MiB" for o in (fast, normal)]
+        return [net.name, *cells, f"{normal.seconds / fast.seconds:.1f}x"]
+
+    def effort(self) -> None:
+        header = [f"`ptq` on {USUAL_SAMPLES} samples", "`fast`", "`normal`", "Time (goal 3x)"]
+        print_table(header, map(self.effort_row, self.networks))
+
     def with_nodes(self, count: int) -> Outcome:
         model = self.folder / "chain.onnx"
         onnx.save(chain(count), model)
@@ -184,13 +211,12 @@ class Bench:
 
     def with_samples(self, count: int) -> Outcome:
         net = NETWORKS["resnet8"]
-        return self.calibrate(
-            net.as_onnx(self.folder), self.samples(net.shape, count), count, "mse"
-        )
+        model, data = net.as_onnx(self.folder), self.samples(net.shape, count)
+        return self.calibrate(model, data, count, "--effort", "fast", "--calibrator", "mse")
 
     def growth(self) -> None:
         def row(what: str, job: Callable[[int], Outcome], size: int) -> list[str]:
-            small, large = job(size), job(10 * size)
+            small, large = self.fastest("seconds", partial(job, size), partial(job, 10 * size))
             cells = [f"{o.seconds:.2f} s, {o.mib:.0f} MiB" for o in (small, large)]
             return [what.format(size), *cells, f"{large.seconds / small.seconds:.1f}x"]
 
@@ -202,10 +228,11 @@ class Bench:
 
 
 def main() -> None:
-    tables = ["step", "avx2", "scaling", "profile", "calibration", "growth"]
+    tables = ["step", "avx2", "scaling", "profile", "calibration", "effort", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--rounds", type=int, default=2, help="of each timing; the best counts")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
         "--build", type=Path, default=Path("build"), help="as `make test` leaves it"
@@ -214,7 +241,7 @@ def main() -> None:
     print(f"Beyond AVX2, this CPU has: {', '.join(wide_features()) or 'nothing'}")
     with tempfile.TemporaryDirectory() as folder:
         networks = [NETWORKS[name] for name in args.networks]
-        bench = Bench(args.build, Path(folder), args.threads, networks)
+        bench = Bench(args.build, Path(folder), args.threads, networks, args.rounds)
         for table in args.tables:
             getattr(bench, table)()
 
