@@ -39,9 +39,9 @@ class Batch(NamedTuple):
         return len(next(iter(self.inputs.values())))
 
 
-def split_mapping(item: Mapping[Any, Any], model: Inputs) -> Batch:
+def split_mapping(item: Mapping[Any, Any], model: Inputs, labelled: bool) -> Batch:
     names = {*model.shapes, *model.states}
-    label_keys = [key for key in LABEL_KEYS if key in item and key not in names]
+    label_keys = [key for key in LABEL_KEYS if labelled and key in item and key not in names]
     if model.shapes.keys() <= item.keys():
         inputs = {key: value for key, value in item.items() if key in names}
     else:  # the library matches arrays by their shapes
@@ -59,7 +59,7 @@ def is_row_of_numbers(item: Any) -> bool:
 def split(item: Any, signature: Signature) -> Batch:
     """Labels follow the inputs, as in a DataLoader's batches, and what follows them is left."""
     if isinstance(item, Mapping):
-        return split_mapping(item, signature())
+        return split_mapping(item, signature(), labelled=len(item) > 1)
     if not isinstance(item, tuple | list) or not item or is_row_of_numbers(item):
         return Batch(gather(item), None)
     if isinstance(item[0], tuple | list | Mapping):
@@ -68,6 +68,13 @@ def split(item: Any, signature: Signature) -> Batch:
         count = max(len(signature().shapes), 1) if len(item) > 1 else 1
         inputs = dict(enumerate(map(to_numpy, item[:count])))
     return Batch(inputs, item[count] if len(item) > count else None)
+
+
+def split_whole(data: Any, signature: Signature) -> Batch:
+    """A dictionary by itself is like an .npz file, whose other arrays are no labels."""
+    if isinstance(data, Mapping):
+        return split_mapping(data, signature(), labelled=False)
+    return split(data, signature)
 
 
 def is_one_batch(data: Any, signature: Signature) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from . import _spool
 from ._arrays import Arrays, gather, is_path
-from ._batches import Signature, Stream, is_one_batch, split
+from ._batches import Signature, Stream, is_one_batch, split_whole
 from ._library import InputError
 from ._progress import Progress
 
@@ -66,14 +66,14 @@ class Source:
         if self.data is None or is_path(self.data):
             return None
         if is_one_batch(self.data, signature):
-            return split(self.data, signature).inputs
+            return split_whole(self.data, signature).inputs
         return None if is_path(self.stream.first) else self.stream.example(signature)
 
     def read(self, signature: Signature, need: Need, tell: Callable[[Progress], object]) -> Data:
         if is_path(self.data):
             return Data(self.data, {}, [])
         if is_one_batch(self.data, signature):
-            inputs, labels = split(self.data, signature)
+            inputs, labels = split_whole(self.data, signature)
             return Data(inputs, gather(labels) if need.labels and labels is not None else {}, [])
         if self.stream.dataset is None and is_path(self.stream.first):
             return Data(Links(self.stream.data), {}, [])

@@ -17,7 +17,7 @@ class Progress(NamedTuple):
     phase: str
     done: int
     total: int
-    """0 while an iterable of unknown length is read."""
+    """Above 0 for a callback; the built-in meter also gets 0, for a length that is unknown."""
     loss: float = math.nan
     """NaN outside training, like the learning rate."""
     learning_rate: float = math.nan
@@ -88,7 +88,8 @@ class Watch:
     def showing(self) -> Iterator[Callable[[Progress], object]]:
         """Gives the function that takes the progress of one long call."""
         if callable(self.progress):
-            yield self.progress
+            callback = self.progress
+            yield lambda now: callback(now) if now.total else None
         elif not self.progress:
             yield lambda _now: None
         else:

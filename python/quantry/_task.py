@@ -202,7 +202,7 @@ class Task:
         model = self.export(model, source)
         self.program = model if _torch.is_program(model) else None
         self.model = self.set_model("model", model)
-        if self.options.get("labels") is False:
+        if self.options.get("labels") is False and self.command in ("ptq", "qat", "eval"):
             self.set("no_labels", True)
         self.read("data", source, "labels", self.need(trains)._replace(labels=labelled))
         self.read("eval", Source(self.options.get("eval")), "eval_labels", Need(in_order=True))

@@ -106,6 +106,18 @@ def test_a_detectors_targets_are_left_aside_with_a_warning(targets):
     assert result.accuracy is None and result.sqnr_db > 25
 
 
+def test_a_dictionary_by_itself_has_no_labels():
+    assert quantry.ptq(MODEL, {"image": X, "target": Y}, **FAST).accuracy is None
+    assert quantry.ptq(MODEL, {"target": X}, **FAST).sqnr_db > 25
+    assert quantry.ptq(MODEL, [{"target": X}], **FAST).sqnr_db > 25
+
+
+def test_a_callback_can_always_divide_by_the_total():
+    shares = []
+    quantry.ptq(MODEL, list(batches(X)), progress=lambda now: shares.append(now.done / now.total))
+    assert max(shares) == 1
+
+
 def test_files_are_read_in_the_order_given_and_their_folders_can_be_no_classes(tmp_path):
     paths = [tmp_path / f"class {i % 4}" / f"{9 - i}.png" for i in range(8)]
     pixels = (X[:8] * 255).astype(np.uint8)
