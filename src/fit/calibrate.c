@@ -50,33 +50,49 @@ static qy_status choose_clipping(qy_observations *seen, qy_gauge *gauge, double 
     return QY_OK;
 }
 
-// While the graph still computes the float model's function.
-static qy_status take_references(qy_fit *fit, qy_arena *scratch, qy_gauge *gauge, qy_drift *drift,
-                                 qy_error *err) {
-    const int64_t samples = QY_CLAMP(fit->samples.n_calibration / 8, FEWEST_GAUGED, MOST_GAUGED);
+// It takes one sample to learn from and one to judge by.
+static bool reconstructs(const qy_fit *fit) {
+    return fit->job.options.effort == QY_EFFORT_BEST && fit->samples.n_calibration > 1;
+}
+
+// What the float model gives, taken while the graph still computes its function.
+typedef struct {
+    qy_gauge gauge; // the first samples, which clipping and the corrections are fitted to
+    qy_drift drift;
+    qy_gauge judge; // the last, for reconstruction
+} references;
+
+static qy_status take_references(qy_fit *fit, qy_arena *scratch, references *out, qy_error *err) {
+    const int64_t all = fit->samples.n_calibration;
+    const int64_t judged = reconstructs(fit) ? qy_held_from_reconstruction(all) : 0;
+    const int64_t unreserved = QY_MIN(all - judged, qy_samples_fittable(&fit->samples));
+    const int64_t gauged = QY_MIN(QY_CLAMP(all / 8, FEWEST_GAUGED, MOST_GAUGED), unreserved);
     qy_tap recorder;
     QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
-    QY_TRY(qy_gauge_open(fit, samples, true, scratch, gauge, err));
-    QY_TRY(qy_drift_open(gauge, scratch, drift, &recorder, err));
-    qy_switch_off(fit->plan, true);
-    const qy_status status = qy_gauge_set(gauge, recorder, err);
-    qy_switch_off(fit->plan, false);
-    return status;
+    QY_TRY(qy_gauge_open(fit, 0, gauged, true, scratch, &out->gauge, err));
+    QY_TRY(qy_drift_open(&out->gauge, scratch, &out->drift, &recorder, err));
+    QY_TRY(qy_gauge_set(&out->gauge, recorder, err));
+    if (judged == 0) return QY_OK;
+    const int64_t count = QY_MIN(judged, MOST_GAUGED);
+    QY_TRY(qy_gauge_open(fit, all - count, count, true, scratch, &out->judge, err));
+    return qy_gauge_set(&out->judge, QY_NO_TAP, err);
 }
 
 static qy_status refine(qy_fit *fit, const qy_survey *survey, qy_observations *seen,
                         qy_arena *scratch, qy_error *err) {
-    qy_gauge gauge;
-    qy_drift drift;
+    references r;
+    qy_switch_off(fit->plan, true);
+    const qy_status status = take_references(fit, scratch, &r, err);
+    qy_switch_off(fit->plan, false);
+    QY_TRY(status);
+
     double error;
-    QY_TRY(take_references(fit, scratch, &gauge, &drift, err));
     for (int i = 0; i < fit->plan->encodings.count; i++)
         QY_TRY(round_weight(fit, &fit->plan->encodings.at[i], &survey->inputs[i], scratch, err));
-    QY_TRY(choose_clipping(seen, &gauge, &error, err));
+    QY_TRY(choose_clipping(seen, &r.gauge, &error, err));
     if (qy_uses(fit, QY_BIAS_CORRECTION) || qy_uses(fit, QY_GAIN_CORRECTION))
-        QY_TRY(qy_drift_correct(&drift, error, err));
-    if (fit->job.options.effort != QY_EFFORT_BEST) return QY_OK;
-    return qy_reconstruct(fit, &gauge, scratch, err);
+        QY_TRY(qy_drift_correct(&r.drift, error, err));
+    return reconstructs(fit) ? qy_reconstruct(fit, &r.judge, scratch, err) : QY_OK;
 }
 
 static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {

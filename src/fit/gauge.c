@@ -3,10 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
-                        qy_error *err) {
+qy_status qy_gauge_open(qy_fit *fit, int64_t first, int64_t count, bool on_logits, qy_arena *arena,
+                        qy_gauge *g, qy_error *err) {
     const qy_graph *graph = fit->graph;
-    count = QY_CLAMP(count, 1, fit->samples.n_calibration);
     *g = (qy_gauge){.fit = fit, .batch = qy_run_good_batch(graph, count)};
     g->count = (int)count / g->batch * g->batch;
     QY_TRY(qy_find_judged(graph, arena, &g->judged, err));
@@ -20,8 +19,8 @@ qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *ar
                err);
     for (int i = 0; i < g->judged.values.count; i++)
         QY_NEW(g->wanted[i], arena, (size_t)g->count * qy_value_count(g->judged.values.at[i]), err);
-    const int64_t *last = fit->samples.order + fit->samples.n_calibration - g->count;
-    QY_TRY(qy_samples_read(&fit->samples, last, g->count, g->count, (void **)g->inputs, err));
+    QY_TRY(qy_samples_read(&fit->samples, fit->samples.order + first, g->count, g->count,
+                           (void **)g->inputs, err));
 
     qy_run_config config = qy_fit_config(fit, g->batch);
     config.to = g->judged.values.at;

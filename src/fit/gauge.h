@@ -22,11 +22,11 @@ typedef struct {
     double mean, worst; // over the outputs
 } qy_reading;
 
-// Takes the last `count` calibration samples (at least one). `on_logits` measures before a final
-// softmax, which is flat for all but the few samples that are in doubt, and so tells little from a
-// few.
-qy_status qy_gauge_open(qy_fit *fit, int64_t count, bool on_logits, qy_arena *arena, qy_gauge *g,
-                        qy_error *err);
+// Takes `count` samples, at least one, from place `first` in their order on. `on_logits` measures
+// before a final softmax, which is flat for all but the few samples that are in doubt, and so tells
+// little from a few.
+qy_status qy_gauge_open(qy_fit *fit, int64_t first, int64_t count, bool on_logits, qy_arena *arena,
+                        qy_gauge *g, qy_error *err);
 
 // Both of these run the samples, past `tap` if there is one. Refresh `run` first if weights, or
 // their switches, have changed.

@@ -256,11 +256,10 @@ static void budget(job *j) {
     const double samples = WORK / cost;
     j->batch = (int)QY_CLAMP(samples / MOST_ITERATIONS, 2, MOST_BATCH);
     j->iterations = (int)QY_CLAMP(samples / j->batch, FEWEST_ITERATIONS, MOST_ITERATIONS);
-    j->n_learn = j->streams.count - (int)qy_ceil_div(j->streams.count, 8);
+    j->n_learn = j->streams.count - (int)qy_held_from_reconstruction(j->streams.count);
 }
 
-qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_error *err) {
-    if (fit->samples.n_calibration < 2) return QY_OK; // one to learn from and one to judge by
+qy_status qy_reconstruct(qy_fit *fit, qy_gauge *judge, qy_arena *scratch, qy_error *err) {
     job *j;
     uint8_t *start;
     QY_NEW(j, scratch, 1, err);
@@ -272,11 +271,11 @@ qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_err
 
     qy_reading before, after;
     qy_state_save(&fit->fitted, start);
-    qy_run_refresh(gauge->run);
-    QY_TRY(qy_gauge_read(gauge, QY_NO_TAP, &before, err));
+    qy_run_refresh(judge->run);
+    QY_TRY(qy_gauge_read(judge, QY_NO_TAP, &before, err));
     QY_TRY(fit_blocks(j, err));
-    qy_run_refresh(gauge->run);
-    QY_TRY(qy_gauge_read(gauge, QY_NO_TAP, &after, err));
+    qy_run_refresh(judge->run);
+    QY_TRY(qy_gauge_read(judge, QY_NO_TAP, &after, err));
     if (!(after.mean < before.mean)) qy_state_load(&fit->fitted, start);
     return QY_OK;
 }

@@ -5,5 +5,8 @@
 
 #include "fit/gauge.h"
 
-// The gauge's samples are the last of calibration, and so are those that are held out.
-qy_status qy_reconstruct(qy_fit *fit, qy_gauge *gauge, qy_arena *scratch, qy_error *err);
+// How many of the last of so many samples are held out.
+static inline int64_t qy_held_from_reconstruction(int64_t samples) { return (samples + 7) / 8; }
+
+// `judge` has those of the calibration samples.
+qy_status qy_reconstruct(qy_fit *fit, qy_gauge *judge, qy_arena *scratch, qy_error *err);

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "score/runner.h"
 
+#define MOST_HELD 1024
 #define MOST_STATE_BYTES ((size_t)1 << 30)
 
 static size_t state_size(const qy_job *job, int feedback) {
@@ -30,6 +31,8 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
     *out = (qy_samples){job, arena, .count = job->feed ? qy_feed_samples(job->feed) : 0};
     QY_TRY(limit_to_states(job, &out->count, err));
     out->n_calibration = QY_MIN(out->count, job->options.samples);
+    if (job->options.train && job->options.keep == QY_KEEP_BEST && out->count > 1)
+        out->n_held = QY_MIN(qy_ceil_div(out->count, 10), MOST_HELD);
     QY_NEW(out->inputs, arena, job->model->inputs.count, err);
     QY_NEW(out->order, arena, out->count, err);
     for (int64_t i = 0; i < out->count; i++) out->order[i] = i;

@@ -6,7 +6,7 @@
 #include "base/map.h"
 #include "base/random.h"
 
-enum { USUAL_BATCH = 64, MOST_HELD = 1024, FEWEST_STEPS = 500, MOST_EPOCHS = 50 };
+enum { USUAL_BATCH = 64, FEWEST_STEPS = 500, MOST_EPOCHS = 50 };
 #define BATCH_ELEMENTS ((size_t)1 << 27) // that a default batch may have in all its tensors
 
 static int64_t default_batch(const qy_fit *fit) {
@@ -35,11 +35,8 @@ static qy_status choose_batch(qy_schedule *s, qy_error *err) {
 
 qy_status qy_schedule_make(const qy_fit *fit, qy_arena *arena, qy_schedule *out, qy_error *err) {
     const qy_fit_options *options = &fit->job.options;
-    const int64_t count = fit->samples.count;
-    *out = (qy_schedule){.fit = fit, .epoch = -1};
-    if (options->keep == QY_KEEP_BEST && count > 1)
-        out->n_held = QY_MIN(qy_ceil_div(count, 10), MOST_HELD);
-    out->n_train = count - out->n_held;
+    *out = (qy_schedule){.fit = fit, .n_held = fit->samples.n_held, .epoch = -1};
+    out->n_train = fit->samples.count - out->n_held;
     QY_TRY(choose_batch(out, err));
 
     const int64_t per_epoch = out->n_train / out->batch;
@@ -63,11 +60,13 @@ const int64_t *qy_schedule_batch(qy_schedule *s, int64_t step) {
     return s->shuffled + step % per_epoch * s->batch + job->ranks.rank * s->share;
 }
 
-// Of the layers' weights alone, which no rewrite of a later release is likely to touch.
-static uint64_t hash_model(const qy_graph *model) {
+// Of one operand of the layers alone, which no rewrite of a later release is likely to touch.
+static uint64_t hash_layers(const qy_graph *model, int operand) {
     uint64_t hash = QY_HASH_SEED;
-    for (const qy_node *node = model->first; node; node = node->next)
-        if (qy_is_layer(node)) hash = qy_hash(hash, node->in[1]->data, qy_sample_size(node->in[1]));
+    for (const qy_node *node = model->first; node; node = node->next) {
+        const qy_value *value = qy_is_layer(node) ? node->in[operand] : NULL;
+        if (qy_is_constant(value)) hash = qy_hash(hash, value->data, qy_sample_size(value));
+    }
     return hash;
 }
 
@@ -97,6 +96,21 @@ static qy_status hash_data(qy_fit *fit, int batch, qy_run *run, uint64_t *hash, 
     return QY_OK;
 }
 
+// Of the first few samples.
+static qy_status hash_classes(const qy_fit *fit, qy_arena *arena, uint64_t *hash, qy_error *err) {
+    const qy_class_layout *layout = fit->job.labels ? qy_labels_classes(fit->job.labels) : NULL;
+    *hash = QY_HASH_SEED;
+    if (!layout) return QY_OK;
+    const size_t each = (size_t)(layout->outer * layout->inner);
+    int32_t *classes;
+    QY_NEW(classes, arena, each, err);
+    for (int64_t sample = 0; sample < QY_MIN(fit->samples.count, 64); sample++) {
+        QY_TRY(qy_labels_read_classes(fit->job.labels, &sample, 1, classes, err));
+        *hash = qy_hash(*hash, classes, each * sizeof *classes);
+    }
+    return QY_OK;
+}
+
 qy_status qy_schedule_identity(const qy_schedule *s, qy_fit *fit, qy_run *run, qy_arena *arena,
                                const char **out, qy_error *err) {
     static const char *const efforts[] = {"", "fast", "normal", "best"};
@@ -108,7 +122,8 @@ qy_status qy_schedule_identity(const qy_schedule *s, qy_fit *fit, qy_run *run, q
     const qy_fit_options *o = &fit->job.options;
     const qy_widths widths = qy_rules_widths(fit->job.rules);
     const char *rate = o->has_rate ? qy_sprintf(arena, "%.9g", o->rate) : "default";
-    uint64_t data;
+    uint64_t data, classes;
+    QY_TRY(hash_classes(fit, arena, &classes, err));
     QY_TRY(hash_data(fit, s->share, run, &data, err));
     *out = !rate
                ? NULL
@@ -118,12 +133,13 @@ qy_status qy_schedule_identity(const qy_schedule *s, qy_fit *fit, qy_run *run, q
                      "\ndata=%016" PRIx64 "\nlabels=%s\nkeep=%s\nbatch=%d\nsteps=%" PRId64
                      "\nseed=%" PRIu64 "\nshuffle=%s\nlr=%s\noptimizer=%s\nloss=%s"
                      "\nranges=%s\nflip=%s\nshift=%d\neffort=%s\ncalibrator=%s\nsamples=%" PRId64
-                     "\nwithout=%u\n",
-                     hash_model(fit->job.model), widths.weights, widths.activations, norms[o->norm],
-                     hash_plan(fit->plan), data, fit->job.labels ? "yes" : "no",
+                     "\nwithout=%u\nprecision=%s\nbiases=%016" PRIx64 "\nclasses=%016" PRIx64 "\n",
+                     hash_layers(fit->job.model, 1), widths.weights, widths.activations,
+                     norms[o->norm], hash_plan(fit->plan), data, fit->job.labels ? "yes" : "no",
                      o->keep == QY_KEEP_BEST ? "best" : "last", s->batch, s->steps, o->seed,
                      o->no_shuffle ? "no" : "yes", rate, optimizers[o->optimizer], losses[o->loss],
                      ranges[o->ranges], o->flip ? "yes" : "no", o->shift, efforts[o->effort],
-                     calibrators[o->calibrator], fit->samples.n_calibration, o->without);
+                     calibrators[o->calibrator], fit->samples.n_calibration, o->without,
+                     o->only_f32 ? "f32" : "auto", hash_layers(fit->job.model, 2), classes);
     return *out ? QY_OK : qy_no_memory(err);
 }

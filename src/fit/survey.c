@@ -102,7 +102,7 @@ qy_status qy_survey_take(qy_fit *fit, qy_arena *arena, qy_survey *out, qy_error 
     QY_NEW(s.counted, arena, graph->values.count, err);
     QY_TRY(enlist_all(out, fit->plan, arena, err));
 
-    const int64_t all = fit->samples.n_calibration;
+    const int64_t all = qy_samples_fittable(&fit->samples);
     s.sweep = (qy_sweep){"surveying",
                          QY_MIN(all, QY_CLAMP(all / 4, FEWEST_SAMPLES, MOST_SAMPLES)),
                          {.watcher = {see_value, &s}, .tap = {see_layer, &s}}};

@@ -42,7 +42,9 @@ qy_status qy_inquiry_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_inqu
     switch_all(fit, true);
     QY_NEW(out->quantized, arena, fit->plan->encodings.count, err);
     QY_TRY(list_suspects(fit->plan, arena, &out->all, err));
-    QY_TRY(qy_gauge_open(fit, samples, false, arena, &out->gauge, err));
+    samples = QY_MIN(samples, fit->samples.n_calibration);
+    QY_TRY(qy_gauge_open(fit, fit->samples.n_calibration - samples, samples, false, arena,
+                         &out->gauge, err));
     return qy_gauge_set(&out->gauge, QY_NO_TAP, err);
 }
 

@@ -79,10 +79,23 @@ def test_a_spoilt_checkpoint_is_refused_by_name(tmp_path, saved, spoil, words):
 
 @pytest.mark.parametrize(
     "options,words",
-    [(["--lr", 0.5], "lr=0.5"), (["--bits", "w8a8"], "bits=w8a8"), (["--scale", 2], "data=")],
+    [
+        (["--lr", 0.5], "lr=0.5"),
+        (["--bits", "w8a8"], "bits=w8a8"),
+        (["--scale", 2], "data="),
+        (["--precision", "f32"], "precision=f32"),
+    ],
 )
 def test_other_options_are_refused_by_name(saved, options, words):
     assert words in refusal(*saved, "--resume", *options)
+
+
+def test_other_labels_are_refused(tmp_path, saved):
+    job = [*saved, "--labels", tmp_path / "y.npy"]
+    np.save(tmp_path / "y.npy", np.arange(96) % 4)
+    quantry(*job)
+    np.save(tmp_path / "y.npy", np.arange(96) % 3)
+    assert "classes=" in refusal(*job, "--resume")
 
 
 def test_another_model_is_refused(tmp_path, saved):

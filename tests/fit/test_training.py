@@ -141,6 +141,22 @@ def test_a_softmax_at_the_end_trains_on_its_logits(tmp_path):
     assert fit(s, tmp_path, "qat", *options, "--steps", 300)["accuracy"] > 0.95
 
 
+def test_no_weight_is_fitted_to_the_held_out_samples(tmp_path):
+    """The start would beat every later step on them. They are the last four, and too small to
+    move a range."""
+
+    def start(size):
+        s = Sketch(rows=36)
+        x = s.input(16)
+        s.data[x][32:] *= size
+        s.output(s.linear(x, 8))
+        job = ["--bits", "w4a8", "--no-shuffle", "--calibrator", "minmax", "--steps", 1, "--lr", 0]
+        fit(s, tmp_path, "qat", *job)
+        return (tmp_path / "q.onnx").read_bytes()
+
+    assert start(0.1) == start(0.2)
+
+
 def test_harmful_training_is_not_kept(tmp_path):
     start = fit(classifier(), tmp_path, "qat", "--lr", 0, "--steps", 1)["db"]
     result = fit(classifier(), tmp_path, "qat", "--lr", 1, "--steps", 16)
