@@ -64,8 +64,8 @@ const int64_t *qy_schedule_batch(qy_schedule *s, int64_t step) {
 static uint64_t hash_layers(const qy_graph *model, int operand) {
     uint64_t hash = QY_HASH_SEED;
     for (const qy_node *node = model->first; node; node = node->next) {
-        const qy_value *value = qy_is_layer(node) ? node->in[operand] : NULL;
-        if (qy_is_constant(value)) hash = qy_hash(hash, value->data, qy_sample_size(value));
+        if (!qy_is_layer(node) || !qy_is_constant(node->in[operand])) continue;
+        hash = qy_hash(hash, node->in[operand]->data, qy_sample_size(node->in[operand]));
     }
     return hash;
 }
