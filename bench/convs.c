@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/cpu/kernels.h"
 #include "clock.h"
-#include "kernels/kernels.h"
 
 typedef struct {
     const char *name;

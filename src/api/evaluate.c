@@ -28,15 +28,15 @@ static qy_status check_there_is_a_score(const qy_work *work, const qy_dataset *s
 
 static qy_status place(const qy_work *work, const qy_graph *model, qy_report *report,
                        qy_error *err) {
-    const qy_settings *settings = work->settings;
+    const qy_task_options *settings = work->settings;
     if (!settings->rules.target && !settings->report) return QY_OK;
     const qy_rules *rules;
     QY_TRY(qy_rules_load(&settings->rules, work->arena, &rules, err));
-    return qy_report_graph(report, &(qy_subject){.frozen = model, .rules = rules}, err);
+    return qy_report_graph(report, &(qy_report_source){.frozen = model, .rules = rules}, err);
 }
 
 qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err) {
-    const qy_settings *settings = work->settings;
+    const qy_task_options *settings = work->settings;
     qy_report *report = &result->report;
     QY_TRY(qy_check_destinations(work, err));
     qy_dataset set;

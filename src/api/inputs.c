@@ -61,7 +61,7 @@ static qy_status shape_inputs(void *context, qy_graph *graph, qy_error *err) {
 
 static qy_status read_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
                             qy_arena *mapping, qy_graph **out, qy_error *err) {
-    const qy_settings *settings = work->settings;
+    const qy_task_options *settings = work->settings;
     qy_bytes bytes = origin->bytes;
     if (origin->path) QY_TRY(qy_file_map(origin->path, mapping, &bytes, err));
     input_sizes sizes = {&settings->shapes, data};

@@ -21,7 +21,7 @@ static qy_status inspect_quantized(const qy_session *session, qy_report *report,
     report->quantized = true;
     report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(session->model);
     QY_TRY(qy_report_ports(report, session->model, err));
-    const qy_subject subject = {.frozen = session->model, .rules = session->job.rules};
+    const qy_report_source subject = {.frozen = session->model, .rules = session->job.rules};
     return qy_report_graph(report, &subject, err);
 }
 

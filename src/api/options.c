@@ -19,7 +19,7 @@ static const char model[] = "Model", data[] = "Data", preprocessing[] = "Preproc
                   mixing[] = "Mixed precision", results[] = "Results", machine[] = "Machine";
 
 #define INTO(parser, field)                                                                        \
-    qy_parse_##parser, offsetof(qy_settings, field), sizeof((qy_settings *)0)->field
+    qy_parse_##parser, offsetof(qy_task_options, field), sizeof((qy_task_options *)0)->field
 
 // clang-format off
 const qy_option qy_options[] = {

@@ -1,9 +1,10 @@
 // The options of all commands. One table gives each its name, help, parser and place in
-// qy_settings, so the command line, its manual and completion, and the bindings cannot disagree.
+// qy_task_options, so the command line, its manual and completion, and the bindings cannot
+// disagree.
 #pragma once
 
-#include "fit/search.h"
 #include "quantry/quantry.h"
+#include "search/search.h"
 
 // A model or data: a path, or else something in the caller's memory.
 typedef struct {
@@ -42,7 +43,7 @@ typedef struct {
     qy_preprocess preprocess;
     qy_fit_options fit;
     qy_goal goal;
-} qy_settings;
+} qy_task_options;
 
 // Commands, as bits.
 enum {
@@ -61,7 +62,7 @@ typedef struct qy_option qy_option;
 typedef struct {
     const qy_option *option;
     const char *text; // in `arena`
-    qy_settings *settings;
+    qy_task_options *settings;
     void *field;
     qy_arena *arena;
     qy_error *err;

@@ -13,7 +13,7 @@ static bool same_file(const char *a, const char *b) {
 }
 
 static qy_status check_destination(const qy_work *work, const char *path, qy_error *err) {
-    const qy_settings *s = work->settings;
+    const qy_task_options *s = work->settings;
     const char *const read[] = {s->model.path,   s->against.path, s->data.path,
                                 s->labels.path,  s->eval.path,    s->eval_labels.path,
                                 s->rules.recipe, s->rules.target};
@@ -29,7 +29,7 @@ static qy_status check_destination(const qy_work *work, const char *path, qy_err
 }
 
 qy_status qy_check_destinations(const qy_work *work, qy_error *err) {
-    const qy_settings *s = work->settings;
+    const qy_task_options *s = work->settings;
     qy_strings paths = {0};
     for (int i = 0; i < s->files.count; i++) QY_PUSH(paths, work->arena, err, s->files.at[i]);
     if (s->report) QY_PUSH(paths, work->arena, err, s->report);
@@ -51,7 +51,7 @@ bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *fo
     return false;
 }
 
-qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_formats *out,
+qy_status qy_list_formats(const qy_task_options *settings, qy_arena *arena, qy_file_formats *out,
                           qy_error *err) {
     *out = (qy_file_formats){0};
     const qy_file_format *format;
@@ -132,7 +132,7 @@ static qy_status draft(delivery *d, const char *path, qy_status made, qy_error *
 }
 
 qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, qy_error *err) {
-    const qy_settings *s = work->settings;
+    const qy_task_options *s = work->settings;
     delivery d = {.arena = work->arena,
                   .report = &result->report,
                   .bytes = qy_buffer_make(work->arena->allocator)};

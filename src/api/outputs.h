@@ -7,7 +7,7 @@
 qy_status qy_check_destinations(const qy_work *work, qy_error *err);
 
 // The format of each --output, in order, and then each --format.
-qy_status qy_list_formats(const qy_settings *settings, qy_arena *arena, qy_file_formats *out,
+qy_status qy_list_formats(const qy_task_options *settings, qy_arena *arena, qy_file_formats *out,
                           qy_error *err);
 
 // Counts a format that holds the same bytes in another wrapping.

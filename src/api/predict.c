@@ -15,7 +15,7 @@ typedef struct {
     qy_npz_writer *outputs, *dump;
     int *dumped_as;        // by value id in the integer program: its array, or -1
     int64_t *widened;      // room for the largest tensor's codes
-    qy_status dump_status; // a watcher cannot fail, so the next outputs do it instead
+    qy_status dump_status; // a observer cannot fail, so the next outputs do it instead
     qy_error dump_error;
 } recorder;
 
@@ -130,7 +130,7 @@ static qy_status record(const qy_work *work, const qy_graph *model, const qy_dat
     QY_TRY(begin_outputs(&r, path, err));
     if (dump) {
         QY_TRY(begin_dump(&r, dump, err));
-        sink.codes = (qy_code_watcher){.see = take_codes, .context = &r};
+        sink.codes = (qy_code_observer){.see = take_codes, .context = &r};
     }
     QY_TRY(qy_predict(model, &trial, &sink, err));
     if (dump) QY_TRY(commit(r.dump, dump, report, err));
@@ -138,7 +138,7 @@ static qy_status record(const qy_work *work, const qy_graph *model, const qy_dat
 }
 
 qy_status qy_do_run(const qy_work *work, qy_result *result, qy_error *err) {
-    const qy_settings *settings = work->settings;
+    const qy_task_options *settings = work->settings;
     QY_TRY(check_npz_name(settings->files.at[0], err));
     QY_TRY(check_npz_name(settings->dump, err));
     QY_TRY(qy_check_destinations(work, err));

@@ -8,7 +8,7 @@
 #include "report/harmless.h"
 
 static qy_status describe_task(const qy_task *task, qy_report *report, qy_error *err) {
-    const qy_settings *settings = &task->settings;
+    const qy_task_options *settings = &task->settings;
     if (!qy_origin_given(&settings->model)) return QY_OK;
     report->model = qy_strdup(report->arena, settings->model.name);
     if (settings->title) report->title = qy_strdup(report->arena, settings->title);

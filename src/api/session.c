@@ -25,7 +25,7 @@ static bool in_haste(const qy_session *s) {
 }
 
 static qy_status open_data(qy_session *s, qy_error *err) {
-    const qy_settings *settings = s->work.settings;
+    const qy_task_options *settings = s->work.settings;
     if (qy_origin_given(&settings->data))
         QY_TRY(qy_dataset_open(&s->work, &settings->data, &settings->labels, &s->data, err));
     if (qy_origin_given(&settings->eval) && s->work.ranks.rank == 0)
@@ -34,7 +34,7 @@ static qy_status open_data(qy_session *s, qy_error *err) {
 }
 
 static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
-    const qy_settings *settings = s->work.settings;
+    const qy_task_options *settings = s->work.settings;
     QY_TRY_AT(qy_simplify(s->model, err), err, "%s", settings->model.name);
     const bool label_values = settings->fit.loss == QY_LOSS_MSE;
     if (s->data.samples) QY_TRY(qy_dataset_tie(&s->work, &s->data, s->model, label_values, err));
@@ -56,7 +56,7 @@ static qy_status complete_job(qy_session *s, bool train, qy_error *err) {
 }
 
 qy_status qy_session_open(const qy_work *work, bool train, qy_session **out, qy_error *err) {
-    const qy_settings *settings = work->settings;
+    const qy_task_options *settings = work->settings;
     qy_session *s;
     QY_NEW(s, work->arena, 1, err);
     *out = s;
@@ -131,10 +131,10 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
     report->figures[QY_FLOAT_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(session->model);
     report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(*out);
     QY_TRY(qy_report_ports(report, *out, err));
-    const qy_subject subject = {.frozen = *out,
-                                .rules = session->job.rules,
-                                .source = session->model,
-                                .unfitted = fitted ? NULL : qy_fit_plan(fit)};
+    const qy_report_source subject = {.frozen = *out,
+                                      .rules = session->job.rules,
+                                      .source = session->model,
+                                      .unfitted = fitted ? NULL : qy_fit_plan(fit)};
     return qy_report_graph(report, &subject, err);
 }
 

@@ -8,7 +8,7 @@
 
 // What every step of a command needs.
 typedef struct {
-    const qy_settings *settings;
+    const qy_task_options *settings;
     qy_arena *arena; // for what the result does not keep
     qy_progress progress;
     qy_ranks ranks;
@@ -24,7 +24,7 @@ typedef struct {
 struct qy_task {
     qy_arena arena;
     const qy_command *command;
-    qy_settings settings;
+    qy_task_options settings;
     bool given[QY_MAX_OPTIONS];
     QY_LIST(qy_option_row) call; // the options as they were given
     qy_progress_callback *on_progress;

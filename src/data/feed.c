@@ -92,8 +92,8 @@ static qy_status set_decoding(const qy_preprocess *p, const qy_grid *grid, inlet
     if (!grid) return qy_fail(err, QY_INVALID_ARGUMENT, "is float, so --codes does not apply");
     if (normalises(p))
         return qy_fail(err, QY_INVALID_ARGUMENT, "--codes takes no --scale, --mean or --std");
-    in->shift[0] = (float)-grid->steps[0].zero;
-    in->gain[0] = grid->steps[0].scale;
+    in->shift[0] = (float)-grid->qparams[0].zero;
+    in->gain[0] = grid->qparams[0].scale;
     return QY_OK;
 }
 

@@ -105,7 +105,7 @@ qy_value *qy_ints(qy_builder *b, const int64_t *items, int count) {
 static size_t steps_needed(const qy_grid *grid, const qy_shape *shape) {
     if (grid->count == 1) return 1;
     if (grid->axis < 0 || grid->axis >= shape->rank || grid->block < 0) return 0;
-    const qy_shape steps = qy_grid_steps_shape(grid, shape);
+    const qy_shape steps = qy_grid_qparams_shape(grid, shape);
     return qy_shape_count(&steps);
 }
 
@@ -122,7 +122,7 @@ static qy_status check_grid(const qy_grid *grid, const qy_value *value, qy_error
     if (grid->format.lo >= grid->format.hi)
         return qy_fail(err, QY_INVALID_MODEL, "the integer range is empty");
     for (size_t i = 0; i < grid->count; i++) {
-        const qy_step step = grid->steps[i];
+        const qy_qparams step = grid->qparams[i];
         if (!isfinite(step.scale) || step.scale <= 0)
             return qy_fail(err, QY_INVALID_MODEL, "scale %g is not a positive number", step.scale);
         if (step.zero < grid->format.lo || step.zero > grid->format.hi)
@@ -141,9 +141,9 @@ void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
     }
     if (!qy_builder_note(b, check_grid(grid, value, b->err))) return;
     qy_grid *copy = copy_of(b, grid, 1, sizeof *grid);
-    const qy_step *steps = copy_of(b, grid->steps, grid->count, sizeof *steps);
+    const qy_qparams *steps = copy_of(b, grid->qparams, grid->count, sizeof *steps);
     if (!copy || !steps) return;
-    copy->steps = steps;
+    copy->qparams = steps;
     value->grid = copy;
 }
 
@@ -156,7 +156,7 @@ qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
     if (!codes) return NULL;
     float *reals = value->data;
     for (size_t i = 0; i < count; i++) {
-        const qy_step step = qy_grid_step(grid, &value->shape, i);
+        const qy_qparams step = qy_grid_qparams(grid, &value->shape, i);
         codes[i] = qy_quantize(reals[i], step, &grid->format);
         reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
     }
@@ -178,7 +178,7 @@ qy_value *qy_coded_constant(qy_builder *b, qy_shape shape, const qy_grid *grid,
                                           : 1; // elements in a row that have one step
     float *reals = value->data;
     for (size_t start = 0; start < count; start += run) {
-        const qy_step step = qy_grid_step(grid, &shape, start);
+        const qy_qparams step = qy_grid_qparams(grid, &shape, start);
         for (size_t i = start; i < start + run; i++)
             reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
     }

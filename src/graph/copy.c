@@ -27,7 +27,8 @@ static qy_status copy_value(const qy_value *value, qy_graph *to, qy_error *err) 
     copy->data = clone(arena, value->data, count * qy_element_size(value->dtype), &failed);
     copy->codes = clone(arena, value->codes, count * sizeof *value->codes, &failed);
     qy_grid *grid = clone(arena, value->grid, sizeof *grid, &failed);
-    if (grid) grid->steps = clone(arena, grid->steps, grid->count * sizeof *grid->steps, &failed);
+    if (grid)
+        grid->qparams = clone(arena, grid->qparams, grid->count * sizeof *grid->qparams, &failed);
     copy->grid = grid;
     if (failed) return qy_no_memory(err);
     QY_PUSH(to->values, arena, err, copy);
@@ -89,8 +90,9 @@ static qy_status fill(const qy_graph *from, qy_graph *to, qy_error *err) {
         if (failed) return qy_no_memory(err);
         QY_PUSH(to->carried, arena, err, carried);
     }
-    for (int i = 0; i < from->keepsakes.count; i++)
-        QY_TRY(qy_graph_keep(to, from->keepsakes.at[i].key, from->keepsakes.at[i].bytes, err));
+    for (int i = 0; i < from->metadata.count; i++)
+        QY_TRY(
+            qy_graph_set_metadata(to, from->metadata.at[i].key, from->metadata.at[i].bytes, err));
     return QY_OK;
 }
 

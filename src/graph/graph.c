@@ -88,21 +88,21 @@ qy_status qy_graph_tidy(qy_graph *graph, qy_error *err) {
     return QY_OK;
 }
 
-qy_status qy_graph_keep(qy_graph *graph, const char *key, qy_bytes bytes, qy_error *err) {
-    const qy_keepsake kept = {
+qy_status qy_graph_set_metadata(qy_graph *graph, const char *key, qy_bytes bytes, qy_error *err) {
+    const qy_metadata kept = {
         qy_strdup(&graph->arena, key),
         {(const uint8_t *)qy_strndup(&graph->arena, (const char *)bytes.data, bytes.size),
          bytes.size},
     };
     if (!kept.key || !kept.bytes.data) return qy_no_memory(err);
-    QY_PUSH(graph->keepsakes, &graph->arena, err, kept);
+    QY_PUSH(graph->metadata, &graph->arena, err, kept);
     return QY_OK;
 }
 
 // The newest of a key counts.
-qy_bytes qy_graph_kept(const qy_graph *graph, const char *key) {
-    for (int i = graph->keepsakes.count - 1; i >= 0; i--)
-        if (strcmp(graph->keepsakes.at[i].key, key) == 0) return graph->keepsakes.at[i].bytes;
+qy_bytes qy_graph_metadata(const qy_graph *graph, const char *key) {
+    for (int i = graph->metadata.count - 1; i >= 0; i--)
+        if (strcmp(graph->metadata.at[i].key, key) == 0) return graph->metadata.at[i].bytes;
     return (qy_bytes){0};
 }
 

@@ -80,7 +80,7 @@ typedef struct {
 typedef struct {
     const char *key;
     qy_bytes bytes; // followed by a NUL
-} qy_keepsake;
+} qy_metadata;
 
 typedef struct {
     qy_arena arena; // holds everything that the graph points to
@@ -89,7 +89,7 @@ typedef struct {
     QY_LIST(qy_node *) nodes;   // as of the last qy_graph_tidy
     QY_LIST(qy_value *) values; // likewise: inputs, constants in use, and nodes' outputs
     QY_LIST(qy_carried) carried;
-    QY_LIST(qy_keepsake) keepsakes;
+    QY_LIST(qy_metadata) metadata;
     int n_linked;
     bool bit_exact; // a device's own program, which the integer executor runs
 } qy_graph;
@@ -114,8 +114,8 @@ qy_status qy_graph_bind(qy_graph *graph, qy_error *err);
 // Makes the current binding the only one: nothing is symbolic afterwards, nor QY_BOUND.
 qy_status qy_graph_fix_shapes(qy_graph *graph, qy_error *err);
 
-qy_status qy_graph_keep(qy_graph *graph, const char *key, qy_bytes bytes, qy_error *err);
-qy_bytes qy_graph_kept(const qy_graph *graph, const char *key); // no data if absent
+qy_status qy_graph_set_metadata(qy_graph *graph, const char *key, qy_bytes bytes, qy_error *err);
+qy_bytes qy_graph_metadata(const qy_graph *graph, const char *key); // no data if absent
 
 bool qy_graph_is_frozen(const qy_graph *graph);
 // What the float constants take, packed at their widths, with their scales.

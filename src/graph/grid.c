@@ -26,22 +26,22 @@ static float usable_scale(const qy_format *format, double scale) {
     return (float)fmax(scale, fmax(format->min_scale, FINEST_SCALE));
 }
 
-qy_step qy_step_for_range(const qy_format *format, float lo, float hi) {
+qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi) {
     double below = fmin(fmax(-lo, 0), WIDEST_RANGE), above = fmin(fmax(hi, 0), WIDEST_RANGE);
     // Any step holds a tensor of zeros. A tiny one would starve the bias that is scaled by it.
     if (below + above == 0) above = 1;
     if (format->symmetric) {
         const int32_t zero = format->lo < 0 ? 0 : format->hi / 2 + 1;
         const double scale = fmax(below / ((double)zero - format->lo), above / (format->hi - zero));
-        return (qy_step){usable_scale(format, scale), zero};
+        return (qy_qparams){usable_scale(format, scale), zero};
     }
     const double levels = (double)format->hi - format->lo;
     const float scale = usable_scale(format, (below + above) / levels);
-    return (qy_step){scale, (int32_t)(format->lo + fmin(rint(below / scale), levels))};
+    return (qy_qparams){scale, (int32_t)(format->lo + fmin(rint(below / scale), levels))};
 }
 
 // Keep the division: x * (1 / scale) can fall on the other side of a tie.
-int32_t qy_quantize(float x, qy_step step, const qy_format *format) {
+int32_t qy_quantize(float x, qy_qparams step, const qy_format *format) {
     if (isnan(x)) return step.zero;
     const double code = (double)rintf(x / step.scale) + step.zero;
     return (int32_t)QY_CLAMP(code, format->lo, format->hi);
@@ -55,12 +55,12 @@ bool qy_grid_equal(const qy_grid *a, const qy_grid *b) {
         return false;
     if (a->count > 1 && (a->axis != b->axis || a->block != b->block)) return false;
     for (size_t i = 0; i < a->count; i++)
-        if (a->steps[i].scale != b->steps[i].scale || a->steps[i].zero != b->steps[i].zero)
+        if (a->qparams[i].scale != b->qparams[i].scale || a->qparams[i].zero != b->qparams[i].zero)
             return false;
     return true;
 }
 
-qy_shape qy_grid_steps_shape(const qy_grid *grid, const qy_shape *shape) {
+qy_shape qy_grid_qparams_shape(const qy_grid *grid, const qy_shape *shape) {
     if (grid->block == 0) return QY_SHAPE(shape->dim[grid->axis]);
     qy_shape blocks = *shape;
     blocks.dim[grid->axis] = qy_ceil_div(shape->dim[grid->axis], grid->block);
@@ -77,6 +77,6 @@ size_t qy_grid_index(const qy_grid *grid, const qy_shape *shape, size_t element)
     return block * inner + element % inner;
 }
 
-qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element) {
-    return grid->steps[qy_grid_index(grid, shape, element)];
+qy_qparams qy_grid_qparams(const qy_grid *grid, const qy_shape *shape, size_t element) {
+    return grid->qparams[qy_grid_index(grid, shape, element)];
 }

@@ -22,15 +22,15 @@ typedef struct {
 typedef struct {
     float scale;
     int32_t zero;
-} qy_step;
+} qy_qparams;
 
 // The finest step of `format` that covers [lo, hi] and has a code for 0. Its scale is always a
 // normal, positive float. Calibration, training and export all come through here.
-qy_step qy_step_for_range(const qy_format *format, float lo, float hi);
+qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi);
 
 // Returns round(x / scale) + zero, clamped to the format. Ties go to even, as in ONNX
 // QuantizeLinear. NaN yields the zero point.
-int32_t qy_quantize(float x, qy_step step, const qy_format *format);
+int32_t qy_quantize(float x, qy_qparams step, const qy_format *format);
 
 // Where a tensor's values lie. Activations have one step. A constant may have one for each index
 // along `axis`, or, with `block` > 0, one for each `block` indices along it and each index of every
@@ -40,13 +40,13 @@ typedef struct {
     int axis; // -1 with one step
     int64_t block;
     size_t count;
-    const qy_step *steps;
+    const qy_qparams *qparams;
 } qy_grid;
 
 // Either may be NULL, for float.
 bool qy_grid_equal(const qy_grid *a, const qy_grid *b);
 // How the steps of a grid with several are laid out, on a tensor of this shape.
-qy_shape qy_grid_steps_shape(const qy_grid *grid, const qy_shape *shape);
+qy_shape qy_grid_qparams_shape(const qy_grid *grid, const qy_shape *shape);
 // Which of them an element has.
 size_t qy_grid_index(const qy_grid *grid, const qy_shape *shape, size_t element);
-qy_step qy_grid_step(const qy_grid *grid, const qy_shape *shape, size_t element);
+qy_qparams qy_grid_qparams(const qy_grid *grid, const qy_shape *shape, size_t element);

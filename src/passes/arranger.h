@@ -9,7 +9,7 @@ typedef struct {
     qy_perm order;
     qy_value *other; // the same in `other_order`, once a reader has needed that
     qy_perm other_order;
-} qy_holding;
+} qy_storage;
 
 typedef struct {
     qy_graph *graph;
@@ -17,7 +17,7 @@ typedef struct {
     qy_arena *scratch;
     bool channels_last, turn_ports;
     bool *pictures;   // by old value id: its axes are the batch, channels, and height and width
-    qy_holding *held; // by old value id
+    qy_storage *held; // by old value id
 } qy_arranger;
 
 // layout_pictures.c
@@ -27,7 +27,7 @@ bool qy_is_softmax(const qy_op *op);
 // Whether the operand's axes are to be turned along with the node's.
 bool qy_turns_along(const qy_node *node, int operand);
 
-// layout_holdings.c
+// layout_storage.c
 void qy_hold(qy_arranger *a, const qy_value *old, qy_value *stored, qy_perm order);
 // The order in which a tensor is held, once leading axes of size 1 have brought it to `rank`.
 qy_perm qy_held_order(const qy_arranger *a, const qy_value *old, int rank);

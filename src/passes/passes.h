@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-// Undoes exporters' spellings: a matmul by a constant becomes linear, a constant added or
+// Undoes exporters' patterns: a matmul by a constant becomes linear, a constant added or
 // multiplied after a layer joins its weight and bias, activations and norms written out in
 // arithmetic become their operators, padding joins its convolution, and copies, and transposes that
 // cancel, go. Every BatchNorm stays.

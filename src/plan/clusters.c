@@ -121,16 +121,16 @@ int qy_unshared_operand(const qy_node *node, int first) {
     return -1;
 }
 
-qy_step qy_fixed_step(const qy_settings *settings, const qy_format *format) {
+qy_qparams qy_fixed_step(const qy_settings *settings, const qy_format *format) {
     const bool wanted_signed = qy_activation_format(settings, -1).lo < 0;
     const int shift =
         (wanted_signed - (format->lo < 0)) * (1 << (settings->widths.activations - 1));
-    return (qy_step){settings->step.scale, settings->step.zero + shift};
+    return (qy_qparams){settings->step.scale, settings->step.zero + shift};
 }
 
 bool qy_misses_fixed_step(const qy_node *node, const qy_settings *settings) {
     const qy_grid *grid = node->out[0]->grid;
     if (!grid || settings->step.scale == 0) return false;
-    const qy_step fixed = qy_fixed_step(settings, &grid->format);
-    return grid->steps[0].scale != fixed.scale || grid->steps[0].zero != fixed.zero;
+    const qy_qparams fixed = qy_fixed_step(settings, &grid->format);
+    return grid->qparams[0].scale != fixed.scale || grid->qparams[0].zero != fixed.zero;
 }

@@ -18,6 +18,6 @@ qy_status qy_find_clusters(const qy_graph *frozen, const qy_rules *rules, qy_are
 int qy_unshared_operand(const qy_node *node, int first);
 
 // The step that the settings fix, in a format that may be signed where theirs is not.
-qy_step qy_fixed_step(const qy_settings *settings, const qy_format *format);
+qy_qparams qy_fixed_step(const qy_settings *settings, const qy_format *format);
 // Whether the node's output has another step than the one that the settings fix.
 bool qy_misses_fixed_step(const qy_node *node, const qy_settings *settings);

@@ -13,8 +13,8 @@ typedef struct {
     qy_error *err;
 } conformer;
 
-static qy_grid grid_of_one(const qy_format *format, const qy_step *step) {
-    return (qy_grid){.format = *format, .axis = -1, .count = 1, .steps = step};
+static qy_grid grid_of_one(const qy_format *format, const qy_qparams *step) {
+    return (qy_grid){.format = *format, .axis = -1, .count = 1, .qparams = step};
 }
 
 static qy_status report(const conformer *c, const qy_node *node, const char *what) {
@@ -79,7 +79,7 @@ static qy_status split_off(const conformer *c, qy_node *activation) {
     if (!clamps && !(isfinite(range.lo) && isfinite(range.hi))) return QY_OK;
     qy_format format = after->format;
     format.symmetric = format.bits > 8;
-    const qy_step step = qy_step_for_range(&format, range.lo, range.hi);
+    const qy_qparams step = qy_choose_qparams(&format, range.lo, range.hi);
     const qy_grid before = grid_of_one(&format, &step);
     qy_builder b = qy_builder_make(c->graph, c->err);
     qy_set_grid(&b, activation->in[0], clamps ? after : &before);
@@ -94,7 +94,7 @@ static qy_status conform_node(const conformer *c, qy_node *node, const qy_settin
         QY_TRY(make_share(c, node));
     if (!qy_misses_fixed_step(node, settings)) return QY_OK;
     const qy_format *format = &node->out[0]->grid->format;
-    const qy_step step = qy_fixed_step(settings, format);
+    const qy_qparams step = qy_fixed_step(settings, format);
     const qy_grid fixed = grid_of_one(format, &step);
     QY_TRY(requantize_after(c, node, &fixed));
     return report(c, node, "requantized, since its output's grid is fixed");

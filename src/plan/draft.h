@@ -32,7 +32,7 @@ typedef struct qy_member {
     qy_range_kind kind;
     qy_format format;
     qy_calibrator calibrator;
-    qy_step step;             // if fixed
+    qy_qparams step;          // if fixed
     struct qy_member *leader; // if following
     qy_lead lead;
     bool is_mask; // nothing is lost by cutting it off far below zero
@@ -53,7 +53,7 @@ typedef struct {
 qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
 qy_status qy_form_units(qy_draft_plan *draft);
-qy_status qy_spare_brittle(qy_draft_plan *draft); // a step of qy_form_units
+qy_status qy_keep_float(qy_draft_plan *draft); // a step of qy_form_units
 qy_status qy_find_masks(qy_draft_plan *draft);
 qy_status qy_join_groups(qy_draft_plan *draft);
 // Sets each group's floor, ceiling and reach, once the plan's tables are filled.
@@ -64,7 +64,7 @@ qy_member *qy_member_root(qy_member *member);
 
 // Ranges.
 void qy_group_fix_range(qy_group *group, float lo, float hi);
-void qy_group_fix_step(qy_group *group, qy_step step);
+void qy_group_fix_qparams(qy_group *group, qy_qparams step);
 
 // Encodings.
 qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *settings,

@@ -49,7 +49,7 @@ qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *set
     }
     e.blocks = qy_ceil_div(e.row, e.run);
     e.n_scales = (size_t)(e.period * e.blocks);
-    QY_NEW(e.reach, arena, e.n_scales, err);
+    QY_NEW(e.amax, arena, e.n_scales, err);
     QY_NEW(e.scale, arena, e.n_scales, err);
     QY_NEW(e.gain, arena, e.channels, err);
     QY_NEW(e.bias, arena, e.channels, err);
@@ -73,11 +73,11 @@ static float covering_scale(const qy_format *format, const float *weights, int64
 
 static void cover_weights(qy_encoding *e) {
     const float *weights = e->layer->in[1]->data;
-    for (size_t i = 0; i < e->n_scales; i++) e->scale[i] = e->reach[i] / (float)e->format.hi;
+    for (size_t i = 0; i < e->n_scales; i++) e->scale[i] = e->amax[i] / (float)e->format.hi;
     for (int64_t c = 0; c < e->channels; c++) {
         for (int64_t block = 0; block < e->blocks; block++) {
             const int64_t i = c % e->period * e->blocks + block, start = block * e->run;
-            if (e->reach[i] > 0) continue;
+            if (e->amax[i] > 0) continue;
             const float scale = covering_scale(&e->format, weights + c * e->row + start,
                                                QY_MIN(e->run, e->row - start), e->gain[c]);
             e->scale[i] = fmaxf(e->scale[i], scale);
@@ -107,9 +107,9 @@ static double sum_of_magnitudes(const float *weights, int64_t count) {
 
 // The finest that a channel's scale may be, as the accumulator sees it.
 static double safe_scale(const qy_encoding *e, int64_t channel, const qy_group *input) {
-    const double for_bias = fabs((double)e->bias[channel]) / input->step.scale / 0x1p30;
+    const double for_bias = fabs((double)e->bias[channel]) / input->qparams.scale / 0x1p30;
     const double span =
-        QY_MAX(input->format.hi - input->step.zero, input->step.zero - input->format.lo);
+        QY_MAX(input->format.hi - input->qparams.zero, input->qparams.zero - input->format.lo);
     const double room = ldexp(0.999, e->accumulator_bits - 2) / span;
     const double largest_code = -(double)e->format.lo * QY_MAX(e->block_levels, 1);
     if ((double)e->row * largest_code <= room) return for_bias;

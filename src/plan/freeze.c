@@ -29,7 +29,8 @@ static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_shape shap
 // Groups.
 
 static qy_status freeze_member(freezer *f, qy_value *value, const qy_group *group) {
-    const qy_grid grid = {.format = group->format, .axis = -1, .count = 1, .steps = &group->step};
+    const qy_grid grid = {
+        .format = group->format, .axis = -1, .count = 1, .qparams = &group->qparams};
     if (qy_is_constant(value))
         return qy_code_operand(f->b.graph, value->uses->node, value->uses->operand, &grid,
                                f->b.err);
@@ -49,11 +50,11 @@ static qy_status weight_grid(freezer *f, const qy_encoding *e, qy_grid *grid) {
         grid->block = e->blocks > 1 ? e->run / taps : 0;
         grid->count = (size_t)(e->channels * e->blocks * taps);
     }
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(steps, &f->scratch, grid->count, f->b.err);
     for (size_t i = 0; i < grid->count; i++)
         steps[i].scale = e->scale[i / (size_t)taps % e->n_scales];
-    grid->steps = steps;
+    grid->qparams = steps;
     return QY_OK;
 }
 
@@ -66,7 +67,7 @@ static qy_status freeze_weight(freezer *f, const qy_encoding *e) {
     QY_NEW(codes, &f->scratch, qy_value_count(weight), f->b.err);
     for (int64_t c = 0; c < e->channels; c++) {
         for (int64_t block = 0; block < e->blocks; block++) {
-            const qy_step step = {e->scale[c % e->period * e->blocks + block]};
+            const qy_qparams step = {e->scale[c % e->period * e->blocks + block]};
             const int64_t end = c * e->row + QY_MIN((block + 1) * e->run, e->row);
             for (int64_t i = c * e->row + block * e->run; i < end; i++)
                 codes[i] = qy_quantize(data[i] * e->gain[c], step, &e->format);
@@ -83,7 +84,7 @@ static qy_status set_bias(freezer *f, qy_node *node, const float *bias, const qy
     int32_t *codes;
     QY_NEW(codes, &f->scratch, count, f->b.err);
     for (size_t i = 0; i < count; i++) {
-        const double code = rint((double)bias[i] / qy_grid_step(grid, &shape, i).scale);
+        const double code = rint((double)bias[i] / qy_grid_qparams(grid, &shape, i).scale);
         codes[i] = (int32_t)fmin(fmax(code, grid->format.lo), grid->format.hi);
     }
     const char *name =
@@ -99,12 +100,12 @@ static qy_status freeze_layer(freezer *f, qy_encoding *e) {
     const bool per_channel = e->period > 1;
     qy_grid grid = {qy_format_make(e->bias_bits, true, true, false), per_channel ? 0 : -1};
     grid.count = per_channel ? (size_t)e->channels : 1;
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(steps, &f->scratch, grid.count, f->b.err);
-    const float input = f->plan->groups.at[e->input_group].step.scale;
+    const float input = f->plan->groups.at[e->input_group].qparams.scale;
     for (size_t c = 0; c < grid.count; c++)
         steps[c].scale = input * qy_channel_scale(e, (int64_t)c);
-    grid.steps = steps;
+    grid.qparams = steps;
     return set_bias(f, copy_of(f, e->layer), e->bias, &grid, QY_SHAPE(e->channels));
 }
 
@@ -114,10 +115,10 @@ static qy_status freeze_bias_of_product(freezer *f, qy_node *node) {
     const qy_value *bias = node->in[2];
     float lo, hi;
     qy_data_range(bias, &lo, &hi);
-    qy_step step = {node->in[0]->grid->steps[0].scale};
-    if (node->in[1] && node->in[1]->grid) step.scale *= node->in[1]->grid->steps[0].scale;
+    qy_qparams step = {node->in[0]->grid->qparams[0].scale};
+    if (node->in[1] && node->in[1]->grid) step.scale *= node->in[1]->grid->qparams[0].scale;
     step.scale = fmaxf(step.scale, fminf(fmaxf(-lo, hi), 1e30F) / 0x1p30F);
-    const qy_grid grid = {qy_format_make(32, true, true, false), -1, .count = 1, .steps = &step};
+    const qy_grid grid = {qy_format_make(32, true, true, false), -1, .count = 1, .qparams = &step};
     return set_bias(f, node, bias->data, &grid, bias->shape);
 }
 
@@ -150,12 +151,12 @@ static qy_status hoist(freezer *f, qy_node *main, qy_node *activation) {
 static qy_status keep_off_zero(freezer *f, qy_node *quotient) {
     qy_value *divisor = quotient->in[1];
     const qy_grid *grid = divisor->grid;
-    if (!grid || divisor->source != QY_SAMPLED || grid->steps[0].zero != grid->format.lo)
+    if (!grid || divisor->source != QY_SAMPLED || grid->qparams[0].zero != grid->format.lo)
         return QY_OK;
     qy_builder b = qy_builder_at(f->b.graph, quotient, f->b.err);
     b.name = qy_sprintf(&b.graph->arena, "%s/divisor", quotient->name);
     if (!b.name) return qy_no_memory(b.err);
-    const qy_unary_attrs positive = {grid->steps[0].scale, INFINITY};
+    const qy_unary_attrs positive = {grid->qparams[0].scale, INFINITY};
     qy_value *kept = qy_on_grid(&b, QY_APPLY(&b, &qy_op_clip, &positive, divisor), grid);
     QY_TRY(b.status);
     qy_set_operand(quotient, 1, kept);

@@ -104,7 +104,7 @@ qy_status qy_member_fix(qy_joiner *j, qy_member *member, const qy_settings *sett
     const qy_range range = settings->range;
     if (range.lo < range.hi && root->kind != QY_FIXED) {
         root->kind = QY_FIXED;
-        root->step = qy_step_for_range(&root->format, range.lo, range.hi);
+        root->step = qy_choose_qparams(&root->format, range.lo, range.hi);
     }
     if (settings->step.scale == 0) return QY_OK;
     if (settings->step.zero < root->format.lo || settings->step.zero > root->format.hi)

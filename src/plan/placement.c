@@ -32,7 +32,7 @@ static bool objects_to_grid(placer *p, const qy_settings *settings, const qy_val
     const qy_format wanted = qy_activation_format(settings, operand);
     if ((wanted.lo < 0) != (value->grid->format.lo < 0))
         return OBJECT(p, "needs %s activations", wanted.lo < 0 ? "signed" : "unsigned");
-    if (wanted.symmetric && value->grid->steps[0].zero != 0)
+    if (wanted.symmetric && value->grid->qparams[0].zero != 0)
         return OBJECT(p, "needs a zero point of 0 on '%s'", value->name);
     return false;
 }

@@ -65,7 +65,7 @@ static void start_ranges(const qy_draft_plan *draft, qy_plan *plan) {
         const qy_member *root = draft->members.at[i];
         if (root->parent != root) continue;
         qy_group *group = &plan->groups.at[root->group];
-        if (root->kind == QY_FIXED) qy_group_fix_step(group, root->step);
+        if (root->kind == QY_FIXED) qy_group_fix_qparams(group, root->step);
         if (root->kind == QY_OBSERVED) qy_group_fix_range(group, -1, 1);
         if (root->kind == QY_OF_CONSTANTS) qy_group_fix_range(group, -INFINITY, INFINITY);
     }

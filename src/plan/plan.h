@@ -29,9 +29,9 @@ typedef struct qy_group {
     struct qy_group *followers, *next_follower; // the groups whose ranges follow this one's
     qy_lead lead;                               // of a follower
 
-    float lo, hi; // fitted
-    qy_step step; // fitted: follows from the range
-    bool off;     // simulate this group in float
+    float lo, hi;       // fitted
+    qy_qparams qparams; // fitted: follows from the range
+    bool off;           // simulate this group in float
 } qy_group;
 
 // Clamps the range to what the group allows, and derives its step and those of its followers. A
@@ -54,8 +54,8 @@ typedef struct {
     int block_levels; // if > 0, a block's scale is 1..block_levels times its channel's
     size_t n_scales;
 
-    float *reach; // fitted, per scale: the largest folded magnitude to cover; 0 follows the weights
-    bool off;     // simulate this weight in float
+    float *amax; // fitted, per scale: the largest folded magnitude to cover; 0 follows the weights
+    bool off;    // simulate this weight in float
 
     // Derived by qy_encoding_update.
     float *gain, *bias; // per channel, with `norm` folded in
@@ -101,7 +101,7 @@ typedef struct {
 qy_status qy_plan_make(qy_graph *graph, const qy_plan_request *request, qy_plan **out,
                        qy_error *err);
 
-// Derives gain, bias and scales from the parameters, the running statistics, `reach` and the input
+// Derives gain, bias and scales from the parameters, the running statistics, `amax` and the input
 // group's step. Scales grow where the bias or the accumulator would overflow otherwise. Training
 // and freezing both come through here; it allocates nothing.
 void qy_encoding_update(const qy_plan *plan, qy_encoding *encoding);
@@ -111,8 +111,8 @@ qy_status qy_freeze(qy_plan *plan, qy_graph **out, qy_error *err);
 
 // Warns, by node name, of each concat in which one input's range drowns another's. `lo` and `hi`
 // are what was observed, by value id.
-qy_status qy_warn_of_drowning(const qy_plan *plan, const float *lo, const float *hi,
-                              qy_warnings *warnings, qy_error *err);
+qy_status qy_check_concat_ranges(const qy_plan *plan, const float *lo, const float *hi,
+                                 qy_warnings *warnings, qy_error *err);
 
 // Makes a frozen model obey further rules, in place, keeping every grid. Adds a requantize, and a
 // warning, wherever the rules want another one.

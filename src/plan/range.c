@@ -10,19 +10,19 @@ static float bounded(float x) { return fabsf(x) < 1e30F ? x : copysignf(ENDLESS,
 
 // Rounding the zero point can leave the lowest code up to half a step above `lo`. At a floor, that
 // error would fall on every value beyond it, and all in one direction.
-static qy_step step_reaching_lo(const qy_format *format, float lo, float hi) {
-    const qy_step step = qy_step_for_range(format, lo, hi);
+static qy_qparams step_reaching_lo(const qy_format *format, float lo, float hi) {
+    const qy_qparams step = qy_choose_qparams(format, lo, hi);
     const int32_t below = step.zero - format->lo, above = format->hi - step.zero;
     const float slack = step.scale / 64;
     if (format->symmetric || below < 8 || -(float)below * step.scale <= lo + slack) return step;
-    return qy_step_for_range(format, lo, -lo / (float)below * (float)above);
+    return qy_choose_qparams(format, lo, -lo / (float)below * (float)above);
 }
 
 static void assign(qy_group *group, float lo, float hi) {
     group->lo = lo;
     group->hi = hi;
-    group->step = lo == group->floor ? step_reaching_lo(&group->format, lo, hi)
-                                     : qy_step_for_range(&group->format, lo, hi);
+    group->qparams = lo == group->floor ? step_reaching_lo(&group->format, lo, hi)
+                                        : qy_choose_qparams(&group->format, lo, hi);
 }
 
 static void lead_followers(const qy_group *leader) {
@@ -43,8 +43,8 @@ void qy_group_fix_range(qy_group *group, float lo, float hi) {
     lead_followers(group);
 }
 
-void qy_group_fix_step(qy_group *group, qy_step step) {
-    group->step = step;
+void qy_group_fix_qparams(qy_group *group, qy_qparams step) {
+    group->qparams = step;
     group->lo = (float)(group->format.lo - step.zero) * step.scale;
     group->hi = (float)(group->format.hi - step.zero) * step.scale;
     lead_followers(group);

@@ -201,7 +201,7 @@ qy_status qy_form_units(qy_draft_plan *draft) {
     QY_NEW(demands, draft->scratch, graph->nodes.count, draft->err);
     QY_TRY(consult_rules(draft));
     QY_TRY(absorb_norms(draft));
-    QY_TRY(qy_spare_brittle(draft));
+    QY_TRY(qy_keep_float(draft));
     for (const qy_node *node = graph->last; node; node = node->previous)
         demands[node->id] = demand_on(draft, node, demands);
     for (qy_node *node = graph->first; node; node = node->next) {

@@ -52,7 +52,7 @@ static json_t *each_text(const void *item) { return text(*(const char *const *)i
 static json_t *each_int(const void *item) { return json_integer(*(const int *)item); }
 static json_t *each_number(const void *item) { return number(*(const double *)item); }
 
-static json_t *with_step(json_t *json, qy_step step) {
+static json_t *with_step(json_t *json, qy_qparams step) {
     return with(with(json, "scale", number(step.scale)), "zero_point", json_integer(step.zero));
 }
 
@@ -106,7 +106,7 @@ static json_t *each_layer(const void *item) {
     const qy_layer_profile *layer = item;
     const qy_value *value = layer->value;
     const qy_format *format = &value->grid->format;
-    const qy_step step = value->grid->steps[0];
+    const qy_qparams step = value->grid->qparams[0];
     json_t *json = with(json_object(), "name", text(value->name));
     json = with(json, "node", text(value->producer ? value->producer->name : ""));
     json = with(json, "op", text(value->producer ? value->producer->op->name : "input"));
@@ -124,14 +124,14 @@ static json_t *each_charted_layer(const void *item) {
                 array_of(layer->counts, QY_PROFILE_BINS, sizeof *layer->counts, each_number));
 }
 
-static json_t *each_culprit(const void *item) {
-    const qy_culprit *culprit = item;
-    json_t *json = with(json_object(), "name", text(culprit->name));
-    json = with(json, "node", text(culprit->node));
-    json = with(json, "kind", text(culprit->is_weight ? "weight" : "activation"));
-    json = with(json, "bits", json_integer(culprit->bits));
-    json = with(json, "alone_db", number(culprit->alone_db));
-    return with(json, "cumulative_db", number(culprit->cumulative_db));
+static json_t *each_costly(const void *item) {
+    const qy_costly_tensor *costly = item;
+    json_t *json = with(json_object(), "name", text(costly->name));
+    json = with(json, "node", text(costly->node));
+    json = with(json, "kind", text(costly->is_weight ? "weight" : "activation"));
+    json = with(json, "bits", json_integer(costly->bits));
+    json = with(json, "alone_db", number(costly->alone_db));
+    return with(json, "cumulative_db", number(costly->cumulative_db));
 }
 
 static json_t *each_point(const void *item) {
@@ -173,7 +173,7 @@ static json_t *whole(const qy_report *report, bool for_page) {
     }
     json = with(json, "warnings", ARRAY_OF(report->warnings.lines, each_text));
     json = WITH_LIST(json, "advice", report->diagnosis.advice, each_text);
-    json = WITH_LIST(json, "costliest", report->diagnosis.culprits, each_culprit);
+    json = WITH_LIST(json, "costliest", report->diagnosis.costliest, each_costly);
     json = WITH_LIST(json, "files", report->files, each_file);
     json = WITH_LIST(json, "inputs", report->inputs, each_port);
     json = WITH_LIST(json, "outputs", report->outputs, each_port);

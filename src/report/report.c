@@ -35,7 +35,7 @@ static qy_status describe_port(const qy_report *report, const qy_port *port, qy_
     if (!out->name || !out->shape) return qy_no_memory(err);
     const qy_grid *grid = port->value->grid;
     if (!report->quantized || !grid || grid->axis >= 0) return QY_OK;
-    out->step = grid->steps[0];
+    out->step = grid->qparams[0];
     out->type = qy_strdup(report->arena, qy_type_text(&grid->format).text);
     return out->type ? QY_OK : qy_no_memory(err);
 }
@@ -63,12 +63,12 @@ qy_status qy_report_history(qy_report *report, const qy_history *history, qy_err
 }
 
 qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err) {
-    for (int i = 0; i < diagnosis->culprits.count; i++) {
-        qy_culprit culprit = diagnosis->culprits.at[i];
-        culprit.name = qy_strdup(report->arena, culprit.name);
-        culprit.node = qy_strdup(report->arena, culprit.node ? culprit.node : "");
-        if (!culprit.name || !culprit.node) return qy_no_memory(err);
-        QY_PUSH(report->diagnosis.culprits, report->arena, err, culprit);
+    for (int i = 0; i < diagnosis->costliest.count; i++) {
+        qy_costly_tensor costly = diagnosis->costliest.at[i];
+        costly.name = qy_strdup(report->arena, costly.name);
+        costly.node = qy_strdup(report->arena, costly.node ? costly.node : "");
+        if (!costly.name || !costly.node) return qy_no_memory(err);
+        QY_PUSH(report->diagnosis.costliest, report->arena, err, costly);
     }
     for (int i = 0; i < diagnosis->advice.count; i++) {
         const char *advice = qy_strdup(report->arena, diagnosis->advice.at[i]);

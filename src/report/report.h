@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "fit/fit.h"
+#include "ptq/fit.h"
 #include "quantry/quantry.h"
 
 // Each is NAN where it does not apply.
@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     const char *type;
     bool has_step; // false before fitting, unless the range is fixed
-    qy_step step;
+    qy_qparams step;
     QY_LIST(const char *) members;
 } qy_group_row;
 
@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     const char *name, *shape;
     const char *type; // of its integers, once they are fitted; else NULL
-    qy_step step;
+    qy_qparams step;
     double sqnr_db;
 } qy_port_row;
 
@@ -112,10 +112,10 @@ typedef struct {
     const qy_graph *source; // optional: the float model that it was made from
     // Set if it was frozen from this plan before any fitting, so that its steps mean nothing.
     const qy_plan *unfitted;
-} qy_subject;
+} qy_report_source;
 
 // Places a frozen model, lists its nodes, groups and partitions, and advises on them.
-qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err);
+qy_status qy_report_graph(qy_report *report, const qy_report_source *subject, qy_error *err);
 qy_status qy_advise_on_placement(qy_report *report, qy_arena *scratch, qy_error *err);
 
 // "int8", "uint4".

@@ -34,7 +34,7 @@ static qy_status index_next_group(lister *l, qy_map *groups, const char *key) {
     return qy_map_put(groups, l->scratch, key, index, l->err);
 }
 
-static qy_status add_group(lister *l, const qy_format *format, bool has_step, qy_step step) {
+static qy_status add_group(lister *l, const qy_format *format, bool has_step, qy_qparams step) {
     qy_group_row row = {.has_step = has_step, .step = step};
     QY_TRY(copy_text(l, qy_type_text(format).text, &row.type));
     QY_PUSH(l->report->groups, l->report->arena, l->err, row);
@@ -56,7 +56,7 @@ static qy_status list_planned_groups(lister *l, const qy_plan *plan) {
         const qy_group *group = &plan->groups.at[g];
         for (int m = 0; m < group->n_members; m++)
             QY_TRY(index_next_group(l, &by_member, group->members[m]->name));
-        QY_TRY(add_group(l, &group->format, group->fixed, group->step));
+        QY_TRY(add_group(l, &group->format, group->fixed, group->qparams));
         for (int m = 0; m < group->n_members; m++) QY_TRY(join_group(l, g, group->members[m]));
     }
     for (int i = 0; i < l->graph->values.count; i++) {
@@ -73,7 +73,7 @@ static qy_status list_equal_grids(lister *l) {
         const qy_value *value = l->graph->values.at[i];
         if (!value->grid || qy_is_constant(value)) continue;
         const qy_format *format = &value->grid->format;
-        const qy_step step = value->grid->steps[0];
+        const qy_qparams step = value->grid->qparams[0];
         char key[80];
         snprintf(key, sizeof key, "%s %a %" PRId32, qy_type_text(format).text, (double)step.scale,
                  step.zero);
@@ -224,7 +224,7 @@ static qy_status find_folded_norms(lister *l, const qy_graph *source) {
     return QY_OK;
 }
 
-static qy_status list(lister *l, const qy_subject *subject) {
+static qy_status list(lister *l, const qy_report_source *subject) {
     const qy_graph *graph = l->graph;
     const qy_rules *rules = subject->rules;
     QY_TRY(qy_place(graph, rules, l->scratch, &l->placement, l->err));
@@ -244,7 +244,7 @@ static qy_status list(lister *l, const qy_subject *subject) {
     return qy_advise_on_placement(l->report, l->scratch, l->err);
 }
 
-qy_status qy_report_graph(qy_report *report, const qy_subject *subject, qy_error *err) {
+qy_status qy_report_graph(qy_report *report, const qy_report_source *subject, qy_error *err) {
     qy_arena scratch = qy_arena_make(report->arena->allocator);
     lister l = {.report = report, .graph = subject->frozen, .scratch = &scratch, .err = err};
     const qy_status status = list(&l, subject);

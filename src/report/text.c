@@ -350,31 +350,31 @@ static const char *module_of(const qy_report *report, const char *node) {
 }
 
 // Its node's, unless a costlier tensor of the same kind has taken that.
-static const char *culprit_name(const qy_diagnosis *diagnosis, int index) {
-    const qy_culprit *culprit = &diagnosis->culprits.at[index];
-    for (const qy_culprit *above = diagnosis->culprits.at; above < culprit; above++)
-        if (above->is_weight == culprit->is_weight && strcmp(above->node, culprit->node) == 0)
-            return culprit->name;
-    return culprit->node[0] ? culprit->node : culprit->name;
+static const char *costly_name(const qy_diagnosis *diagnosis, int index) {
+    const qy_costly_tensor *costly = &diagnosis->costliest.at[index];
+    for (const qy_costly_tensor *above = diagnosis->costliest.at; above < costly; above++)
+        if (above->is_weight == costly->is_weight && strcmp(above->node, costly->node) == 0)
+            return costly->name;
+    return costly->node[0] ? costly->node : costly->name;
 }
 
-static void print_culprits(const qy_report *report, qy_buffer *out) {
-    if (report->diagnosis.culprits.count == 0) return;
+static void print_costliest(const qy_report *report, qy_buffer *out) {
+    if (report->diagnosis.costliest.count == 0) return;
     new_paragraph(out);
     line(out, "Costliest tensors, by the output's SQNR when only they are quantized:");
     qy_table table = qy_table_make("llrr", out->allocator);
     QY_CELLS(&table, "", "", "alone", "with those above");
-    for (int i = 0; i < QY_MIN(report->diagnosis.culprits.count, MOST_LISTED); i++) {
-        const qy_culprit *culprit = &report->diagnosis.culprits.at[i];
-        const char *name = culprit_name(&report->diagnosis, i);
-        const char *module = module_of(report, culprit->node);
+    for (int i = 0; i < QY_MIN(report->diagnosis.costliest.count, MOST_LISTED); i++) {
+        const qy_costly_tensor *costly = &report->diagnosis.costliest.at[i];
+        const char *name = costly_name(&report->diagnosis, i);
+        const char *module = module_of(report, costly->node);
         if (module)
             qy_cell(&table, "%s in %s", name, module);
         else
             qy_cell(&table, "%s", name);
-        qy_cell(&table, "%d-bit %s", culprit->bits, culprit->is_weight ? "weights" : "activation");
-        qy_cell(&table, "%s", decibels(culprit->alone_db).text);
-        qy_cell(&table, "%s", decibels(culprit->cumulative_db).text);
+        qy_cell(&table, "%d-bit %s", costly->bits, costly->is_weight ? "weights" : "activation");
+        qy_cell(&table, "%s", decibels(costly->alone_db).text);
+        qy_cell(&table, "%s", decibels(costly->cumulative_db).text);
     }
     qy_table_finish(&table, out);
 }
@@ -397,9 +397,9 @@ static void print_files(const qy_report *report, qy_buffer *out) {
 
 qy_status qy_render_text(const qy_report *report, qy_buffer *out, qy_error *err) {
     static void (*const paragraphs[])(const qy_report *, qy_buffer *) = {
-        print_targets,  print_title,  print_ports,  print_nodes,  print_groups,
-        print_layers,   print_scores, print_method, print_widths, print_placement,
-        print_culprits, print_advice, print_files,
+        print_targets,   print_title,  print_ports,  print_nodes,  print_groups,
+        print_layers,    print_scores, print_method, print_widths, print_placement,
+        print_costliest, print_advice, print_files,
     };
     for (size_t i = 0; i < QY_COUNT(paragraphs); i++) paragraphs[i](report, out);
     return qy_buffer_status(out, err);

@@ -9,15 +9,15 @@ typedef struct {
     size_t count;
 } conversion;
 
-qy_rounding qy_rounding_to(qy_step step, const qy_format *format) {
+qy_rounding qy_rounding_to(qy_qparams step, const qy_format *format) {
     return (qy_rounding){step.scale, (double)format->lo - step.zero,
                          (double)format->hi - step.zero};
 }
 
 static qy_status run_narrow(void *state, void *const *data, const qy_context *context) {
     const conversion *c = state;
-    const qy_pass pass = {c->count, 1, data[1], .activation = QY_NO_ACTIVATION,
-                          .rounding = qy_group_rounding(c->group)};
+    const qy_fused_fake_quant pass = {c->count, 1, data[1], .activation = QY_NO_ACTIVATION,
+                                      .rounding = qy_group_rounding(c->group)};
     context->kernels->pass(&pass, NULL, data[0], context->team);
     return QY_OK;
 }
@@ -60,16 +60,16 @@ void qy_assume_on(qy_lowering *l, const bool *off) {
 static void emit(qy_lowering *l, const qy_task_kind *kind, const qy_value *value, qy_slot to,
                  qy_slot from) {
     const conversion c = {qy_byte_group(l, value), qy_held_count(l, value)};
-    qy_need_scratch(l->program, qy_pass_scratch(c.count, 1, l->config->threads));
+    qy_need_scratch(l->program, qy_fake_quant_scratch(c.count, 1, l->config->threads));
     QY_EMIT(l->program, kind, qy_program_keep(l->program, &c, sizeof c), to, from);
 }
 
-static qy_slot *bytes_of(const qy_lowering *l, const qy_value *value, qy_layout layout) {
-    qy_holding *held = qy_held(l, value);
+static qy_slot *bytes_of(const qy_lowering *l, const qy_value *value, qy_memory_format layout) {
+    qy_value_slots *held = qy_held(l, value);
     return &held->bytes[qy_layouts_differ(&value->shape) ? layout : held->home];
 }
 
-qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_layout layout) {
+qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
     qy_slot *bytes = bytes_of(l, value, layout);
     if (!*bytes) {
         *bytes = qy_slot_new(l->program, qy_held_count(l, value));
@@ -80,7 +80,7 @@ qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_layout layout) 
     return *bytes;
 }
 
-qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_layout layout) {
+qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
     const bool pays = qy_held(l, value)->bytes_in_use || qy_held_count(l, value) >= LARGE;
     if (!pays || !*bytes_of(l, value, layout)) return qy_fetch(l, value, layout);
     const qy_slot floats = qy_slot_for(l, value);
@@ -88,7 +88,7 @@ qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_layout layout) {
     return floats;
 }
 
-qy_slot qy_recall_bf16(qy_lowering *l, const qy_value *value, qy_layout layout) {
+qy_slot qy_recall_bf16(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
     const qy_slot codes = qy_slot_new(l->program, qy_held_count(l, value) * sizeof(qy_bf16));
     emit(l, &widen_to_bf16_task, value, codes, qy_fetch_bytes(l, value, layout));
     return codes;

@@ -13,16 +13,16 @@ const qy_group *qy_byte_group(const qy_lowering *l, const qy_value *value);
 void qy_assume_on(qy_lowering *l, const bool *off);
 
 // The value must have a byte group.
-qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_layout layout);
+qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 
 // As qy_fetch, for the backward pass: it restores the floats from bytes where that is better than
 // keeping them.
-qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_layout layout);
+qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 // The value divided by its scale, which bf16 holds exactly. The value must have a byte group.
-qy_slot qy_recall_bf16(qy_lowering *l, const qy_value *value, qy_layout layout);
+qy_slot qy_recall_bf16(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 
-qy_rounding qy_rounding_to(qy_step step, const qy_format *format);
+qy_rounding qy_rounding_to(qy_qparams step, const qy_format *format);
 
 static inline qy_rounding qy_group_rounding(const qy_group *group) {
-    return qy_rounding_to(group->step, &group->format);
+    return qy_rounding_to(group->qparams, &group->format);
 }

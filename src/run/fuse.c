@@ -5,16 +5,16 @@
 
 static const struct {
     const qy_op *op;
-    qy_curve curve;
+    qy_activation_kind curve;
 } curves[] = {
-    {&qy_op_relu, QY_CURVE_CLIP},
-    {&qy_op_clip, QY_CURVE_CLIP},
-    {&qy_op_leaky_relu, QY_CURVE_LEAKY_RELU},
-    {&qy_op_sigmoid, QY_CURVE_SIGMOID},
-    {&qy_op_tanh, QY_CURVE_TANH},
-    {&qy_op_silu, QY_CURVE_SILU},
-    {&qy_op_hard_sigmoid, QY_CURVE_HARD_SIGMOID},
-    {&qy_op_hard_swish, QY_CURVE_HARD_SWISH},
+    {&qy_op_relu, QY_ACT_CLIP},
+    {&qy_op_clip, QY_ACT_CLIP},
+    {&qy_op_leaky_relu, QY_ACT_LEAKY_RELU},
+    {&qy_op_sigmoid, QY_ACT_SIGMOID},
+    {&qy_op_tanh, QY_ACT_TANH},
+    {&qy_op_silu, QY_ACT_SILU},
+    {&qy_op_hard_sigmoid, QY_ACT_HARD_SIGMOID},
+    {&qy_op_hard_swish, QY_ACT_HARD_SWISH},
 };
 
 static bool find_activation(const qy_node *node, qy_activation *out) {

@@ -6,12 +6,12 @@
 
 typedef struct {
     qy_fused fused;
-    qy_pass pass;                   // without its tensors and its rounding
+    qy_fused_fake_quant pass;       // without its tensors and its rounding
     qy_slot x, addend;              // as before this pass, which may define x's value anew
     qy_slot terms[2];               // or else those two as bytes
     const qy_group *term_groups[2]; // of the bytes
     int samples;
-    size_t scratch_size;   // of the kernel; a y that only the watcher wants goes after that
+    size_t scratch_size;   // of the kernel; a y that only the observer wants goes after that
     const qy_group *group; // NULL in a frozen model, and without rounding
     qy_group_trace *trace; // likewise
     bool learns;           // the group wants the gradients by its step
@@ -21,8 +21,8 @@ typedef struct {
 } pass_state;
 
 // `operands` are x and the addend as floats, and then as bytes. Only one pair is there.
-static qy_pass bind(const pass_state *s, void *const *operands) {
-    qy_pass pass = s->pass;
+static qy_fused_fake_quant bind(const pass_state *s, void *const *operands) {
+    qy_fused_fake_quant pass = s->pass;
     pass.x = operands[0];
     pass.addend = operands[1];
     for (int i = 0; i < 2 && s->terms[0]; i++)
@@ -30,22 +30,22 @@ static qy_pass bind(const pass_state *s, void *const *operands) {
     if (s->group && !s->group->off)
         pass.rounding = qy_group_rounding(s->group);
     else if (!s->group && s->fused.rounds)
-        pass.rounding = qy_rounding_to(s->fused.y->grid->steps[0], &s->fused.y->grid->format);
+        pass.rounding = qy_rounding_to(s->fused.y->grid->qparams[0], &s->fused.y->grid->format);
     return pass;
 }
 
-// The watcher must see the tensor before it is rounded, which takes a pass of its own.
-static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y, uint8_t *bytes,
-                               const qy_context *context) {
+// The observer must see the tensor before it is rounded, which takes a pass of its own.
+static qy_extremes run_watched(const pass_state *s, qy_fused_fake_quant pass, float *y,
+                               uint8_t *bytes, const qy_context *context) {
     if (!y) y = (float *)((uint8_t *)context->team.scratch + s->scratch_size);
-    const qy_pass second = {pass.count, 1, y, .activation = QY_NO_ACTIVATION,
-                            .rounding = pass.rounding};
+    const qy_fused_fake_quant second = {pass.count, 1, y, .activation = QY_NO_ACTIVATION,
+                                        .rounding = pass.rounding};
     pass.rounding.scale = 0;
     const qy_extremes found = context->kernels->pass(&pass, y, NULL, context->team);
     const qy_value *value = s->fused.y;
     const bool channels_last = s->fused.layout == QY_CHANNELS_LAST && value->shape.rank > 2;
-    const qy_sight sight = {value, y, s->samples, channels_last, found.lo, found.hi};
-    context->options.watcher.see(context->options.watcher.context, &sight);
+    const qy_observation sight = {value, y, s->samples, channels_last, found.lo, found.hi};
+    context->options.observer.see(context->options.observer.context, &sight);
     if (second.rounding.scale > 0) context->kernels->pass(&second, y, bytes, context->team);
     return found;
 }
@@ -53,8 +53,8 @@ static qy_extremes run_watched(const pass_state *s, qy_pass pass, float *y, uint
 // The slots are y, the four operands, and y as bytes.
 static qy_status run_forward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
-    const qy_pass pass = bind(s, data + 1);
-    const qy_extremes found = s->fused.observed && context->options.watcher.see
+    const qy_fused_fake_quant pass = bind(s, data + 1);
+    const qy_extremes found = s->fused.observed && context->options.observer.see
                                   ? run_watched(s, pass, data[0], data[5], context)
                                   : context->kernels->pass(&pass, data[0], data[5], context->team);
     if (s->fused.observed && s->trace) {
@@ -67,10 +67,10 @@ static qy_status run_forward(void *state, void *const *data, const qy_context *c
 // The slots are dx, the two terms of dy, the four operands, and dx in bf16.
 static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
     const pass_state *s = state;
-    const qy_pass pass = bind(s, data + 3);
+    const qy_fused_fake_quant pass = bind(s, data + 3);
     // A live BatchNorm takes dz from here, and completes the gradient.
     const bool is_final = !s->norm || !qy_norm_is_live(s->norm, context);
-    qy_pass_grad grad = {
+    qy_fused_fake_quant_grad grad = {
         .dx = is_final && data[7] ? (qy_grad_out){.bf16 = data[7]} : (qy_grad_out){data[0]},
         .dy = data[1],
         .more_dy = data[2],
@@ -161,8 +161,9 @@ static void emit_forward(qy_lowering *l, pass_state *s, bool needs_grad) {
     const bool has_bytes = f->rounds && qy_byte_group(l, f->y);
     const qy_slot y = has_bytes ? qy_slot_optional(l->program, size) : qy_slot_for(l, f->y);
     const qy_slot bytes = has_bytes ? qy_slot_optional(l->program, s->pass.count) : QY_NO_SLOT;
-    s->scratch_size = QY_MAX(qy_pass_scratch(s->pass.count, s->pass.channels, l->config->threads),
-                             qy_pass_scratch(s->pass.count, 1, l->config->threads));
+    s->scratch_size =
+        QY_MAX(qy_fake_quant_scratch(s->pass.count, s->pass.channels, l->config->threads),
+               qy_fake_quant_scratch(s->pass.count, 1, l->config->threads));
     qy_need_scratch(l->program, s->scratch_size + (has_bytes ? size : 0));
     QY_EMIT(l->program, &forward_task, s, y, s->x, s->addend, s->terms[0], s->terms[1], bytes);
     qy_define(l, f->y, f->layout, y, needs_grad);
@@ -173,7 +174,7 @@ void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
     pass_state *s = qy_program_alloc(l->program, 1, sizeof *s);
     if (!s) return;
     s->fused = *f;
-    s->pass = (qy_pass){qy_held_count(l, f->y), 1, .activation = f->activation};
+    s->pass = (qy_fused_fake_quant){qy_held_count(l, f->y), 1, .activation = f->activation};
     s->samples = f->y->source == QY_SAMPLED ? l->config->samples : 1;
     attach_operands(l, s);
     attach_channels(l, s);

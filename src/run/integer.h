@@ -23,7 +23,7 @@ qy_status qy_integer_program(const qy_graph *graph, qy_graph **out, qy_error *er
 typedef struct {
     void (*see)(void *context, const qy_value *value, const int32_t *codes);
     void *context;
-} qy_code_watcher;
+} qy_code_observer;
 
-// `watcher` may be NULL.
-qy_status qy_integer_forward(qy_integer_run *run, const qy_code_watcher *watcher, qy_error *err);
+// `observer` may be NULL.
+qy_status qy_integer_forward(qy_integer_run *run, const qy_code_observer *observer, qy_error *err);

@@ -12,7 +12,7 @@
 
 typedef struct {
     const qy_node *node;
-    qy_layout layout;
+    qy_memory_format layout;
     qy_conv_shape shape;
     bool transposed; // its input is the convolution's y, and its output the convolution's x
     qy_weight *weight;
@@ -33,8 +33,8 @@ static qy_status run_conv(void *state, void *const *data, const qy_context *cont
     const layer *a = task->layer;
     qy_conv_data arrays = {data[0], data[1], data[2], context->team.scratch, .factors = a->factors};
     if (task->conv->reads_bytes) {
-        arrays.zero = a->input_group->step.zero - a->input_group->format.lo;
-        arrays.scale = a->input_group->step.scale;
+        arrays.zero = a->input_group->qparams.zero - a->input_group->format.lo;
+        arrays.scale = a->input_group->qparams.scale;
     }
     return task->conv->method->run(task->conv, &arrays, context->err);
 }
@@ -42,14 +42,14 @@ static qy_status run_conv(void *state, void *const *data, const qy_context *cont
 static qy_status run_int8(void *state, void *const *data, const qy_context *context) {
     const layer *a = ((const conv_task *)state)->layer;
     for (int64_t c = 0; c < a->shape.out_channels; c++)
-        a->factors[c] = a->input_group->step.scale * a->weight->code_sizes[c];
+        a->factors[c] = a->input_group->qparams.scale * a->weight->code_sizes[c];
     return run_conv(state, data, context);
 }
 
 static qy_status run_bf16_weight_grad(void *state, void *const *data, const qy_context *context) {
     const layer *a = ((const conv_task *)state)->layer;
     for (int64_t c = 0; c < a->shape.out_channels; c++)
-        a->factors[c] = a->input_group->step.scale / a->weight->code_sizes[c];
+        a->factors[c] = a->input_group->qparams.scale / a->weight->code_sizes[c];
     return run_conv(state, data, context);
 }
 
@@ -219,7 +219,7 @@ bool qy_lower_layer(qy_lowering *l, qy_node *node) {
         plan_grads(l, a);
         qy_tape(l, lower_grad, a);
     } else if (l->config->plan) {
-        qy_emit_tap(l, node, a->layout);
+        qy_emit_layer_hook(l, node, a->layout);
     }
     qy_finish_layer(l, node, is_in(a->weight_grad, QY_CONV_BF16) ? a->weight->code_sizes : NULL);
     return true;

@@ -101,7 +101,7 @@ static void lower_backward(qy_lowering *l) {
 
 static qy_status lower(qy_lowering *l, qy_arena *arena, qy_error *err) {
     const qy_run_config *config = l->config;
-    QY_NEW(l->holdings, l->scratch, config->graph->values.count, err);
+    QY_NEW(l->slots_of, l->scratch, config->graph->values.count, err);
     QY_NEW(l->pending, l->scratch, config->graph->nodes.count, err);
     QY_NEW(l->out->inputs, arena, n_from(config), err);
     QY_NEW(l->out->outputs, arena, n_to(config), err);

@@ -9,21 +9,21 @@
 #include "run/program.h"
 
 // They differ only for float values of rank 3 and up.
-typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_layout;
+typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_memory_format;
 
 // How the program holds one value.
 typedef struct {
-    qy_slot data[2];   // by layout; the other one is made on demand
-    qy_slot bytes[2];  // likewise, if it has any: see bytes.h
-    bool bytes_in_use; // some task reads them
-    qy_layout home;    // the layout that it was made in, and that its gradient has
-    bool given;        // one of the run's inputs
-    bool wanted;       // one of its outputs
+    qy_slot data[2];       // by layout; the other one is made on demand
+    qy_slot bytes[2];      // likewise, if it has any: see bytes.h
+    bool bytes_in_use;     // some task reads them
+    qy_memory_format home; // the layout that it was made in, and that its gradient has
+    bool given;            // one of the run's inputs
+    bool wanted;           // one of its outputs
     bool needs_grad;
     qy_slot grad[2];       // the terms of its gradient so far; the second is optional
     float *parameter_grad; // if it trains
     bool grad_begun;       // of a weight: an earlier task of the backward pass has written that
-} qy_holding;
+} qy_value_slots;
 
 // A run's input, output or output gradient.
 typedef struct {
@@ -56,8 +56,8 @@ struct qy_lowering {
     qy_program *program; // that of `out`
 
     qy_arena *scratch;
-    qy_holding *holdings; // by value id
-    bool *pending;        // by node id: needed, and not yet lowered
+    qy_value_slots *slots_of; // by value id
+    bool *pending;            // by node id: needed, and not yet lowered
     QY_LIST(qy_tape_entry) tape;
 };
 
@@ -66,10 +66,10 @@ qy_status qy_lower(const qy_run_config *config, qy_arena *arena, qy_lowered *out
 // Has `lower(l, state)` called when the backward pass is lowered.
 void qy_tape(qy_lowering *l, void (*lower)(qy_lowering *, void *), void *state);
 
-// holdings.c
+// value_slots.c
 
-static inline qy_holding *qy_held(const qy_lowering *l, const qy_value *value) {
-    return &l->holdings[value->id];
+static inline qy_value_slots *qy_held(const qy_lowering *l, const qy_value *value) {
+    return &l->slots_of[value->id];
 }
 
 // The plan's group for the value, or -1.
@@ -81,17 +81,17 @@ size_t qy_held_count(const qy_lowering *l, const qy_value *value); // over all s
 qy_slot qy_slot_for(qy_lowering *l, const qy_value *value);
 bool qy_layouts_differ(const qy_shape *shape);
 
-void qy_define(qy_lowering *l, const qy_value *value, qy_layout layout, qy_slot slot,
+void qy_define(qy_lowering *l, const qy_value *value, qy_memory_format layout, qy_slot slot,
                bool needs_grad);
 // The value's elements, rounded if it has a grid.
-qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_layout layout);
+qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 // The same for every sample, even if the value is not sampled.
 qy_slot qy_fetch_samples(qy_lowering *l, const qy_value *value);
 
 // Adds a term to the value's gradient, if it needs one.
-void qy_add_grad(qy_lowering *l, const qy_value *value, qy_layout layout, qy_slot term);
+void qy_add_grad(qy_lowering *l, const qy_value *value, qy_memory_format layout, qy_slot term);
 // Removes the value's gradient, and returns it as one slot, or none if nothing reached it.
-qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_layout layout);
+qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 // Where the gradient of a constant that trains is added up; NULL outside training.
 float *qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role);
 void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size);
@@ -109,7 +109,7 @@ qy_conv_shape qy_window_shape(const qy_window_attrs *a, const qy_shape *x, const
                               int64_t samples);
 
 // tap.c: shows a layer, whose product was just defined, to the tap of each pass that has one.
-void qy_emit_tap(qy_lowering *l, const qy_node *layer, qy_layout layout);
+void qy_emit_layer_hook(qy_lowering *l, const qy_node *layer, qy_memory_format layout);
 
 // fuse.c: finishes a value that was just defined. One pass absorbs the BatchNorm and the activation
 // that follow, and rounds the result to its grid.

@@ -50,7 +50,7 @@ bool qy_lower_pool(qy_lowering *l, qy_node *node) {
     if (node->op != &qy_op_max_pool) return false;
     const qy_window_attrs *attrs = node->attrs;
     pooling p = {node->in[0], node->out[0], qy_byte_group(l, node->in[0])};
-    const qy_holding *input = qy_held(l, p.x);
+    const qy_value_slots *input = qy_held(l, p.x);
     if (attrs->channels_last || !input->bytes[QY_CHANNELS_LAST]) return false;
     if (qy_value_count(p.x) == 0 || qy_value_count(p.y) == 0) return false;
     p.shape = qy_window_shape(attrs, &p.x->shape, &p.y->shape, l->config->samples);

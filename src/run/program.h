@@ -6,7 +6,7 @@
 // once, at its end.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "backend/cpu/kernels.h"
 #include "run/run.h"
 
 typedef int qy_slot;

@@ -9,7 +9,7 @@
 // gradient, their gradients.
 typedef struct {
     const qy_node *node;
-    qy_layout layout;
+    qy_memory_format layout;
     const void *attrs;  // for that layout
     qy_tensor *tensors; // likewise, without data
     qy_slot *slots;
@@ -133,7 +133,7 @@ static void choose_layout(qy_lowering *l, reference *r) {
 }
 
 // An operand of lower rank is broadcast, and reads the same in both layouts.
-static qy_layout layout_of(const reference *r, int tensor) {
+static qy_memory_format layout_of(const reference *r, int tensor) {
     const qy_node *node = r->node;
     if (!is_laid_out(node, tensor)) return QY_ROW_MAJOR;
     return value_at(node, tensor)->shape.rank == node->out[0]->shape.rank ? r->layout

@@ -12,19 +12,19 @@ typedef struct {
     int samples;        // 1 for a value that is not sampled
     bool channels_last; // axis 1 of the value's shape is innermost; otherwise it is row-major
     float lo, hi;       // its extremes, NaN aside; lo > hi if there are none
-} qy_sight;
+} qy_observation;
 
 typedef struct {
-    void (*see)(void *context, const qy_sight *sight);
+    void (*see)(void *context, const qy_observation *sight);
     void *context;
-} qy_watcher;
+} qy_observer;
 
 // A layer's input and its product with the weight, for all samples, with the channels innermost.
 // `see` may change the product, to which the bias is then added.
 typedef struct {
     void (*see)(void *context, const qy_node *layer, const float *input, float *product);
     void *context;
-} qy_tap;
+} qy_layer_hook;
 
 // The other processes of a data-parallel job. `sum` adds up `values` over all of them, in place.
 typedef struct {
@@ -71,7 +71,7 @@ const void *qy_run_output(const qy_run *run, int index);
 // To be filled before each backward pass, which may overwrite it. NULL if no gradient flows there.
 float *qy_run_output_grad(qy_run *run, int index);
 
-// Call after changing parameters, ranges, `reach` or an encoding's `off`: the next pass encodes and
+// Call after changing parameters, ranges, `amax` or an encoding's `off`: the next pass encodes and
 // packs the weights again. Groups' steps and `off` are read on every pass anyway.
 void qy_run_refresh(qy_run *run);
 // The same where only one encoding's weight, bias or `off` has changed.
@@ -81,8 +81,8 @@ typedef struct {
     bool live_norm; // BatchNorm uses the batch's statistics, and updates its running ones
     // Optional. Sees each value that is rounded to a grid, or would be if its group were not off;
     // not constants, nor those that only copy from the same grid. Called on the calling thread.
-    qy_watcher watcher;
-    qy_tap tap; // optional, with a plan and outside training; called on the calling thread
+    qy_observer observer;
+    qy_layer_hook tap; // optional, with a plan and outside training; called on the calling thread
 } qy_forward_options;
 
 // Fails, naming the node, when an index in the data is out of range.

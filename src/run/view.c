@@ -4,7 +4,7 @@
 
 typedef struct {
     const qy_value *x, *y;
-    qy_layout x_layout, y_layout;
+    qy_memory_format x_layout, y_layout;
 } view;
 
 static void lower_grad(qy_lowering *l, void *state) {
@@ -13,7 +13,7 @@ static void lower_grad(qy_lowering *l, void *state) {
 }
 
 // Which axis of the shape stands at `position` in memory.
-static int axis_at(qy_layout layout, int rank, int position) {
+static int axis_at(qy_memory_format layout, int rank, int position) {
     if (layout == QY_ROW_MAJOR || rank < 3 || position == 0) return position;
     return position == rank - 1 ? 1 : position + 1;
 }

@@ -153,7 +153,7 @@ qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_conv *conv) {
 
 void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, const qy_conv *conv, qy_slot packed,
                            const float *factors) {
-    qy_holding *held = qy_held(l, weight->value);
+    qy_value_slots *held = qy_held(l, weight->value);
     const packing p = {weight, conv, factors, held->grad_begun};
     held->grad_begun = true;
     QY_EMIT(l->program, &unpack_task, qy_program_keep(l->program, &p, sizeof p), packed);

@@ -72,9 +72,9 @@ qy_status qy_runner_advance(qy_runner *r, qy_error *err) {
     r->count = (int)QY_MIN(r->batch, r->trial.count - r->done);
     QY_TRY(fetch(r, err));
     if (r->exact)
-        QY_TRY(qy_integer_forward(r->exact, r->code_watcher.see ? &r->code_watcher : NULL, err));
+        QY_TRY(qy_integer_forward(r->exact, r->code_observer.see ? &r->code_observer : NULL, err));
     else
-        QY_TRY(qy_run_forward(r->simulated, &(qy_forward_options){.watcher = r->watcher}, err));
+        QY_TRY(qy_run_forward(r->simulated, &(qy_forward_options){.observer = r->observer}, err));
     for (int i = 0; i < r->model->outputs.count; i++)
         r->outputs[i] = r->exact ? qy_integer_output(r->exact, i) : qy_run_output(r->simulated, i);
     for (int i = 0; i < r->trial.n_feedback; i++) {
@@ -90,7 +90,7 @@ static qy_status predict(const qy_graph *model, const qy_trial *trial, const qy_
                          qy_arena *scratch, qy_error *err) {
     qy_runner r;
     QY_TRY(qy_runner_open(model, trial, sink->codes.see ? 1 : 0, scratch, &r, err));
-    r.code_watcher = sink->codes;
+    r.code_observer = sink->codes;
     while (qy_runner_has_more(&r)) {
         QY_TRY(qy_runner_advance(&r, err));
         QY_TRY(sink->take(sink->context, r.outputs, r.count, err));

@@ -15,8 +15,8 @@ typedef struct {
     int batch;
     qy_run *simulated; // one of these two
     qy_integer_run *exact;
-    qy_watcher watcher;
-    qy_code_watcher code_watcher;
+    qy_observer observer;
+    qy_code_observer code_observer;
 
     void **inputs;
     const void **outputs;
@@ -30,5 +30,5 @@ typedef struct {
 qy_status qy_runner_open(const qy_graph *model, const qy_trial *trial, int batch, qy_arena *arena,
                          qy_runner *out, qy_error *err);
 bool qy_runner_has_more(const qy_runner *runner);
-// Runs the next batch. `count` is set before any watcher is called.
+// Runs the next batch. `count` is set before any observer is called.
 qy_status qy_runner_advance(qy_runner *runner, qy_error *err);

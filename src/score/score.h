@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     qy_status (*take)(void *context, const void *const *outputs, int count, qy_error *err);
     void *context;
-    qy_code_watcher codes; // optional, for a `bit_exact` model; samples then run one by one
+    qy_code_observer codes; // optional, for a `bit_exact` model; samples then run one by one
 } qy_sink;
 
 qy_status qy_predict(const qy_graph *model, const qy_trial *trial, const qy_sink *sink,

@@ -45,7 +45,7 @@ typedef struct {
     qy_op_set fuses;
     bool fusable, moves_activations;
     qy_sharing share;
-    qy_step step; // of the output; a scale of 0 for none
+    qy_qparams step; // of the output; a scale of 0 for none
 
     // Where it runs.
     bool npu, alone, fixed_shapes;

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "fit/checkpoint.h"
+#include "train/checkpoint.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const uint32_t crc = (uint32_t)crc32_z(0, data, size);
     memcpy(file, data, size);
     memcpy(file + size, &crc, sizeof crc);
-    const qy_state state = {{&(qy_span){room, sizeof room}, 1, 1}, sizeof room};
+    const qy_store state = {{&(qy_span){room, sizeof room}, 1, 1}, sizeof room};
     const qy_checkpoint checkpoint = {.identity = "batch=4\nseed=0\n",
                                       .sections = {&state, &state, &state}};
     qy_error err;

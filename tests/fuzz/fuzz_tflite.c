@@ -21,7 +21,7 @@ static qy_status run(const qy_graph *graph, qy_error *err) {
         float *reals = qy_integer_input(program, i);
         for (size_t k = 0; x->grid && k < qy_value_count(x); k++)
             reals[k] =
-                (float)((int)(k % 7) - 3) * (float)(k % 5 ? 30 : 11000) * x->grid->steps[0].scale;
+                (float)((int)(k % 7) - 3) * (float)(k % 5 ? 30 : 11000) * x->grid->qparams[0].scale;
     }
     const qy_status status = qy_integer_forward(program, NULL, err);
     qy_integer_destroy(program);

@@ -41,9 +41,9 @@ static void no_sum_can_overflow_32_bits(void **state) {
         for (int64_t k = 0; k < width; k++) worst += 128 * llabs(weight->codes[k]);
         if (worst > INT32_MAX) fail_msg("%s: the sum overflows", rows[i / 2].why);
 
-        const float step = bias->grid->steps[0].scale, got = *(const float *)bias->data;
+        const float step = bias->grid->qparams[0].scale, got = *(const float *)bias->data;
         assert_true(isnormal(step));
-        assert_true(step == x->grid->steps[0].scale * weight->grid->steps[0].scale);
+        assert_true(step == x->grid->qparams[0].scale * weight->grid->qparams[0].scale);
         if (fabsf(got - rows[i / 2].bias) > 1e-3F * fabsf(got))
             fail_msg("%s: the bias became %g", rows[i / 2].why, got);
         rig_close(&t);
@@ -76,9 +76,9 @@ static void block_scales_are_small_multiples_of_their_channels(void **state) {
     const qy_grid *grid = layer->in[1]->grid;
     assert_int_equal(grid->count, 4 * 4);
     for (int i = 0; i < 4 * 64; i++) {
-        const float scale = qy_grid_step(grid, &layer->in[1]->shape, (size_t)i).scale;
+        const float scale = qy_grid_qparams(grid, &layer->in[1]->shape, (size_t)i).scale;
         const float unit =
-            layer->in[2]->grid->steps[i / 64].scale / layer->in[0]->grid->steps[0].scale;
+            layer->in[2]->grid->qparams[i / 64].scale / layer->in[0]->grid->qparams[0].scale;
         const float multiple = roundf(scale / unit);
         assert_true(multiple >= 1 && multiple <= 16 && fabsf(scale / unit - multiple) < 1e-4F);
         assert_true(fabsf(((const float *)layer->in[1]->data)[i] - numbers(e, 1)[i]) <
@@ -91,7 +91,7 @@ static void reach_sets_the_scale(void **state) {
     (void)state;
     rig t;
     qy_encoding *e = plan_linear(&t, 8, (qy_rules_request){0});
-    e->reach[1] = 0.127F;
+    e->amax[1] = 0.127F;
     qy_encoding_update(t.plan, e);
     assert_float_equal(e->scale[1], 0.001F, 1e-9F);
     assert_true(e->scale[0] > 0.002F);

@@ -8,7 +8,7 @@ static void assert_near(double got, double want, double tolerance) {
 }
 
 static float lowest(const qy_group *g) {
-    return (float)(g->format.lo - g->step.zero) * g->step.scale;
+    return (float)(g->format.lo - g->qparams.zero) * g->qparams.scale;
 }
 
 static void a_unit_ships_as_layer_then_activation_then_slices(void **state) {
@@ -75,7 +75,7 @@ static void in_a_training_step_all_members_have_one_grid_and_one_trace(void **st
         qy_group_set_range(group(&t, wide), -1, 8 * (float)step);
         for (int i = 0; i < 2; i++) memcpy(qy_run_input(run, i), x + 2 * i, 2 * sizeof *x);
         assert_ok(qy_run_forward(run, NULL, &t.err), &t.err);
-        const float *y = qy_run_output(run, 0), scale = group(&t, wide)->step.scale;
+        const float *y = qy_run_output(run, 0), scale = group(&t, wide)->qparams.scale;
         for (int i = 0; i < 4; i++) assert_near(y[i], rintf(x[i] / scale) * scale, 1e-6);
         assert_near(qy_run_groups(run)->lo, x[0], 0);
         assert_near(qy_run_groups(run)->hi, x[3], 0);
@@ -167,8 +167,8 @@ static void a_floor_is_on_the_grid(void **state) {
     qy_group g = {qy_format_make(8, true, false, false), .floor = -3, .ceiling = INFINITY};
     for (int hi = 1; hi < 40; hi++) {
         qy_group_set_range(&g, -50, (float)hi);
-        assert_true(lowest(&g) <= -3 + g.step.scale / 50);
-        assert_true(g.step.scale < 1.07F * (float)(hi + 3) / 255);
+        assert_true(lowest(&g) <= -3 + g.qparams.scale / 50);
+        assert_true(g.qparams.scale < 1.07F * (float)(hi + 3) / 255);
     }
 }
 

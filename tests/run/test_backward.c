@@ -85,7 +85,8 @@ static void gradients_are_finite_differences(void **state) {
 }
 
 // Adds one term of dy/dscale and dy/dzero, and returns dy/dx.
-static float through(float x, qy_step s, const qy_format *format, double dy, qy_group_trace *sums) {
+static float through(float x, qy_qparams s, const qy_format *format, double dy,
+                     qy_group_trace *sums) {
     const float exact = x / s.scale, code = (float)(qy_quantize(x, s, format) - s.zero);
     const bool inside = code == nearbyintf(exact);
     sums->scale_grad += dy * (inside ? code - exact : code);
@@ -93,7 +94,7 @@ static float through(float x, qy_step s, const qy_format *format, double dy, qy_
     return inside;
 }
 
-static float rounded(float x, qy_step s, const qy_format *format) {
+static float rounded(float x, qy_qparams s, const qy_format *format) {
     return (float)(qy_quantize(x, s, format) - s.zero) * s.scale;
 }
 
@@ -114,7 +115,7 @@ static void rounding_passes_the_gradient_straight_through(void **state) {
     qy_group *in = &plan->groups.at[first], *out = &plan->groups.at[last];
     qy_group_set_range(in, -1, 1.2f);
     qy_group_set_range(out, -1.1f, 0.9f);
-    for (int c = 0; c < OUT; c++) e->reach[c] = 0.5f;
+    for (int c = 0; c < OUT; c++) e->amax[c] = 0.5f;
     const trainer t = trainer_make(graph, (qy_run_config){.plan = plan}, false);
     int count;
     const qy_parameter *parameters = step(&t, &count);
@@ -123,22 +124,22 @@ static void rounding_passes_the_gradient_straight_through(void **state) {
     float dw[OUT * IN] = {0}, db[OUT] = {0}, by_scale[OUT];
     qy_group_trace of_in = {0}, of_out = {0};
     for (int c = 0; c < OUT; c++) {
-        const qy_step of_row = {e->scale[c]};
+        const qy_qparams of_row = {e->scale[c]};
         qy_group_trace of_weight = {0};
         for (int n = 0; n < SAMPLES; n++) {
             float z = b[c];
             for (int k = 0; k < IN; k++)
-                z += rounded(x[n * IN + k], in->step, &in->format) *
+                z += rounded(x[n * IN + k], in->qparams, &in->format) *
                      rounded(w[c * IN + k], of_row, &e->format);
             const float dy = t.by_output[n * OUT + c];
-            const float dz = dy * through(z, out->step, &out->format, dy, &of_out);
+            const float dz = dy * through(z, out->qparams, &out->format, dy, &of_out);
             db[c] += dz;
             for (int k = 0; k < IN; k++) {
-                const float by_w = dz * rounded(x[n * IN + k], in->step, &in->format);
+                const float by_w = dz * rounded(x[n * IN + k], in->qparams, &in->format);
                 const float by_x = dz * rounded(w[c * IN + k], of_row, &e->format);
                 dw[c * IN + k] +=
                     by_w * through(w[c * IN + k], of_row, &e->format, by_w, &of_weight);
-                through(x[n * IN + k], in->step, &in->format, by_x, &of_in);
+                through(x[n * IN + k], in->qparams, &in->format, by_x, &of_in);
             }
         }
         by_scale[c] = of_weight.scale_grad;

@@ -39,7 +39,7 @@ static void float_graphs_agree_with_the_reference(void **state) {
 // A sum in another order may fall on the other side of a tie, and so may all that follows from it.
 static void assert_mostly_equal(const char *why, const qy_graph *frozen, const float *got,
                                 const float *want) {
-    const float step = frozen->outputs.at[0].value->grid->steps[0].scale;
+    const float step = frozen->outputs.at[0].value->grid->qparams[0].scale;
     double steps = 0;
     for (size_t i = 0; i < output_count(frozen); i++) steps += fabsf(got[i] - want[i]) / step;
     if (!(steps <= 0.05 * output_count(frozen)))
@@ -52,7 +52,8 @@ static void snap_biases(qy_plan *plan) {
         qy_encoding_update(plan, e);
         const qy_value *bias = (e->norm ? e->norm : e->layer)->in[2];
         for (int64_t c = 0; bias && c < e->channels; c++) {
-            const float step = plan->groups.at[e->input_group].step.scale * e->scale[c % e->period];
+            const float step =
+                plan->groups.at[e->input_group].qparams.scale * e->scale[c % e->period];
             ((float *)bias->data)[c] -= remainderf(e->bias[c], step);
         }
     }
@@ -100,10 +101,10 @@ typedef struct {
     qy_extremes seen[64]; // by group
 } notes;
 
-static void take_note(void *context, const qy_sight *sight) {
+static void take_note(void *context, const qy_observation *sight) {
     notes *n = context;
     const int group = n->plan->group_of[sight->value->id];
-    const float scale = n->plan->groups.at[group].step.scale;
+    const float scale = n->plan->groups.at[group].qparams.scale;
     qy_extremes found = {INFINITY, -INFINITY};
     bool off_the_grid = false;
     for (size_t i = 0; i < sight->samples * qy_value_count(sight->value); i++) {
@@ -124,7 +125,7 @@ static void the_watcher_sees_values_before_rounding(void **state) {
     const float *unwatched = qy_duplicate(&graph->arena, plain_forward(run), size);
     notes n = {plan};
     for (size_t i = 0; i < QY_COUNT(n.seen); i++) n.seen[i] = (qy_extremes){INFINITY, -INFINITY};
-    const float *watched = forward(run, (qy_forward_options){.watcher = {take_note, &n}});
+    const float *watched = forward(run, (qy_forward_options){.observer = {take_note, &n}});
     assert_close("watched", watched, unwatched, output_count(graph), 0);
     for (int i = 0; i < plan->groups.count; i++) {
         const qy_group_trace *trace = &qy_run_groups(run)[i];

@@ -200,7 +200,7 @@ qy_run *net_run(qy_graph *graph, qy_run_config config) {
 
 static void round_to_grid(const qy_value *value, float *x) {
     for (size_t i = 0; value->grid && i < qy_value_count(value); i++) {
-        const qy_step step = value->grid->steps[0];
+        const qy_qparams step = value->grid->qparams[0];
         x[i] = (float)(qy_quantize(x[i], step, &value->grid->format) - step.zero) * step.scale;
     }
 }

@@ -1,8 +1,8 @@
 // The kernel tables to test, and arrays to test them on.
 #pragma once
 
+#include "backend/cpu/kernels.h"
 #include "base/random.h"
-#include "kernels/kernels.h"
 
 // Those that this CPU runs, and then one with AVX-512's widths on plain vectors, so that those are
 // tested on any CPU. NULL past the last. QUANTRY_ISA leaves only one, which suits an emulator.

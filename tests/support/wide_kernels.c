@@ -3,5 +3,5 @@
 #define TABLE_NAME "wide"
 #define LANES 16
 #define REGISTERS 32
-#include "kernels/simd/plain.h"
-#include "kernels/simd/table.h"
+#include "backend/cpu/simd/plain.h"
+#include "backend/cpu/simd/table.h"

@@ -14,14 +14,14 @@ static qy_grid *try_grid(qy_pb *pb, const move *m, int axis, int64_t block) {
     qy_grid *grid = qy_pb_alloc(pb, 1, sizeof *grid);
     if (!grid) return NULL;
     *grid = (qy_grid){m->from->grid->format, axis, block};
-    const qy_shape layout = qy_grid_steps_shape(grid, &m->shape);
+    const qy_shape layout = qy_grid_qparams_shape(grid, &m->shape);
     grid->count = qy_shape_count(&layout);
-    qy_step *steps = qy_pb_alloc(pb, grid->count, sizeof *steps);
+    qy_qparams *steps = qy_pb_alloc(pb, grid->count, sizeof *steps);
     if (!steps) return NULL;
-    grid->steps = steps;
+    grid->qparams = steps;
     for (size_t i = 0, count = qy_shape_count(&m->shape); i < count; i++) {
-        const qy_step want = qy_grid_step(m->from->grid, &m->from->shape, m->source[i]);
-        qy_step *step = &steps[qy_grid_index(grid, &m->shape, i)];
+        const qy_qparams want = qy_grid_qparams(m->from->grid, &m->from->shape, m->source[i]);
+        qy_qparams *step = &steps[qy_grid_index(grid, &m->shape, i)];
         if (step->scale != 0 && (step->scale != want.scale || step->zero != want.zero)) return NULL;
         *step = want;
     }

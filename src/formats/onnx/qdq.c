@@ -5,7 +5,7 @@
 qy_format qy_onnx_implied_format(const qy_onnx_type *type, const qy_grid *grid,
                                  const int32_t *codes, size_t count) {
     bool symmetric = type->is_signed && (codes || type->bits == 16);
-    for (size_t i = 0; i < grid->count; i++) symmetric &= grid->steps[i].zero == 0;
+    for (size_t i = 0; i < grid->count; i++) symmetric &= grid->qparams[i].zero == 0;
     const qy_format full = qy_format_make(type->bits, type->is_signed, symmetric, false);
     bool narrow = symmetric && codes && type->bits <= 16;
     for (size_t i = 0; narrow && i < count; i++) narrow = codes[i] != full.lo;
@@ -23,5 +23,5 @@ bool qy_onnx_stays_on_grid(const qy_value *value, const qy_grid *grid) {
 }
 
 float qy_onnx_grid_end(const qy_grid *grid, int32_t code) {
-    return (float)((int64_t)code - grid->steps->zero) * grid->steps->scale;
+    return (float)((int64_t)code - grid->qparams->zero) * grid->qparams->scale;
 }

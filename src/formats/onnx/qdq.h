@@ -3,7 +3,7 @@
 
 #include "formats/onnx/tensors.h"
 
-// Keepsakes, each a packed Model. One has the metadata; the other the carried nodes, the constants
+// Metadata, each a packed Model. One has the metadata; the other the carried nodes, the constants
 // that they read, their opsets, and all the model's outputs.
 #define QY_ONNX_METADATA "onnx.metadata"
 #define QY_ONNX_TAIL "onnx.tail"

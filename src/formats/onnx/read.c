@@ -177,7 +177,7 @@ static qy_status keep_metadata(qy_onnx_reader *r) {
     kept.model_version = r->model->model_version;
     const qy_bytes bytes = qy_pb_pack(&r->pb, &kept);
     QY_TRY(r->pb.status);
-    return qy_graph_keep(r->b.graph, QY_ONNX_METADATA, bytes, r->b.err);
+    return qy_graph_set_metadata(r->b.graph, QY_ONNX_METADATA, bytes, r->b.err);
 }
 
 static qy_status name_nodes(qy_onnx_reader *r, const pb_graph *graph) {

@@ -50,12 +50,12 @@ static qy_status read_steps(qy_onnx_reader *r, conversion *c, int rank) {
         (zero && (qy_is_float(zero->dtype) || qy_value_count(zero) != count)))
         return qy_fail(err, QY_INVALID_MODEL, "the scale and the zero point do not match");
 
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(steps, r->pb.arena, count, err);
     for (size_t i = 0; i < count; i++)
         steps[i] =
-            (qy_step){((float *)scale->data)[i], zero ? (int32_t)((int64_t *)zero->data)[i] : 0};
-    c->grid = (qy_grid){.axis = -1, .count = count, .steps = steps};
+            (qy_qparams){((float *)scale->data)[i], zero ? (int32_t)((int64_t *)zero->data)[i] : 0};
+    c->grid = (qy_grid){.axis = -1, .count = count, .qparams = steps};
     if (count == 1) return QY_OK;
     c->grid.block = qy_pb_int(c->node, "block_size", 0);
     return qy_resolve_axis(qy_pb_int(c->node, "axis", 1), rank, &c->grid.axis, err);
@@ -103,7 +103,7 @@ static qy_status quantize_constant(qy_onnx_reader *r, conversion *c, const qy_va
     int32_t *codes;
     QY_NEW(codes, r->pb.arena, count, r->b.err);
     for (size_t i = 0; i < count; i++)
-        codes[i] = qy_quantize(((const float *)x->data)[i], qy_grid_step(&c->grid, &x->shape, i),
+        codes[i] = qy_quantize(((const float *)x->data)[i], qy_grid_qparams(&c->grid, &x->shape, i),
                                &c->grid.format);
     *out = coded_constant(r, c, x->shape, codes);
     return r->b.status;
@@ -172,7 +172,7 @@ qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype) {
         qy_builder_note(b, qy_fail(b->err, QY_UNSUPPORTED, "it reads an input's codes"));
         return NULL;
     }
-    const qy_step step = real->grid->steps[0];
+    const qy_qparams step = real->grid->qparams[0];
     qy_value *y = QY_APPLY(b, &qy_op_div, NULL, real, qy_scalar(b, step.scale));
     y = QY_APPLY(b, &qy_op_round, NULL, y);
     return qy_onnx_cast(b, QY_APPLY(b, &qy_op_add, NULL, y, qy_scalar(b, (float)step.zero)), dtype);
@@ -208,7 +208,7 @@ static qy_status dequantize_integers(qy_onnx_reader *r, conversion *c, qy_value 
         *out = coded_constant(r, c, x->shape, codes);
         return b->status;
     }
-    const qy_step step = c->grid.steps[0];
+    const qy_qparams step = c->grid.qparams[0];
     qy_value *y = qy_onnx_cast(b, x, QY_F32);
     y = QY_APPLY(b, &qy_op_sub, NULL, y, qy_scalar(b, (float)step.zero));
     y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, step.scale));

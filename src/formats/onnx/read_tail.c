@@ -140,7 +140,7 @@ static qy_status keep(qy_onnx_reader *r) {
                        model->functions[i]->n_opset_import);
     const qy_bytes bytes = qy_pb_pack(&r->pb, &kept);
     QY_TRY(r->pb.status);
-    return qy_graph_keep(r->b.graph, QY_ONNX_TAIL, bytes, r->b.err);
+    return qy_graph_set_metadata(r->b.graph, QY_ONNX_TAIL, bytes, r->b.err);
 }
 
 qy_status qy_onnx_keep_tail(qy_onnx_reader *r) {

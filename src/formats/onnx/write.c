@@ -199,7 +199,7 @@ static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model
 
 static pb_model *start_model(qy_onnx_writer *w) {
     qy_pb *pb = &w->pb;
-    pb_model *model = QY_PB_UNPACK(pb, model, qy_graph_kept(w->graph, QY_ONNX_METADATA));
+    pb_model *model = QY_PB_UNPACK(pb, model, qy_graph_metadata(w->graph, QY_ONNX_METADATA));
     pb_opset *opset = QY_PB_NEW(pb, opset);
     w->names = qy_pb_alloc(pb, (size_t)w->graph->values.count, sizeof *w->names);
     w->out = QY_PB_NEW(pb, graph);
@@ -227,7 +227,7 @@ static qy_status pack(const pb_model *model, qy_buffer *out, qy_error *err) {
 static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
     qy_pb *pb = &w->pb;
     const qy_graph *graph = w->graph;
-    const qy_bytes kept = qy_graph_kept(graph, QY_ONNX_TAIL);
+    const qy_bytes kept = qy_graph_metadata(graph, QY_ONNX_TAIL);
     const pb_model *tail = graph->carried.count && kept.data ? QY_PB_UNPACK(pb, model, kept) : NULL;
     pb_model *model = start_model(w);
     QY_TRY(pb->status);

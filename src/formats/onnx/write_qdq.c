@@ -29,13 +29,13 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
     int32_t *zeros = qy_pb_alloc(pb, grid->count, sizeof *zeros);
     if (!zeros) return;
     for (size_t i = 0; i < grid->count; i++) {
-        scales[i] = grid->steps[i].scale;
-        zeros[i] = grid->steps[i].zero;
+        scales[i] = grid->qparams[i].scale;
+        zeros[i] = grid->qparams[i].zero;
     }
     const qy_onnx_type *type = qy_onnx_container(value);
     qy_onnx_allow_grid(w, value); // a weight in another layout may have come to need blocks
     const qy_shape shape =
-        grid->count == 1 ? (qy_shape){0} : qy_grid_steps_shape(grid, &value->shape);
+        grid->count == 1 ? (qy_shape){0} : qy_grid_qparams_shape(grid, &value->shape);
     names->scale = qy_onnx_fresh(w, names->stem, "_scale");
     names->zero = qy_onnx_fresh(w, names->stem, "_zero_point");
     qy_onnx_store(w, names->scale, qy_onnx_floats(pb, &shape, scales));

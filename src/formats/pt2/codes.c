@@ -9,8 +9,8 @@ qy_value *pt2_keep_grid(qy_builder *b, qy_value *moved, const qy_value *from) {
     int32_t *codes = qy_builder_alloc(b, count, sizeof *codes);
     if (!codes) return NULL;
     for (size_t i = 0; i < count; i++)
-        codes[i] =
-            qy_quantize(((const float *)moved->data)[i], from->grid->steps[0], &from->grid->format);
+        codes[i] = qy_quantize(((const float *)moved->data)[i], from->grid->qparams[0],
+                               &from->grid->format);
     return qy_coded_constant(b, moved->shape, from->grid, codes);
 }
 
@@ -22,19 +22,19 @@ qy_value *pt2_fit_grid(qy_builder *b, qy_arena *scratch, const pt2_loose_codes *
     if (block > 0) blocks.dim[axis] = qy_ceil_div(blocks.dim[axis], block);
     qy_grid grid = {loose->format, axis, block};
     grid.count = axis < 0 ? 1 : block > 0 ? qy_shape_count(&blocks) : (size_t)blocks.dim[axis];
-    qy_step *places = pt2_got(b, qy_alloc(scratch, grid.count, sizeof *places));
-    qy_step *steps = pt2_got(b, qy_alloc(scratch, grid.count, sizeof *steps));
+    qy_qparams *places = pt2_got(b, qy_alloc(scratch, grid.count, sizeof *places));
+    qy_qparams *steps = pt2_got(b, qy_alloc(scratch, grid.count, sizeof *steps));
     if (!places || !steps) return NULL;
 
     // A grid whose zero points count upwards tells which step is an element's.
     for (size_t i = 0; i < grid.count; i++) places[i].zero = (int32_t)i;
-    grid.steps = places;
+    grid.qparams = places;
     for (size_t i = 0; i < count; i++) {
-        qy_step *step = &steps[qy_grid_step(&grid, &loose->shape, i).zero];
+        qy_qparams *step = &steps[qy_grid_qparams(&grid, &loose->shape, i).zero];
         if (step->scale == 0) *step = loose->steps[i];
         if (step->scale != loose->steps[i].scale || step->zero != loose->steps[i].zero) return NULL;
     }
-    grid.steps = steps;
+    grid.qparams = steps;
     return qy_coded_constant(b, loose->shape, &grid, loose->codes);
 }
 
@@ -45,9 +45,9 @@ static qy_value *swap_codes(qy_builder *b, qy_arena *scratch, const qy_value *we
     pt2_loose_codes loose = {.format = weight->grid->format};
     loose.codes = pt2_got(b, qy_alloc(scratch, count, sizeof *loose.codes));
     loose.steps = pt2_got(b, qy_alloc(scratch, count, sizeof *loose.steps));
-    qy_step *steps = pt2_got(b, qy_alloc(scratch, count, sizeof *steps));
+    qy_qparams *steps = pt2_got(b, qy_alloc(scratch, count, sizeof *steps));
     if (!loose.codes || !loose.steps || !steps) return NULL;
-    for (size_t i = 0; i < count; i++) steps[i] = qy_grid_step(weight->grid, shape, i);
+    for (size_t i = 0; i < count; i++) steps[i] = qy_grid_qparams(weight->grid, shape, i);
     qy_swap_transposed_weight(shape, groups, sizeof *steps, steps, loose.steps);
     loose.shape =
         qy_swap_transposed_weight(shape, groups, sizeof *loose.codes, weight->codes, loose.codes);

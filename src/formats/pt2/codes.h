@@ -11,7 +11,7 @@ typedef struct {
     qy_shape shape;
     qy_format format;
     int32_t *codes;
-    qy_step *steps; // one for each element
+    qy_qparams *steps; // one for each element
 } pt2_loose_codes;
 
 // The constant on a grid with this axis and block, or NULL if its steps do not lie that way.

@@ -8,12 +8,12 @@
 // The minor version is that of torch 2.9. Later ones only add to it.
 enum { PT2_SCHEMA_MAJOR = 8, PT2_SCHEMA_MINOR = 14 };
 
-// The keepsake that holds the call signature, as JSON with these members:
+// The metadata that holds the call signature, as JSON with these members:
 //   call, namedtuples   the trees of arguments and results, as the file had them
 //   inputs, outputs     their leaves: a port's name, or the record of a literal
 //   sizes, ranges       the expression of each port symbol, and the limits on them
 //   channels_last       has a member for each input that came in that memory format
-#define PT2_KEEPSAKE "pt2.signature"
+#define PT2_METADATA "pt2.signature"
 
 // Names that are no Python identifiers are kept under this key of the "custom" metadata.
 #define PT2_CUSTOM_KEY "quantry"

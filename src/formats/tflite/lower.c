@@ -10,7 +10,7 @@ static qy_value *on(qy_builder *b, const qy_grid *grid, const qy_op *op, qy_valu
 // A scalar that is held exactly, with as many bits as `beside` has.
 static qy_value *exact_scalar(qy_builder *b, float x, const qy_grid *beside) {
     if (!beside) return qy_scalar(b, x);
-    const qy_step step = {x == 0 ? 1 : fabsf(x) / (float)beside->format.hi};
+    const qy_qparams step = {x == 0 ? 1 : fabsf(x) / (float)beside->format.hi};
     const qy_grid grid = qy_tfl_grid(beside->format.bits, &step);
     return qy_on_grid(b, qy_scalar(b, x), &grid);
 }
@@ -22,8 +22,8 @@ static qy_range bounds_of(const qy_node *node) {
 
 static bool same_bound(float x, float y, const qy_grid *grid) {
     if (!grid) return x == y;
-    return qy_quantize(x, grid->steps[0], &grid->format) ==
-           qy_quantize(y, grid->steps[0], &grid->format);
+    return qy_quantize(x, grid->qparams[0], &grid->format) ==
+           qy_quantize(y, grid->qparams[0], &grid->format);
 }
 
 // Bounds that a grid cannot tell apart count as the same, if no clamp has the very ones.
@@ -76,8 +76,8 @@ static qy_value *lower_clamp(qy_builder *b, const qy_node *node) {
 // with alpha then only gives those their scale.
 static qy_value *hard_sigmoid(qy_builder *b, qy_value *x, qy_unary_attrs line,
                               const qy_grid *grid) {
-    const qy_step step = {grid ? grid->steps[0].scale / line.alpha : 1,
-                          grid ? grid->steps[0].zero : 0};
+    const qy_qparams step = {grid ? grid->qparams[0].scale / line.alpha : 1,
+                             grid ? grid->qparams[0].zero : 0};
     const qy_grid stretched = qy_tfl_grid(grid ? grid->format.bits : 8, &step);
     const qy_grid *between = grid ? &stretched : NULL;
     x = on(b, between, &qy_op_add, x, exact_scalar(b, line.beta / line.alpha, grid));
@@ -95,7 +95,8 @@ static qy_value *lower_gated(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_grid *grid = node->out[0]->grid;
     if (!grid || qy_tfl_version(qy_tfl_kind_for(node->op), grid)) return NULL;
-    const qy_step step = grid->format.bits == 8 ? (qy_step){0x1p-8f, -128} : (qy_step){0x1p-15f};
+    const qy_qparams step =
+        grid->format.bits == 8 ? (qy_qparams){0x1p-8f, -128} : (qy_qparams){0x1p-15f};
     const qy_grid unit = qy_tfl_grid(grid->format.bits, &step);
     qy_value *gate = node->op == &qy_op_silu
                          ? on(b, &unit, &qy_op_sigmoid, x, NULL)
@@ -132,10 +133,10 @@ static qy_value *lower_rsqrt(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_grid *grid = node->out[0]->grid;
     if (!grid || !x->grid || grid->format.bits != 16) return NULL;
-    const float scale = x->grid->steps[0].scale, highest = grid->steps[0].scale * INT16_MAX;
+    const float scale = x->grid->qparams[0].scale, highest = grid->qparams[0].scale * INT16_MAX;
     if (highest * sqrtf(PIECE * scale) <= 1) return NULL;
 
-    const qy_step steps[] = {{scale * KNEE / 32768}, {1.0f / KNEE}, {1.0f / 32000}};
+    const qy_qparams steps[] = {{scale * KNEE / 32768}, {1.0f / KNEE}, {1.0f / 32000}};
     const qy_grid fine = qy_tfl_grid(16, &steps[0]), in_knees = qy_tfl_grid(16, &steps[1]);
     const qy_grid up_to_one = qy_tfl_grid(16, &steps[2]);
     qy_value *near = on(b, grid, &qy_op_rsqrt, qy_requantized(b, x, &fine), NULL);
@@ -149,7 +150,7 @@ static qy_value *lower_rsqrt(qy_builder *b, const qy_node *node) {
 static qy_value *lower_comparison(qy_builder *b, const qy_node *node) {
     const qy_grid *left = node->in[0]->grid, *right = node->in[1]->grid;
     if (!left || !right) return NULL;
-    const qy_step step = {fmaxf(left->steps[0].scale, right->steps[0].scale) / 4096};
+    const qy_qparams step = {fmaxf(left->qparams[0].scale, right->qparams[0].scale) / 4096};
     const qy_grid fine = qy_tfl_grid(left->format.bits, &step);
     qy_value *difference = on(b, &fine, &qy_op_sub, node->in[0], node->in[1]);
     return QY_APPLY(b, node->op, NULL, difference, qy_on_grid(b, qy_scalar(b, 0), &fine));
@@ -171,7 +172,7 @@ static qy_value *lower_cast(qy_builder *b, const qy_node *node) {
         return qy_on_grid(b, QY_APPLY(b, &qy_op_where, NULL, x, one, zero), y->grid);
     }
     if (x->dtype == QY_U8 && y->grid && y->grid->format.bits > 8) {
-        const qy_grid bytes = qy_tfl_grid(8, &(qy_step){1, -128}); // QUANTIZE has no such pair
+        const qy_grid bytes = qy_tfl_grid(8, &(qy_qparams){1, -128}); // QUANTIZE has no such pair
         x = qy_on_grid(b, QY_APPLY(b, &qy_op_cast, node->attrs, x), &bytes);
         return qy_requantized(b, x, y->grid);
     }

@@ -27,7 +27,7 @@ qy_tfl_lowering qy_tfl_lower_rank;
 qy_tfl_lowering qy_tfl_lower_window, qy_tfl_lower_block, qy_tfl_lower_resize;
 
 // Signed, of 8 or 16 bits, with one step, which must outlast the result.
-qy_grid qy_tfl_grid(int bits, const qy_step *step);
+qy_grid qy_tfl_grid(int bits, const qy_qparams *step);
 
 // Which of qy_tfl_clamps a relu or clip node is, or QY_TFL_NONE.
 int qy_tfl_clamp_of(const qy_node *node);

@@ -5,7 +5,7 @@
 
 #include "formats/tflite/lower.h"
 
-qy_grid qy_tfl_grid(int bits, const qy_step *step) {
+qy_grid qy_tfl_grid(int bits, const qy_qparams *step) {
     return (qy_grid){qy_format_make(bits, true, bits == 16, false), -1, 0, 1, step};
 }
 
@@ -65,7 +65,7 @@ static void spread_backward(qy_builder *b) {
 
 static qy_status fit_activation(qy_builder *b, qy_value *value) {
     const qy_format *format = &value->grid->format;
-    qy_step step = value->grid->steps[0];
+    qy_qparams step = value->grid->qparams[0];
     if (format->lo == 0) step.zero -= 1 << (format->bits - 1);
     const bool whole = (int64_t)format->hi - format->lo >= (INT64_C(1) << format->bits) - 2;
     if (qy_is_constant(value) && value->grid->count > 1)
@@ -87,7 +87,8 @@ static bool fits_int8(const qy_value *weight, bool per_channel) {
     const qy_grid *grid = weight->grid;
     if (grid->count > 1 && (!per_channel || grid->axis != 0 || grid->block)) return false;
     for (size_t i = 0, count = qy_value_count(weight); i < count; i++) {
-        const int64_t code = (int64_t)weight->codes[i] - qy_grid_step(grid, &weight->shape, i).zero;
+        const int64_t code =
+            (int64_t)weight->codes[i] - qy_grid_qparams(grid, &weight->shape, i).zero;
         if (code < INT8_MIN || code > INT8_MAX) return false;
     }
     return true;
@@ -105,14 +106,14 @@ static qy_status fit_weight(qy_builder *b, qy_node *node, qy_warnings *warnings)
     const qy_value *old = node->in[1];
     const bool per_channel = qy_has_weight(node), keeps = fits_int8(old, per_channel);
     const size_t count = keeps ? old->grid->count : per_channel ? (size_t)old->shape.dim[0] : 1;
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(steps, &b->graph->arena, count, b->err);
     const qy_grid grid = {qy_format_make(8, true, true, !keeps), count > 1 ? 0 : -1, 0, count,
                           steps};
     for (size_t i = 0; i < count; i++) {
         const float reach = keeps ? 0 : row_reach(old, i, qy_value_count(old) / count);
-        steps[i] = keeps ? (qy_step){old->grid->steps[i].scale}
-                         : qy_step_for_range(&grid.format, -reach, reach);
+        steps[i] = keeps ? (qy_qparams){old->grid->qparams[i].scale}
+                         : qy_choose_qparams(&grid.format, -reach, reach);
     }
     qy_value *weight = qy_on_grid(b, qy_constant(b, QY_F32, old->shape, old->data), &grid);
     QY_TRY(b->status);

@@ -105,7 +105,7 @@ static qy_value *as_factors(qy_builder *b, qy_value *factors, const qy_grid *bes
         largest = fmaxf(largest, ((const float *)factors->data)[i]);
     const qy_format *format = &beside->format;
     const int32_t zero = format->bits == 8 ? format->lo : 0;
-    const qy_step step = {1 / fmaxf(floorf((float)(format->hi - zero) / largest), 1), zero};
+    const qy_qparams step = {1 / fmaxf(floorf((float)(format->hi - zero) / largest), 1), zero};
     const qy_grid grid = qy_tfl_grid(format->bits, &step);
     return qy_on_grid(b, factors, &grid);
 }
@@ -239,7 +239,7 @@ static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_
     const size_t count = (size_t)(outer * inner), length = qy_value_count(old) / count;
     qy_value *rows = qy_constant(b, QY_F32, old->shape, NULL);
     qy_grid grid = old->grid ? *old->grid : (qy_grid){0};
-    qy_step *steps;
+    qy_qparams *steps;
     int32_t *codes;
     QY_TRY(b->status);
     QY_NEW(steps, &b->graph->arena, count, b->err);
@@ -250,9 +250,9 @@ static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_
                length * sizeof(float));
         if (!old->grid) continue;
         memcpy(codes + to * length, old->codes + from * length, length * sizeof *codes);
-        steps[to] = grid.steps[from % grid.count];
+        steps[to] = grid.qparams[from % grid.count];
     }
-    grid.steps = steps;
+    grid.qparams = steps;
     if (old->grid) rows = qy_coded_constant(b, old->shape, &grid, codes);
     QY_TRY(b->status);
     rows->name = old->name;

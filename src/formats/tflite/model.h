@@ -5,7 +5,7 @@
 #include "ops/ops.h"
 
 #define QY_TFL_IDENTIFIER "TFL3"
-// The keepsake of a graph that was read from TFLite, whose ports need no turning.
+// The metadata of a graph that was read from TFLite, whose ports need no turning.
 #define QY_TFL_SOURCE "tflite.source"
 
 // The options of all operators, by meaning. Floats are held as their bits.
@@ -99,7 +99,7 @@ typedef struct {
     qy_shape shape;
     unsigned dynamic; // bit i if axis i may take other sizes
     qy_bytes data;    // empty unless it is constant
-    const qy_step *steps;
+    const qy_qparams *steps;
     size_t n_steps; // 0 unless it is quantized
     int axis;
     const char *trouble; // why it cannot be used, or NULL

@@ -74,7 +74,7 @@ static qy_status parse_steps(parser *p, qy_flat_table table, qy_tfl_tensor *tens
     if (zeros.count != scales.count && zeros.count != 1)
         return qy_fail(p->err, QY_INVALID_MODEL, "it has %zu scales and %zu zero points",
                        scales.count, zeros.count);
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(steps, p->arena, scales.count, p->err);
     for (size_t i = 0; i < scales.count; i++) {
         int64_t zero;

@@ -32,7 +32,7 @@ static qy_status code_bias(qy_tfl_reader *r, const qy_value *x, const qy_value *
         return qy_fail(err, QY_UNSUPPORTED, "its bias must be constant, and int32 or int64");
     const size_t count = qy_value_count(stored), n_steps = weight->grid->count;
     int32_t *codes;
-    qy_step *steps;
+    qy_qparams *steps;
     QY_NEW(codes, r->scratch, count, err);
     QY_NEW(steps, r->scratch, n_steps, err);
     for (size_t i = 0; i < count; i++) {
@@ -42,7 +42,8 @@ static qy_status code_bias(qy_tfl_reader *r, const qy_value *x, const qy_value *
         codes[i] = (int32_t)code;
     }
     for (size_t i = 0; i < n_steps; i++)
-        steps[i].scale = QY_MAX(x->grid->steps[0].scale * weight->grid->steps[i].scale, FLT_MIN);
+        steps[i].scale =
+            QY_MAX(x->grid->qparams[0].scale * weight->grid->qparams[i].scale, FLT_MIN);
     const qy_grid grid = {qy_format_make(stored->dtype == QY_I64 ? 64 : 32, true, true, false),
                           n_steps > 1 ? 0 : -1, 0, n_steps, steps};
     *bias = qy_coded_constant(&r->b, QY_SHAPE((int64_t)count), &grid, codes);

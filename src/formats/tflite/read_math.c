@@ -77,7 +77,7 @@ void qy_tfl_read_cast(qy_tfl_reader *r) {
     qy_builder *b = &r->b;
     qy_value *x = qy_tfl_operand(r, 0);
     if (x && x->grid) {
-        const qy_step step = x->grid->steps[0];
+        const qy_qparams step = x->grid->qparams[0];
         x = QY_APPLY(b, &qy_op_requantize, NULL, x);
         x = QY_APPLY(b, &qy_op_div, NULL, x, qy_scalar(b, step.scale));
         x = QY_APPLY(b, &qy_op_add, NULL, x, qy_scalar(b, (float)step.zero));

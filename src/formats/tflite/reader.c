@@ -192,7 +192,7 @@ void qy_tfl_give_picture(qy_tfl_reader *r, qy_value *y) {
     enter(r, 0, qy_transposed(&r->b, y, qy_perm_channels_last(4)));
 }
 
-static bool nearly_same_step(qy_step a, qy_step b) {
+static bool nearly_same_step(qy_qparams a, qy_qparams b) {
     return a.zero == b.zero && fabsf(a.scale - b.scale) <= 1e-3f * b.scale;
 }
 
@@ -324,7 +324,7 @@ static qy_status read_model(qy_tfl_reader *r, const qy_read_options *options) {
         QY_TRY(qy_warn(options->warnings, err,
                        "this model stores integer weights for float operators; it is read as a "
                        "float model, without the rounding that LiteRT adds as it runs"));
-    QY_TRY(qy_graph_keep(graph, QY_TFL_SOURCE, (qy_bytes){(const uint8_t *)"", 0}, err));
+    QY_TRY(qy_graph_set_metadata(graph, QY_TFL_SOURCE, (qy_bytes){(const uint8_t *)"", 0}, err));
     QY_TRY(qy_graph_tidy(graph, err));
     graph->bit_exact = qy_graph_is_frozen(graph);
     return qy_arrange(graph, QY_CHANNELS_FIRST, err);

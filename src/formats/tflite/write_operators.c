@@ -24,11 +24,11 @@ static void check_fixed_grid(qy_tfl_writer *w) {
     const qy_grid *grid = w->node->out[0]->grid;
     const bool unit = op == &qy_op_sigmoid || op == &qy_op_softmax;
     if (!grid || (!unit && op != &qy_op_tanh && op != &qy_op_log_softmax)) return;
-    const qy_step step = grid->format.bits > 8 ? (qy_step){0x1p-15f, 0}
-                         : unit                ? (qy_step){0x1p-8f, -128}
-                         : op == &qy_op_tanh   ? (qy_step){0x1p-7f, 0}
-                                               : (qy_step){0x1p-4f, 127};
-    if (grid->steps[0].scale != step.scale || grid->steps[0].zero != step.zero)
+    const qy_qparams step = grid->format.bits > 8 ? (qy_qparams){0x1p-15f, 0}
+                            : unit                ? (qy_qparams){0x1p-8f, -128}
+                            : op == &qy_op_tanh   ? (qy_qparams){0x1p-7f, 0}
+                                                  : (qy_qparams){0x1p-4f, 127};
+    if (grid->qparams[0].scale != step.scale || grid->qparams[0].zero != step.zero)
         qy_builder_fail(&w->b, QY_UNSUPPORTED,
                         "in TFLite its result must have scale 1/%g and zero point %d",
                         1 / step.scale, step.zero);
@@ -48,12 +48,12 @@ static qy_status put_bias(qy_tfl_writer *w) {
     const size_t count = (size_t)weight->shape.dim[0], n_steps = weight->grid->count;
     const qy_dtype dtype = in->format.bits > 8 ? QY_I64 : QY_I32;
     const size_t size = qy_stored_size(dtype);
-    qy_step *steps;
+    qy_qparams *steps;
     uint8_t *bytes;
     QY_NEW(steps, w->scratch, n_steps, w->b.err);
     QY_NEW(bytes, w->scratch, count * size, w->b.err);
     for (size_t i = 0; i < n_steps; i++)
-        steps[i].scale = in->steps[0].scale * weight->grid->steps[i].scale;
+        steps[i].scale = in->qparams[0].scale * weight->grid->qparams[i].scale;
     for (size_t i = 0; bias && i < count; i++) {
         double code = ((const float *)bias->data)[i] / (double)steps[n_steps > 1 ? i : 0].scale;
         if (bias->grid && fabs(code - bias->codes[i]) <= 1e-6 * fabs(code)) code = bias->codes[i];
@@ -162,8 +162,8 @@ void qy_tfl_write_mul(qy_tfl_writer *w) {
     if (before && qy_tfl_is_squared_next(before)) {
         qy_tfl_become(w, "SQUARED_DIFFERENCE");
         node = before;
-    } else if (grid && node->in[0]->grid->steps[0].scale * node->in[1]->grid->steps[0].scale >=
-                           grid->steps[0].scale) {
+    } else if (grid && node->in[0]->grid->qparams[0].scale * node->in[1]->grid->qparams[0].scale >=
+                           grid->qparams[0].scale) {
         need_version(w, 3);
     }
     limit_rank(w);
@@ -303,7 +303,8 @@ void qy_tfl_write_table(qy_tfl_writer *w) {
     qy_value *in[] = {qy_constant(&w->b, QY_F32, QY_SHAPE(count), NULL),
                       node->n_in > 1 ? node->in[1] : NULL};
     for (int32_t i = 0; in[0] && i < count; i++)
-        ((float *)in[0]->data)[i] = (float)(lo + i - grid->steps[0].zero) * grid->steps[0].scale;
+        ((float *)in[0]->data)[i] =
+            (float)(lo + i - grid->qparams[0].zero) * grid->qparams[0].scale;
     qy_value *table = qy_apply(&w->b, node->op, node->attrs, in, node->n_in);
     table = qy_on_grid(&w->b, qy_reshaped(&w->b, table, QY_SHAPE(count)), node->out[0]->grid);
 

@@ -6,7 +6,7 @@
 #include "passes/decompose.h"
 #include "passes/layout.h"
 
-static const qy_step whole_numbers = {1, 0};
+static const qy_qparams whole_numbers = {1, 0};
 
 static qy_dtype stored_type(const qy_value *value) {
     if (value->grid) return value->grid->format.bits <= 8 ? QY_I8 : QY_I16;
@@ -36,7 +36,7 @@ static qy_tfl_tensor describe(const qy_tfl_writer *w, const qy_value *value, con
     qy_tfl_tensor tensor = {name, stored_type(value), .shape = value->shape};
     const qy_grid *grid = value->grid;
     if (grid || (w->frozen && (value->dtype == QY_U8 || value->dtype == QY_I8))) {
-        tensor.steps = grid ? grid->steps : &whole_numbers;
+        tensor.steps = grid ? grid->qparams : &whole_numbers;
         tensor.n_steps = grid ? grid->count : 1;
         tensor.axis = grid ? grid->axis : 0;
     }
@@ -292,7 +292,7 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
     else
         QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
     QY_TRY(qy_tfl_lower_nodes(graph, err));
-    turn_ports &= !qy_graph_kept(graph, QY_TFL_SOURCE).data;
+    turn_ports &= !qy_graph_metadata(graph, QY_TFL_SOURCE).data;
     return qy_arrange(graph, turn_ports ? QY_CHANNELS_LAST_PORTS : QY_CHANNELS_LAST, err);
 }
 

@@ -85,7 +85,7 @@ static void set_clamp(qy_int_step *step) {
     qy_unary_attrs bounds = {-INFINITY, INFINITY};
     if (last->op == &qy_op_relu) bounds.alpha = 0;
     if (last->op == &qy_op_clip) bounds = *(const qy_unary_attrs *)last->attrs;
-    const qy_step s = grid->steps[0];
+    const qy_qparams s = grid->qparams[0];
     step->lo = (int32_t)fmaxf(roundf(bounds.alpha / s.scale), (float)(grid->format.lo - s.zero));
     step->hi = (int32_t)fminf(roundf(bounds.beta / s.scale), (float)(grid->format.hi - s.zero));
 }
@@ -119,7 +119,7 @@ static qy_status place_value(qy_integer_run *run, const qy_value *value, qy_erro
     const qy_grid *grid = value->grid;
     place *at = &run->places[value->id];
     for (size_t i = 0; grid && grid->format.bits == 16 && i < grid->count; i++)
-        if (grid->steps[i].zero || grid->format.lo == 0)
+        if (grid->qparams[i].zero || grid->format.lo == 0)
             return qy_fail(err, QY_INVALID_MODEL, "16-bit tensor '%s' is not symmetric",
                            value->name);
     if (!qy_is_constant(value)) {
@@ -131,7 +131,7 @@ static qy_status place_value(qy_integer_run *run, const qy_value *value, qy_erro
         const size_t count = qy_value_count(value);
         QY_NEW(codes, &run->arena, count, err);
         for (size_t i = 0; i < count; i++)
-            codes[i] = (int16_t)(value->codes[i] - qy_grid_step(grid, &value->shape, i).zero);
+            codes[i] = (int16_t)(value->codes[i] - qy_grid_qparams(grid, &value->shape, i).zero);
         at->constant = codes;
     }
     return QY_OK;
@@ -227,7 +227,7 @@ static void take_input(const qy_integer_run *run, int sample, int index) {
     int16_t *codes = room_for(run, sample, x);
     if (!x->grid) memcpy(codes, given, size);
     for (size_t i = 0; x->grid && i < count; i++) {
-        const qy_step step = qy_int_step_of(x);
+        const qy_qparams step = qy_int_step_of(x);
         const int32_t code = qy_quantize(((const float *)given)[i], step, &x->grid->format);
         codes[i] = (int16_t)(code - step.zero);
     }
@@ -261,17 +261,18 @@ static const qy_node *run_sample(const qy_integer_run *run, int sample) {
     return NULL;
 }
 
-static void show(const qy_integer_run *run, const qy_value *value, const qy_code_watcher *watcher) {
+static void show(const qy_integer_run *run, const qy_value *value,
+                 const qy_code_observer *observer) {
     const size_t count = qy_value_count(value);
     int32_t *codes = run->watched;
     for (int sample = 0; sample < run->samples; sample++) {
         const int16_t *held = data_of(run, sample, value);
         for (size_t i = 0; i < count; i++) *codes++ = held[i] + qy_int_step_of(value).zero;
     }
-    watcher->see(watcher->context, value, run->watched);
+    observer->see(observer->context, value, run->watched);
 }
 
-qy_status qy_integer_forward(qy_integer_run *run, const qy_code_watcher *watcher, qy_error *err) {
+qy_status qy_integer_forward(qy_integer_run *run, const qy_code_observer *observer, qy_error *err) {
 #pragma omp parallel for num_threads(run->threads) schedule(dynamic)
     for (int sample = 0; sample < run->samples; sample++)
         run->faults[sample] = run_sample(run, sample);
@@ -281,9 +282,9 @@ qy_status qy_integer_forward(qy_integer_run *run, const qy_code_watcher *watcher
         qy_error_set(err, "an index is out of range, or an integer divisor is 0");
         return qy_error_at_node(err, QY_INVALID_DATA, run->faults[sample]);
     }
-    for (int i = 0; watcher && i < run->graph->values.count; i++) {
+    for (int i = 0; observer && i < run->graph->values.count; i++) {
         const qy_value *value = run->graph->values.at[i];
-        if (value->grid && !qy_is_constant(value)) show(run, value, watcher);
+        if (value->grid && !qy_is_constant(value)) show(run, value, observer);
     }
     return QY_OK;
 }

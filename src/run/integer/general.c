@@ -91,7 +91,7 @@ qy_status qy_int_prepare_move(qy_int_step *step, qy_arena *arena, qy_error *err)
     move *m;
     QY_NEW(m, arena, 1, err);
     if (node->op == &qy_op_pad) {
-        const qy_step s = qy_int_step_of(step->result);
+        const qy_qparams s = qy_int_step_of(step->result);
         const float value = ((const qy_pad_attrs *)node->attrs)->value;
         m->padding = (int16_t)(qy_quantize(value, s, &step->result->grid->format) - s.zero);
     }

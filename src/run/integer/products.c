@@ -202,7 +202,7 @@ static qy_status begin(qy_int_step *step, size_t channels, size_t length, qy_are
     QY_NEW(p->bias, arena, channels, err);
     QY_NEW(p->ratios, arena, channels, err);
     for (size_t c = 0; c < channels; c++) {
-        const double a = qy_int_step_of(x).scale, b = w->grid->steps[c % w->grid->count].scale;
+        const double a = qy_int_step_of(x).scale, b = w->grid->qparams[c % w->grid->count].scale;
         p->ratios[c] = a * b / qy_int_step_of(step->result).scale;
         p->multipliers[c] = qy_multiplier_for(p->ratios[c]);
     }
@@ -225,7 +225,7 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
     QY_NEW(rows, arena, (channels + TILE) * p->stride, err);
     for (size_t c = 0; c < channels; c++) {
         const int32_t *codes = w->codes + c * p->length;
-        const int32_t zero = w->grid->steps[c % w->grid->count].zero;
+        const int32_t zero = w->grid->qparams[c % w->grid->count].zero;
         for (size_t k = 0; k < p->length; k++) {
             const size_t at =
                 depthwise ? k * channels + c : c * p->stride + k % taps * width + k / taps;

@@ -57,7 +57,7 @@ int32_t qy_int_curve_at(const qy_int_curve *curve, int32_t code);
 void qy_int_curve_fit(qy_int_curve *curve, double (*real)(double), double lo, double hi,
                       double scale, bool single);
 
-static inline qy_step qy_int_step_of(const qy_value *value) { return value->grid->steps[0]; }
+static inline qy_qparams qy_int_step_of(const qy_value *value) { return value->grid->qparams[0]; }
 
 static inline bool qy_int_is_wide(const qy_value *value) { return value->grid->format.bits > 8; }
 

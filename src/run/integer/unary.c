@@ -6,7 +6,7 @@
 
 typedef struct {
     const qy_node *node;
-    qy_step in, out;
+    qy_qparams in, out;
     bool wide;
     double (*real)(double); // computes in float, as LiteRT does
     qy_int_curve curve;

@@ -9,7 +9,7 @@ typedef struct {
     const qy_read_options *options;
     const json_t *module;
     const json_t *port_names; // that our writer kept, or NULL
-    json_t *kept;             // see PT2_KEEPSAKE
+    json_t *kept;             // see PT2_METADATA
     qy_map symbols;           // port symbols, by the file's expression
     qy_map symbol_names, output_names;
 } program;
@@ -181,7 +181,7 @@ static qy_status read_outputs(program *p, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status start_keepsake(program *p, qy_error *err) {
+static qy_status start_metadata(program *p, qy_error *err) {
     const json_t *root = json_array_get(pt2_at(p->module, "module_call_graph"), 0);
     p->kept =
         json_pack("{s:O*, s:O*, s:O*, s:[], s:[], s:{}, s:{}}", "call", pt2_at(root, "signature"),
@@ -196,7 +196,7 @@ static qy_status read_program(pt2_reader *r, const qy_read_options *options, qy_
     program p = {r, options, pt2_at(r->archive.program, "graph_module")};
     r->frame->graph = pt2_at(p.module, "graph");
     p.port_names = pt2_custom(r, pt2_at(p.module, "metadata"));
-    QY_TRY(start_keepsake(&p, err));
+    QY_TRY(start_metadata(&p, err));
 
     const json_t *inputs = pt2_at(p.module, "signature.input_specs");
     for (size_t i = 0; i < json_array_size(inputs); i++)
@@ -208,7 +208,7 @@ static qy_status read_program(pt2_reader *r, const qy_read_options *options, qy_
 
     qy_bytes kept;
     QY_TRY(pt2_print(p.kept, r->scratch, &kept, err));
-    QY_TRY(qy_graph_keep(graph, PT2_KEEPSAKE, kept, err));
+    QY_TRY(qy_graph_set_metadata(graph, PT2_METADATA, kept, err));
     return pt2_settle_grids(graph, r->scratch, err);
 }
 

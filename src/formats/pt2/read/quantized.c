@@ -36,16 +36,16 @@ static bool read_grid(pt2_reader *r, const qy_value *x, qy_dtype stored, qy_grid
     *grid = (qy_grid){read_format(r, stored), -1, .count = scales ? qy_value_count(scales) : 0};
     if (grid->count == 0 || (zeros && qy_value_count(zeros) != grid->count))
         (void)pt2_reject(r->b, "the scales and the zero points do not match");
-    qy_step *steps = pt2_got(r->b, qy_alloc(r->scratch, grid->count, sizeof *steps));
+    qy_qparams *steps = pt2_got(r->b, qy_alloc(r->scratch, grid->count, sizeof *steps));
     if (!steps || r->b->status != QY_OK) return false;
 
     grid->format.symmetric = grid->format.lo < 0 && (qy_is_constant(x) || grid->format.bits == 16);
     for (size_t i = 0; i < grid->count; i++) {
         const int64_t zero = zeros ? ((const int64_t *)zeros->data)[i] : 0;
-        steps[i] = (qy_step){((const float *)scales->data)[i], (int32_t)zero};
+        steps[i] = (qy_qparams){((const float *)scales->data)[i], (int32_t)zero};
         grid->format.symmetric &= zero == 0;
     }
-    grid->steps = steps;
+    grid->qparams = steps;
     if (pt2_arg(r, "axis")) grid->axis = pt2_axis(r, "axis", 0, x->shape.rank);
     grid->block = pt2_int(r, "group_size", 0);
     if (grid->block) grid->axis = x->shape.rank - 1;
@@ -72,7 +72,7 @@ static qy_value *in_blocks(pt2_reader *r, const qy_grid *grid, pt2_loose_codes *
         int64_t at = 0, rest = (int64_t)i;
         for (int axis = shape->rank - 1; axis >= 0; rest /= shape->dim[axis--])
             at += rest % shape->dim[axis] / block[axis] * stride[axis];
-        loose->steps[i] = grid->steps[at];
+        loose->steps[i] = grid->qparams[at];
     }
     if (needed == 1) return pt2_fit_grid(r->b, r->scratch, loose, -1, 0);
     for (int axis = 0; axis < shape->rank; axis++)
@@ -99,7 +99,7 @@ static qy_value *quantize_constant(pt2_reader *r, const qy_value *x, const qy_gr
     if (!checked) return NULL;
     for (size_t i = 0; i < count; i++)
         codes[i] = qy_quantize(((const float *)x->data)[i],
-                               qy_grid_step(checked->grid, &x->shape, i), &grid->format);
+                               qy_grid_qparams(checked->grid, &x->shape, i), &grid->format);
     return coded(r, x, grid, codes);
 }
 
@@ -144,8 +144,8 @@ static qy_value *dequantize_constant(pt2_reader *r, const qy_value *x, const qy_
 // Integers that are an input, or that were computed.
 static qy_value *dequantize_integers(qy_builder *b, qy_value *x, const qy_grid *grid) {
     x = QY_APPLY(b, &qy_op_sub, NULL, pt2_cast(b, x, QY_F32),
-                 qy_scalar(b, (float)grid->steps->zero));
-    return on_grid(b, pt2_scale(b, x, grid->steps->scale), grid);
+                 qy_scalar(b, (float)grid->qparams->zero));
+    return on_grid(b, pt2_scale(b, x, grid->qparams->scale), grid);
 }
 
 static pt2_tensor *dequantize(pt2_reader *r, pt2_tensor *source) {
@@ -179,12 +179,12 @@ static qy_status round_bias(qy_graph *graph, qy_node *layer, qy_arena *scratch, 
     if (!x->grid || !weight->codes || !qy_is_constant(bias) || bias->grid) return QY_OK;
     const qy_grid *scales = weight->grid;
     if (scales->count > 1 && (scales->axis != 0 || scales->block > 0)) return QY_OK;
-    qy_step *steps;
+    qy_qparams *steps;
     int32_t *codes;
     QY_NEW(steps, scratch, scales->count, err);
     QY_NEW(codes, scratch, qy_value_count(bias), err);
     for (size_t i = 0; i < scales->count; i++)
-        steps[i].scale = x->grid->steps->scale * scales->steps[i].scale;
+        steps[i].scale = x->grid->qparams->scale * scales->qparams[i].scale;
     for (size_t i = 0; i < qy_value_count(bias); i++) {
         const float scale = steps[scales->count > 1 ? i : 0].scale;
         const double code =

@@ -6,11 +6,11 @@
 
 // The inputs or the outputs.
 typedef struct {
-    const char *side; // its key in the keepsake
+    const char *side; // its key in the metadata
     const qy_port *ports;
     int count;
     const char **names; // of their tensors
-    json_t *leaves;     // from the keepsake, if that still describes these ports
+    json_t *leaves;     // from the metadata, if that still describes these ports
     json_t *args, *specs;
 } boundary;
 
@@ -218,7 +218,7 @@ static qy_status pack(pt2_writer *w, json_t *program, qy_buffer *out) {
 
 static qy_status start(pt2_writer *w) {
     qy_error *err = w->b->err;
-    const qy_bytes kept = qy_graph_kept(w->b->graph, PT2_KEEPSAKE);
+    const qy_bytes kept = qy_graph_metadata(w->b->graph, PT2_METADATA);
     json_t *parsed = NULL;
     if (kept.data) QY_TRY(pt2_parse(kept, w->scratch, &parsed, err));
     w->kept = parsed;

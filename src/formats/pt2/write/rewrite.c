@@ -63,11 +63,11 @@ static qy_value *mean_as_sum(pt2_writer *w, qy_node *node) {
     const qy_reduce_attrs *a = node->attrs;
     const qy_value *y = node->out[0];
     const size_t terms = qy_value_count(node->in[0]) / QY_MAX(qy_value_count(y), 1);
-    qy_step step = {y->grid->steps->scale * (float)terms, y->grid->steps->zero};
-    const qy_grid grid = {y->grid->format, -1, .count = 1, .steps = &step};
+    qy_qparams step = {y->grid->qparams->scale * (float)terms, y->grid->qparams->zero};
+    const qy_grid grid = {y->grid->format, -1, .count = 1, .qparams = &step};
     qy_value *sum = pt2_reduce(b, &qy_op_reduce_sum, node->in[0], a->axes, a->keep_dims);
     qy_set_grid(b, sum, &grid);
-    step = (qy_step){1 / (float)terms, 0};
+    step = (qy_qparams){1 / (float)terms, 0};
     qy_value *share = qy_coded_constant(b, (qy_shape){0}, &grid, &(int32_t){1});
     return QY_APPLY(b, &qy_op_mul, NULL, sum, share);
 }
@@ -300,8 +300,8 @@ static qy_status rewrite_node(pt2_writer *w, qy_node *node, qy_value **replaceme
 static bool is_implied(const qy_node *clip, const qy_grid *grid) {
     const qy_unary_attrs relu = {0, INFINITY}, *a = clip->op == &qy_op_clip ? clip->attrs : &relu;
     return qy_operand_role(clip->in[0]->producer, 1) == QY_WEIGHT && a->alpha == 0 &&
-           grid->steps->zero == grid->format.lo &&
-           qy_quantize(a->beta, *grid->steps, &grid->format) == grid->format.hi;
+           grid->qparams->zero == grid->format.lo &&
+           qy_quantize(a->beta, *grid->qparams, &grid->format) == grid->format.hi;
 }
 
 // Rounding to the output's grid commutes with clipping, so it may come first as well.

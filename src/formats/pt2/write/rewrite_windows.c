@@ -90,7 +90,7 @@ qy_value *pt2_rewrite_conv_transpose(pt2_writer *w, qy_node *node) {
 }
 
 static float lowest_of(const qy_grid *grid) {
-    return grid ? (float)((int64_t)grid->format.lo - grid->steps->zero) * grid->steps->scale
+    return grid ? (float)((int64_t)grid->format.lo - grid->qparams->zero) * grid->qparams->scale
                 : -INFINITY;
 }
 

@@ -76,8 +76,8 @@ static void store_steps(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
     if (!scales || !zeros) return;
     for (size_t i = 0; i < count; i++) {
         const size_t element = i / inner * block * inner + i % inner;
-        const qy_step step =
-            grid->block ? qy_grid_step(grid, &value->shape, element) : grid->steps[i];
+        const qy_qparams step =
+            grid->block ? qy_grid_qparams(grid, &value->shape, element) : grid->qparams[i];
         scales[i] = step.scale;
         zeros[i] = step.zero;
     }
@@ -107,8 +107,8 @@ static void store_constant(pt2_writer *w, const qy_value *value, pt2_slot *slot)
 static const char *per_tensor(pt2_writer *w, const char *signature, const char *name,
                               const pt2_type *type, const char *tensor, const qy_grid *grid) {
     return pt2_call(w, signature, name, type,
-                    PT2_ARGS(pt2_tensor_arg(tensor), pt2_float_arg(grid->steps->scale),
-                             pt2_int_arg(grid->steps->zero), pt2_int_arg(grid->format.lo),
+                    PT2_ARGS(pt2_tensor_arg(tensor), pt2_float_arg(grid->qparams->scale),
+                             pt2_int_arg(grid->qparams->zero), pt2_int_arg(grid->format.lo),
                              pt2_int_arg(grid->format.hi),
                              pt2_dtype_arg(container_of(&grid->format))));
 }

@@ -46,7 +46,7 @@ typedef struct {
     qy_arena *scratch;
     const qy_write_options *options;
     bool frozen;
-    const json_t *kept; // see PT2_KEEPSAKE; NULL if the model is from another format
+    const json_t *kept; // see PT2_METADATA; NULL if the model is from another format
     pt2_survey *survey;
     pt2_slot *slots;           // by value id
     const char **placeholders; // by input

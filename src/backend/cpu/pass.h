@@ -1,0 +1,110 @@
+// What the fused passes compute. One pass takes a tensor through
+//
+//     z = x * gain[c] + offset[c] + addend,   a = activation(z),   y = a rounded to a grid
+//
+// in a single trip over memory, and its gradient recomputes z and a rather than store them.
+#pragma once
+
+#include <math.h>
+
+#include "backend/cpu/parallel.h"
+
+// The upper half of a float. It holds every whole number up to 256.
+typedef uint16_t qy_bf16;
+
+// `alpha` and `beta` mean what they do for the operator of the same name.
+typedef enum {
+    QY_ACT_CLIP, // also ReLU and, between infinities, no activation
+    QY_ACT_LEAKY_RELU,
+    QY_ACT_SIGMOID,
+    QY_ACT_TANH,
+    QY_ACT_SILU,
+    QY_ACT_HARD_SIGMOID,
+    QY_ACT_HARD_SWISH,
+} qy_activation_kind;
+
+typedef struct {
+    qy_activation_kind kind;
+    float alpha, beta;
+} qy_activation;
+
+#define QY_NO_ACTIVATION ((qy_activation){QY_ACT_CLIP, -INFINITY, INFINITY})
+
+// y = clamp(round(a / scale), lo, hi) * scale, with ties to even and 0 for NaN. The limits are
+// codes less the zero point.
+typedef struct {
+    float scale; // 0 for no rounding
+    float lo, hi;
+} qy_rounding;
+
+// A tensor as an earlier pass wrote it: each byte stands for (byte + lo) * scale.
+typedef struct {
+    const uint8_t *bytes;
+    qy_rounding rounding;
+} qy_byte_tensor;
+
+typedef struct {
+    size_t count;
+    size_t channels;            // element i is in channel i % channels
+    const float *x, *addend;    // the addend is optional
+    const float *gain, *offset; // per channel; NULL stands for ones and for zeros
+    qy_activation activation;
+    qy_rounding rounding;
+    qy_byte_tensor terms[2]; // where x is NULL, z is the sum of these two, and no more
+} qy_fused_fake_quant;
+
+// lo > hi if there was no number.
+typedef struct {
+    float lo, hi;
+} qy_extremes;
+
+// Where a gradient goes: into the one of these that is not NULL. bf16 rounds to the nearest.
+typedef struct {
+    float *floats;
+    qy_bf16 *bf16;
+} qy_grad_out;
+
+// The gradient of a pass. With dz dL/dz, it stores dx = dz * factors[c].
+typedef struct {
+    const float *dy, *more_dy; // dL/dy is their sum; the second is optional
+    qy_grad_out dx;            // may be `dy`
+    const float *factors;      // NULL stands for ones
+    // Optional: receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
+    double *sums;
+    const float *centre; // NULL stands for zeros
+    // Optional: the loss by the scale, and by the zero point as a real number, are added to these.
+    double *scale_grad, *zero_grad;
+} qy_fused_fake_quant_grad;
+
+// What a BatchNorm on the batch's statistics still owes its gradient once the sums are known:
+//     dx = dz * gain[c] + (x - centre[c]) * slope[c] + offset[c]
+typedef struct {
+    size_t count, channels;
+    const float *dz, *x;
+    const float *gain, *centre, *slope, *offset;
+    qy_grad_out dx; // may be `dz`
+} qy_norm_grad;
+
+// A weight as it will be on the device, in the scale of the float one:
+//     clamp(round(weight * gain[c] / scale), lo, hi) * scale / gain[c]
+// A channel whose gain is too small to divide by stays as it is. See qy_encoding for the sizes.
+typedef struct {
+    const float *weight, *gain, *scale;
+    size_t channels, row, run, blocks, period;
+    float lo, hi;
+    bool as_codes; // stop after the clamp
+} qy_weight_grid;
+
+// From dL/da rounded weight to the loss by the float one, straight through.
+typedef struct {
+    const float *by_rounded;
+    const float *factors; // optional: `by_rounded` is still to be multiplied by these, by channel
+    float *by_weight;
+    bool adds;     // to `by_weight`, rather than store
+    float *by_run; // receives the loss by each run's scale, [channels][blocks]
+} qy_weight_grad;
+
+#define QY_TINY_GAIN 1e-12f
+
+// The scratch that a pass, its gradients or a tensor's moments may need.
+size_t qy_fake_quant_scratch(size_t count, size_t channels, int threads);

@@ -1,0 +1,194 @@
+// The fused pass and its gradient. Each loop is compiled twice: for clipping, which is nearly every
+// pass, and for any curve.
+#pragma once
+
+#include "backend/cpu/simd/curves.h"
+#include "backend/cpu/stripes.h"
+
+typedef struct {
+    const qy_fused_fake_quant *pass;
+    qy_stripes stripes;
+    const float *gain, *offset, *centre, *factors; // patterns
+    float *y;
+    uint8_t *bytes;
+    const qy_fused_fake_quant_grad *grad;
+} pass_job;
+
+// A job as local values, which the compiler can keep in registers across stores.
+typedef struct {
+    const float *x, *addend, *gain, *offset;
+    qy_byte_tensor terms[2];
+    qy_activation_kind curve;
+    bool rounds;
+    vec alpha, beta, scale, lo, hi;
+} pass_view;
+
+static pass_job pass_job_make(const qy_fused_fake_quant *pass, qy_team team) {
+    pass_job job = {pass, qy_stripes_make(pass->count, pass->channels, team.scratch)};
+    job.gain = qy_stripes_repeat(&job.stripes, 0, pass->gain, 1);
+    job.offset = qy_stripes_repeat(&job.stripes, 1, pass->offset, 0);
+    return job;
+}
+
+INLINE pass_view view_of(const pass_job *job, qy_activation_kind curve) {
+    const qy_fused_fake_quant *pass = job->pass;
+    return (pass_view){
+        .x = pass->x,
+        .addend = pass->addend,
+        .gain = job->gain,
+        .offset = job->offset,
+        .terms = {pass->terms[0], pass->terms[1]},
+        .curve = curve,
+        .rounds = pass->rounding.scale > 0,
+        .alpha = splat(pass->activation.alpha),
+        .beta = splat(pass->activation.beta),
+        .scale = splat(pass->rounding.scale),
+        .lo = splat(pass->rounding.lo),
+        .hi = splat(pass->rounding.hi),
+    };
+}
+
+INLINE vec load_term(const qy_byte_tensor *term, size_t at, size_t n) {
+    return (load_bytes(term->bytes + at, n) + term->rounding.lo) * term->rounding.scale;
+}
+
+// For the n elements at `at`, which stand at `i` in their stripe.
+INLINE vec z_at(const pass_view *v, size_t at, size_t i, size_t n) {
+    if (!v->x) return load_term(&v->terms[0], at, n) + load_term(&v->terms[1], at, n);
+    const vec z = vec_fma(load(v->x + at, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
+    return v->addend ? z + load(v->addend + at, n) : z;
+}
+
+INLINE curve_point activate(const pass_view *v, size_t at, size_t i, size_t n) {
+    return curve_at(v->curve, v->alpha, v->beta, z_at(v, at, i, n));
+}
+
+// Keep the division: a * (1 / scale) can fall on the other side of a tie.
+INLINE vec code_of(const pass_view *v, vec a) {
+    return keep(is_number(a), clamp(vec_round(a / v->scale), v->lo, v->hi));
+}
+
+INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kind curve) {
+    const pass_view v = view_of(job, curve);
+    float *y = job->y;
+    uint8_t *bytes = job->bytes;
+    vec least = splat(INFINITY), most = splat(-INFINITY);
+    for (size_t stripe = part.begin; stripe < part.end; stripe++) {
+        const size_t start = stripe * job->stripes.width;
+        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+            vec a = activate(&v, start + i, i, n).value;
+            if (n < LANES) a = choose(first_lanes(n), a, splat(NAN));
+            least = vec_min(a, least);
+            most = vec_max(a, most);
+            if (v.rounds) {
+                const vec code = code_of(&v, a);
+                if (bytes) store_bytes(bytes + start + i, code - v.lo, n);
+                a = code * v.scale;
+            }
+            if (y) store(y + start + i, a, n);
+        });
+    }
+    qy_extremes found = {INFINITY, -INFINITY};
+    for (int i = 0; i < LANES; i++)
+        found = (qy_extremes){QY_MIN(found.lo, least[i]), QY_MAX(found.hi, most[i])};
+    *qy_stripes_tally(&job->stripes, part.index).extremes = found;
+}
+
+static void forward_part(const void *context, qy_part part) {
+    const pass_job *job = context;
+    const qy_activation_kind curve = job->pass->activation.kind;
+    if (curve == QY_ACT_CLIP)
+        forward_stripes(job, part, QY_ACT_CLIP);
+    else
+        forward_stripes(job, part, curve);
+}
+
+static qy_extremes pass_forward(const qy_fused_fake_quant *pass, float *y, uint8_t *bytes,
+                                qy_team team) {
+    pass_job job = pass_job_make(pass, team);
+    job.y = y;
+    job.bytes = bytes;
+    const int parts =
+        qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, forward_part, &job);
+    qy_extremes all = {INFINITY, -INFINITY};
+    for (int part = 0; part < parts; part++) {
+        const qy_extremes *found = qy_stripes_tally(&job.stripes, part).extremes;
+        all = (qy_extremes){QY_MIN(all.lo, found->lo), QY_MAX(all.hi, found->hi)};
+    }
+    return all;
+}
+
+// The loss by the scale, and the gradient that clamping stopped.
+typedef struct {
+    vec by_scale, stopped;
+} step_sums;
+
+// The straight-through gradient, which passes where the rounded code needed no clamping.
+INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) {
+    const vec exact = a / v->scale, rounded = vec_round(exact);
+    const vec code = vec_min(vec_max(rounded, v->lo), v->hi);
+    const ivec inside = code == rounded;
+    if (sums) {
+        sums->by_scale = vec_fma(dy, code - keep(inside, exact), sums->by_scale);
+        sums->stopped += keep(~inside, dy);
+    }
+    return keep(inside, dy);
+}
+
+INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally,
+                             qy_activation_kind curve) {
+    const pass_view v = view_of(job, curve);
+    const qy_fused_fake_quant_grad g = *job->grad;
+    const float *centre = job->centre, *factors = job->factors;
+    step_sums sums = {0};
+    for (size_t stripe = part.begin; stripe < part.end; stripe++) {
+        const size_t start = stripe * job->stripes.width;
+        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+            const size_t at = start + i;
+            const curve_point a = activate(&v, at, i, n);
+            vec dz = load(g.dy + at, n);
+            if (g.more_dy) dz += load(g.more_dy + at, n);
+            if (v.rounds) dz = through_rounding(&v, a.value, dz, g.scale_grad ? &sums : NULL);
+            dz *= a.slope;
+            if (g.sums) {
+                accumulate(tally.first + i, dz, LANES);
+                accumulate(tally.second + i, dz * (load(v.x + at, n) - load(centre + i, LANES)),
+                           LANES);
+            }
+            store_grad(g.dx, at, g.factors ? dz * load(factors + i, LANES) : dz, n);
+        });
+    }
+    tally.totals[2 * job->stripes.channels] += sum_of_lanes(sums.by_scale);
+    tally.totals[2 * job->stripes.channels + 1] += sum_of_lanes(sums.stopped);
+}
+
+static void backward_part(const void *context, qy_part part) {
+    const pass_job *job = context;
+    const qy_activation_kind curve = job->pass->activation.kind;
+    const qy_tally tally = qy_stripes_tally(&job->stripes, part.index);
+    qy_tally_clear(&job->stripes, tally);
+    for (size_t begin = part.begin; begin < part.end; begin += QY_FOLD_STRIPES) {
+        const qy_part some = {begin, QY_MIN(begin + QY_FOLD_STRIPES, part.end)};
+        if (curve == QY_ACT_CLIP)
+            backward_stripes(job, some, tally, QY_ACT_CLIP);
+        else
+            backward_stripes(job, some, tally, curve);
+        if (job->grad->sums) qy_tally_fold(&job->stripes, tally);
+    }
+}
+
+static void pass_backward(const qy_fused_fake_quant *pass, const qy_fused_fake_quant_grad *grad,
+                          qy_team team) {
+    pass_job job = pass_job_make(pass, team);
+    job.grad = grad;
+    job.centre = qy_stripes_repeat(&job.stripes, 2, grad->centre, 0);
+    job.factors = qy_stripes_repeat(&job.stripes, 3, grad->factors, 1);
+    const int parts =
+        qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, backward_part, &job);
+    const double *totals = qy_stripes_total(&job.stripes, parts);
+    if (grad->sums) memcpy(grad->sums, totals, 2 * pass->channels * sizeof(double));
+    if (grad->scale_grad) {
+        *grad->scale_grad += totals[2 * pass->channels];
+        *grad->zero_grad -= pass->rounding.scale * totals[2 * pass->channels + 1];
+    }
+}

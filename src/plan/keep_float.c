@@ -1,0 +1,69 @@
+// Finds the nodes that must stay float whatever the target offers, because half a step of error in
+// their result would be no small error in the model's:
+//
+// 1. Numbers that become integers again, such as ids that were fed as floats.
+// 2. What keeps a float divisor, or a logarithm's argument, away from 0: a grid rounds 1e-6 to 0.
+#include "ops/ops.h"
+#include "plan/draft.h"
+#include "plan/kinds.h"
+
+typedef enum { ROBUST, MUST_NOT_VANISH, MUST_BE_EXACT } need;
+
+static bool casts_to_integer(const qy_node *node) {
+    const qy_dtype to = node->out[0]->dtype;
+    return node->op == &qy_op_cast && !qy_is_float(to) && to != QY_BOOL;
+}
+
+static bool has_pole_at_zero(const qy_node *node, int operand) {
+    if (node->op == &qy_op_div) return operand == 1;
+    if (node->op != &qy_op_pow)
+        return node->op == &qy_op_log || node->op == &qy_op_rsqrt || node->op == &qy_op_reciprocal;
+    if (operand != 0 || !qy_is_constant(node->in[1]) || node->in[1]->dtype != QY_F32) return false;
+    float lo, hi;
+    qy_data_range(node->in[1], &lo, &hi);
+    return lo < 0;
+}
+
+// Whether a 0 among the node's operands can come out as a 0.
+static bool passes_zeros(const qy_node *node) {
+    const bool guards = node->op == &qy_op_maximum || node->op == &qy_op_where;
+    return (qy_picks(node) && !guards) || node->op == &qy_op_sqrt || node->op == &qy_op_pow ||
+           node->op == &qy_op_mul;
+}
+
+static need need_of_use(const qy_draft_plan *draft, const qy_use *use, const need *needs) {
+    const qy_node *reader = use->node;
+    if (!qy_takes_activation(reader, use->operand)) return ROBUST;
+    if (casts_to_integer(reader)) return MUST_BE_EXACT;
+    const need passed = needs[reader->id];
+    if (passed == MUST_BE_EXACT && (reader->op->traits & QY_ELEMENTWISE || qy_picks(reader)))
+        return MUST_BE_EXACT;
+    if (!draft->nodes[reader->id].integer && has_pole_at_zero(reader, use->operand))
+        return MUST_NOT_VANISH;
+    return passed == MUST_NOT_VANISH && passes_zeros(reader) ? MUST_NOT_VANISH : ROBUST;
+}
+
+static const char *why_float(const qy_node *node, need of_result) {
+    if (casts_to_integer(node) || of_result == MUST_BE_EXACT)
+        return "it leads to integers that rounding would change";
+    return of_result == MUST_NOT_VANISH ? "a grid would round it to 0 before a division or a log"
+                                        : NULL;
+}
+
+qy_status qy_keep_float(qy_draft_plan *draft) {
+    need *needs;
+    QY_NEW(needs, draft->scratch, draft->graph->nodes.count, draft->err);
+    for (const qy_node *node = draft->graph->last; node; node = node->previous) {
+        qy_node_draft *d = &draft->nodes[node->id];
+        // A model that is to be quantized at all has its layers in integers.
+        if (qy_is_layer(d->head) || node->op == &qy_op_matmul) continue;
+        for (int i = 0; i < node->n_out; i++)
+            for (const qy_use *use = node->out[i]->uses; use; use = use->next)
+                needs[node->id] = QY_MAX(needs[node->id], need_of_use(draft, use, needs));
+        const char *reason = why_float(node, needs[node->id]);
+        if (!reason || !d->integer) continue;
+        d->integer = false;
+        d->reason = reason;
+    }
+    return QY_OK;
+}

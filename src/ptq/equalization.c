@@ -1,0 +1,242 @@
+// Dividing a region's channel c by s[c] refines that channel's steps in the activations, and in
+// weights with one scale, and coarsens the other columns of the weights that read it. A model of
+// the three kinds of rounding noise, as they reach the readers' outputs, picks among candidate
+// scales, so a region is changed only where that helps.
+#include "ptq/equalization.h"
+
+#include <math.h>
+
+#include "ptq/region.h"
+
+// A channel that was quiet in the survey may not always be, so it counts as this much of the
+// loudest, at least, and as more where the samples are few.
+#define QUIETEST 0.1
+#define FEW_SAMPLES 1.5
+// On other samples other channels are loud, so each keeps room for this many times what was seen.
+#define HEADROOM 4.0
+// The model is rough; a smaller gain is not worth a change.
+#define WORTHWHILE 0.7
+
+typedef struct {
+    const qy_plan *plan;
+    const qy_region *region;
+    qy_channel_stats *stats;
+    qy_hessian *inputs;
+    double quietest;
+    // By channel:
+    double *loudness; // the largest magnitude in the region's tensors
+    double *rows;     // the largest folded weight of the writers with one scale
+    double *columns;  // the largest folded weight of the readers, relative to its scale
+    double *leverage; // the sum of the squares of the readers' folded weights
+    float **peaks;    // by reader: [output channels][inputs per group], largest over the taps
+} model;
+
+static double square(double x) { return x * x; }
+static double levels(const qy_format *format) { return (double)format->hi - format->lo; }
+
+static const qy_channel_stats *stats_of(const model *m, const qy_value *value) {
+    const qy_channel_stats *stats = &m->stats[value->id];
+    return stats->channels && stats->axis == 1 ? stats : NULL;
+}
+
+static double loudest(const double *x, int64_t count) {
+    double most = 0;
+    for (int64_t i = 0; i < count; i++) most = fmax(most, x[i]);
+    return most;
+}
+
+static double activation_noise(const model *m, const qy_value *value, const float *s) {
+    const qy_channel_stats *stats = stats_of(m, value);
+    const int group = m->plan->group_of[value->id];
+    if (!stats || group < 0) return 0;
+    double lo = 0, hi = 0, effect = 0;
+    for (int64_t c = 0; c < stats->channels; c++) {
+        lo = QY_MIN(lo, stats->lo[c] / s[c]);
+        hi = QY_MAX(hi, stats->hi[c] / s[c]);
+        effect += square(s[c]) * m->leverage[c];
+    }
+    return square((hi - lo) / levels(&m->plan->groups.at[group].format)) * effect;
+}
+
+static double mean_power(const model *m, const qy_encoding *e) {
+    const qy_channel_stats *input = &m->stats[e->layer->in[0]->id];
+    double sum = 0;
+    for (int64_t c = 0; c < input->channels; c++) sum += input->power[c];
+    return sum / (double)QY_MAX(input->channels, 1);
+}
+
+static double writer_noise(const model *m, const qy_encoding *e, const float *s) {
+    double reach = 0, effect = 0;
+    for (int64_t c = 0; c < e->channels; c++) {
+        reach = QY_MAX(reach, m->rows[c] / s[c]);
+        effect += square(s[c]) * m->leverage[c];
+    }
+    return square(2 * reach / levels(&e->format)) * (double)e->row * mean_power(m, e) * effect;
+}
+
+static double reader_noise(const model *m, int reader, const float *s) {
+    const qy_encoding *e = m->region->readers.at[reader];
+    const qy_channel_stats *input = stats_of(m, e->layer->in[0]);
+    if (!input) return 0;
+    const int64_t inputs = e->layer->in[1]->shape.dim[1];
+    const int64_t per_group = e->channels / qy_layer_groups(e->layer);
+    double by_row = 0, widest = 0, all_power = 0, power = 0;
+    for (int64_t c = 0; c < e->channels; c++) {
+        const int64_t first = c / per_group * inputs;
+        if (c % per_group == 0) {
+            power = 0;
+            for (int64_t i = first; i < first + inputs; i++)
+                power += input->power[i] / square(s[i]);
+        }
+        float reach = 0;
+        for (int64_t i = 0; i < inputs; i++)
+            reach = QY_MAX(reach, m->peaks[reader][c * inputs + i] * s[first + i]);
+        by_row += square(reach) * power;
+        widest = fmax(widest, reach);
+        all_power += power;
+    }
+    const double noise = e->period == 1 ? square(widest) * all_power : by_row;
+    return square(2 / levels(&e->format)) * noise * (double)e->row / (double)inputs;
+}
+
+static double predicted_noise(const model *m, const float *s) {
+    const qy_region *region = m->region;
+    double noise = 0;
+    for (int i = 0; i < region->values.count; i++)
+        noise += activation_noise(m, region->values.at[i], s);
+    for (int i = 0; i < region->writers.count; i++)
+        if (region->writers.at[i]->period == 1) noise += writer_noise(m, region->writers.at[i], s);
+    for (int i = 0; i < region->readers.count; i++) noise += reader_noise(m, i, s);
+    return noise;
+}
+
+static void describe_writer(model *m, qy_encoding *e) {
+    if (e->period != 1) return;
+    const float *w = e->layer->in[1]->data;
+    qy_encoding_update(m->plan, e);
+    for (int64_t c = 0; c < e->channels; c++)
+        for (int64_t i = 0; i < e->row; i++)
+            m->rows[c] = QY_MAX(m->rows[c], fabsf(w[c * e->row + i] * e->gain[c]));
+}
+
+static qy_status describe_reader(model *m, int reader, qy_arena *scratch, qy_error *err) {
+    qy_encoding *e = m->region->readers.at[reader];
+    const float *w = e->layer->in[1]->data;
+    const int64_t inputs = e->layer->in[1]->shape.dim[1], taps = e->row / inputs;
+    const int64_t per_group = e->channels / qy_layer_groups(e->layer);
+    QY_NEW(m->peaks[reader], scratch, e->channels * inputs, err);
+    qy_encoding_update(m->plan, e);
+    for (int64_t c = 0; c < e->channels; c++) {
+        const double scale = e->scale[c % e->period * e->blocks];
+        for (int64_t i = 0; i < inputs; i++) {
+            const int64_t channel = c / per_group * inputs + i;
+            float peak = 0, squares = 0;
+            for (int64_t tap = 0; tap < taps; tap++) {
+                const float folded = fabsf(*w++ * e->gain[c]);
+                peak = QY_MAX(peak, folded);
+                squares += folded * folded;
+            }
+            m->peaks[reader][c * inputs + i] = peak;
+            m->leverage[channel] += squares;
+            m->columns[channel] = fmax(m->columns[channel], peak / scale);
+        }
+    }
+    return QY_OK;
+}
+
+static qy_status describe(model *m, qy_arena *scratch, qy_error *err) {
+    const qy_region *region = m->region;
+    QY_NEW(m->loudness, scratch, region->channels, err);
+    QY_NEW(m->rows, scratch, region->channels, err);
+    QY_NEW(m->columns, scratch, region->channels, err);
+    QY_NEW(m->leverage, scratch, region->channels, err);
+    QY_NEW(m->peaks, scratch, region->readers.count, err);
+    for (int i = 0; i < region->values.count; i++) {
+        const qy_channel_stats *stats = stats_of(m, region->values.at[i]);
+        for (int64_t c = 0; stats && c < region->channels; c++)
+            m->loudness[c] = fmax(m->loudness[c], fmaxf(-stats->lo[c], stats->hi[c]));
+    }
+    const double most = loudest(m->loudness, region->channels);
+    for (int64_t c = 0; c < region->channels; c++)
+        m->loudness[c] = QY_MIN(HEADROOM * m->loudness[c], most);
+    for (int i = 0; i < region->writers.count; i++) describe_writer(m, region->writers.at[i]);
+    for (int i = 0; i < region->readers.count; i++) QY_TRY(describe_reader(m, i, scratch, err));
+    return QY_OK;
+}
+
+// How far to even out the activations, the writers' rows and the readers' columns, from 0 to 1.
+typedef struct {
+    double activations, rows, columns;
+} blend;
+
+static void blend_in(float *s, const double *sizes, int64_t count, double quietest, double power) {
+    const double most = loudest(sizes, count);
+    for (int64_t c = 0; most > 0 && power != 0 && c < count; c++)
+        s[c] *= (float)pow(quietest + (1 - quietest) * sizes[c] / most, power);
+}
+
+static void make_scales(const model *m, blend b, float *s) {
+    const int64_t channels = m->region->channels;
+    for (int64_t c = 0; c < channels; c++) s[c] = 1;
+    blend_in(s, m->loudness, channels, m->quietest, b.activations);
+    blend_in(s, m->rows, channels, 1e-3, b.rows);
+    blend_in(s, m->columns, channels, 1e-2, -b.columns);
+}
+
+static void apply(qy_fit *fit, const model *m, const float *s) {
+    qy_region_scale(m->region, s);
+    for (int i = 0; i < m->region->readers.count; i++)
+        qy_hessian_rescale(&m->inputs[m->region->readers.at[i] - m->plan->encodings.at], s);
+    for (int i = 0; i < m->region->values.count; i++) {
+        const qy_value *value = m->region->values.at[i];
+        qy_channel_stats *stats = &m->stats[value->id];
+        fit->rescaled[value->id] = true;
+        if (stats->axis != 1) stats->channels = 0;
+        for (int64_t c = 0; c < stats->channels; c++) {
+            stats->power[c] /= square(s[c]);
+            stats->lo[c] /= s[c];
+            stats->hi[c] /= s[c];
+        }
+    }
+}
+
+static qy_status equalize_region(qy_fit *fit, model *m, qy_arena *scratch, qy_error *err) {
+    static const blend blends[] = {
+        {0.25, 0, 0},  {0.5, 0, 0},     {0.75, 0, 0},      {1, 0, 0},   {0, 0, 0.5},
+        {0.5, 0, 0.5}, {0.25, 0, 0.75}, {0.75, 0, 0.25},   {0, 0.5, 0}, {0, 1, 0},
+        {0, 0.5, 0.5}, {0.5, 0.5, 0},   {0.25, 0.25, 0.5},
+    };
+    float *s;
+    QY_NEW(s, scratch, m->region->channels, err);
+    QY_TRY(describe(m, scratch, err));
+    make_scales(m, (blend){0}, s);
+    double least = WORTHWHILE * predicted_noise(m, s);
+    const blend *best = NULL;
+    for (size_t i = 0; i < QY_COUNT(blends); i++) {
+        make_scales(m, blends[i], s);
+        const double noise = predicted_noise(m, s);
+        if (!(noise < least)) continue;
+        least = noise;
+        best = &blends[i];
+    }
+    if (!best) return QY_OK;
+    make_scales(m, *best, s);
+    apply(fit, m, s);
+    return QY_OK;
+}
+
+qy_status qy_equalize(qy_fit *fit, qy_survey *survey, qy_arena *scratch, qy_error *err) {
+    const double quietest = fmin(QUIETEST + FEW_SAMPLES / (double)fit->samples.n_calibration, 1);
+    bool *taken;
+    QY_NEW(taken, scratch, fit->graph->values.count, err);
+    for (int i = 0; i < fit->plan->encodings.count; i++) {
+        qy_region region;
+        QY_TRY(
+            qy_region_find(fit->plan, &fit->plan->encodings.at[i], taken, scratch, &region, err));
+        if (!region.sound || region.channels < 2) continue;
+        QY_TRY(equalize_region(
+            fit, &(model){fit->plan, &region, survey->channels, survey->inputs, quietest}, scratch,
+            err));
+    }
+    return QY_OK;
+}

@@ -1,0 +1,218 @@
+// A fit's life: the graph that it plans, the defaults of its options, and its copies.
+#include "ptq/internal.h"
+
+#include "base/file.h"
+#include "passes/passes.h"
+#include "train/trainer.h"
+
+static void fill_defaults(qy_job *job) {
+    qy_fit_options *o = &job->options;
+    if (!o->samples) o->samples = QY_USUAL_SAMPLES;
+    if (!o->effort) o->effort = QY_EFFORT_NORMAL;
+    if (!o->optimizer) o->optimizer = QY_OPTIMIZER_ADAMW;
+    if (!o->ranges) o->ranges = QY_RANGES_LEARN;
+    if (!o->norm) o->norm = QY_NORM_FREEZE;
+    if (!o->train) o->norm = QY_NORM_FOLD;
+    job->ranks.count = QY_MAX(job->ranks.count, 1);
+}
+
+qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err) {
+    qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const qy_status status = work(fit, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
+    return (qy_run_config){
+        .graph = fit->graph,
+        .plan = fit->plan,
+        .samples = batch,
+        .threads = fit->job.options.threads,
+        .only_f32 = fit->job.options.only_f32,
+    };
+}
+
+void qy_switch_off(qy_plan *plan, bool off) {
+    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = off;
+    for (int i = 0; i < plan->encodings.count; i++) plan->encodings.at[i].off = off;
+}
+
+bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group) {
+    for (int i = 0; i < group->n_members && group->format.bits >= 8; i++)
+        if (group->members[i]->id < fit->graph->inputs.count) return true;
+    return false;
+}
+
+int qy_channel_axis(const qy_node *layer) {
+    return layer->op == &qy_op_linear ? layer->in[0]->shape.rank - 1 : 1;
+}
+
+int64_t qy_layer_groups(const qy_node *layer) {
+    return layer->op == &qy_op_linear ? 1 : ((const qy_window_attrs *)layer->attrs)->groups;
+}
+
+bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
+
+qy_value *qy_input_behind(qy_value *value, const qy_op *op) {
+    for (const qy_node *node = value->producer; node; node = node->in[0]->producer) {
+        if (node->op == op) return node->in[0];
+        const bool copies = node->op == &qy_op_cast || node->op == &qy_op_requantize;
+        if (!copies && !(node->op->traits & QY_VIEW)) break;
+    }
+    return value;
+}
+
+qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err) {
+    *out = (qy_judged){0};
+    for (int i = 0; i < graph->outputs.count; i++) {
+        qy_value *value = qy_input_behind(graph->outputs.at[i].value, &qy_op_arg_max);
+        value = qy_input_behind(value, &qy_op_arg_min);
+        if (value->dtype != QY_F32 || value->source != QY_SAMPLED) continue;
+        QY_PUSH(out->values, arena, err, value);
+        QY_PUSH(out->ports, arena, err, i);
+    }
+    return QY_OK;
+}
+
+// Fitting may change the constant operands from 1 up to this one.
+static int end_of_parameters(const qy_node *node) {
+    return qy_is_layer(node) || node->op == &qy_op_batch_norm ? node->n_in : 0;
+}
+
+// A bias is free where the layer is one operator with or without it, and has no BatchNorm's.
+static bool gains_a_bias(const qy_node *layer) {
+    const qy_use *next = qy_sole_use(layer->out[0]);
+    return !layer->in[2] && qy_channel_axis(layer) == 1 &&
+           !(next && next->node->op == &qy_op_batch_norm);
+}
+
+// Exporters merge equal constants, but one layer's bias or statistics must not move with another's.
+// Weights stay shared: those are tied on purpose.
+static qy_status own_parameters(qy_graph *graph, bool add_biases, qy_error *err) {
+    qy_builder b = qy_builder_make(graph, err);
+    for (qy_node *node = graph->first; node && b.status == QY_OK; node = node->next) {
+        const bool is_layer = qy_is_layer(node);
+        for (int i = is_layer ? 2 : 1; i < end_of_parameters(node); i++) {
+            const qy_value *shared = node->in[i];
+            if (!qy_is_constant(shared) || qy_is_private(shared)) continue;
+            qy_value *own = qy_constant(&b, shared->dtype, shared->shape, shared->data);
+            qy_set_name(&b, own, shared->name);
+            qy_set_operand(node, i, own);
+        }
+        if (add_biases && is_layer && gains_a_bias(node))
+            qy_set_operand(node, 2,
+                           qy_constant(&b, QY_F32, QY_SHAPE(node->in[1]->shape.dim[0]), NULL));
+    }
+    QY_TRY(b.status);
+    return qy_graph_tidy(graph, err);
+}
+
+static qy_status plan_copy(qy_fit *fit, qy_error *err) {
+    const qy_job *job = &fit->job;
+    QY_TRY(qy_graph_copy_into(job->model, &fit->arena, &fit->graph, err));
+    if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
+    QY_TRY(qy_host_batch_norms(fit->graph, err));
+    if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
+    QY_TRY(own_parameters(fit->graph, job->options.effort != QY_EFFORT_FAST, err));
+    const qy_plan_request request = {
+        .rules = job->rules,
+        .choices = job->choices,
+        .n_choices = job->n_choices,
+        .feedback = job->feedback,
+        .n_feedback = job->n_feedback,
+        .warnings = job->warnings,
+    };
+    return qy_plan_make(fit->graph, &request, &fit->plan, err);
+}
+
+// The order is that of a checkpoint's "fitted" section.
+static qy_status list_fitted(qy_fit *fit, qy_arena *scratch, qy_error *err) {
+    qy_store *state = &fit->fitted;
+    qy_arena *arena = &fit->arena;
+    const int n_values = fit->graph->values.count;
+    bool *listed;
+    QY_NEW(listed, scratch, n_values, err);
+    for (const qy_node *node = fit->graph->first; node; node = node->next) {
+        for (int i = 1; i < end_of_parameters(node); i++) {
+            const qy_value *value = node->in[i];
+            if (!qy_is_constant(value) || listed[value->id]) continue;
+            listed[value->id] = true;
+            QY_TRY(qy_store_add(state, arena, value->data, qy_sample_size(value), err));
+        }
+    }
+    for (int i = 0; i < fit->plan->groups.count; i++) {
+        qy_group *group = &fit->plan->groups.at[i];
+        QY_TRY(qy_store_add(state, arena, &group->lo, sizeof group->lo, err));
+        QY_TRY(qy_store_add(state, arena, &group->hi, sizeof group->hi, err));
+        QY_TRY(qy_store_add(state, arena, &group->qparams, sizeof group->qparams, err));
+    }
+    for (int i = 0; i < fit->plan->encodings.count; i++) {
+        const qy_encoding *e = &fit->plan->encodings.at[i];
+        QY_TRY(qy_store_add(state, arena, e->amax, e->n_scales * sizeof *e->amax, err));
+    }
+    QY_NEW(fit->rescaled, arena, n_values, err);
+    return qy_store_add(state, arena, fit->rescaled, (size_t)n_values, err);
+}
+
+static qy_status set_up(qy_fit *fit, qy_error *err) {
+    fill_defaults(&fit->job);
+    QY_TRY(plan_copy(fit, err));
+    QY_TRY(qy_samples_order(&fit->job, &fit->arena, &fit->samples, err));
+    return qy_with_scratch(list_fitted, fit, err);
+}
+
+static qy_status keep_if_ok(qy_status status, qy_fit *fit, qy_fit **out) {
+    if (status != QY_OK) qy_fit_destroy(fit);
+    *out = status == QY_OK ? fit : NULL;
+    return status;
+}
+
+qy_status qy_fit_create(const qy_job *job, qy_fit **out, qy_error *err) {
+    qy_fit *fit = qy_owner_create(job->model->arena.allocator, sizeof *fit);
+    if (!fit) return keep_if_ok(qy_no_memory(err), NULL, out);
+    fit->job = *job;
+    return keep_if_ok(set_up(fit, err), fit, out);
+}
+
+void qy_fit_destroy(qy_fit *fit) { qy_owner_destroy(fit); }
+
+static qy_status copy_state(const qy_fit *from, qy_fit *to, qy_error *err) {
+    qy_store_copy(&from->fitted, &to->fitted);
+    to->ranges_held = from->ranges_held;
+    to->norms_held = from->norms_held;
+    to->history = (qy_history){from->history.steps, from->history.kept_step, from->history.step_ms};
+    for (int i = 0; i < from->history.curve.count; i++)
+        QY_PUSH(to->history.curve, &to->arena, err, from->history.curve.at[i]);
+    if (!from->trainer) return QY_OK;
+    QY_TRY(qy_trainer_create(to, err));
+    qy_store_copy(&from->trainer->state, &to->trainer->state);
+    return QY_OK;
+}
+
+// Planning is deterministic, so the same job lays its state out in the same way.
+qy_status qy_fit_copy(const qy_fit *fit, qy_fit **out, qy_error *err) {
+    qy_fit *copy;
+    QY_TRY(qy_fit_create(&fit->job, &copy, err));
+    return keep_if_ok(copy_state(fit, copy, err), copy, out);
+}
+
+const qy_plan *qy_fit_plan(const qy_fit *fit) { return fit->plan; }
+const qy_history *qy_fit_history(const qy_fit *fit) { return &fit->history; }
+
+// A tensor that was equalized must not pass for the float model's.
+static qy_status rename_rescaled(qy_fit *fit, qy_error *err) {
+    for (int i = 0; i < fit->graph->values.count; i++) {
+        qy_value *value = fit->graph->values.at[i];
+        if (!fit->rescaled[i] || qy_has_extension(value->name, ".equalized")) continue;
+        const char *name = qy_sprintf(&fit->graph->arena, "%s.equalized", value->name);
+        if (!name) return qy_no_memory(err);
+        value->name = name;
+    }
+    return QY_OK;
+}
+
+qy_status qy_fit_freeze(qy_fit *fit, qy_graph **out, qy_error *err) {
+    QY_TRY(rename_rescaled(fit, err));
+    return qy_freeze(fit->plan, out, err);
+}

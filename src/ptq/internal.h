@@ -1,0 +1,67 @@
+// What the files of this folder share: the fit itself, and questions about its graph.
+//
+// Calibration (calibrate.c) runs the methods that the effort asks for, each in a file of its own.
+// Training is a step (trainer.c) inside a loop (train.c).
+#pragma once
+
+#include "graph/store.h"
+#include "ops/ops.h"
+#include "plan/kinds.h"
+#include "ptq/fit.h"
+#include "ptq/samples.h"
+#include "score/runner.h"
+
+struct qy_fit {
+    qy_arena arena;
+    qy_job job; // its options with the defaults filled in
+    qy_graph *graph;
+    qy_plan *plan;
+    qy_graph *original; // `graph` before calibration moved its weights; NULL if it has not
+    qy_samples samples;
+
+    qy_store fitted; // all that decides the frozen model
+    bool *rescaled;  // by value id: equalized, so no longer the float model's tensor of that name
+
+    struct qy_trainer *trainer; // from the first step on
+    bool ranges_held, norms_held;
+    qy_history history;
+};
+
+static inline bool qy_uses(const qy_fit *fit, qy_method method) {
+    return !(fit->job.options.without & method);
+}
+
+// Gives `work` an arena that lasts for the call.
+typedef qy_status qy_fit_work(qy_fit *fit, qy_arena *scratch, qy_error *err);
+qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err);
+
+// A forward-only executor of the plan, for the caller to add to.
+qy_run_config qy_fit_config(const qy_fit *fit, int batch);
+
+// Simulates every group and weight in float, or none.
+void qy_switch_off(qy_plan *plan, bool off);
+
+#define QY_WIDE_BITS 12      // from here up, a format has steps to spare
+#define QY_SILENT_GAIN 1e-8f // a BatchNorm's gain below this leaves nothing of its channel
+
+// Inputs often lie on a lattice already, pixels for one. With 8 bits or more, moving their range
+// from the extremes would only disturb it.
+bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group);
+
+// The axis of a layer's input and output that holds the channels.
+int qy_channel_axis(const qy_node *layer);
+int64_t qy_layer_groups(const qy_node *layer);
+// A constant that one node alone reads, and that can therefore be changed for its sake.
+bool qy_is_private(const qy_value *value);
+
+// The input of the `op` that made `value`, but for views and copies; or `value`, if none did.
+qy_value *qy_input_behind(qy_value *value, const qy_op *op);
+
+// The float tensors by which a graph is judged: its outputs, or the scores that an output is the
+// argmax of. `ports` says which output each stands for.
+typedef struct {
+    QY_LIST(qy_value *) values;
+    QY_LIST(int) ports;
+} qy_judged;
+
+qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err);

@@ -1,0 +1,157 @@
+// The search for a quality: widens tensors in the order of what they cost, and bisects for the
+// fewest that reach the goal. Every candidate is calibrated, frozen and scored as it would ship.
+#include <math.h>
+
+#include "search/candidate.h"
+
+enum { SQNR_SAMPLES = 256, ACCURACY_SAMPLES = 4096 };
+
+typedef struct {
+    const qy_job *job;
+    const qy_goal *goal;
+    const qy_fit *narrow; // with no choices
+    qy_suspects suspects; // of that fit, costliest first
+} search;
+
+typedef struct {
+    bool weights, activations;
+} widening;
+
+typedef struct {
+    double sqnr_db, drop;
+} quality;
+
+static void widen_group(const qy_plan *plan, const qy_group *group, widening *by_unit) {
+    for (int i = 0; i < group->n_members; i++) {
+        const qy_value *member = group->members[i];
+        if (member->producer) by_unit[plan->unit_of[member->producer->id]].activations = true;
+        for (const qy_use *use = member->uses; use; use = use->next)
+            if (qy_reads_elements(use)) by_unit[plan->unit_of[use->node->id]].activations = true;
+    }
+}
+
+static int wider(int bits) { return bits < 8 ? 8 : 16; }
+
+// The least that the target offers of what is asked, widening the other half too if it must.
+static qy_widths widened(const qy_rules *rules, qy_widths now, widening asked) {
+    const int w = asked.weights ? wider(now.weights) : now.weights;
+    const int a = asked.activations ? wider(now.activations) : now.activations;
+    const qy_widths tries[] = {
+        {w, a}, {w, wider(a)}, {wider(w), a}, {now.weights, a}, {w, now.activations}};
+    for (size_t i = 0; i < QY_COUNT(tries); i++)
+        if (qy_rules_offer(rules, tries[i])) return tries[i];
+    return now;
+}
+
+static qy_status choose(const search *s, int count, qy_arena *arena, qy_search_result *out,
+                        qy_error *err) {
+    const qy_plan *plan = s->narrow->plan;
+    widening *by_unit;
+    QY_NEW(by_unit, arena, plan->units.count, err);
+    for (int i = 0; i < count; i++) {
+        const qy_suspect *suspect = &s->suspects.at[i];
+        if (suspect->group)
+            widen_group(plan, suspect->group, by_unit);
+        else
+            by_unit[plan->unit_of[suspect->encoding->layer->id]].weights = true;
+    }
+    *out = (qy_search_result){0};
+    for (int i = 0; i < plan->units.count; i++) {
+        const qy_unit *unit = &plan->units.at[i];
+        if (unit->widths.activations == 0) continue;
+        QY_TRY(qy_choose_for_unit(unit, widened(s->job->rules, unit->widths, by_unit[i]), arena,
+                                  out, err));
+    }
+    return QY_OK;
+}
+
+static qy_status score(const search *s, qy_fit *fit, qy_arena *scratch, quality *out,
+                       qy_error *err) {
+    const qy_job *job = s->job;
+    const int64_t most = isnan(s->goal->max_drop) ? SQNR_SAMPLES : ACCURACY_SAMPLES;
+    const int64_t count = QY_MIN(fit->samples.count, most);
+    // From the back of the order, away from the calibration samples; a stream runs from its start.
+    const int64_t *samples =
+        job->n_feedback ? NULL : fit->samples.order + fit->samples.count - count;
+    const qy_trial trial = {
+        job->feed,       job->labels,          samples,      count, job->feedback,
+        job->n_feedback, job->options.threads, job->progress};
+    qy_graph *frozen;
+    qy_score result;
+    QY_TRY(qy_fit_freeze(fit, &frozen, err));
+    QY_TRY(qy_arena_defer(scratch, qy_owner_destroy, frozen, err));
+    QY_TRY(qy_score_model(frozen, job->model, NULL, &trial, scratch, &result, err));
+    out->sqnr_db = result.sqnr_db;
+    out->drop = 100 * (isnan(result.accuracy) ? 1 - result.agreement
+                                              : result.reference_accuracy - result.accuracy);
+    if (isnan(s->goal->max_drop) || !isnan(out->drop)) return QY_OK;
+    return qy_fail(err, QY_INVALID_ARGUMENT,
+                   "--max-drop needs a classifier or class labels; use --min-sqnr");
+}
+
+static qy_status try_count(const search *s, int count, quality *out, qy_error *err) {
+    qy_arena scratch = qy_arena_make(s->narrow->arena.allocator);
+    qy_search_result choices;
+    qy_fit *fit;
+    qy_status status = choose(s, count, &scratch, &choices, err);
+    if (status == QY_OK) status = qy_candidate_fit(s->job, &choices, &scratch, &fit, err);
+    if (status == QY_OK) status = score(s, fit, &scratch, out, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+static bool meets(const qy_goal *goal, quality q) {
+    return !(q.sqnr_db < goal->min_sqnr_db) && !(q.drop > goal->max_drop);
+}
+
+static qy_status warn_unmet(const search *s, quality best, qy_error *err) {
+    const char *target = qy_rules_target(s->job->rules);
+    if (best.sqnr_db < s->goal->min_sqnr_db)
+        return qy_warn(s->job->warnings, err,
+                       "--min-sqnr %g is out of reach: with every tensor widened, %s gives %.1f dB",
+                       s->goal->min_sqnr_db, target, best.sqnr_db);
+    return qy_warn(s->job->warnings, err,
+                   "--max-drop %g is out of reach: with every tensor widened, %s loses %.2f points",
+                   s->goal->max_drop, target, best.drop);
+}
+
+static qy_status search_quality(const qy_job *job, const qy_goal *goal, qy_arena *arena,
+                                qy_arena *scratch, qy_search_result *out, qy_error *err) {
+    search s = {job, goal};
+    qy_fit *narrow;
+    quality q;
+    QY_TRY(qy_candidate_fit(job, out, scratch, &narrow, err));
+    QY_TRY(score(&s, narrow, scratch, &q, err));
+    out->met = meets(goal, q);
+    if (out->met) return QY_OK;
+
+    s.narrow = narrow;
+    QY_TRY(qy_candidate_suspects(narrow, false, scratch, &s.suspects, err));
+    qy_suspects_sort(&s.suspects);
+    int too_few = 0, enough = s.suspects.count;
+    QY_TRY(try_count(&s, enough, &q, err));
+    const bool reachable = meets(goal, q);
+    if (!reachable) QY_TRY(warn_unmet(&s, q, err));
+    while (reachable && enough - too_few > 1) {
+        const int count = (too_few + enough) / 2;
+        QY_TRY(try_count(&s, count, &q, err));
+        *(meets(goal, q) ? &enough : &too_few) = count;
+    }
+    QY_TRY(choose(&s, enough, arena, out, err));
+    out->met = reachable;
+    return QY_OK;
+}
+
+qy_status qy_search(const qy_job *job, const qy_goal *goal, qy_arena *arena, qy_search_result *out,
+                    qy_error *err) {
+    *out = (qy_search_result){0};
+    if (goal->max_size && !(isnan(goal->min_sqnr_db) && isnan(goal->max_drop)))
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "--max-size cannot go with --min-sqnr or --max-drop; give one goal");
+    qy_arena scratch = qy_arena_make(arena->allocator);
+    const qy_status status = goal->max_size
+                                 ? qy_search_budget(job, goal->max_size, arena, &scratch, out, err)
+                                 : search_quality(job, goal, arena, &scratch, out, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}

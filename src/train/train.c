@@ -1,0 +1,293 @@
+// The training loop: steps, trials on the held-out samples, checkpoints, and the choice of what to
+// keep. Everything that a later step depends on is in a checkpoint or follows from the step's
+// number, so a resumed run ends in the same bytes as one that never stopped.
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "train/augment.h"
+#include "train/checkpoint.h"
+#include "train/loss.h"
+#include "train/schedule.h"
+#include "train/trainer.h"
+
+enum { TRIALS = 8, CURVE_POINTS = 128, TIMED_STEPS = 1024, USUAL_CHECKPOINT_EVERY = 500 };
+enum { REESTIMATE_FROM_STEPS = 100, SETTLING_BATCHES = 16, AVERAGED_BATCHES = 48 };
+#define DIVERGED 1e4 // times the first loss
+
+// A checkpoint's third section, followed by the best model's bytes.
+typedef struct {
+    double first_loss, smooth_loss, best_loss;
+    int64_t best_step, n_points;
+    qy_curve_point curve[CURVE_POINTS + TRIALS + 2];
+} record;
+
+typedef struct {
+    qy_fit *fit;
+    qy_trainer *trainer;
+    qy_schedule schedule;
+    qy_loss loss;
+    qy_augmenter augmenter;
+    qy_checkpoint checkpoint; // has a path on rank 0 alone
+    record record;
+    uint8_t *best;
+    qy_store state; // the two above
+    bool diverged;
+    double step_ms[TIMED_STEPS];
+    int64_t n_timed;
+} loop;
+
+static double now_ms(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return 1e3 * (double)t.tv_sec + 1e-6 * (double)t.tv_nsec;
+}
+
+// True `times` times in a run, evenly spaced.
+static bool is_due(const loop *l, int times) {
+    return l->trainer->step % qy_ceil_div(l->schedule.steps, times) == 0;
+}
+
+static void add_point(loop *l, double held_out) {
+    record *r = &l->record;
+    if (r->n_points >= (int64_t)QY_COUNT(r->curve) || r->n_points < 0) return;
+    const int64_t step = l->trainer->step;
+    r->curve[r->n_points++] =
+        (qy_curve_point){step, step ? r->smooth_loss : NAN, qy_trainer_rate(l->trainer), held_out};
+}
+
+static qy_status measure_held_out(loop *l, double *mean, qy_error *err) {
+    qy_fit *fit = l->fit;
+    const qy_schedule *s = &l->schedule;
+    const int64_t *held = fit->samples.order + s->n_train;
+    double total = 0;
+    for (int64_t at = (int64_t)fit->job.ranks.rank * s->share; at < s->n_held; at += s->batch) {
+        const qy_batch batch = {held + at, (int)QY_MIN(s->share, s->n_held - at)};
+        double sum;
+        QY_TRY(qy_samples_load(&fit->samples, batch.samples, batch.count, s->share, l->trainer->run,
+                               err));
+        QY_TRY(qy_run_forward(l->trainer->run, NULL, err));
+        QY_TRY(qy_loss_evaluate(&l->loss, l->trainer->run, &batch, &sum, err));
+        total += sum;
+    }
+    *mean = qy_sum_over_ranks(&fit->job.ranks, total) / (double)s->n_held;
+    return QY_OK;
+}
+
+// The start is kept even with nothing held out, to fall back on if the loss diverges.
+static qy_status hold_trial(loop *l, qy_error *err) {
+    double held_out = NAN;
+    if (l->schedule.n_held) QY_TRY(measure_held_out(l, &held_out, err));
+    add_point(l, held_out);
+    if (l->trainer->step > 0 && !(held_out < l->record.best_loss)) return QY_OK;
+    l->record.best_loss = held_out;
+    l->record.best_step = l->trainer->step;
+    qy_store_save(&l->fit->fitted, l->best);
+    return QY_OK;
+}
+
+static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_error *err) {
+    qy_fit *fit = l->fit;
+    const int share = l->schedule.share;
+    *samples = qy_schedule_batch(&l->schedule, step);
+    QY_TRY(qy_samples_load(&fit->samples, *samples, share, share, l->trainer->run, err));
+    if ((step + 1) % (l->schedule.n_train / l->schedule.batch) != 0)
+        qy_feed_expect(fit->job.feed, *samples + l->schedule.batch, share);
+    for (int i = 0; l->augmenter.original && i < share; i++) {
+        const int64_t drawn = step * l->schedule.batch + (int64_t)fit->job.ranks.rank * share + i;
+        qy_augment(&l->augmenter, l->trainer->run, i,
+                   qy_random_make(~fit->job.options.seed, (uint64_t)drawn));
+    }
+    return QY_OK;
+}
+
+// Rounding to a grid hides a NaN from the loss, so the ranges and the parameters are asked too.
+static bool is_finite(const qy_fit *fit) {
+    float sum = 0;
+    for (int i = 0; i < fit->plan->groups.count; i++)
+        sum += 0 * fit->plan->groups.at[i].qparams.scale;
+    int count;
+    const qy_parameter *parameters = qy_run_parameters(fit->trainer->run, &count);
+    for (int i = 0; i < count; i++) {
+        const float *x = parameters[i].value->data;
+        const size_t elements = qy_value_count(parameters[i].value);
+#pragma omp simd reduction(+ : sum)
+        for (size_t k = 0; k < elements; k++) sum += 0 * (x[k] * x[k]);
+    }
+    return sum == 0;
+}
+
+static qy_status take_step(loop *l, qy_error *err) {
+    qy_fit *fit = l->fit;
+    record *r = &l->record;
+    const double start = now_ms();
+    qy_batch batch = {NULL, l->schedule.share, l->augmenter.original != NULL,
+                      1.0 / l->schedule.batch};
+    double sum;
+    QY_TRY(load_batch(l, l->trainer->step, &batch.samples, err));
+    QY_TRY(qy_trainer_forward(fit, err));
+    QY_TRY(qy_loss_evaluate(&l->loss, l->trainer->run, &batch, &sum, err));
+    const double loss = qy_sum_over_ranks(&fit->job.ranks, sum) / l->schedule.batch;
+    if (l->trainer->step == 0) r->first_loss = r->smooth_loss = loss;
+    r->smooth_loss += (loss - r->smooth_loss) / (double)QY_MIN(l->trainer->step + 1, 20);
+    l->diverged = !(r->smooth_loss <= DIVERGED * fmax(r->first_loss, 1));
+    if (l->diverged) return QY_OK;
+
+    QY_TRY(qy_run_backward(l->trainer->run, err));
+    qy_trainer_update(fit);
+    if (is_due(l, TRIALS) || l->trainer->step == l->schedule.steps) l->diverged = !is_finite(fit);
+    l->step_ms[l->n_timed++ % TIMED_STEPS] = now_ms() - start;
+    return QY_OK;
+}
+
+static qy_status save(const loop *l, qy_error *err) {
+    return l->checkpoint.path ? qy_checkpoint_save(&l->checkpoint, err) : QY_OK;
+}
+
+static qy_status after_step(loop *l, qy_error *err) {
+    const qy_job *job = &l->fit->job;
+    const int64_t step = l->trainer->step, steps = l->schedule.steps;
+    if (step < steps && is_due(l, TRIALS))
+        QY_TRY(hold_trial(l, err));
+    else if (step < steps && is_due(l, CURVE_POINTS))
+        add_point(l, NAN);
+
+    const qy_tick tick = {"training", step, steps, l->record.smooth_loss,
+                          qy_trainer_rate(l->trainer)};
+    const bool stop =
+        qy_any_rank(&job->ranks, qy_progress_tick(&job->progress, &tick, err) != QY_OK);
+    const int64_t every =
+        job->options.checkpoint_every ? job->options.checkpoint_every : USUAL_CHECKPOINT_EVERY;
+    if (stop || step == steps || step % every == 0) QY_TRY(save(l, err));
+    if (!stop) return QY_OK;
+    return qy_fail(err, QY_INTERRUPTED, "interrupted at step %" PRId64 " of %" PRId64, step, steps);
+}
+
+// The running statistics rest on the last few batches, under weights that were still moving. This
+// averages them over more batches, under the final weights.
+static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
+    qy_fit *fit = l->fit;
+    qy_store statistics = {0};
+    for (const qy_node *node = fit->graph->first; node; node = node->next)
+        for (int i = 3; node->op == &qy_op_batch_norm && i < 5; i++)
+            if (qy_is_constant(node->in[i]))
+                QY_TRY(qy_store_add(&statistics, scratch, node->in[i]->data,
+                                    qy_sample_size(node->in[i]), err));
+    const size_t count = statistics.size / sizeof(float);
+    float *latest, *mean;
+    QY_NEW(latest, scratch, count, err);
+    QY_NEW(mean, scratch, count, err);
+    for (int i = 0; count > 0 && i < SETTLING_BATCHES + AVERAGED_BATCHES; i++) {
+        const int64_t *samples;
+        QY_TRY(load_batch(l, l->schedule.steps + i, &samples, err));
+        QY_TRY(qy_trainer_forward(fit, err));
+        qy_store_save(&statistics, (uint8_t *)latest);
+        for (size_t k = 0; i >= SETTLING_BATCHES && k < count; k++)
+            mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - SETTLING_BATCHES);
+    }
+    if (count == 0) return QY_OK;
+    qy_store_load(&statistics, (const uint8_t *)mean);
+    qy_trainer_refresh(fit);
+    return QY_OK;
+}
+
+static int by_size(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static qy_status write_history(loop *l, qy_error *err) {
+    qy_history *history = &l->fit->history;
+    const size_t timed = (size_t)QY_MIN(l->n_timed, TIMED_STEPS);
+    qsort(l->step_ms, timed, sizeof *l->step_ms, by_size);
+    history->step_ms = timed ? l->step_ms[timed / 2] : NAN;
+    history->steps = l->trainer->step;
+    for (int64_t i = 0; i < QY_MIN(l->record.n_points, (int64_t)QY_COUNT(l->record.curve)); i++)
+        QY_PUSH(history->curve, &l->fit->arena, err, l->record.curve[i]);
+    return QY_OK;
+}
+
+static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
+    qy_fit *fit = l->fit;
+    const qy_fit_options *options = &fit->job.options;
+    if (!l->diverged && options->norm == QY_NORM_TRAIN && options->effort != QY_EFFORT_FAST &&
+        l->schedule.steps >= REESTIMATE_FROM_STEPS && qy_uses(fit, QY_REESTIMATION))
+        QY_TRY(reestimate(l, scratch, err));
+    if (!l->diverged) QY_TRY(hold_trial(l, err));
+    QY_TRY(write_history(l, err));
+
+    const bool goes_back = l->diverged || l->schedule.n_held > 0;
+    fit->history.kept_step = goes_back ? l->record.best_step : l->trainer->step;
+    if (goes_back) qy_store_load(&fit->fitted, l->best);
+    if (l->diverged)
+        return qy_warn(fit->job.warnings, err,
+                       "the loss diverged at step %" PRId64
+                       ", so the model is that of step %" PRId64
+                       "; lower --lr, or leave it and --optimizer to their defaults",
+                       l->trainer->step, l->record.best_step);
+    if (fit->history.kept_step > 0) return QY_OK;
+    return qy_warn(fit->job.warnings, err,
+                   "training did not improve on calibration on the held-out samples, so the "
+                   "calibrated model is kept; more samples or steps may help");
+}
+
+// Calibration comes first, unless a checkpoint will replace it: the optimizer scales by its ranges.
+static qy_status open_loop(loop *l, qy_arena *scratch, bool *resumes, qy_error *err) {
+    qy_fit *fit = l->fit;
+    const qy_job *job = &fit->job;
+    QY_TRY(qy_schedule_make(fit, scratch, &l->schedule, err));
+    QY_TRY(qy_augmenter_create(fit, scratch, &l->augmenter, err));
+    QY_TRY(qy_loss_create(fit, l->schedule.share, scratch, &l->loss, err));
+    *resumes = false;
+    if (job->options.checkpoint && job->ranks.rank == 0)
+        QY_TRY(qy_checkpoint_open(&l->checkpoint, job->options.checkpoint, job->options.resume,
+                                  scratch, job->warnings, resumes, err));
+    *resumes = qy_any_rank(&job->ranks, *resumes);
+    if (!*resumes) QY_TRY(qy_fit_calibrate(fit, err));
+
+    QY_TRY(qy_trainer_create(fit, err));
+    l->trainer = fit->trainer;
+    l->trainer->total = l->schedule.steps;
+    QY_TRY(qy_trainer_lower(fit, l->schedule.share, &l->loss.results, err));
+    QY_NEW(l->best, scratch, fit->fitted.size, err);
+    QY_TRY(qy_store_add(&l->state, scratch, &l->record, sizeof l->record, err));
+    QY_TRY(qy_store_add(&l->state, scratch, l->best, fit->fitted.size, err));
+    l->checkpoint.sections[0] = &fit->fitted;
+    l->checkpoint.sections[1] = &l->trainer->state;
+    l->checkpoint.sections[2] = &l->state;
+    if (l->checkpoint.path)
+        QY_TRY(qy_schedule_identity(&l->schedule, fit, l->trainer->run, scratch,
+                                    &l->checkpoint.identity, err));
+    return qy_loss_calibrate(&l->loss, l->trainer->run, err);
+}
+
+static qy_status train(qy_fit *fit, qy_arena *scratch, qy_error *err) {
+    loop *l;
+    bool resumes;
+    QY_NEW(l, scratch, 1, err);
+    l->fit = fit;
+    QY_TRY(open_loop(l, scratch, &resumes, err));
+    if (resumes && l->checkpoint.path) QY_TRY(qy_checkpoint_load(&l->checkpoint, err));
+    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; i++)
+        qy_broadcast_store(&fit->job.ranks, l->checkpoint.sections[i]);
+    qy_run_refresh(l->trainer->run);
+    if (!resumes) {
+        QY_TRY(hold_trial(l, err));
+        QY_TRY(save(l, err));
+    }
+    while (l->trainer->step < l->schedule.steps && !l->diverged) {
+        QY_TRY(take_step(l, err));
+        if (!l->diverged) QY_TRY(after_step(l, err));
+    }
+    return finish(l, scratch, err);
+}
+
+qy_status qy_fit_train(qy_fit *fit, qy_error *err) {
+    if (fit->samples.count == 0)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "training needs samples; give --data");
+    const qy_status status = qy_with_scratch(train, fit, err);
+    if (!fit->trainer) return status;
+    qy_arena_destroy(&fit->trainer->lowered); // its memory is better spent on what follows
+    fit->trainer->batch = 0;
+    return status;
+}
