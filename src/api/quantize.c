@@ -3,8 +3,10 @@
 
 static qy_status fit_and_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
                                   qy_error *err) {
-    QY_TRY(session->job.options.train ? qy_fit_train(fit, err) : qy_fit_calibrate(fit, err));
-    return session->work.ranks.rank == 0 ? qy_session_conclude(session, fit, result, err) : QY_OK;
+    qy_history history;
+    QY_TRY(session->job.options.train ? qy_train(fit, &history, err) : qy_fit_calibrate(fit, err));
+    return session->work.ranks.rank == 0 ? qy_session_conclude(session, fit, &history, result, err)
+                                         : QY_OK;
 }
 
 static qy_status quantize(const qy_work *work, bool train, qy_result *result, qy_error *err) {

@@ -134,12 +134,12 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
     const qy_report_source subject = {.frozen = *out,
                                       .rules = session->job.rules,
                                       .source = session->model,
-                                      .unfitted = fitted ? NULL : qy_fit_plan(fit)};
+                                      .unfitted = fitted ? NULL : fit->plan};
     return qy_report_graph(report, &subject, err);
 }
 
-qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
-                              qy_error *err) {
+qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, const qy_history *history,
+                              qy_result *result, qy_error *err) {
     qy_report *report = &result->report;
     QY_TRY(qy_session_freeze(session, fit, true, &result->arena, report, &result->model, err));
     result->writing = session->writing;
@@ -149,7 +149,7 @@ qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result 
     report->goal_met = session->goal_met;
     if (session->job.options.train) {
         report->figures[QY_RANKS] = QY_MAX(session->work.ranks.count, 1);
-        QY_TRY(qy_report_history(report, qy_fit_history(fit), err));
+        QY_TRY(qy_report_history(report, history, err));
     }
     qy_diagnosis diagnosis = {0};
     QY_TRY(qy_fit_diagnose(fit, session->work.arena, &diagnosis, err));

@@ -31,6 +31,6 @@ qy_status qy_session_freeze(const qy_session *session, qy_fit *fit, bool fitted,
                             qy_report *report, qy_graph **out, qy_error *err);
 
 // The two halves of the end. The second does not need the fit, whose memory can go in between.
-qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, qy_result *result,
-                              qy_error *err);
+qy_status qy_session_conclude(const qy_session *session, qy_fit *fit, const qy_history *history,
+                              qy_result *result, qy_error *err);
 qy_status qy_session_deliver(const qy_session *session, qy_result *result, qy_error *err);

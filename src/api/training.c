@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session.h"
+#include "train/trainer.h"
 
 typedef enum { IDLE, AFTER_FORWARD, AFTER_BACKWARD } stage;
 
@@ -11,6 +12,7 @@ struct qy_training {
     const qy_task *task;
     const qy_session *session;
     qy_fit *fit;
+    qy_trainer *trainer;
     stage stage;
     qy_arena batch; // all that belongs to the last forward pass
     int samples;
@@ -66,7 +68,8 @@ static qy_status prepare(qy_task *task, qy_training *training, qy_error *err) {
     QY_TRY(qy_session_open(&work, true, &session, err));
     training->session = session;
     QY_TRY(qy_session_start(session, &training->fit, err));
-    return qy_fit_calibrate(training->fit, err);
+    QY_TRY(qy_fit_calibrate(training->fit, err));
+    return qy_trainer_create(training->fit, &training->fit->arena, &training->trainer, err);
 }
 
 qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
@@ -75,10 +78,15 @@ qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
     return qy_leave_as(callers, hand_over(out, prepare(task, *out, err)), err);
 }
 
+static qy_status copy(const qy_training *from, qy_training *to, qy_error *err) {
+    to->session = from->session;
+    QY_TRY(qy_fit_copy(from->fit, &to->fit, err));
+    return qy_trainer_copy(from->trainer, to->fit, &to->fit->arena, &to->trainer, err);
+}
+
 qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_error *err) {
     QY_TRY(create(training->task, out, err));
-    (*out)->session = training->session;
-    return qy_leave(hand_over(out, qy_fit_copy(training->fit, &(*out)->fit, err)), err);
+    return qy_leave(hand_over(out, copy(training, *out, err)), err);
 }
 
 // The session's work, with memory that lasts only as long as `arena`.
@@ -119,8 +127,8 @@ static qy_status forward(qy_training *training, const qy_ndarray *arrays, int co
     QY_NEW(results, &training->batch, model->outputs.count, err);
     QY_NEW(joined, &training->batch, model->outputs.count, err);
     QY_NEW(training->outputs, &training->batch, model->outputs.count, err);
-    QY_TRY(qy_fit_forward(training->fit, (const void *const *)inputs, training->samples, results,
-                          err));
+    QY_TRY(qy_trainer_predict(training->trainer, (const void *const *)inputs, training->samples,
+                              results, err));
     for (int i = 0; i < model->outputs.count; i++) {
         const qy_port *port = &model->outputs.at[i];
         const size_t size = qy_value_count(port->value) * qy_element_size(port->value->dtype);
@@ -164,7 +172,7 @@ static qy_status backward(qy_training *training, const float *const *gradients, 
         QY_NEW(padded[i], &training->batch, (size_t)training->samples * each, err);
         memcpy(padded[i], gradients[i], given * sizeof(float));
     }
-    return qy_fit_backward(training->fit, (const float *const *)padded, err);
+    return qy_trainer_backward(training->trainer, (const float *const *)padded, err);
 }
 
 qy_status qy_training_backward(qy_training *training, const float *const *gradients,
@@ -180,15 +188,16 @@ qy_status qy_training_step(qy_training *training, qy_error *err) {
     if (training->stage != AFTER_BACKWARD)
         return qy_fail(err, QY_INVALID_ARGUMENT, "each step needs a backward pass first");
     training->stage = IDLE;
-    return qy_leave(qy_fit_step(training->fit, err), err);
+    qy_trainer_update(training->trainer);
+    return QY_OK;
 }
 
 void qy_training_freeze_ranges(qy_training *training, bool frozen) {
-    qy_fit_hold_ranges(training->fit, frozen);
+    qy_trainer_hold_ranges(training->trainer, frozen);
 }
 
 void qy_training_freeze_batch_norm(qy_training *training, bool frozen) {
-    qy_fit_hold_norms(training->fit, frozen);
+    training->trainer->norms_held = frozen;
 }
 
 static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *result,
@@ -196,7 +205,10 @@ static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *re
     qy_session session = *training->session;
     session.work = work_in(training, scratch);
     session.work.warnings = &result->report.warnings;
-    QY_TRY(qy_session_conclude(&session, training->fit, result, err));
+    const qy_trainer *trainer = training->trainer;
+    const qy_history history = {.steps = trainer->step, .kept_step = trainer->step};
+    if (trainer->batch) qy_run_refresh(trainer->run);
+    QY_TRY(qy_session_conclude(&session, training->fit, &history, result, err));
     const qy_warnings *so_far = training->session->work.warnings;
     for (int i = 0; i < so_far->lines.count; i++)
         QY_TRY(qy_warn(session.work.warnings, err, "%s", so_far->lines.at[i]));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "observe/hessian.h"
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     int axis;

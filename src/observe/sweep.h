@@ -1,7 +1,7 @@
 // A pass of the float model over calibration samples, for whoever watches it.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     const char *phase; // for the progress report

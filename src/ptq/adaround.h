@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ptq/adam.h"
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     qy_encoding *encoding;

@@ -2,7 +2,7 @@
 // one.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef QY_LIST(qy_value *) qy_values;
 

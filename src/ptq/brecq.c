@@ -6,7 +6,7 @@
 #include "ptq/adaround.h"
 #include "ptq/block_cache.h"
 #include "ptq/lsq.h"
-#include "train/optimizer.h"
+#include "ptq/rates.h"
 
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
@@ -167,7 +167,7 @@ static qy_status enrol_layer(learner *l, qy_encoding *e, qy_arena *scratch, qy_e
     }
     learned_bias bias = {(e->norm ? e->norm : e->layer)->in[2]};
     if (!qy_is_private(bias.value)) return QY_OK;
-    bias.step = qy_bias_step(fit, e->layer);
+    bias.step = qy_bias_step(fit->plan, e->layer);
     QY_NEW(bias.mean, scratch, e->channels, err);
     QY_NEW(bias.square, scratch, e->channels, err);
     QY_PUSH(l->biases, scratch, err, bias);

@@ -1,9 +1,8 @@
 // A fit's life: the graph that it plans, the defaults of its options, and its copies.
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 #include "base/file.h"
 #include "passes/passes.h"
-#include "train/trainer.h"
 
 static void fill_defaults(qy_job *job) {
     qy_fit_options *o = &job->options;
@@ -177,28 +176,12 @@ qy_status qy_fit_create(const qy_job *job, qy_fit **out, qy_error *err) {
 
 void qy_fit_destroy(qy_fit *fit) { qy_owner_destroy(fit); }
 
-static qy_status copy_state(const qy_fit *from, qy_fit *to, qy_error *err) {
-    qy_store_copy(&from->fitted, &to->fitted);
-    to->ranges_held = from->ranges_held;
-    to->norms_held = from->norms_held;
-    to->history = (qy_history){from->history.steps, from->history.kept_step, from->history.step_ms};
-    for (int i = 0; i < from->history.curve.count; i++)
-        QY_PUSH(to->history.curve, &to->arena, err, from->history.curve.at[i]);
-    if (!from->trainer) return QY_OK;
-    QY_TRY(qy_trainer_create(to, err));
-    qy_store_copy(&from->trainer->state, &to->trainer->state);
-    return QY_OK;
-}
-
 // Planning is deterministic, so the same job lays its state out in the same way.
 qy_status qy_fit_copy(const qy_fit *fit, qy_fit **out, qy_error *err) {
-    qy_fit *copy;
-    QY_TRY(qy_fit_create(&fit->job, &copy, err));
-    return keep_if_ok(copy_state(fit, copy, err), copy, out);
+    QY_TRY(qy_fit_create(&fit->job, out, err));
+    qy_store_copy(&fit->fitted, &(*out)->fitted);
+    return QY_OK;
 }
-
-const qy_plan *qy_fit_plan(const qy_fit *fit) { return fit->plan; }
-const qy_history *qy_fit_history(const qy_fit *fit) { return &fit->history; }
 
 // A tensor that was equalized must not pass for the float model's.
 static qy_status rename_rescaled(qy_fit *fit, qy_error *err) {

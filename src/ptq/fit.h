@@ -1,137 +1,71 @@
-// Fitting: from a float model, rules and samples to the ranges and parameters of the integer model.
+// A fit is a planned copy of the float model, whose ranges and parameters calibration and training
+// move until it is frozen into the integer model.
 #pragma once
 
-#include "ptq/ranks.h"
-#include "score/score.h"
-
-// In each of these, and in the options, zero leaves the choice to Quantry.
-typedef enum { QY_EFFORT_DEFAULT, QY_EFFORT_FAST, QY_EFFORT_NORMAL, QY_EFFORT_BEST } qy_effort;
-typedef enum { QY_LOSS_DEFAULT, QY_LOSS_DISTILL, QY_LOSS_CE, QY_LOSS_MSE } qy_loss_kind;
-typedef enum { QY_OPTIMIZER_DEFAULT, QY_OPTIMIZER_SGD, QY_OPTIMIZER_ADAMW } qy_optimizer_kind;
-typedef enum { QY_NORM_DEFAULT, QY_NORM_TRAIN, QY_NORM_FREEZE, QY_NORM_FOLD } qy_norm_mode;
-typedef enum { QY_RANGES_DEFAULT, QY_RANGES_EMA, QY_RANGES_LEARN, QY_RANGES_FIXED } qy_range_mode;
-typedef enum { QY_KEEP_BEST, QY_KEEP_LAST } qy_keep;
-
-// Methods that can be left out, to see what each one contributes. Checkpoints hold these numbers.
-typedef enum {
-    QY_EQUALIZATION = 1 << 0,
-    QY_WEIGHT_CLIPPING = 1 << 1,
-    QY_BIAS_CORRECTION = 1 << 2,
-    QY_CLIPPING = 1 << 3,
-    QY_ADAROUND = 1 << 4,
-    QY_LSQ = 1 << 5,          // during learned rounding
-    QY_DROPPING = 1 << 6,     // does nothing, but scripts and checkpoints may name it
-    QY_DAMPING = 1 << 7,      // of weights that oscillate in training
-    QY_REESTIMATION = 1 << 8, // of live BatchNorm's statistics after training
-    QY_GPTQ = 1 << 9,         // of one weight's rounding by the next
-    QY_GAIN_CORRECTION = 1 << 10,
-    QY_SCALE_SEARCH = 1 << 11, // for each channel of a weight
-} qy_method;
-
-// Reads a list of methods such as "equalization,clipping".
-qy_status qy_methods_parse(const char *text, unsigned *out, qy_error *err);
-
-#define QY_USUAL_SAMPLES 512 // to calibrate on
+#include "graph/store.h"
+#include "ops/ops.h"
+#include "plan/kinds.h"
+#include "ptq/samples.h"
+#include "score/runner.h"
 
 typedef struct {
-    bool train; // the fit will be trained, not only calibrated
-    int64_t samples;
-    qy_calibrator calibrator;
-    qy_effort effort;
-    unsigned without; // qy_method bits
-    uint64_t seed;
-    int threads;
-    bool only_f32;
+    qy_arena arena;
+    qy_job job; // its options with the defaults filled in
+    qy_graph *graph;
+    qy_plan *plan;
+    // `graph` before calibration moved its weights. NULL if it has not, and once training begins.
+    qy_graph *original;
+    qy_samples samples;
 
-    double epochs;
-    int64_t steps;
-    int batch; // in rows
-    bool has_rate;
-    double rate;
-    qy_optimizer_kind optimizer;
-    qy_loss_kind loss;
-    qy_norm_mode norm;
-    qy_range_mode ranges;
-    qy_keep keep;
-    bool no_shuffle;
-    bool flip; // pictures: mirror half of them
-    int shift; // pictures: pad by this many pixels, and crop at random
-
-    const char *checkpoint; // a folder, or NULL
-    int64_t checkpoint_every;
-    bool resume;
-} qy_fit_options;
-
-// All borrowed, for as long as the fit lives.
-typedef struct {
-    const qy_graph *model; // float, simplified, and bound to the data's shapes
-    const qy_rules *rules;
-    const qy_choice *choices;
-    int n_choices;
-    qy_feed *feed;
-    qy_labels *labels; // optional
-    const qy_feedback *feedback;
-    int n_feedback;
-    qy_fit_options options;
-    qy_ranks ranks; // only rank 0 writes checkpoints
-    qy_progress progress;
-    qy_warnings *warnings;
-} qy_job;
-
-typedef struct qy_fit qy_fit;
+    qy_store fitted; // all that decides the frozen model
+    bool *rescaled;  // by value id: equalized, so no longer the float model's tensor of that name
+} qy_fit;
 
 // Plans a copy of the model, and reads no sample: `feed` may be NULL if none ever will be. Frozen
 // at this point, it has the final structure, for placement and for asking a format whether it can.
 qy_status qy_fit_create(const qy_job *job, qy_fit **out, qy_error *err);
 void qy_fit_destroy(qy_fit *fit);
-// The whole state, mid-training too.
 qy_status qy_fit_copy(const qy_fit *fit, qy_fit **out, qy_error *err);
 
-const qy_plan *qy_fit_plan(const qy_fit *fit);
 qy_status qy_fit_freeze(qy_fit *fit, qy_graph **out, qy_error *err);
 
 qy_status qy_fit_calibrate(qy_fit *fit, qy_error *err);
 
-// Calibrates, or resumes from a checkpoint, and trains. A loss that diverges ends training with a
-// warning and the best model so far. When interrupted it saves a checkpoint, if it has a folder.
-qy_status qy_fit_train(qy_fit *fit, qy_error *err);
+static inline bool qy_uses(const qy_fit *fit, qy_method method) {
+    return !(fit->job.options.without & method);
+}
 
+// Gives `work` an arena that lasts for the call.
+typedef qy_status qy_fit_work(qy_fit *fit, qy_arena *scratch, qy_error *err);
+qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err);
+
+// A forward-only executor of the plan, for the caller to add to.
+qy_run_config qy_fit_config(const qy_fit *fit, int batch);
+
+// Simulates every group and weight in float, or none.
+void qy_switch_off(qy_plan *plan, bool off);
+
+#define QY_WIDE_BITS 12      // from here up, a format has steps to spare
+#define QY_SILENT_GAIN 1e-8f // a BatchNorm's gain below this leaves nothing of its channel
+
+// Inputs often lie on a lattice already, pixels for one. With 8 bits or more, moving their range
+// from the extremes would only disturb it.
+bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group);
+
+// The axis of a layer's input and output that holds the channels.
+int qy_channel_axis(const qy_node *layer);
+int64_t qy_layer_groups(const qy_node *layer);
+// A constant that one node alone reads, and that can therefore be changed for its sake.
+bool qy_is_private(const qy_value *value);
+
+// The input of the `op` that made `value`, but for views and copies; or `value`, if none did.
+qy_value *qy_input_behind(qy_value *value, const qy_op *op);
+
+// The float tensors by which a graph is judged: its outputs, or the scores that an output is the
+// argmax of. `ports` says which output each stands for.
 typedef struct {
-    int64_t step;
-    double loss, rate;
-    double held_out; // the loss on samples held out, or NAN where it was not measured
-} qy_curve_point;
+    QY_LIST(qy_value *) values;
+    QY_LIST(int) ports;
+} qy_judged;
 
-typedef struct {
-    int64_t steps, kept_step;
-    double step_ms; // median
-    QY_LIST(qy_curve_point) curve;
-} qy_history;
-
-const qy_history *qy_fit_history(const qy_fit *fit);
-
-// Training a calibrated fit step by step, on a loss of the caller's. Tensors are laid out as for
-// qy_run_input. `options.steps`, if set, gives the rate its schedule; otherwise it is constant.
-qy_status qy_fit_forward(qy_fit *fit, const void *const *inputs, int samples, const void **outputs,
-                         qy_error *err);
-// An output's gradient may be NULL.
-qy_status qy_fit_backward(qy_fit *fit, const float *const *output_grads, qy_error *err);
-qy_status qy_fit_step(qy_fit *fit, qy_error *err);
-void qy_fit_hold_ranges(qy_fit *fit, bool held);
-void qy_fit_hold_norms(qy_fit *fit, bool held);
-
-// What quantizing one tensor costs: the worst output's SQNR with it alone on its grid, and with it
-// and all the costlier ones.
-typedef struct {
-    const char *name, *node;
-    bool is_weight;
-    int bits;
-    double alone_db, cumulative_db;
-} qy_costly_tensor;
-
-typedef struct {
-    QY_LIST(qy_costly_tensor) costliest; // the few costliest, in order
-    QY_LIST(const char *) advice;        // what to try next
-} qy_diagnosis;
-
-qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_error *err);
+qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err);

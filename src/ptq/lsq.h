@@ -2,11 +2,7 @@
 #pragma once
 
 #include "ptq/adam.h"
-#include "ptq/internal.h"
-
-// A step of a grid as a share of the typical magnitude of what lies on it. Default rates are given
-// in steps, so that they suit every width and every scale of weights.
-static inline float qy_coarseness(int bits) { return ldexpf(3, 1 - bits); }
+#include "ptq/fit.h"
 
 // One step toward the batch's extremes.
 void qy_average_range(qy_group *group, const qy_group_trace *trace);

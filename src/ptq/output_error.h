@@ -1,7 +1,7 @@
 // Measures the plan as it stands: the error of its outputs against float, on a few samples.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 #include "score/noise.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 // f(s * x) = s * f(x) for s > 0 that keep channels apart, so never a saturating activation.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     int64_t channels;

@@ -5,7 +5,7 @@
 // closely, it fits to samples that are not held out.
 #pragma once
 
-#include "ptq/fit.h"
+#include "ptq/job.h"
 
 typedef struct {
     const qy_job *job;

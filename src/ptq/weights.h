@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 // The elements of a weight that have one channel and one scale.
 typedef struct {

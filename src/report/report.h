@@ -3,8 +3,9 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "ptq/fit.h"
 #include "quantry/quantry.h"
+#include "search/diagnose.h"
+#include "train/train.h"
 
 // Each is NAN where it does not apply.
 typedef enum {

@@ -1,11 +1,10 @@
-// Names the tensors that cost most, and says what to try.
-//
 // Measuring each of N tensors alone would take N passes. Errors add up, roughly, so the list is
 // halved instead, always where the error is densest, until a few single tensors remain.
+#include "search/diagnose.h"
+
 #include <math.h>
 
 #include "search/sensitivity.h"
-#include "train/trainer.h"
 
 enum { MOST_PASSES = 40 };
 #define FINE_DB 35.0
@@ -154,6 +153,5 @@ qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_er
     const qy_status status = diagnose(fit, arena, &scratch, out, err);
     qy_inquiry_close(fit);
     qy_arena_destroy(&scratch);
-    if (fit->trainer && fit->trainer->batch) qy_run_refresh(fit->trainer->run);
     return status;
 }

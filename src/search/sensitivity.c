@@ -26,7 +26,7 @@ static void swap_with_original(const qy_fit *fit, const qy_value *value) {
 static void switch_weight(const qy_fit *fit, qy_encoding *e, bool off) {
     if (e->off == off) return;
     e->off = off;
-    if (!fit->original || fit->trainer || e->norm) return;
+    if (!fit->original || e->norm) return;
     swap_with_original(fit, e->layer->in[1]);
     swap_with_original(fit, e->layer->in[2]);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     const qy_fit *fit;

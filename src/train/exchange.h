@@ -1,7 +1,7 @@
 // What the processes of a data-parallel job tell each other. With one process these do nothing.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 // Makes every process's state that of rank 0.
 void qy_broadcast_store(const qy_ranks *ranks, const qy_store *state);

@@ -2,7 +2,8 @@
 
 #include <omp.h>
 
-#include "ptq/lsq.h"
+#include "ptq/adam.h"
+#include "ptq/rates.h"
 #include "ptq/weights.h"
 
 #define MOMENTUM 0.9f
@@ -10,66 +11,41 @@
 #define RATE_IN_STEPS 0.01
 enum { PARALLEL_FROM = 1 << 14 };
 
-static int narrowest(qy_widths widths) {
-    const int bits = QY_MIN(widths.weights, widths.activations);
-    return bits > 0 ? QY_MIN(bits, 8) : 8;
-}
-
-static int bits_of(const qy_plan *plan, const qy_node *node) {
-    return narrowest(plan->units.at[plan->unit_of[node->id]].widths);
-}
-
-static float root_mean_square(const qy_value *value) {
-    const float *x = value->data;
-    const size_t count = qy_value_count(value);
-    double sum = 0;
-    for (size_t i = 0; i < count; i++) sum += (double)x[i] * x[i];
-    return (float)sqrt(sum / (double)QY_MAX(count, 1));
-}
-
-// A range spans some ten standard deviations.
-float qy_bias_step(const qy_fit *fit, const qy_node *layer) {
-    const qy_plan *plan = fit->plan;
-    const qy_unit *unit = &plan->units.at[plan->unit_of[layer->id]];
-    const int group = plan->group_of[unit->nodes[unit->n_nodes - 1]->out[0]->id];
-    const float size = group < 0 ? root_mean_square(layer->in[2])
-                                 : (plan->groups.at[group].hi - plan->groups.at[group].lo) / 10;
-    return size * qy_coarseness(bits_of(plan, layer));
-}
-
-static qy_status add_slot(qy_fit *fit, qy_store *state, qy_optimizer *o, const qy_node *node,
-                          int operand, qy_error *err) {
+static qy_status add_slot(qy_fit *fit, qy_arena *arena, qy_store *state, qy_optimizer *o,
+                          const qy_node *node, int operand, qy_error *err) {
     const qy_value *value = node->in[operand];
     if (!qy_is_constant(value) || o->slots[value->id].mean) return QY_OK;
     qy_moments *slot = &o->slots[value->id];
     const size_t count = qy_value_count(value);
-    QY_TRY(qy_store_floats(state, &fit->arena, count, &slot->mean, err));
+    QY_TRY(qy_store_floats(state, arena, count, &slot->mean, err));
     if (fit->job.options.optimizer == QY_OPTIMIZER_ADAMW)
-        QY_TRY(qy_store_floats(state, &fit->arena, count, &slot->square, err));
-    QY_TRY(qy_store_floats(state, &fit->arena, 1, &slot->step, err));
+        QY_TRY(qy_store_floats(state, arena, count, &slot->square, err));
+    QY_TRY(qy_store_floats(state, arena, 1, &slot->step, err));
 
     const int encoding = fit->plan->encoding_of[node->id];
     if (operand == 1 && encoding >= 0) slot->encoding = &fit->plan->encodings.at[encoding];
     if (qy_operand_role(node, operand) == QY_BIAS)
-        *slot->step = qy_bias_step(fit, node);
+        *slot->step = qy_bias_step(fit->plan, node);
     else // beta moves on gamma's scale
-        *slot->step = root_mean_square(node->in[1]) * qy_coarseness(bits_of(fit->plan, node));
+        *slot->step =
+            qy_root_mean_square(node->in[1]) * qy_coarseness(qy_node_bits(fit->plan, node));
     return QY_OK;
 }
 
-qy_status qy_optimizer_create(qy_fit *fit, qy_store *state, qy_optimizer *out, qy_error *err) {
+qy_status qy_optimizer_create(qy_fit *fit, qy_arena *arena, qy_store *state, qy_optimizer *out,
+                              qy_error *err) {
     const qy_fit_options *options = &fit->job.options;
     *out = (qy_optimizer){.fit = fit, .rate = options->rate};
     if (!options->has_rate) {
         out->in_steps = options->optimizer == QY_OPTIMIZER_ADAMW;
-        const bool narrow = narrowest(qy_rules_widths(fit->job.rules)) <= 4;
+        const bool narrow = qy_narrowest_bits(qy_rules_widths(fit->job.rules)) <= 4;
         out->rate = out->in_steps ? RATE_IN_STEPS : narrow ? 1e-2 : 1e-3;
     }
-    QY_NEW(out->slots, &fit->arena, fit->graph->values.count, err);
+    QY_NEW(out->slots, arena, fit->graph->values.count, err);
     for (const qy_node *node = fit->graph->first; node; node = node->next) {
         if (!qy_is_layer(node) && node->op != &qy_op_batch_norm) continue;
-        QY_TRY(add_slot(fit, state, out, node, 1, err));
-        QY_TRY(add_slot(fit, state, out, node, 2, err));
+        QY_TRY(add_slot(fit, arena, state, out, node, 1, err));
+        QY_TRY(add_slot(fit, arena, state, out, node, 2, err));
     }
     return QY_OK;
 }
@@ -112,7 +88,8 @@ static void descend_in_steps(const qy_optimizer *o, const update *u, int64_t ind
     const float step = qy_weight_step(e, run);
     if (step == 0) return;
     // Weights make up for the activations too, so they move as if they were as narrow as those.
-    const float widened = ldexpf(fabsf(step), e->format.bits - bits_of(o->fit->plan, e->layer));
+    const float widened =
+        ldexpf(fabsf(step), e->format.bits - qy_node_bits(o->fit->plan, e->layer));
     descend(u, run.start, run.count, rate * fminf(widened, 4 * *u->slot->step));
     if (damping > 0) damp(u->x + run.start, run.count, step, e->format, rate * damping);
 }

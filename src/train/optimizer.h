@@ -4,7 +4,7 @@
 // weight's own grid, which is why it needs no tuning.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     const qy_encoding *encoding; // of a quantized weight's first use
@@ -20,12 +20,10 @@ typedef struct {
 } qy_optimizer;
 
 // Adds the moments to `state`.
-qy_status qy_optimizer_create(qy_fit *fit, qy_store *state, qy_optimizer *out, qy_error *err);
+qy_status qy_optimizer_create(qy_fit *fit, qy_arena *arena, qy_store *state, qy_optimizer *out,
+                              qy_error *err);
 
 // `pace` is the schedule's factor on the rate. `damping`, from 0 to 1, pulls each quantized weight
 // toward its grid point, which settles those that flip between two (Nagel et al., 2022).
 void qy_optimizer_step(const qy_optimizer *optimizer, const qy_parameter *parameter, int64_t step,
                        double pace, double damping);
-
-// What stands in for a grid's step for a layer's bias.
-float qy_bias_step(const qy_fit *fit, const qy_node *layer);

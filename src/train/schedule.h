@@ -1,7 +1,7 @@
 // How many steps a run takes, on which samples, and what makes it this run and no other.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     const qy_fit *fit;

@@ -2,7 +2,7 @@
 // again, as long as they fit a budget.
 #pragma once
 
-#include "ptq/internal.h"
+#include "ptq/fit.h"
 
 typedef struct {
     const qy_graph *model;

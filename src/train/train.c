@@ -1,6 +1,8 @@
 // The training loop: steps, trials on the held-out samples, checkpoints, and the choice of what to
 // keep. Everything that a later step depends on is in a checkpoint or follows from the step's
 // number, so a resumed run ends in the same bytes as one that never stopped.
+#include "train/train.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <time.h>
@@ -25,6 +27,7 @@ typedef struct {
 typedef struct {
     qy_fit *fit;
     qy_trainer *trainer;
+    qy_history *history;
     qy_schedule schedule;
     qy_loss loss;
     qy_augmenter augmenter;
@@ -102,12 +105,13 @@ static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_e
 }
 
 // Rounding to a grid hides a NaN from the loss, so the ranges and the parameters are asked too.
-static bool is_finite(const qy_fit *fit) {
+static bool is_finite(const qy_trainer *trainer) {
+    const qy_fit *fit = trainer->fit;
     float sum = 0;
     for (int i = 0; i < fit->plan->groups.count; i++)
         sum += 0 * fit->plan->groups.at[i].qparams.scale;
     int count;
-    const qy_parameter *parameters = qy_run_parameters(fit->trainer->run, &count);
+    const qy_parameter *parameters = qy_run_parameters(trainer->run, &count);
     for (int i = 0; i < count; i++) {
         const float *x = parameters[i].value->data;
         const size_t elements = qy_value_count(parameters[i].value);
@@ -125,7 +129,7 @@ static qy_status take_step(loop *l, qy_error *err) {
                       1.0 / l->schedule.batch};
     double sum;
     QY_TRY(load_batch(l, l->trainer->step, &batch.samples, err));
-    QY_TRY(qy_trainer_forward(fit, err));
+    QY_TRY(qy_trainer_forward(l->trainer, err));
     QY_TRY(qy_loss_evaluate(&l->loss, l->trainer->run, &batch, &sum, err));
     const double loss = qy_sum_over_ranks(&fit->job.ranks, sum) / l->schedule.batch;
     if (l->trainer->step == 0) r->first_loss = r->smooth_loss = loss;
@@ -134,8 +138,9 @@ static qy_status take_step(loop *l, qy_error *err) {
     if (l->diverged) return QY_OK;
 
     QY_TRY(qy_run_backward(l->trainer->run, err));
-    qy_trainer_update(fit);
-    if (is_due(l, TRIALS) || l->trainer->step == l->schedule.steps) l->diverged = !is_finite(fit);
+    qy_trainer_update(l->trainer);
+    if (is_due(l, TRIALS) || l->trainer->step == l->schedule.steps)
+        l->diverged = !is_finite(l->trainer);
     l->step_ms[l->n_timed++ % TIMED_STEPS] = now_ms() - start;
     return QY_OK;
 }
@@ -166,7 +171,7 @@ static qy_status after_step(loop *l, qy_error *err) {
 // The running statistics rest on the last few batches, under weights that were still moving. This
 // averages them over more batches, under the final weights.
 static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
-    qy_fit *fit = l->fit;
+    const qy_fit *fit = l->fit;
     qy_store statistics = {0};
     for (const qy_node *node = fit->graph->first; node; node = node->next)
         for (int i = 3; node->op == &qy_op_batch_norm && i < 5; i++)
@@ -180,14 +185,14 @@ static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
     for (int i = 0; count > 0 && i < SETTLING_BATCHES + AVERAGED_BATCHES; i++) {
         const int64_t *samples;
         QY_TRY(load_batch(l, l->schedule.steps + i, &samples, err));
-        QY_TRY(qy_trainer_forward(fit, err));
+        QY_TRY(qy_trainer_forward(l->trainer, err));
         qy_store_save(&statistics, (uint8_t *)latest);
         for (size_t k = 0; i >= SETTLING_BATCHES && k < count; k++)
             mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - SETTLING_BATCHES);
     }
     if (count == 0) return QY_OK;
     qy_store_load(&statistics, (const uint8_t *)mean);
-    qy_trainer_refresh(fit);
+    qy_trainer_refresh(l->trainer);
     return QY_OK;
 }
 
@@ -197,7 +202,7 @@ static int by_size(const void *a, const void *b) {
 }
 
 static qy_status write_history(loop *l, qy_error *err) {
-    qy_history *history = &l->fit->history;
+    qy_history *history = l->history;
     const size_t timed = (size_t)QY_MIN(l->n_timed, TIMED_STEPS);
     qsort(l->step_ms, timed, sizeof *l->step_ms, by_size);
     history->step_ms = timed ? l->step_ms[timed / 2] : NAN;
@@ -217,7 +222,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
     QY_TRY(write_history(l, err));
 
     const bool goes_back = l->diverged || l->schedule.n_held > 0;
-    fit->history.kept_step = goes_back ? l->record.best_step : l->trainer->step;
+    l->history->kept_step = goes_back ? l->record.best_step : l->trainer->step;
     if (goes_back) qy_store_load(&fit->fitted, l->best);
     if (l->diverged)
         return qy_warn(fit->job.warnings, err,
@@ -225,7 +230,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
                        ", so the model is that of step %" PRId64
                        "; lower --lr, or leave it and --optimizer to their defaults",
                        l->trainer->step, l->record.best_step);
-    if (fit->history.kept_step > 0) return QY_OK;
+    if (l->history->kept_step > 0) return QY_OK;
     return qy_warn(fit->job.warnings, err,
                    "training did not improve on calibration on the held-out samples, so the "
                    "calibrated model is kept; more samples or steps may help");
@@ -245,10 +250,9 @@ static qy_status open_loop(loop *l, qy_arena *scratch, bool *resumes, qy_error *
     *resumes = qy_any_rank(&job->ranks, *resumes);
     if (!*resumes) QY_TRY(qy_fit_calibrate(fit, err));
 
-    QY_TRY(qy_trainer_create(fit, err));
-    l->trainer = fit->trainer;
+    QY_TRY(qy_trainer_create(fit, scratch, &l->trainer, err));
     l->trainer->total = l->schedule.steps;
-    QY_TRY(qy_trainer_lower(fit, l->schedule.share, &l->loss.results, err));
+    QY_TRY(qy_trainer_lower(l->trainer, l->schedule.share, &l->loss.results, err));
     QY_NEW(l->best, scratch, fit->fitted.size, err);
     QY_TRY(qy_store_add(&l->state, scratch, &l->record, sizeof l->record, err));
     QY_TRY(qy_store_add(&l->state, scratch, l->best, fit->fitted.size, err));
@@ -261,11 +265,12 @@ static qy_status open_loop(loop *l, qy_arena *scratch, bool *resumes, qy_error *
     return qy_loss_calibrate(&l->loss, l->trainer->run, err);
 }
 
-static qy_status train(qy_fit *fit, qy_arena *scratch, qy_error *err) {
+static qy_status train(qy_fit *fit, qy_arena *scratch, qy_history *out, qy_error *err) {
     loop *l;
     bool resumes;
     QY_NEW(l, scratch, 1, err);
     l->fit = fit;
+    l->history = out;
     QY_TRY(open_loop(l, scratch, &resumes, err));
     if (resumes && l->checkpoint.path) QY_TRY(qy_checkpoint_load(&l->checkpoint, err));
     for (int i = 0; i < QY_CHECKPOINT_SECTIONS; i++)
@@ -282,12 +287,12 @@ static qy_status train(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     return finish(l, scratch, err);
 }
 
-qy_status qy_fit_train(qy_fit *fit, qy_error *err) {
+qy_status qy_train(qy_fit *fit, qy_history *out, qy_error *err) {
     if (fit->samples.count == 0)
         return qy_fail(err, QY_INVALID_ARGUMENT, "training needs samples; give --data");
-    const qy_status status = qy_with_scratch(train, fit, err);
-    if (!fit->trainer) return status;
-    qy_arena_destroy(&fit->trainer->lowered); // its memory is better spent on what follows
-    fit->trainer->batch = 0;
+    *out = (qy_history){0};
+    qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const qy_status status = train(fit, &scratch, out, err);
+    qy_arena_destroy(&scratch);
     return status;
 }

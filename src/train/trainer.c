@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ptq/lsq.h"
+#include "ptq/rates.h"
 #include "ptq/weights.h"
 
 #define RANGE_RATE 0.05f
@@ -11,16 +12,17 @@
 
 static void destroy_arena(void *arena) { qy_arena_destroy(arena); }
 
-qy_status qy_trainer_create(qy_fit *fit, qy_error *err) {
-    qy_arena *arena = &fit->arena;
+qy_status qy_trainer_create(qy_fit *fit, qy_arena *arena, qy_trainer **out, qy_error *err) {
     qy_plan *plan = fit->plan;
     qy_trainer *t;
     QY_NEW(t, arena, 1, err);
+    t->fit = fit;
+    fit->original = NULL;
     t->total = fit->job.options.steps;
     t->lowered = qy_arena_make(arena->allocator);
     QY_TRY(qy_arena_defer(arena, destroy_arena, &t->lowered, err));
     QY_TRY(qy_store_add(&t->state, arena, &t->step, sizeof t->step, err));
-    QY_TRY(qy_optimizer_create(fit, &t->state, &t->optimizer, err));
+    QY_TRY(qy_optimizer_create(fit, arena, &t->state, &t->optimizer, err));
     QY_TRY(
         qy_store_floats(&t->state, arena, 4 * (size_t)plan->groups.count, &t->range_moments, err));
     QY_NEW(t->scale_moments, arena, plan->encodings.count, err);
@@ -32,12 +34,21 @@ qy_status qy_trainer_create(qy_fit *fit, qy_error *err) {
         if (fit->job.options.ranges != QY_RANGES_EMA) qy_pin_scales(plan, e);
     }
     QY_NEW(t->gains, arena, 2 * channels, err);
-    fit->trainer = t;
+    *out = t;
     return QY_OK;
 }
 
-qy_status qy_trainer_lower(qy_fit *fit, int batch, const qy_judged *results, qy_error *err) {
-    qy_trainer *t = fit->trainer;
+qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, qy_trainer **out,
+                          qy_error *err) {
+    QY_TRY(qy_trainer_create(fit, arena, out, err));
+    qy_store_copy(&from->state, &(*out)->state);
+    (*out)->ranges_held = from->ranges_held;
+    (*out)->norms_held = from->norms_held;
+    return QY_OK;
+}
+
+qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_judged *results, qy_error *err) {
+    const qy_fit *fit = t->fit;
     qy_arena_destroy(&t->lowered);
     t->batch = 0;
     qy_run_config config = qy_fit_config(fit, batch);
@@ -53,9 +64,9 @@ qy_status qy_trainer_lower(qy_fit *fit, int batch, const qy_judged *results, qy_
     return QY_OK;
 }
 
-qy_status qy_trainer_forward(qy_fit *fit, qy_error *err) {
-    const bool live = fit->job.options.norm == QY_NORM_TRAIN && !fit->norms_held;
-    return qy_run_forward(fit->trainer->run, &(qy_forward_options){.live_norm = live}, err);
+qy_status qy_trainer_forward(qy_trainer *t, qy_error *err) {
+    const bool live = t->fit->job.options.norm == QY_NORM_TRAIN && !t->norms_held;
+    return qy_run_forward(t->run, &(qy_forward_options){.live_norm = live}, err);
 }
 
 static double elapsed(const qy_trainer *t) {
@@ -72,8 +83,8 @@ double qy_trainer_rate(const qy_trainer *trainer) {
     return trainer->optimizer.rate * pace(trainer);
 }
 
-static void learn_ranges(qy_fit *fit) {
-    qy_trainer *t = fit->trainer;
+static void learn_ranges(qy_trainer *t) {
+    const qy_fit *fit = t->fit;
     const qy_adam adam = qy_adam_at(t->step);
     const float rate = t->optimizer.rate > 0 ? (float)pace(t) : 0;
     const bool chases = fit->job.options.has_rate || fit->job.options.norm == QY_NORM_TRAIN;
@@ -95,14 +106,15 @@ static void learn_ranges(qy_fit *fit) {
     }
 }
 
-void qy_trainer_refresh(qy_fit *fit) {
+void qy_trainer_refresh(qy_trainer *t) {
+    const qy_fit *fit = t->fit;
     for (int i = 0; i < fit->plan->encodings.count; i++)
-        qy_follow_gains(&fit->plan->encodings.at[i], fit->trainer->gains);
-    qy_run_refresh(fit->trainer->run);
+        qy_follow_gains(&fit->plan->encodings.at[i], t->gains);
+    qy_run_refresh(t->run);
 }
 
-void qy_trainer_update(qy_fit *fit) {
-    qy_trainer *t = fit->trainer;
+void qy_trainer_update(qy_trainer *t) {
+    const qy_fit *fit = t->fit;
     qy_findings_gather(fit, t->run, &t->findings);
     const double damping = qy_uses(fit, QY_DAMPING) ? elapsed(t) : 0;
     int count;
@@ -110,34 +122,29 @@ void qy_trainer_update(qy_fit *fit) {
     for (int i = 0; i < count; i++)
         qy_optimizer_step(&t->optimizer, &parameters[i], t->step, pace(t), damping);
 
-    const qy_range_mode ranges = fit->ranges_held ? QY_RANGES_FIXED : fit->job.options.ranges;
-    if (ranges == QY_RANGES_LEARN) learn_ranges(fit);
+    const qy_range_mode ranges = t->ranges_held ? QY_RANGES_FIXED : fit->job.options.ranges;
+    if (ranges == QY_RANGES_LEARN) learn_ranges(t);
     for (int i = 0; ranges == QY_RANGES_EMA && i < fit->plan->groups.count; i++)
         qy_average_range(&fit->plan->groups.at[i], &t->findings.groups[i]);
-    qy_trainer_refresh(fit);
-    fit->history.steps = fit->history.kept_step = ++t->step;
+    qy_trainer_refresh(t);
+    t->step++;
 }
 
-qy_status qy_fit_forward(qy_fit *fit, const void *const *inputs, int samples, const void **outputs,
-                         qy_error *err) {
+qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
+                             const void **outputs, qy_error *err) {
     if (samples < 1) return qy_fail(err, QY_INVALID_DATA, "the batch is empty");
-    if (!fit->trainer) QY_TRY(qy_trainer_create(fit, err));
-    qy_trainer *t = fit->trainer;
-    t->has_forward = t->has_gradients = false;
-    if (t->batch != samples) QY_TRY(qy_trainer_lower(fit, samples, NULL, err));
+    const qy_fit *fit = t->fit;
+    if (t->batch != samples) QY_TRY(qy_trainer_lower(t, samples, NULL, err));
     for (int i = 0; i < fit->graph->inputs.count; i++)
         memcpy(qy_run_input(t->run, i), inputs[i],
                (size_t)samples * qy_sample_size(fit->graph->inputs.at[i].value));
-    QY_TRY(qy_trainer_forward(fit, err));
+    QY_TRY(qy_trainer_forward(t, err));
     for (int i = 0; i < fit->graph->outputs.count; i++) outputs[i] = qy_run_output(t->run, i);
-    t->has_forward = true;
     return QY_OK;
 }
 
-qy_status qy_fit_backward(qy_fit *fit, const float *const *output_grads, qy_error *err) {
-    qy_trainer *t = fit->trainer;
-    if (!t || !t->has_forward)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "call forward before each backward");
+qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err) {
+    const qy_fit *fit = t->fit;
     for (int i = 0; i < fit->graph->outputs.count; i++) {
         float *grad = qy_run_output_grad(t->run, i);
         const size_t count = (size_t)t->batch * qy_value_count(fit->graph->outputs.at[i].value);
@@ -149,24 +156,12 @@ qy_status qy_fit_backward(qy_fit *fit, const float *const *output_grads, qy_erro
                                fit->graph->outputs.at[i].name);
         }
     }
-    t->has_forward = false;
-    QY_TRY(qy_run_backward(t->run, err));
-    t->has_gradients = true;
-    return QY_OK;
+    return qy_run_backward(t->run, err);
 }
 
-qy_status qy_fit_step(qy_fit *fit, qy_error *err) {
-    if (!fit->trainer || !fit->trainer->has_gradients)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "call forward and backward before each step");
-    fit->trainer->has_gradients = false;
-    qy_trainer_update(fit);
-    return QY_OK;
+void qy_trainer_hold_ranges(qy_trainer *t, bool held) {
+    const qy_plan *plan = t->fit->plan;
+    t->ranges_held = held;
+    for (int i = 0; held && i < plan->encodings.count; i++)
+        qy_pin_scales(plan, &plan->encodings.at[i]);
 }
-
-void qy_fit_hold_ranges(qy_fit *fit, bool held) {
-    fit->ranges_held = held;
-    for (int i = 0; held && i < fit->plan->encodings.count; i++)
-        qy_pin_scales(fit->plan, &fit->plan->encodings.at[i]);
-}
-
-void qy_fit_hold_norms(qy_fit *fit, bool held) { fit->norms_held = held; }

@@ -4,10 +4,12 @@
 #include "train/exchange.h"
 #include "train/optimizer.h"
 
-typedef struct qy_trainer {
+typedef struct {
+    qy_fit *fit;
     qy_store state; // `step` and every moment
     int64_t step;
     int64_t total; // steps of the schedule, or 0 for a constant rate
+    bool ranges_held, norms_held;
     qy_optimizer optimizer;
     float *range_moments;  // four for each group
     float **scale_moments; // by encoding
@@ -17,20 +19,30 @@ typedef struct qy_trainer {
     qy_run *run;
     int batch;
     qy_findings findings;
-    bool has_forward, has_gradients;
 } qy_trainer;
 
-// Sets `fit->trainer`, for a fit that is calibrated or is about to be loaded.
-qy_status qy_trainer_create(qy_fit *fit, qy_error *err);
+// For a fit that is calibrated or is about to be loaded. `options.steps`, if set, gives the rate
+// its schedule; otherwise it is constant. The arena owns the trainer.
+qy_status qy_trainer_create(qy_fit *fit, qy_arena *arena, qy_trainer **out, qy_error *err);
+// The same moments and switches, for a copy of the trainer's fit.
+qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, qy_trainer **out,
+                          qy_error *err);
 
 // Makes `run` for this batch and these results; NULL stands for the graph's outputs.
-qy_status qy_trainer_lower(qy_fit *fit, int batch, const qy_judged *results, qy_error *err);
+qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_judged *results, qy_error *err);
 
-qy_status qy_trainer_forward(qy_fit *fit, qy_error *err);
+qy_status qy_trainer_forward(qy_trainer *t, qy_error *err);
 // After a backward pass: moves the parameters and the ranges.
-void qy_trainer_update(qy_fit *fit);
+void qy_trainer_update(qy_trainer *t);
 // After BatchNorm's parameters or statistics have changed in any other way.
-void qy_trainer_refresh(qy_fit *fit);
+void qy_trainer_refresh(qy_trainer *t);
+void qy_trainer_hold_ranges(qy_trainer *t, bool held);
+
+// The two passes of a step on a loss of the caller's. Tensors are laid out as for qy_run_input, and
+// an output's gradient may be NULL.
+qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
+                             const void **outputs, qy_error *err);
+qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err);
 
 // The learning rate of the next step: a linear warm-up over 5% of the steps, then a cosine decay.
 double qy_trainer_rate(const qy_trainer *trainer);
