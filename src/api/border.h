@@ -1,4 +1,4 @@
-// What a public function does on its way into the library and out of it.
+// What public functions do on entry and on return: switch the locale, and sanitize the message.
 #pragma once
 
 #include <locale.h>

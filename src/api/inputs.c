@@ -1,4 +1,4 @@
-// Opens models, rules and data as the settings describe them, and leaves each with an arena.
+// Opens models, rules and data as the task describes them, and leaves each with an arena.
 #include "api/inputs.h"
 
 #include <string.h>
@@ -59,30 +59,30 @@ static qy_status shape_inputs(void *context, qy_graph *graph, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status read_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
+static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy_data *data,
                             qy_arena *mapping, qy_graph **out, qy_error *err) {
-    const qy_task_options *settings = work->settings;
+    const qy_task *task = job->task;
     qy_bytes bytes = origin->bytes;
     if (origin->path) QY_TRY(qy_file_map(origin->path, mapping, &bytes, err));
-    input_sizes sizes = {&settings->shapes, data};
+    input_sizes sizes = {&task->shapes, data};
     const qy_read_options options = {
         .path = origin->path,
-        .shape_inputs = data || settings->shapes.count > 0 ? shape_inputs : NULL,
+        .shape_inputs = data || task->shapes.count > 0 ? shape_inputs : NULL,
         .context = &sizes,
-        .outputs = settings->outputs.at,
-        .n_outputs = settings->outputs.count,
-        .warnings = work->warnings,
+        .outputs = task->outputs.at,
+        .n_outputs = task->outputs.count,
+        .warnings = job->warnings,
     };
     return qy_read_model(bytes, &options, mapping->allocator, out, err);
 }
 
-qy_status qy_open_model(const qy_work *work, const qy_origin *origin, const qy_data *data,
+qy_status qy_open_model(const qy_job *job, const qy_origin *origin, const qy_data *data,
                         qy_arena *home, qy_graph **out, qy_error *err) {
     qy_arena mapping = qy_arena_make(home->allocator);
-    qy_status status = read_model(work, origin, data, &mapping, out, err);
+    qy_status status = read_model(job, origin, data, &mapping, out, err);
     qy_arena_destroy(&mapping);
     if (status == QY_OK) status = qy_keep_graph(home, *out, err);
-    const qy_strings *outputs = &work->settings->outputs;
+    const qy_strings *outputs = &job->task->outputs;
     if (status == QY_OK && outputs->count > 0)
         status = qy_cut_outputs(*out, outputs->at, outputs->count, err);
     return qy_error_at(err, status, "%s", origin->name);
@@ -142,11 +142,11 @@ static qy_status find_pair(const qy_graph *model, const qy_state_option *state, 
                    qy_dtype_name(to->dtype), qy_shape_text(&to->shape).text);
 }
 
-qy_status qy_find_feedback(const qy_work *work, const qy_graph *model, const qy_feedback **out,
+qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_feedback **out,
                            qy_error *err) {
-    const qy_state_options *states = &work->settings->states;
+    const qy_state_options *states = &job->task->states;
     qy_feedback *pairs;
-    QY_NEW(pairs, work->arena, states->count, err);
+    QY_NEW(pairs, job->arena, states->count, err);
     for (int i = 0; i < states->count; i++) {
         const qy_state_option *state = &states->at[i];
         QY_TRY_AT(find_pair(model, state, &pairs[i], err), err, "--state %s=%s", state->output,
@@ -170,45 +170,47 @@ static qy_status open_data(const qy_origin *origin, const qy_preprocess *preproc
     return qy_arena_defer(arena, destroy_data, *out, err);
 }
 
-qy_status qy_dataset_open(const qy_work *work, const qy_origin *samples, const qy_origin *labels,
+qy_status qy_dataset_open(const qy_job *job, const qy_origin *samples, const qy_origin *labels,
                           qy_dataset *out, qy_error *err) {
     *out = (qy_dataset){.origin = samples};
-    QY_TRY(open_data(samples, &work->settings->preprocess, work->arena, &out->samples, err));
+    QY_TRY(open_data(samples, &job->task->preprocess, job->arena, &out->samples, err));
     if (!labels || !qy_origin_given(labels)) return QY_OK;
-    return open_data(labels, NULL, work->arena, &out->label_data, err);
+    return open_data(labels, NULL, job->arena, &out->label_data, err);
 }
 
-qy_status qy_dataset_feed(const qy_work *work, qy_dataset *set, const qy_graph *model,
+qy_status qy_dataset_feed(const qy_job *job, qy_dataset *set, const qy_graph *model,
                           qy_error *err) {
-    QY_TRY(qy_find_feedback(work, model, &set->feedback, err));
+    set->model = model;
+    QY_TRY(qy_find_feedback(job, model, &set->feedback, err));
     bool *optional;
-    QY_NEW(optional, work->arena, model->inputs.count, err);
-    for (int i = 0; i < work->settings->states.count; i++) optional[set->feedback[i].input] = true;
-    QY_TRY(qy_feed_create(set->samples, model, optional, work->warnings, &set->feed, err));
-    return qy_arena_defer(work->arena, destroy_feed, set->feed, err);
+    QY_NEW(optional, job->arena, model->inputs.count, err);
+    for (int i = 0; i < job->n_feedback; i++) optional[set->feedback[i].input] = true;
+    QY_TRY(qy_feed_create(set->samples, model, optional, job->warnings, &set->feed, err));
+    return qy_arena_defer(job->arena, destroy_feed, set->feed, err);
 }
 
-static qy_status tie_labels(const qy_work *work, qy_dataset *set, const qy_graph *model,
+static qy_status tie_labels(const qy_job *job, qy_dataset *set, const qy_graph *model,
                             bool as_values, qy_error *err) {
     const qy_data *source = set->label_data ? set->label_data : set->samples;
     qy_labels *labels;
     QY_TRY(qy_labels_create(source, model, set->feed, as_values, &labels, err));
-    QY_TRY(qy_arena_defer(work->arena, destroy_labels, labels, err));
+    QY_TRY(qy_arena_defer(job->arena, destroy_labels, labels, err));
     set->labels = labels;
     return QY_OK;
 }
 
-qy_status qy_dataset_tie(const qy_work *work, qy_dataset *set, const qy_graph *model,
+qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
-    QY_TRY(qy_dataset_feed(work, set, model, err));
-    if (set->label_data) return tie_labels(work, set, model, label_values, err);
-    const bool refused = work->settings->no_labels && set->origin == &work->settings->data;
+    QY_TRY(qy_dataset_feed(job, set, model, err));
+    if (set->label_data) return tie_labels(job, set, model, label_values, err);
+    const bool refused = job->task->no_labels && set->origin == &job->task->data;
     if (refused || label_values || !qy_data_has_classes(set->samples)) return QY_OK;
-    // Nobody asked for these labels, and pictures sorted into folders also calibrate a detector.
-    const qy_status status = tie_labels(work, set, model, false, err);
+    // The user did not ask for these labels, so it is no error if they do not suit the model:
+    // pictures sorted into folders can also calibrate a detector.
+    const qy_status status = tie_labels(job, set, model, false, err);
     if (status != QY_INVALID_DATA) return status;
     const qy_error why = *err;
-    return qy_warn(work->warnings, err, "the data's own classes are not used as labels: %s",
+    return qy_warn(job->warnings, err, "the data's own classes are not used as labels: %s",
                    why.message);
 }
 

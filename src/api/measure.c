@@ -3,32 +3,32 @@
 
 #define PROFILE_SAMPLES 64
 
-qy_status qy_plan_trial(const qy_work *work, const qy_dataset *set, int64_t most, qy_trial *out,
+qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, qy_trial *out,
                         qy_error *err) {
     const int64_t available = qy_feed_samples(set->feed);
     *out = (qy_trial){.feed = set->feed,
                       .labels = set->labels,
                       .count = most > 0 ? QY_MIN(most, available) : available,
                       .feedback = set->feedback,
-                      .n_feedback = work->settings->states.count,
-                      .threads = work->settings->fit.threads,
-                      .progress = work->progress};
+                      .n_feedback = job->n_feedback,
+                      .threads = job->options.threads,
+                      .progress = job->progress};
     if (out->count == available || out->n_feedback > 0) return QY_OK;
     int64_t *samples;
-    QY_NEW(samples, work->arena, out->count, err);
+    QY_NEW(samples, job->arena, out->count, err);
     const double stride = (double)available / (double)out->count;
     for (int64_t i = 0; i < out->count; i++) samples[i] = (int64_t)(((double)i + 0.5) * stride);
     out->samples = samples;
     return QY_OK;
 }
 
-qy_status qy_measure_scores(const qy_work *work, const qy_measurement *m, qy_report *report,
+qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_report *report,
                             qy_error *err) {
     qy_trial trial;
-    QY_TRY(qy_plan_trial(work, m->set, m->most_samples, &trial, err));
+    QY_TRY(qy_plan_trial(job, m->set, m->most_samples, &trial, err));
     qy_score score;
-    QY_TRY(qy_score_model(m->model, m->reference, m->reference_feed, &trial, work->arena, &score,
-                          err));
+    QY_TRY(
+        qy_score_model(m->model, m->reference, m->reference_feed, &trial, job->arena, &score, err));
     double *figures = report->figures;
     figures[QY_ACCURACY] = score.accuracy;
     figures[QY_FLOAT_ACCURACY] = score.reference_accuracy;
@@ -42,20 +42,20 @@ qy_status qy_measure_scores(const qy_work *work, const qy_measurement *m, qy_rep
     return report->scored_on ? QY_OK : qy_no_memory(err);
 }
 
-qy_status qy_measure_layers(const qy_work *work, const qy_measurement *m, qy_report *report,
+qy_status qy_measure_layers(const qy_job *job, const qy_measurement *m, qy_report *report,
                             qy_error *err) {
-    if (!work->settings->report && !work->settings->layers) return QY_OK;
-    report->lists_layers = work->settings->layers;
+    if (!job->task->report && !job->task->layers) return QY_OK;
+    report->lists_layers = job->task->layers;
     qy_trial trial;
     const int64_t most =
         m->most_samples > 0 ? QY_MIN(m->most_samples, PROFILE_SAMPLES) : PROFILE_SAMPLES;
-    QY_TRY(qy_plan_trial(work, m->set, most, &trial, err));
+    QY_TRY(qy_plan_trial(job, m->set, most, &trial, err));
     trial.labels = NULL;
     if (!m->reference_feed)
         QY_TRY(
             qy_profile_layers(m->model, m->reference, &trial, report->arena, &report->layers, err));
     if (report->layers.count > 0) return QY_OK;
-    return qy_warn(work->warnings, err,
+    return qy_warn(job->warnings, err,
                    "there is no error by layer: no quantized tensor has the name and the layout of "
                    "one in the float model");
 }

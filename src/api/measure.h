@@ -13,13 +13,13 @@ typedef struct {
 
 // A trial of at most `most` samples (0 for all), spread over the whole dataset: its first ones may
 // be all of one class. A streaming model gets the first ones, since it needs them in a row.
-qy_status qy_plan_trial(const qy_work *work, const qy_dataset *set, int64_t most, qy_trial *out,
+qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, qy_trial *out,
                         qy_error *err);
 
 // The report must have its ports.
-qy_status qy_measure_scores(const qy_work *work, const qy_measurement *m, qy_report *report,
+qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_report *report,
                             qy_error *err);
 
 // Does nothing unless a report or --layers asks for it. The model must outlive the report.
-qy_status qy_measure_layers(const qy_work *work, const qy_measurement *m, qy_report *report,
+qy_status qy_measure_layers(const qy_job *job, const qy_measurement *m, qy_report *report,
                             qy_error *err);

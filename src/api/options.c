@@ -1,5 +1,5 @@
 // The table of options, in the order in which help shows them.
-#include "api/options.h"
+#include "api/task.h"
 
 enum {
     PTQ = QY_FOR_PTQ,
@@ -18,8 +18,7 @@ static const char model[] = "Model", data[] = "Data", preprocessing[] = "Preproc
                   target[] = "Target", calibration[] = "Calibration", training[] = "Training",
                   mixing[] = "Mixed precision", results[] = "Results", machine[] = "Machine";
 
-#define INTO(parser, field)                                                                        \
-    qy_parse_##parser, offsetof(qy_task_options, field), sizeof((qy_task_options *)0)->field
+#define INTO(parser, field) qy_parse_##parser, offsetof(qy_task, field), sizeof((qy_task *)0)->field
 
 // clang-format off
 const qy_option qy_options[] = {

@@ -1,6 +1,5 @@
-// The options of all commands. One table gives each its name, help, parser and place in
-// qy_task_options, so the command line, its manual and completion, and the bindings cannot
-// disagree.
+// The options of all commands. One table gives each its name, help, parser and field in qy_task,
+// so the command line, its manual and completion, and the bindings cannot disagree.
 #pragma once
 
 #include "quantry/quantry.h"
@@ -30,21 +29,6 @@ typedef QY_LIST(const char *) qy_strings;
 typedef QY_LIST(qy_state_option) qy_state_options;
 typedef QY_LIST(qy_shape_option) qy_shape_options;
 
-// The defaults are zeros, but for the goal's NANs.
-typedef struct {
-    qy_origin model, against, data, labels, eval, eval_labels;
-    qy_strings files, formats, outputs;
-    qy_state_options states;
-    qy_shape_options shapes;
-    const char *report, *title, *dump, *save_recipe;
-    enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
-    bool no_labels, layers;
-    qy_rules_request rules;
-    qy_preprocess preprocess;
-    qy_fit_options fit;
-    qy_goal goal;
-} qy_task_options;
-
 // Commands, as bits.
 enum {
     QY_FOR_PTQ = 1 << 0,
@@ -58,13 +42,12 @@ enum {
 
 typedef struct qy_option qy_option;
 
-// One value on its way into the settings.
+// What a parser gets: the text of one option, and the field of the task to store it in.
 typedef struct {
     const qy_option *option;
-    const char *text; // in `arena`
-    qy_task_options *settings;
+    const char *text; // in the task's arena
+    qy_task *task;
     void *field;
-    qy_arena *arena;
     qy_error *err;
 } qy_parse;
 
@@ -73,14 +56,15 @@ struct qy_option {
     unsigned commands;
     qy_status (*parse)(const qy_parse *p);
     size_t offset, size;          // of its field
-    double least, most;           // of a number; `least` is also what the first choice is stored as
-    unsigned required_by;         // commands
-    const char *needs, *excludes; // other options
+    double least, most;           // a number's bounds; a choice is stored as `least` + its index
+    unsigned required_by;         // QY_FOR_ bits
+    const char *needs, *excludes; // names of other options
 };
 
 #define QY_MAX_OPTIONS 80
 
-// Ends in a row without a name. Commands that mean different things by a name have a row each.
+// Ends in a row without a name. An option that means different things to different commands, as
+// --samples does, has a row for each meaning.
 extern const qy_option qy_options[];
 
 qy_status qy_parse_switch(const qy_parse *p);

@@ -12,35 +12,35 @@ static bool same_file(const char *a, const char *b) {
            one.st_ino == other.st_ino;
 }
 
-static qy_status check_destination(const qy_work *work, const char *path, qy_error *err) {
-    const qy_task_options *s = work->settings;
-    const char *const read[] = {s->model.path,   s->against.path, s->data.path,
-                                s->labels.path,  s->eval.path,    s->eval_labels.path,
-                                s->rules.recipe, s->rules.target};
+static qy_status check_destination(const qy_job *job, const char *path, qy_error *err) {
+    const qy_task *task = job->task;
+    const char *const read[] = {task->model.path,   task->against.path, task->data.path,
+                                task->labels.path,  task->eval.path,    task->eval_labels.path,
+                                task->rules.recipe, task->rules.target};
     for (size_t i = 0; i < QY_COUNT(read); i++)
         if (same_file(path, read[i]))
             return qy_fail(err, QY_INVALID_ARGUMENT,
                            "is one of this command's inputs; write to another file");
-    qy_arena trial = qy_arena_make(work->arena->allocator);
+    qy_arena trial = qy_arena_make(job->arena->allocator);
     qy_draft *draft;
     const qy_status status = qy_draft_open(path, &trial, &draft, err);
     qy_arena_destroy(&trial);
     return status;
 }
 
-qy_status qy_check_destinations(const qy_work *work, qy_error *err) {
-    const qy_task_options *s = work->settings;
+qy_status qy_check_destinations(const qy_job *job, qy_error *err) {
+    const qy_task *task = job->task;
     qy_strings paths = {0};
-    for (int i = 0; i < s->files.count; i++) QY_PUSH(paths, work->arena, err, s->files.at[i]);
-    if (s->report) QY_PUSH(paths, work->arena, err, s->report);
-    if (s->save_recipe) QY_PUSH(paths, work->arena, err, s->save_recipe);
-    if (s->dump) QY_PUSH(paths, work->arena, err, s->dump);
+    for (int i = 0; i < task->files.count; i++) QY_PUSH(paths, job->arena, err, task->files.at[i]);
+    if (task->report) QY_PUSH(paths, job->arena, err, task->report);
+    if (task->save_recipe) QY_PUSH(paths, job->arena, err, task->save_recipe);
+    if (task->dump) QY_PUSH(paths, job->arena, err, task->dump);
     for (int i = 0; i < paths.count; i++) {
         const char *path = paths.at[i];
         for (int earlier = 0; earlier < i; earlier++)
             if (strcmp(paths.at[earlier], path) == 0)
                 return qy_fail(err, QY_INVALID_ARGUMENT, "%s would be written twice", path);
-        QY_TRY_AT(check_destination(work, path, err), err, "%s", path);
+        QY_TRY_AT(check_destination(job, path, err), err, "%s", path);
     }
     return QY_OK;
 }
@@ -51,22 +51,22 @@ bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *fo
     return false;
 }
 
-qy_status qy_list_formats(const qy_task_options *settings, qy_arena *arena, qy_file_formats *out,
+qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats *out,
                           qy_error *err) {
     *out = (qy_file_formats){0};
     const qy_file_format *format;
-    for (int i = 0; i < settings->files.count; i++) {
-        const char *path = settings->files.at[i];
+    for (int i = 0; i < task->files.count; i++) {
+        const char *path = task->files.at[i];
         QY_TRY_AT(qy_format_for_output(path, &format, err), err, "%s", path);
         QY_PUSH(*out, arena, err, format);
     }
-    for (int i = 0; i < settings->formats.count; i++) {
+    for (int i = 0; i < task->formats.count; i++) {
         char name[32];
-        snprintf(name, sizeof name, "model.%s", settings->formats.at[i]);
+        snprintf(name, sizeof name, "model.%s", task->formats.at[i]);
         QY_TRY(qy_format_for_output(name, &format, err));
         QY_PUSH(*out, arena, err, format);
     }
-    if (settings->io != QY_IO_INT || out->count == 0 || qy_includes_format(out, &qy_tflite_format))
+    if (task->io != QY_IO_INT || out->count == 0 || qy_includes_format(out, &qy_tflite_format))
         return QY_OK;
     return qy_fail(err, QY_INVALID_ARGUMENT,
                    "--io int needs a .tflite or .h output; other formats keep the model's own "
@@ -86,14 +86,17 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
     return format->write(model, &options, out, err);
 }
 
-qy_status qy_rehearse_writing(const qy_work *work, const qy_graph *model,
-                              const qy_file_formats *formats, qy_write_options options,
-                              qy_error *err) {
-    const qy_strings *files = &work->settings->files;
-    for (int i = 0; i < formats->count; i++) {
-        options.path = i < files->count ? files->at[i] : formats->at[i]->name;
-        qy_buffer bytes = qy_buffer_make(work->arena->allocator);
-        const qy_status status = formats->at[i]->write(model, &options, &bytes, err);
+qy_status qy_rehearse_writing(const qy_job *job, const qy_graph *model, qy_error *err) {
+    const qy_strings *files = &job->task->files;
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
+    for (int i = 0; i < formats.count; i++) {
+        const qy_write_options options = {.path =
+                                              i < files->count ? files->at[i] : formats.at[i]->name,
+                                          .float_io = job->task->io == QY_IO_FLOAT,
+                                          .dialect = qy_rules_dialect(job->rules)};
+        qy_buffer bytes = qy_buffer_make(job->arena->allocator);
+        const qy_status status = formats.at[i]->write(model, &options, &bytes, err);
         qy_buffer_destroy(&bytes);
         QY_TRY_AT(status, err, "%s", options.path);
     }
@@ -131,24 +134,24 @@ static qy_status draft(delivery *d, const char *path, qy_status made, qy_error *
     return qy_error_at(err, status, "%s", path);
 }
 
-qy_status qy_deliver(const qy_work *work, qy_result *result, const qy_job *job, qy_error *err) {
-    const qy_task_options *s = work->settings;
-    delivery d = {.arena = work->arena,
+qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
+    const qy_task *task = job->task;
+    delivery d = {.arena = job->arena,
                   .report = &result->report,
-                  .bytes = qy_buffer_make(work->arena->allocator)};
-    for (int i = 0; result->model && i < s->files.count; i++) {
-        const char *path = s->files.at[i];
+                  .bytes = qy_buffer_make(job->arena->allocator)};
+    for (int i = 0; result->model && i < task->files.count; i++) {
+        const char *path = task->files.at[i];
         const qy_status made =
             qy_write_as(result->formats.at[i], result->model, result, path, &d.bytes, err);
         QY_TRY(draft(&d, path, made, err));
     }
-    if (job && s->save_recipe) {
+    if (task->save_recipe) {
         const qy_status made =
             qy_recipe_write(job->rules, job->choices, job->n_choices, &d.bytes, err);
-        QY_TRY(draft(&d, s->save_recipe, made, err));
+        QY_TRY(draft(&d, task->save_recipe, made, err));
     }
-    if (s->report) QY_TRY(draft(&d, s->report, qy_render_html(d.report, &d.bytes, err), err));
-    QY_TRY(qy_progress_report(&work->progress, "writing", 1, 1, err)); // the last chance to stop
+    if (task->report) QY_TRY(draft(&d, task->report, qy_render_html(d.report, &d.bytes, err), err));
+    QY_TRY(qy_progress_report(&job->progress, "writing", 1, 1, err)); // the last chance to stop
     for (int i = 0; i < d.drafts.count; i++)
         QY_TRY_AT(qy_draft_commit(d.drafts.at[i], err), err, "%s", d.drafts.at[i]->path);
     return QY_OK;

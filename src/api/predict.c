@@ -8,14 +8,14 @@
 #include "data/npz_writer.h"
 
 typedef struct {
-    const qy_work *work;
+    const qy_job *job;
     const qy_graph *model;
     const qy_feed *feed;
     int64_t rows;
     qy_npz_writer *outputs, *dump;
     int *dumped_as;        // by value id in the integer program: its array, or -1
     int64_t *widened;      // room for the largest tensor's codes
-    qy_status dump_status; // a observer cannot fail, so the next outputs do it instead
+    qy_status dump_status; // an observer cannot return a failure, so take_outputs returns it
     qy_error dump_error;
 } recorder;
 
@@ -25,8 +25,8 @@ static qy_status check_npz_name(const char *path, qy_error *err) {
                    path);
 }
 
-static qy_status check_runnable(const qy_work *work, const qy_graph *model, qy_error *err) {
-    if (work->settings->dump && !model->bit_exact)
+static qy_status check_runnable(const qy_job *job, const qy_graph *model, qy_error *err) {
+    if (job->task->dump && !model->bit_exact)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "--dump needs an integer .tflite model, whose arithmetic is the device's; "
                        "`quantry convert` makes one");
@@ -43,7 +43,7 @@ static qy_status check_runnable(const qy_work *work, const qy_graph *model, qy_e
 }
 
 static qy_status begin_outputs(recorder *r, const char *path, qy_error *err) {
-    qy_arena *arena = r->work->arena;
+    qy_arena *arena = r->job->arena;
     const int count = r->model->outputs.count;
     qy_array *arrays;
     QY_NEW(arrays, arena, count, err);
@@ -64,7 +64,7 @@ static qy_dtype type_of_codes(const qy_format *format) {
 }
 
 static qy_status begin_dump(recorder *r, const char *path, qy_error *err) {
-    qy_arena *arena = r->work->arena;
+    qy_arena *arena = r->job->arena;
     qy_graph *program;
     QY_TRY(qy_integer_program(r->model, &program, err));
     QY_TRY(qy_keep_graph(arena, program, err));
@@ -115,15 +115,15 @@ static qy_status commit(qy_npz_writer *writer, const char *path, qy_report *repo
     return QY_OK;
 }
 
-static qy_status record(const qy_work *work, const qy_graph *model, const qy_dataset *set,
+static qy_status record(const qy_job *job, const qy_graph *model, const qy_dataset *set,
                         qy_report *report, qy_error *err) {
-    const char *path = work->settings->files.at[0], *dump = work->settings->dump;
-    const int64_t available = qy_feed_rows(set->feed), wanted = work->settings->fit.samples;
-    recorder r = {.work = work, .model = model, .feed = set->feed};
+    const char *path = job->task->files.at[0], *dump = job->task->dump;
+    const int64_t available = qy_feed_rows(set->feed), wanted = job->task->fit.samples;
+    recorder r = {.job = job, .model = model, .feed = set->feed};
     r.rows = wanted > 0 ? QY_MIN(wanted, available) : available;
     report->figures[QY_SAMPLES] = (double)r.rows;
     qy_trial trial;
-    QY_TRY(qy_plan_trial(work, set, 0, &trial, err));
+    QY_TRY(qy_plan_trial(job, set, 0, &trial, err));
     trial.count = qy_ceil_div(r.rows, qy_feed_rows_per_sample(set->feed));
 
     qy_sink sink = {.take = take_outputs, .context = &r};
@@ -137,18 +137,18 @@ static qy_status record(const qy_work *work, const qy_graph *model, const qy_dat
     return commit(r.outputs, path, report, err);
 }
 
-qy_status qy_do_run(const qy_work *work, qy_result *result, qy_error *err) {
-    const qy_task_options *settings = work->settings;
-    QY_TRY(check_npz_name(settings->files.at[0], err));
-    QY_TRY(check_npz_name(settings->dump, err));
-    QY_TRY(qy_check_destinations(work, err));
+qy_status qy_do_run(qy_job *job, qy_result *result, qy_error *err) {
+    const qy_task *task = job->task;
+    QY_TRY(check_npz_name(task->files.at[0], err));
+    QY_TRY(check_npz_name(task->dump, err));
+    QY_TRY(qy_check_destinations(job, err));
     qy_dataset set;
-    QY_TRY(qy_dataset_open(work, &settings->data, NULL, &set, err));
+    QY_TRY(qy_dataset_open(job, &task->data, NULL, &set, err));
     qy_graph *model;
-    QY_TRY(qy_open_model(work, &settings->model, set.samples, work->arena, &model, err));
-    QY_TRY_AT(check_runnable(work, model, err), err, "%s", result->report.model);
-    QY_TRY(qy_dataset_feed(work, &set, model, err));
+    QY_TRY(qy_open_model(job, &task->model, set.samples, job->arena, &model, err));
+    QY_TRY_AT(check_runnable(job, model, err), err, "%s", result->report.model);
+    QY_TRY(qy_dataset_feed(job, &set, model, err));
     result->report.quantized = qy_graph_is_frozen(model);
     QY_TRY(qy_report_ports(&result->report, model, err));
-    return record(work, model, &set, &result->report, err);
+    return record(job, model, &set, &result->report, err);
 }

@@ -8,12 +8,11 @@
 #include "report/harmless.h"
 
 static qy_status describe_task(const qy_task *task, qy_report *report, qy_error *err) {
-    const qy_task_options *settings = &task->settings;
-    if (!qy_origin_given(&settings->model)) return QY_OK;
-    report->model = qy_strdup(report->arena, settings->model.name);
-    if (settings->title) report->title = qy_strdup(report->arena, settings->title);
-    if (!report->model || (settings->title && !report->title)) return qy_no_memory(err);
-    report->target_by_default = !settings->rules.target;
+    if (!qy_origin_given(&task->model)) return QY_OK;
+    report->model = qy_strdup(report->arena, task->model.name);
+    if (task->title) report->title = qy_strdup(report->arena, task->title);
+    if (!report->model || (task->title && !report->title)) return qy_no_memory(err);
+    report->target_by_default = !task->rules.target;
     for (int i = 0; i < task->call.count; i++) {
         qy_option_row row = task->call.at[i];
         row.value = qy_strdup(report->arena, row.value);
@@ -28,7 +27,7 @@ qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) 
     if (!result) return qy_no_memory(err);
     result->rendered = qy_buffer_make(task->arena.allocator);
     result->report = qy_report_make(task->command->info.name, &result->arena);
-    result->writing.float_io = task->settings.io == QY_IO_FLOAT;
+    result->writing.float_io = task->io == QY_IO_FLOAT;
     return qy_result_hand_over(result, describe_task(task, &result->report, err), out);
 }
 
@@ -37,8 +36,8 @@ void qy_result_destroy(qy_result *result) {
     qy_owner_destroy(result);
 }
 
-// The lines are copies in the result's own arena.
-static void mend_warnings(qy_result *result) {
+// Makes each warning safe to print. They can be changed in place, since the result owns them.
+static void sanitize_warnings(qy_result *result) {
     const qy_warnings *warnings = &result->report.warnings;
     for (int i = 0; i < warnings->lines.count; i++) qy_mend_line((char *)warnings->lines.at[i]);
 }
@@ -46,7 +45,7 @@ static void mend_warnings(qy_result *result) {
 qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out) {
     *out = status == QY_OK ? result : NULL;
     if (status == QY_OK)
-        mend_warnings(result);
+        sanitize_warnings(result);
     else
         qy_result_destroy(result);
     return status;
@@ -113,7 +112,7 @@ static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_
     qy_arena scratch = qy_arena_make(result->arena.allocator);
     const qy_status status = encode(result, name, &scratch, out, err);
     qy_arena_destroy(&scratch);
-    mend_warnings(result);
+    sanitize_warnings(result);
     return status;
 }
 

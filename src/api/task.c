@@ -12,14 +12,14 @@ qy_status qy_task_create(const char *command, qy_allocator allocator, qy_task **
     *out = qy_owner_create(allocator, sizeof **out);
     if (!*out) return qy_no_memory(err);
     (*out)->command = found;
-    (*out)->settings.goal = (qy_goal){.min_sqnr_db = NAN, .max_drop = NAN};
+    (*out)->goal = (qy_goal){.min_sqnr_db = NAN, .max_drop = NAN};
     return QY_OK;
 }
 
 void qy_task_destroy(qy_task *task) { qy_owner_destroy(task); }
 
 static void *field_of(qy_task *task, const qy_option *option) {
-    return (char *)&task->settings + option->offset;
+    return (char *)task + option->offset;
 }
 
 static qy_status note_given(qy_task *task, const qy_option *option, const char *value,
@@ -42,9 +42,8 @@ static qy_status parse(qy_task *task, const qy_option *option, const char *value
     if (!wanted && value) return qy_fail(err, QY_INVALID_ARGUMENT, "takes no value");
     const qy_parse p = {.option = option,
                         .text = qy_strdup(&task->arena, value ? value : ""),
-                        .settings = &task->settings,
+                        .task = task,
                         .field = field_of(task, option),
-                        .arena = &task->arena,
                         .err = err};
     if (!p.text) return qy_no_memory(err);
     QY_TRY(option->parse(&p));
@@ -146,8 +145,16 @@ static bool tell_caller(void *context, const qy_tick *tick) {
     return !task->on_progress || task->on_progress(task->progress_context, &info);
 }
 
-qy_progress qy_task_progress(const qy_task *task) {
-    return (qy_progress){.tick = tell_caller, .context = (void *)task};
+qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings) {
+    qy_job job = {.task = task,
+                  .arena = arena,
+                  .warnings = warnings,
+                  .progress = {.tick = tell_caller, .context = (void *)task},
+                  .ranks = task->ranks,
+                  .options = task->fit,
+                  .n_feedback = task->states.count};
+    job.options.train = task->command->bit == QY_FOR_QAT;
+    return job;
 }
 
 static void sum_floats(void *context, float *values, size_t count) {
@@ -208,13 +215,9 @@ qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err) {
     qy_result *result;
     QY_TRY(qy_result_create(task, &result, err));
     qy_arena scratch = qy_arena_make(task->arena.allocator);
-    const qy_work work = {.settings = &task->settings,
-                          .arena = &scratch,
-                          .progress = qy_task_progress(task),
-                          .ranks = task->ranks,
-                          .warnings = &result->report.warnings};
+    qy_job job = qy_job_make(task, &scratch, &result->report.warnings);
     const locale_t callers = qy_enter();
-    const qy_status status = task->command->run(&work, result, err);
+    const qy_status status = task->command->run(&job, result, err);
     qy_arena_destroy(&scratch);
     return qy_leave_as(callers, qy_result_hand_over(result, status, out), err);
 }

@@ -1,4 +1,5 @@
-// What lies behind the public handles, and how a command is called.
+// The structs behind the public handles. A task is what the caller asked for. Running it makes a
+// job (ptq/job.h), which the task's command turns into a result.
 #pragma once
 
 #include "api/border.h"
@@ -6,30 +7,34 @@
 #include "formats/formats.h"
 #include "report/report.h"
 
-// What every step of a command needs.
-typedef struct {
-    const qy_task_options *settings;
-    qy_arena *arena; // for what the result does not keep
-    qy_progress progress;
-    qy_ranks ranks;
-    qy_warnings *warnings;
-} qy_work;
-
 typedef struct {
     qy_command_info info;
     unsigned bit;
-    qy_status (*run)(const qy_work *work, qy_result *result, qy_error *err);
+    qy_status (*run)(qy_job *job, qy_result *result, qy_error *err);
 } qy_command;
 
 struct qy_task {
     qy_arena arena;
     const qy_command *command;
-    qy_task_options settings;
+
+    // The options. Their defaults are zeros, except for the goal's NANs.
+    qy_origin model, against, data, labels, eval, eval_labels;
+    qy_strings files, formats, outputs;
+    qy_state_options states;
+    qy_shape_options shapes;
+    const char *report, *title, *dump, *save_recipe;
+    enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
+    bool no_labels, layers;
+    qy_rules_request rules;
+    qy_preprocess preprocess;
+    qy_fit_options fit;
+    qy_goal goal;
+
     bool given[QY_MAX_OPTIONS];
     QY_LIST(qy_option_row) call; // the options as they were given
     qy_progress_callback *on_progress;
     void *progress_context;
-    qy_ranks ranks; // whose functions lead to these two
+    qy_ranks ranks; // its functions call `reduce`
     qy_reduce_callback *reduce;
     void *reduce_context;
 };
@@ -40,18 +45,17 @@ struct qy_result {
     qy_arena arena;
     qy_report report;
     qy_graph *model;          // what can be exported, or NULL
-    qy_file_formats formats;  // those whose rules it obeys
+    qy_file_formats formats;  // those whose rules the model obeys
     qy_write_options writing; // without a path or warnings
-    qy_buffer rendered;       // what the caller last asked for
+    qy_buffer rendered;       // the text or file last returned to the caller
 };
 
-qy_status qy_do_ptq(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_qat(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_eval(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_run(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_convert(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_inspect(const qy_work *work, qy_result *result, qy_error *err);
-qy_status qy_do_targets(const qy_work *work, qy_result *result, qy_error *err);
+qy_status qy_do_quantize(qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_do_eval(qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_do_run(qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_do_convert(qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_do_inspect(qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_do_targets(qy_job *job, qy_result *result, qy_error *err);
 
 qy_status qy_command_named(const char *name, const qy_command **out, qy_error *err);
 qy_status qy_option_named(const qy_command *command, const char *name, const qy_option **out,
@@ -60,12 +64,14 @@ qy_status qy_option_named(const qy_command *command, const char *name, const qy_
 bool qy_task_has(const qy_task *task, const char *name); // whether that option was set
 // Refuses a task whose options are incomplete or at odds.
 qy_status qy_task_check(const qy_task *task, qy_error *err);
-qy_progress qy_task_progress(const qy_task *task);
+
+// A job that has opened nothing yet.
+qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings);
 
 qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err);
 // Hands the result to the caller, or destroys it if `status` is a failure.
 qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **out);
 
-// The caller's arrays as the data folder takes them. Copies all but their elements.
+// Converts the caller's arrays to qy_array. Names and shapes are copied, elements are borrowed.
 qy_status qy_arrays_from(const qy_ndarray *arrays, int count, qy_arena *arena, const qy_array **out,
                          qy_error *err);

@@ -1,8 +1,8 @@
-// The training handle: a fit that the caller steps. Its session belongs to the task, so that copies
-// can share it without counting references.
+// The training handle: a fit that the caller steps. What its job opens goes into the task's arena,
+// so that copies of the handle can share it without counting references.
 #include <string.h>
 
-#include "api/session.h"
+#include "api/quantize.h"
 #include "train/trainer.h"
 
 typedef enum { IDLE, AFTER_FORWARD, AFTER_BACKWARD } stage;
@@ -10,7 +10,6 @@ typedef enum { IDLE, AFTER_FORWARD, AFTER_BACKWARD } stage;
 struct qy_training {
     qy_arena arena;
     const qy_task *task;
-    const qy_session *session;
     qy_fit *fit;
     qy_trainer *trainer;
     stage stage;
@@ -60,14 +59,11 @@ static qy_status check_suits_a_loop(const qy_task *task, qy_error *err) {
 
 static qy_status prepare(qy_task *task, qy_training *training, qy_error *err) {
     QY_TRY(check_suits_a_loop(task, err));
-    qy_work work = {
-        .settings = &task->settings, .arena = &task->arena, .progress = qy_task_progress(task)};
-    QY_NEW(work.warnings, work.arena, 1, err);
-    work.warnings->arena = work.arena;
-    qy_session *session;
-    QY_TRY(qy_session_open(&work, true, &session, err));
-    training->session = session;
-    QY_TRY(qy_session_start(session, &training->fit, err));
+    qy_warnings *warnings;
+    QY_NEW(warnings, &task->arena, 1, err);
+    warnings->arena = &task->arena;
+    qy_job job = qy_job_make(task, &task->arena, warnings);
+    QY_TRY(qy_job_start(&job, &training->fit, err));
     QY_TRY(qy_fit_calibrate(training->fit, err));
     return qy_trainer_create(training->fit, &training->fit->arena, &training->trainer, err);
 }
@@ -79,7 +75,6 @@ qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
 }
 
 static qy_status copy(const qy_training *from, qy_training *to, qy_error *err) {
-    to->session = from->session;
     QY_TRY(qy_fit_copy(from->fit, &to->fit, err));
     return qy_trainer_copy(from->trainer, to->fit, &to->fit->arena, &to->trainer, err);
 }
@@ -89,36 +84,30 @@ qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_er
     return qy_leave(hand_over(out, copy(training, *out, err)), err);
 }
 
-// The session's work, with memory that lasts only as long as `arena`.
-static qy_work work_in(const qy_training *training, qy_arena *arena) {
-    qy_work work = training->session->work;
-    work.arena = arena;
-    return work;
-}
-
 static qy_status read_batch(qy_training *training, const qy_feed **feed, const qy_ndarray *arrays,
                             int count, void ***inputs, qy_error *err) {
-    const qy_graph *model = training->session->model;
-    const qy_work work = work_in(training, &training->batch);
+    const qy_graph *model = training->fit->job.model;
+    qy_job job = training->fit->job;
+    job.arena = &training->batch;
     qy_origin origin = {.name = "the batch", .n_arrays = count};
-    QY_TRY(qy_arrays_from(arrays, count, work.arena, &origin.arrays, err));
+    QY_TRY(qy_arrays_from(arrays, count, job.arena, &origin.arrays, err));
     qy_dataset set;
-    QY_TRY(qy_dataset_open(&work, &origin, NULL, &set, err));
-    QY_TRY(qy_dataset_feed(&work, &set, model, err));
+    QY_TRY(qy_dataset_open(&job, &origin, NULL, &set, err));
+    QY_TRY(qy_dataset_feed(&job, &set, model, err));
     *feed = set.feed;
     if (qy_feed_samples(set.feed) > INT32_MAX)
         return qy_fail(err, QY_OVER_LIMIT, "that is too many samples for one batch");
     training->samples = (int)qy_feed_samples(set.feed);
     int64_t *all;
-    QY_NEW(all, work.arena, training->samples, err);
+    QY_NEW(all, job.arena, training->samples, err);
     for (int i = 0; i < training->samples; i++) all[i] = i;
-    QY_TRY(qy_make_batch(model, training->samples, work.arena, inputs, err));
+    QY_TRY(qy_make_batch(model, training->samples, job.arena, inputs, err));
     return qy_feed_read(set.feed, all, training->samples, *inputs, err);
 }
 
 static qy_status forward(qy_training *training, const qy_ndarray *arrays, int count,
                          qy_error *err) {
-    const qy_graph *model = training->session->model;
+    const qy_graph *model = training->fit->job.model;
     const qy_feed *feed;
     void **inputs;
     QY_TRY(read_batch(training, &feed, arrays, count, &inputs, err));
@@ -154,13 +143,13 @@ qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, i
     qy_arena_destroy(&last_batch);
     training->stage = status == QY_OK ? AFTER_FORWARD : IDLE;
     *outputs = status == QY_OK ? training->outputs : NULL;
-    *n_outputs = status == QY_OK ? training->session->model->outputs.count : 0;
+    *n_outputs = status == QY_OK ? training->fit->job.model->outputs.count : 0;
     return qy_leave(status, err);
 }
 
 // Rows that only filled up the last sample get a gradient of zero.
 static qy_status backward(qy_training *training, const float *const *gradients, qy_error *err) {
-    const qy_graph *model = training->session->model;
+    const qy_graph *model = training->fit->job.model;
     float **padded;
     QY_NEW(padded, &training->batch, model->outputs.count, err);
     for (int i = 0; i < model->outputs.count; i++) {
@@ -202,17 +191,17 @@ void qy_training_freeze_batch_norm(qy_training *training, bool frozen) {
 
 static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *result,
                          qy_error *err) {
-    qy_session session = *training->session;
-    session.work = work_in(training, scratch);
-    session.work.warnings = &result->report.warnings;
+    qy_job job = training->fit->job;
+    job.arena = scratch;
+    job.warnings = &result->report.warnings;
     const qy_trainer *trainer = training->trainer;
     const qy_history history = {.steps = trainer->step, .kept_step = trainer->step};
     if (trainer->batch) qy_run_refresh(trainer->run);
-    QY_TRY(qy_session_conclude(&session, training->fit, &history, result, err));
-    const qy_warnings *so_far = training->session->work.warnings;
+    QY_TRY(qy_job_conclude(&job, training->fit, &history, result, err));
+    const qy_warnings *so_far = training->fit->job.warnings;
     for (int i = 0; i < so_far->lines.count; i++)
-        QY_TRY(qy_warn(session.work.warnings, err, "%s", so_far->lines.at[i]));
-    return qy_session_deliver(&session, result, err);
+        QY_TRY(qy_warn(job.warnings, err, "%s", so_far->lines.at[i]));
+    return qy_job_deliver(&job, result, err);
 }
 
 qy_status qy_training_convert(qy_training *training, qy_result **out, qy_error *err) {

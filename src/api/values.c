@@ -1,10 +1,10 @@
-// Parsers for the values of options. One that fails leaves the settings as they were.
+// Parsers for the values of options. One that fails leaves the task as it was.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "api/options.h"
+#include "api/task.h"
 #include "base/nearest.h"
 
 #define LARGEST_PICTURE 16384
@@ -63,7 +63,7 @@ qy_status qy_parse_switch(const qy_parse *p) {
 }
 
 static qy_status find_choice(const qy_parse *p, int *index) {
-    char *choices = qy_strdup(p->arena, p->option->info.value), *rest;
+    char *choices = qy_strdup(&p->task->arena, p->option->info.value), *rest;
     if (!choices) return qy_no_memory(p->err);
     qy_nearest nearest = {.typed = p->text};
     *index = 0;
@@ -102,7 +102,7 @@ qy_status qy_parse_real(const qy_parse *p) {
 
 qy_status qy_parse_rate(const qy_parse *p) {
     QY_TRY(qy_parse_real(p));
-    p->settings->fit.has_rate = true;
+    p->task->fit.has_rate = true;
     return QY_OK;
 }
 
@@ -123,17 +123,17 @@ qy_status qy_parse_another(const qy_parse *p) {
     int index;
     if (strchr(p->option->info.value, '|')) QY_TRY(find_choice(p, &index));
     if (!p->option->info.repeats) list->count = 0;
-    QY_PUSH(*list, p->arena, p->err, p->text);
+    QY_PUSH(*list, &p->task->arena, p->err, p->text);
     return QY_OK;
 }
 
 qy_status qy_parse_names(const qy_parse *p) {
     qy_strings *list = p->field;
     if (!p->text[strspn(p->text, ",")]) return refuse(p, "names with commas between them");
-    char *names = qy_strdup(p->arena, p->text), *rest;
+    char *names = qy_strdup(&p->task->arena, p->text), *rest;
     if (!names) return qy_no_memory(p->err);
     for (char *name = strtok_r(names, ",", &rest); name; name = strtok_r(NULL, ",", &rest))
-        QY_PUSH(*list, p->arena, p->err, name);
+        QY_PUSH(*list, &p->task->arena, p->err, name);
     return QY_OK;
 }
 
@@ -193,11 +193,11 @@ static qy_status parse_channel_stats(const qy_parse *p, bool may_be_zero, int *o
 }
 
 qy_status qy_parse_mean(const qy_parse *p) {
-    return parse_channel_stats(p, true, &p->settings->preprocess.n_mean);
+    return parse_channel_stats(p, true, &p->task->preprocess.n_mean);
 }
 
 qy_status qy_parse_std(const qy_parse *p) {
-    return parse_channel_stats(p, false, &p->settings->preprocess.n_std);
+    return parse_channel_stats(p, false, &p->task->preprocess.n_std);
 }
 
 qy_status qy_parse_resize(const qy_parse *p) {
@@ -222,9 +222,9 @@ qy_status qy_parse_state(const qy_parse *p) {
     const char *equals = strchr(p->text, '=');
     if (!equals || equals == p->text || !equals[1])
         return refuse(p, "the names of an output and an input, as OUT=IN");
-    const char *output = qy_strndup(p->arena, p->text, (size_t)(equals - p->text));
+    const char *output = qy_strndup(&p->task->arena, p->text, (size_t)(equals - p->text));
     if (!output) return qy_no_memory(p->err);
-    QY_PUSH(p->settings->states, p->arena, p->err, (qy_state_option){output, equals + 1});
+    QY_PUSH(p->task->states, &p->task->arena, p->err, (qy_state_option){output, equals + 1});
     return QY_OK;
 }
 
@@ -234,8 +234,8 @@ qy_status qy_parse_shape(const qy_parse *p) {
     given.shape.rank = scan_sizes(equals ? equals + 1 : p->text, given.shape.dim, QY_MAX_RANK);
     if (given.shape.rank == 0 || qy_shape_check(&given.shape, p->err) != QY_OK)
         return refuse(p, "all the sizes of an input, as in 1x3x96x96 or image=1x3x96x96");
-    if (equals) given.input = qy_strndup(p->arena, p->text, (size_t)(equals - p->text));
+    if (equals) given.input = qy_strndup(&p->task->arena, p->text, (size_t)(equals - p->text));
     if (equals && !given.input) return qy_no_memory(p->err);
-    QY_PUSH(p->settings->shapes, p->arena, p->err, given);
+    QY_PUSH(p->task->shapes, &p->task->arena, p->err, given);
     return QY_OK;
 }

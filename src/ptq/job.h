@@ -1,4 +1,5 @@
-// What a fit is asked to do: the model, the rules, the samples and the options.
+// A job is one execution of a task: the model, rules and data that it opened, and where its
+// warnings and progress go. A fit (fit.h) is made from a job.
 #pragma once
 
 #include "ptq/ranks.h"
@@ -12,18 +13,18 @@ typedef enum { QY_NORM_DEFAULT, QY_NORM_TRAIN, QY_NORM_FREEZE, QY_NORM_FOLD } qy
 typedef enum { QY_RANGES_DEFAULT, QY_RANGES_EMA, QY_RANGES_LEARN, QY_RANGES_FIXED } qy_range_mode;
 typedef enum { QY_KEEP_BEST, QY_KEEP_LAST } qy_keep;
 
-// Methods that can be left out, to see what each one contributes. Checkpoints hold these numbers.
+// Methods that --without can leave out, to measure each one. Checkpoints hold these numbers.
 typedef enum {
     QY_EQUALIZATION = 1 << 0,
     QY_WEIGHT_CLIPPING = 1 << 1,
     QY_BIAS_CORRECTION = 1 << 2,
     QY_CLIPPING = 1 << 3,
     QY_ADAROUND = 1 << 4,
-    QY_LSQ = 1 << 5,          // during learned rounding
+    QY_LSQ = 1 << 5,          // learned step sizes, during AdaRound
     QY_DROPPING = 1 << 6,     // does nothing, but scripts and checkpoints may name it
     QY_DAMPING = 1 << 7,      // of weights that oscillate in training
-    QY_REESTIMATION = 1 << 8, // of live BatchNorm's statistics after training
-    QY_GPTQ = 1 << 9,         // of one weight's rounding by the next
+    QY_REESTIMATION = 1 << 8, // of BatchNorm's statistics, after training them
+    QY_GPTQ = 1 << 9,         // later weights make up for each rounding error
     QY_GAIN_CORRECTION = 1 << 10,
     QY_SCALE_SEARCH = 1 << 11, // for each channel of a weight
 } qy_method;
@@ -62,18 +63,23 @@ typedef struct {
     bool resume;
 } qy_fit_options;
 
-// All borrowed, for as long as the fit lives.
+// Owns nothing: what it points to must outlive it and its fits. A copy is therefore a job too.
 typedef struct {
-    const qy_graph *model; // float, simplified, and bound to the data's shapes
+    const struct qy_task *task; // what the caller asked for; only src/api looks inside
+    qy_fit_options options;
+    qy_arena *arena; // for what the result does not keep
+    qy_warnings *warnings;
+    qy_progress progress;
+    qy_ranks ranks; // only rank 0 writes checkpoints
+
+    const qy_graph *model; // for a fit: float, simplified, and bound to the data's shapes
     const qy_rules *rules;
-    const qy_choice *choices;
+    const qy_choice *choices; // the widths that a search chose
     int n_choices;
-    qy_feed *feed;
+    bool goal_met;     // by those choices
+    qy_feed *feed;     // the samples to fit on
     qy_labels *labels; // optional
     const qy_feedback *feedback;
     int n_feedback;
-    qy_fit_options options;
-    qy_ranks ranks; // only rank 0 writes checkpoints
-    qy_progress progress;
-    qy_warnings *warnings;
+    const struct qy_dataset *scored; // what the result is scored on: --eval, or else --data
 } qy_job;

@@ -1,0 +1,100 @@
+// From a task to a fit that is ready to calibrate. Everything that can be refused is refused here,
+// before the first sample is fitted.
+#include <math.h>
+
+#include "api/outputs.h"
+#include "api/quantize.h"
+#include "passes/passes.h"
+
+bool qy_job_has_goal(const qy_job *job) {
+    const qy_goal *goal = &job->task->goal;
+    return !isnan(goal->min_sqnr_db) || !isnan(goal->max_drop) || goal->max_size > 0;
+}
+
+bool qy_job_is_quick(const qy_job *job) {
+    return job->options.effort == QY_EFFORT_FAST && !job->options.train && !qy_job_has_goal(job) &&
+           !job->task->report;
+}
+
+// The --eval data may have other sizes than --data, and then gets a resized copy of the model.
+static qy_status tie_data(qy_job *job, qy_dataset *data, qy_dataset *eval, qy_error *err) {
+    const bool label_values = job->options.loss == QY_LOSS_MSE;
+    if (data->samples) QY_TRY(qy_dataset_tie(job, data, job->model, label_values, err));
+    job->feed = data->feed;
+    job->labels = data->labels;
+    job->scored = eval->samples ? eval : data;
+    if (!eval->samples) return QY_OK;
+    const qy_graph *model = job->model;
+    if (job->task->shapes.count == 0)
+        QY_TRY(qy_resize_model(job->model, eval->samples, job->arena, &model, err));
+    return qy_dataset_tie(job, eval, model, label_values, err);
+}
+
+qy_status qy_job_open(qy_job *job, qy_error *err) {
+    const qy_task *task = job->task;
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(task, job->arena, &formats, err));
+    if (job->ranks.rank == 0) QY_TRY(qy_check_destinations(job, err));
+    QY_TRY(qy_open_rules(task->rules, &formats, job->arena, &job->rules, err));
+    qy_dataset *data, *eval;
+    QY_NEW(data, job->arena, 1, err);
+    QY_NEW(eval, job->arena, 1, err);
+    if (qy_origin_given(&task->data))
+        QY_TRY(qy_dataset_open(job, &task->data, &task->labels, data, err));
+    if (qy_origin_given(&task->eval) && job->ranks.rank == 0)
+        QY_TRY(qy_dataset_open(job, &task->eval, &task->eval_labels, eval, err));
+    qy_graph *model;
+    QY_TRY(qy_open_model(job, &task->model, data->samples, job->arena, &model, err));
+    job->model = model;
+    if (qy_graph_is_frozen(model)) return QY_OK;
+    QY_TRY_AT(qy_simplify(model, err), err, "%s", task->model.name);
+    QY_TRY(tie_data(job, data, eval, err));
+    return qy_find_feedback(job, model, &job->feedback, err);
+}
+
+// Before a long fit, reads all of --eval: only that finds a NaN, or a picture that does not decode.
+static qy_status check_eval_data(const qy_job *job, qy_error *err) {
+    const bool is_long =
+        job->options.train || job->options.effort == QY_EFFORT_BEST || qy_job_has_goal(job);
+    const qy_dataset *eval = job->scored;
+    if (!is_long || eval->feed == job->feed) return QY_OK;
+    void **inputs;
+    QY_TRY(qy_make_batch(eval->model, 1, job->arena, &inputs, err));
+    const int64_t count = qy_feed_samples(eval->feed);
+    for (int64_t sample = 0; sample < count; sample++) {
+        QY_TRY(qy_feed_read(eval->feed, &sample, 1, inputs, err));
+        QY_TRY(qy_progress_report(&job->progress, "checking", sample + 1, count, err));
+    }
+    return QY_OK;
+}
+
+static qy_status plan_and_rehearse(const qy_job *job, qy_fit **fit, qy_error *err) {
+    QY_TRY(qy_fit_create(job, fit, err));
+    if (qy_job_is_quick(job)) return QY_OK;
+    qy_graph *unfitted;
+    QY_TRY(qy_fit_freeze(*fit, &unfitted, err));
+    const qy_status status = qy_rehearse_writing(job, unfitted, err);
+    qy_graph_destroy(unfitted);
+    return status;
+}
+
+qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
+    *fit = NULL;
+    QY_TRY(qy_job_open(job, err));
+    if (qy_graph_is_frozen(job->model))
+        return qy_fail(err, QY_INVALID_MODEL,
+                       "%s is quantized already; give its float model, or use `quantry convert` to "
+                       "change its format",
+                       job->task->model.name);
+    QY_TRY(plan_and_rehearse(job, fit, err));
+    QY_TRY(check_eval_data(job, err));
+    if (!qy_job_has_goal(job)) return QY_OK;
+    qy_fit_destroy(*fit);
+    *fit = NULL;
+    qy_search_result found = {0};
+    QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
+    job->choices = found.choices.at;
+    job->n_choices = found.choices.count;
+    job->goal_met = found.met;
+    return plan_and_rehearse(job, fit, err);
+}
