@@ -10,10 +10,14 @@ from ._library import Error, InputError, version
 from ._progress import Progress
 from ._result import Node, QuantryWarning, Result
 from ._trainer import Trainer, prepare
+from ._verify import verify
+from ._verify.tool import DeviceError
+from ._verify.verification import Verification
 
 __version__ = version()
 
 __all__ = [
+    "DeviceError",
     "Error",
     "InputError",
     "Node",
@@ -21,6 +25,7 @@ __all__ = [
     "QuantryWarning",
     "Result",
     "Trainer",
+    "Verification",
     "convert",
     "evaluate",
     "inspect",
@@ -29,4 +34,5 @@ __all__ = [
     "qat",
     "run",
     "targets",
+    "verify",
 ]

@@ -103,6 +103,12 @@ class RunOptions(DataOptions, total=False):
     dump: PathLike
 
 
+class VerifyOptions(DataOptions, total=False):
+    labels: Data
+    against: Model
+    target: PathLike
+
+
 class ConvertOptions(ModelOptions, WriteOptions, total=False):
     target: PathLike
 

@@ -4,14 +4,19 @@ import ctypes
 import itertools
 import json
 import os
+import tempfile
 import threading
 import warnings
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from . import _torch
-from ._library import AS_JSON, AS_TEXT, Handle, call, lib
-from ._options import Format, PathLike
+from ._library import AS_JSON, AS_TEXT, Handle, InputError, call, lib
+from ._options import Data, Format, PathLike
+
+if TYPE_CHECKING:
+    from ._verify.verification import Verification
 
 
 class QuantryWarning(UserWarning):
@@ -28,8 +33,14 @@ class Node(NamedTuple):
 class Result:
     """`print` gives the command's summary. A figure that does not apply is None."""
 
-    def __init__(self, handle: Handle, own_warnings: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        handle: Handle,
+        own_warnings: Sequence[str] = (),
+        to_verify: Mapping[str, Any] | None = None,
+    ) -> None:
         self._handle = handle
+        self._to_verify = dict(to_verify or {})  # the call's model, data and options
         self._own_warnings = list(own_warnings)  # the module's, which come before the library's
         self._lock = threading.Lock()  # the library keeps one rendering at a time
         self._warned = 0
@@ -73,6 +84,26 @@ class Result:
         """Writes the HTML page. Its charts by layer need `layers=True` in the call."""
         with self._lock:
             call(lib.qy_result_save_report, self._handle, os.fsencode(path))
+
+    def verify(
+        self, data: Data = None, format: Format | None = None, **options: Any
+    ) -> "Verification":
+        """Runs the model on its target's own tool; see `quantry.verify`, whose keywords it takes.
+
+        The data, its preprocessing and the float model are the call's, unless others are given.
+        """
+        from ._verify import routes, verify  # which is built on this class
+
+        options = self._to_verify | options
+        own_data, formats = options.pop("data", None), options.pop("formats", [])
+        if data is None and own_data is None:
+            raise InputError("verify needs data, and this result was made without any")
+        judged = routes.formats_of(routes.judged_as(options.get("target", "onnxruntime")))
+        suffix: Any = format or next((each for each in formats if each in judged), judged[0])
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, f"model.{suffix}")
+            path.write_bytes(self.to_bytes(suffix))
+            return verify(path, own_data if data is None else data, **options)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Result":
         return self  # its model never changes

@@ -26,6 +26,7 @@ MOST_HELD_OUT = 1024
 
 OWN_KEYWORDS = ("example_inputs", "progress")
 LABELS_IN_MESSAGES = {"labels": "the given labels", "eval_labels": "the eval labels"}
+VERIFIED_KEYWORDS = ("target", "scale", "mean", "std", "resize", "crop", "bgr", "threads")
 IN_MEMORY_KEYWORDS = ("against", "labels", "eval", "eval_labels")
 
 
@@ -86,6 +87,7 @@ class Task:
         lib.qy_task_on_progress(self.handle, self.watch.callback, None)
         self.model: Any = None  # as a path or as bytes
         self.program: Any = None  # as torch's, if it came from there
+        self.samples: Any = None  # those that are scored, as a path or as arrays
         self.warnings: list[str] = []
         self.labels_taken: list[str] = []  # the keywords that the batches filled, unasked
         for key, value in self.options.items():
@@ -186,6 +188,7 @@ class Task:
         self.borrowed.append(data)
         self.warnings += data.warnings
         self.set_data(keyword, data.samples)
+        self.samples = data.samples
         if data.labels:
             self.set_data(labels_keyword, data.labels)
             self.labels_taken.append(labels_keyword)
@@ -217,5 +220,17 @@ class Task:
                     raise InputError(f"{error}. {keyword}=False leaves them out") from None
             raise
 
+    def to_verify(self) -> dict[str, Any]:
+        """What `Result.verify` takes over from this call."""
+        kept = {key: self.options[key] for key in VERIFIED_KEYWORDS if key in self.options}
+        named = spell(self.options.get("format", "")) + "," + spell(self.options.get("output", ""))
+        kept["formats"] = re.findall(r"\b(onnx|pt2|tflite)(?:,|$)", named)
+        by_position = isinstance(self.samples, dict) and 0 in self.samples
+        kept["data"] = tuple(self.samples.values()) if by_position else self.samples
+        if self.command in ("ptq", "qat"):
+            kept["against"] = self.model
+        return kept
+
     def run(self) -> Result:
-        return Result(self.start(lib.qy_task_run, lib.qy_result_destroy), self.warnings)
+        handle = self.start(lib.qy_task_run, lib.qy_result_destroy)
+        return Result(handle, self.warnings, self.to_verify())

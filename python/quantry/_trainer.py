@@ -114,7 +114,7 @@ class Trainer:
         convert, destroy = lib.qy_training_convert, lib.qy_result_destroy
         with self._lock:
             handle = self._task.watch.run(lambda: Handle(convert, destroy, self._handle))
-        return Result(handle, self._task.warnings)._warn()
+        return Result(handle, self._task.warnings, self._task.to_verify())._warn()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Trainer:
         with self._lock:
