@@ -79,7 +79,7 @@ deb: build
 	cpack --config build/CPackConfig.cmake -B dist
 
 wheel:
-	python3 -m pip wheel --no-deps -w dist .
+	QUANTRY_REQUIRE_LICENSES=1 python3 -m pip wheel --no-deps -w dist .
 
 clean:
 	rm -rf build dist

@@ -3,12 +3,14 @@
 auditwheel renames the copies, so they cannot be confused with those of torch or of Python itself.
 """
 
-import shutil
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from auditwheel.wheeltools import InWheel
+from licenses import add_licenses, linked_libraries
 from scikit_build_core import build
 from scikit_build_core.build import (
     build_sdist,
@@ -35,5 +37,13 @@ def build_wheel(
         repair = [sys.executable, "-m", "auditwheel", "repair"]
         subprocess.run([*repair, "--wheel-dir", str(repaired), str(bare)], check=True)
         (wheel,) = repaired.iterdir()
-        shutil.move(wheel, Path(wheel_directory, wheel.name))
+        finished = Path(wheel_directory, wheel.name).resolve()
+        with InWheel(bare) as unpacked:
+            originals = linked_libraries(unpacked)
+        with InWheel(wheel, finished) as unpacked:
+            unknown = add_licenses(unpacked, originals)
+        # Only a wheel that is passed on needs the licences, so `pip install .` works without them.
+        if unknown and os.environ.get("QUANTRY_REQUIRE_LICENSES"):
+            finished.unlink()
+            sys.exit(f"no Debian package gives the licence of {', '.join(unknown)}")
         return wheel.name

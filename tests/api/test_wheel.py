@@ -24,7 +24,7 @@ def settings_that_share_the_compiler_cache():
 
 
 def unpacked_sdist(pip, folder):
-    shell(pip, "install", "--target", folder / "tools", "build", "scikit-build-core")
+    shell(pip, "install", "--target", folder / "tools", "build", "scikit-build-core", "auditwheel")
     build = [pip.with_name("python"), "-m", "build", "--sdist", "-nx", "--outdir", folder, ROOT]
     shell(*build, cwd=folder / "tools", env=os.environ | {"PYTHONPATH": str(folder / "tools")})
     (sdist,) = folder.glob("quantry-*.tar.gz")
@@ -60,6 +60,23 @@ def test_it_brings_its_libraries_and_needs_only_numpy(environment, tmp_path):
     for program in ("libquantry.so", "quantry"):
         for name, path in re.findall(r"(\S+) => (\S+)", shell("ldd", package / program)):
             assert re.match(SYSTEM_LIBRARIES, name) or Path(path).is_relative_to(environment), name
+
+
+def test_it_carries_the_licence_of_each_library(environment):
+    (site,) = environment.glob("lib/*/site-packages")
+    (folder,) = site.glob("quantry-*.dist-info/licenses/bundled")
+    index = dict(
+        re.findall(r"^(lib\S+), \S+=\S+, (\S+)$", (folder / "README.txt").read_text(), re.M)
+    )
+    assert set(index) == {library.name for library in (site / "quantry.libs").iterdir()}
+    for name in index.values():
+        text = (folder / name).read_text()
+        assert "copyright" in text.lower(), name
+        for common in re.findall(r"/usr/share/common-licenses/([\w.-]*\w)", text):
+            assert (folder / common).exists(), f"{name} refers to {common}"
+    (csv,) = (name for library, name in index.items() if library.startswith("libcsv"))
+    assert "Lesser General Public" in (folder / csv).read_text()
+    assert f"licenses/bundled/{csv},sha256=" in (folder.parents[1] / "RECORD").read_text()
 
 
 def test_a_type_checker_knows_its_keywords_and_results(environment, tmp_path):
