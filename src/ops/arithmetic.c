@@ -1,5 +1,5 @@
-// Arithmetic on two tensors that broadcast. Each operator is given by its value and its slopes by
-// `a` and by `b`, and by a function for integers.
+// Arithmetic on two tensors that broadcast. Each operator is given by its value, its derivatives
+// with respect to `a` and `b`, its value for integers, and its facts.
 #include "ops/arrays.h"
 #include "ops/infer.h"
 
@@ -53,14 +53,14 @@ static void grad(const qy_call *c, qy_pairwise *by_a, qy_pairwise *by_b) {
     QY_PAIRWISE(op##_by_b, qy_finite_or_zero(by_b))                                                \
     static void op##_grad(const qy_call *c) { grad(c, op##_by_a, op##_by_b); }
 
-#define DESCRIBE(op, more_traits)                                                                  \
+#define DESCRIBE(op, ...)                                                                          \
     const qy_op qy_op_##op = {.name = #op,                                                         \
                               .min_in = 2,                                                         \
                               .max_in = 2,                                                         \
-                              .traits = QY_ELEMENTWISE | (more_traits),                            \
                               .infer = infer,                                                      \
                               .eval = op##_eval,                                                   \
-                              .grad = op##_grad}
+                              .grad = op##_grad,                                                   \
+                              __VA_ARGS__}
 
 #define INTEGERS(op, value)                                                                        \
     static uint64_t op##_integers(int64_t a, int64_t b, bool *fault) {                             \
@@ -68,11 +68,13 @@ static void grad(const qy_call *c, qy_pairwise *by_a, qy_pairwise *by_b) {
         return (value);                                                                            \
     }
 
-#define ARITHMETIC(op, more_traits, value, by_a, by_b, integer)                                    \
+#define TRAITS(more) .traits = QY_ELEMENTWISE | (more)
+
+#define ARITHMETIC(op, value, by_a, by_b, integer, ...)                                            \
     INTEGERS(op, integer)                                                                          \
     VALUE(op, value)                                                                               \
     SLOPES(op, by_a, by_b)                                                                         \
-    DESCRIBE(op, more_traits)
+    DESCRIBE(op, __VA_ARGS__)
 
 // Rounds toward zero.
 static uint64_t quotient(int64_t a, int64_t b, bool *fault) {
@@ -98,14 +100,17 @@ QY_INLINE float modulus(float a, float b) {
 // Equals share the gradient, as in PyTorch.
 QY_INLINE float exceeds(float a, float b) { return a > b ? 1 : a == b ? 0.5f : 0; }
 
-ARITHMETIC(mul, 0, (a * b), b, a, ((uint64_t)a * (uint64_t)b));
-ARITHMETIC(div, 0, a / b, 1 / b, -a / b / b, quotient(a, b, fault));
-ARITHMETIC(mod, QY_JUMPS, modulus(a, b), 1, -floorf(a / b), integer_modulus(a, b, fault));
-ARITHMETIC(fmod, QY_JUMPS, fmodf(a, b), 1, -truncf(a / b), rest(a, b, fault));
-ARITHMETIC(minimum, QY_SELECTS, QY_MIN(a, b), exceeds(b, a), exceeds(a, b), QY_MIN(a, b));
-ARITHMETIC(maximum, QY_SELECTS, QY_MAX(a, b), exceeds(a, b), exceeds(b, a), QY_MAX(a, b));
-ARITHMETIC(prelu, 0, a > 0 ? a : a * b, a > 0 ? 1 : b, a > 0 ? 0 : a,
-           (uint64_t)(a > 0 ? 1 : b) * (uint64_t)a);
+ARITHMETIC(mul, (a * b), b, a, ((uint64_t)a * (uint64_t)b),
+           TRAITS(QY_SCALES | QY_COMMUTES | QY_KEEPS_ZERO));
+ARITHMETIC(div, a / b, 1 / b, -a / b / b, quotient(a, b, fault), TRAITS(QY_SCALES | QY_POLE));
+ARITHMETIC(mod, modulus(a, b), 1, -floorf(a / b), integer_modulus(a, b, fault), TRAITS(QY_JUMPS));
+ARITHMETIC(fmod, fmodf(a, b), 1, -truncf(a / b), rest(a, b, fault), TRAITS(QY_JUMPS));
+ARITHMETIC(minimum, QY_MIN(a, b), exceeds(b, a), exceeds(a, b), QY_MIN(a, b),
+           TRAITS(QY_SELECTS | QY_TAKES_MIN | QY_COMMUTES));
+ARITHMETIC(maximum, QY_MAX(a, b), exceeds(a, b), exceeds(b, a), QY_MAX(a, b),
+           TRAITS(QY_SELECTS | QY_TAKES_MAX | QY_COMMUTES | QY_GUARDS));
+ARITHMETIC(prelu, a > 0 ? a : a * b, a > 0 ? 1 : b, a > 0 ? 0 : a,
+           (uint64_t)(a > 0 ? 1 : b) * (uint64_t)a, TRAITS(QY_HOMOGENEOUS), .parameters = 1 << 1);
 
 // Sums pass the gradient on without a look at their operands.
 static void sum_grad(const qy_call *c, float sign_of_b) {
@@ -114,14 +119,14 @@ static void sum_grad(const qy_call *c, float sign_of_b) {
     qy_accumulate(&db, sign_of_b, &dy);
 }
 
-#define SUM(op, sign_of_b)                                                                         \
+#define SUM(op, sign_of_b, more)                                                                   \
     INTEGERS(op, (uint64_t)a + (uint64_t)(sign_of_b) * (uint64_t)b)                                \
     VALUE(op, a + (sign_of_b)*b)                                                                   \
     static void op##_grad(const qy_call *c) { sum_grad(c, sign_of_b); }                            \
-    DESCRIBE(op, 0)
+    DESCRIBE(op, TRAITS(QY_SUMS | QY_HOMOGENEOUS | (more)))
 
-SUM(add, 1);
-SUM(sub, -1);
+SUM(add, 1, QY_COMMUTES);
+SUM(sub, -1, 0);
 
 // pow alone takes operands of unlike types. Its result has the type of the base.
 
@@ -183,12 +188,19 @@ static void any_pow_grad(const qy_call *c) {
     }
 }
 
+static unsigned pow_traits(const qy_node *node) {
+    const qy_value *exponent = node->in[1];
+    const bool known = qy_is_constant(exponent) && exponent->dtype == QY_F32;
+    return known && qy_data_range(exponent).lo < 0 ? QY_POLE : 0;
+}
+
 const qy_op qy_op_pow = {
     .name = "pow",
     .min_in = 2,
     .max_in = 2,
     .roles = {QY_ACTIVATION, QY_STATE},
-    .traits = QY_ELEMENTWISE,
+    .traits = QY_ELEMENTWISE | QY_KEEPS_ZERO,
+    .more_traits = pow_traits,
     .infer = pow_infer,
     .eval = any_pow_eval,
     .grad = any_pow_grad,

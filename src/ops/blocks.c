@@ -82,7 +82,7 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_block_attrs),                                \
-                              .traits = QY_SELECTS,                                                \
+                              .traits = QY_SELECTS | QY_IN_BLOCKS,                                 \
                               .infer = op##_infer,                                                 \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \

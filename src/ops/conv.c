@@ -127,7 +127,9 @@ static int64_t macs(const qy_node *node) {
                               .max_in = 3,                                                         \
                               .attrs_size = sizeof(qy_window_attrs),                               \
                               .roles = {QY_ACTIVATION, QY_WEIGHT, QY_BIAS},                        \
-                              .traits = QY_SLIDES,                                                 \
+                              .traits = QY_SLIDES | QY_PRODUCT,                                    \
+                              .channel_axis = 1,                                                   \
+                              .parameters = 1 << 1 | 1 << 2,                                       \
                               .infer = infer,                                                      \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \

@@ -265,6 +265,10 @@ static void scatter_grad(const qy_call *c, placement *place) {
     if (x->grad) qy_add_scaled(x->grad, 1, copy, x->count);
 }
 
+static unsigned scatter_traits(const qy_node *node) {
+    return ((const qy_scatter_attrs *)node->attrs)->mode == QY_SCATTER_REPLACE ? QY_PICKS : 0;
+}
+
 #define SCATTER(op, pieces)                                                                        \
     static qy_status op##_infer(qy_node *node, qy_error *err) {                                    \
         return infer_scatter(node, shape_of_##pieces, err);                                        \
@@ -277,6 +281,7 @@ static void scatter_grad(const qy_call *c, placement *place) {
                               .attrs_size = sizeof(qy_scatter_attrs),                              \
                               .roles = {QY_ACTIVATION, QY_INDEX},                                  \
                               .infer = op##_infer,                                                 \
+                              .more_traits = scatter_traits,                                       \
                               .scratch = scatter_scratch,                                          \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad}

@@ -150,11 +150,12 @@ static bool group_permute(const qy_node *node, const qy_perm *perm, void *attrs)
                               .max_in = (operands),                                                \
                               .attrs_size = sizeof(qy_norm_attrs),                                 \
                               .roles = {QY_ACTIVATION, QY_STATE, QY_STATE},                        \
+                              .parameters = 1 << GAMMA | 1 << BETA,                                \
                               .scratch = scratch,                                                  \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \
                               __VA_ARGS__}
 
-NORM(layer_norm, 3, .infer = trailing_infer);
-NORM(rms_norm, 2, .infer = trailing_infer);
-NORM(group_norm, 3, .infer = group_infer, .permute = group_permute);
+NORM(layer_norm, 3, .channel_axis = -1, .infer = trailing_infer);
+NORM(rms_norm, 2, .channel_axis = -1, .infer = trailing_infer);
+NORM(group_norm, 3, .channel_axis = 1, .infer = group_infer, .permute = group_permute);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "ops/facts.h"
 
 #define QY_OP(name) extern const qy_op qy_op_##name;
 #include "ops/list.h"

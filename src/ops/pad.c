@@ -118,6 +118,11 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
     return true;
 }
 
+static float padding(const qy_node *node) {
+    const qy_pad_attrs *a = node->attrs;
+    return a->mode == QY_PAD_CONSTANT ? a->value : 0;
+}
+
 // Not QY_SELECTS: the constant need not lie on the input's grid.
 const qy_op qy_op_pad = {
     .name = "pad",
@@ -125,6 +130,8 @@ const qy_op qy_op_pad = {
     .max_in = 2,
     .attrs_size = sizeof(qy_pad_attrs),
     .roles = {QY_ACTIVATION, QY_EXTENT},
+    .traits = QY_PICKS,
+    .padding = padding,
     .infer = infer,
     .eval = eval,
     .grad = grad,

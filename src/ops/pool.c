@@ -132,12 +132,13 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_window_attrs),                               \
-                              .traits = QY_SLIDES | (its_traits),                                  \
+                              .traits = QY_SLIDES | QY_HOMOGENEOUS | (its_traits),                 \
+                              .channel_axis = 1,                                                   \
                               .infer = infer,                                                      \
                               .scratch = scratch,                                                  \
                               .eval = op##_eval,                                                   \
                               .grad = op##_grad,                                                   \
                               .permute = permute}
 
-POOL(max_pool, max, QY_SELECTS);
-POOL(avg_pool, average, 0);
+POOL(max_pool, max, QY_SELECTS | QY_TAKES_MAX);
+POOL(avg_pool, average, QY_STAYS_WITHIN);

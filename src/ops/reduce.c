@@ -185,13 +185,14 @@ static void min_grad(const qy_call *c) { extreme_grad(c, -1); }
                               __VA_ARGS__}
 
 REDUCTION(reduce_sum, 0, .infer = infer, .eval = sum_eval, .grad = sum_grad);
-REDUCTION(reduce_mean, 0, .infer = infer, .eval = mean_eval, .grad = mean_grad);
+REDUCTION(reduce_mean, QY_STAYS_WITHIN | QY_HOMOGENEOUS, .infer = infer, .eval = mean_eval,
+          .grad = mean_grad);
 REDUCTION(reduce_l2, 0, .infer = infer, .eval = l2_eval, .grad = l2_grad);
 REDUCTION(reduce_prod, 0, .infer = infer, .scratch = scratch, .eval = prod_eval, .grad = prod_grad);
-REDUCTION(reduce_max, QY_SELECTS, .infer = infer, .scratch = scratch, .eval = max_eval,
-          .grad = max_grad);
-REDUCTION(reduce_min, QY_SELECTS, .infer = infer, .scratch = scratch, .eval = min_eval,
-          .grad = min_grad);
+REDUCTION(reduce_max, QY_SELECTS | QY_TAKES_MAX, .infer = infer, .scratch = scratch,
+          .eval = max_eval, .grad = max_grad);
+REDUCTION(reduce_min, QY_SELECTS | QY_TAKES_MIN, .infer = infer, .scratch = scratch,
+          .eval = min_eval, .grad = min_grad);
 
 static qy_status arg_infer(qy_node *node, qy_error *err) {
     const unsigned axes = ((const qy_reduce_attrs *)node->attrs)->axes;
@@ -228,5 +229,5 @@ static void arg_eval(const qy_call *c, int sign) {
 static void arg_max_eval(const qy_call *c) { arg_eval(c, 1); }
 static void arg_min_eval(const qy_call *c) { arg_eval(c, -1); }
 
-REDUCTION(arg_max, 0, .infer = arg_infer, .eval = arg_max_eval);
-REDUCTION(arg_min, 0, .infer = arg_infer, .eval = arg_min_eval);
+REDUCTION(arg_max, QY_TAKES_MAX, .infer = arg_infer, .eval = arg_max_eval);
+REDUCTION(arg_min, QY_TAKES_MIN, .infer = arg_infer, .eval = arg_min_eval);

@@ -227,12 +227,21 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
     return true;
 }
 
+// A cubic overshoots its inputs, and extrapolation brings in a number of its own.
+static unsigned more_traits(const qy_node *node) {
+    const qy_resize_attrs *a = node->attrs;
+    if (a->extrapolation != 0) return 0;
+    if (a->mode == QY_RESIZE_CUBIC) return QY_HOMOGENEOUS;
+    return QY_HOMOGENEOUS | (a->mode == QY_RESIZE_NEAREST ? QY_PICKS : QY_STAYS_WITHIN);
+}
+
 const qy_op qy_op_resize = {
     .name = "resize",
     .min_in = 1,
     .max_in = 4,
     .attrs_size = sizeof(qy_resize_attrs),
     .roles = {QY_ACTIVATION, QY_EXTENT, QY_EXTENT, QY_EXTENT},
+    .more_traits = more_traits,
     .infer = infer,
     .scratch = scratch,
     .eval = eval,

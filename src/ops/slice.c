@@ -75,13 +75,26 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
     return true;
 }
 
+// The size of a channel axis is the same at every binding, so constant bounds that take all of it
+// now always will. Other axes may have any bounds.
+static int source_axis(const qy_node *node, int axis) {
+    const qy_slice_attrs *a = node->attrs;
+    if (node->in[3] && !qy_is_constant(node->in[3])) return -1;
+    if (!(a->axes >> axis & 1)) return axis;
+    for (int i = 1; i < node->n_in; i++)
+        if (node->in[i] && !qy_is_constant(node->in[i])) return -1;
+    const bool whole = node->out[0]->shape.dim[axis] == node->in[0]->shape.dim[axis];
+    return whole && a->step[axis] == 1 ? axis : -1;
+}
+
 const qy_op qy_op_slice = {
     .name = "slice",
     .min_in = 3,
     .max_in = 5,
     .attrs_size = sizeof(qy_slice_attrs),
     .roles = {QY_ACTIVATION, QY_EXTENT, QY_EXTENT, QY_EXTENT, QY_EXTENT},
-    .traits = QY_SELECTS,
+    .traits = QY_SELECTS | QY_CROPS | QY_HOMOGENEOUS,
+    .source_axis = source_axis,
     .infer = infer,
     .eval = slice_eval,
     .grad = slice_grad,

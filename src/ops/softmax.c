@@ -72,7 +72,7 @@ static void log_softmax_grad(const qy_call *c) {
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_axis_attrs),                                 \
-                              .traits = QY_ALONG_AXIS,                                             \
+                              .traits = QY_ALONG_AXIS | QY_SOFTMAX,                                \
                               .image = {lowest, highest},                                          \
                               .infer = infer,                                                      \
                               .scratch = scratch,                                                  \

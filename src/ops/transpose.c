@@ -37,12 +37,17 @@ static bool permute(const qy_node *node, const qy_perm *perm, void *attrs) {
     return true;
 }
 
+static int source_axis(const qy_node *node, int axis) {
+    return ((const qy_perm *)node->attrs)->axis[axis];
+}
+
 const qy_op qy_op_transpose = {
     .name = "transpose",
     .min_in = 1,
     .max_in = 1,
     .attrs_size = sizeof(qy_perm),
-    .traits = QY_SELECTS,
+    .traits = QY_SELECTS | QY_REORDERS | QY_HOMOGENEOUS,
+    .source_axis = source_axis,
     .infer = infer,
     .eval = transpose_eval,
     .grad = transpose_grad,

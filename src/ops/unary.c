@@ -1,6 +1,7 @@
-// Functions of one tensor, element by element. Each is given by its image, by its value, in terms
-// of `x` and the attributes `a`, and by its slope, which may also use the value `y`. Slopes at
-// kinks are those of PyTorch, so that training runs can be compared.
+// Functions of one tensor, element by element. Each is given by its value, in terms of `x` and the
+// attributes `a`; by its slope, which may also use the value `y`; and by its facts. Slopes at kinks
+// are those of PyTorch, so that training runs can be compared.
+#include "backend/cpu/pass.h"
 #include "ops/infer.h"
 #include "ops/maths.h"
 
@@ -43,36 +44,40 @@
         }                                                                                          \
     }
 
-#define DESCRIBE(op, more_traits, ...)                                                             \
+#define DESCRIBE(op, its_traits, ...)                                                              \
     const qy_op qy_op_##op = {.name = #op,                                                         \
                               .min_in = 1,                                                         \
                               .max_in = 1,                                                         \
                               .attrs_size = sizeof(qy_unary_attrs),                                \
-                              .traits = QY_ELEMENTWISE | (more_traits),                            \
+                              .traits = QY_ELEMENTWISE | (its_traits),                             \
                               __VA_ARGS__}
 
-// What an operator can give.
-#define ANY .image = {0, 0}
-#define FROM(lowest) .image = {lowest, INFINITY}
-#define WITHIN(lowest, highest) .image = {lowest, highest}
-
-#define OF_FLOATS(op, image, value, slope)                                                         \
+// After the slope come the traits, and then any other fields of the descriptor.
+#define OF_FLOATS(op, value, slope, ...)                                                           \
     FORWARD(op, value)                                                                             \
     BACKWARD(op, slope)                                                                            \
-    DESCRIBE(op, 0, image, .infer = qy_infer_like_float_input, .eval = op##_floats,                \
+    DESCRIBE(op, __VA_ARGS__, .infer = qy_infer_like_float_input, .eval = op##_floats,             \
              .grad = op##_grad)
 
-#define OF_NUMBERS(op, image, value, slope, integer)                                               \
+#define OF_NUMBERS(op, value, integer, slope, ...)                                                 \
     FORWARD(op, value)                                                                             \
     BACKWARD(op, slope)                                                                            \
     EITHER_TYPE(op, integer)                                                                       \
-    DESCRIBE(op, 0, image, .infer = qy_infer_like_input, .eval = op##_eval, .grad = op##_grad)
+    DESCRIBE(op, __VA_ARGS__, .infer = qy_infer_like_input, .eval = op##_eval, .grad = op##_grad)
 
 // Flat wherever it has a slope, so no gradient flows.
 #define STAIRCASE(op, value, integer)                                                              \
     FORWARD(op, value)                                                                             \
     EITHER_TYPE(op, integer)                                                                       \
     DESCRIBE(op, QY_JUMPS, .infer = qy_infer_like_input, .eval = op##_eval)
+
+// Defines op_tails, a `saturation`: the function is flat below `lo` and above `hi`.
+#define TAILS(op, lo, hi)                                                                          \
+    static qy_range op##_tails(const qy_node *node, float flat, bool fixed) {                      \
+        const qy_unary_attrs a = *(const qy_unary_attrs *)node->attrs;                             \
+        (void)a, (void)flat, (void)fixed;                                                          \
+        return (qy_range){lo, hi};                                                                 \
+    }
 
 static qy_unary_attrs attrs_of(const qy_call *c) {
     return c->attrs ? *(const qy_unary_attrs *)c->attrs : (qy_unary_attrs){0};
@@ -122,39 +127,83 @@ QY_INLINE float hard_swish_slope(float x) { return x <= -3 ? 0 : x < 3 ? x / 3 +
 
 QY_INLINE float square(float x) { return x * x; }
 
-OF_NUMBERS(relu, ANY, (x < 0 ? 0 : x), (x > 0 ? 1 : 0), QY_MAX(x, 0));
-OF_NUMBERS(clip, ANY, qy_clip(x, a.alpha, a.beta), between(x, a.alpha, a.beta), // as ReLU6
-           QY_CLAMP(x, qy_to_integer(a.alpha), qy_to_integer(a.beta)));
-OF_NUMBERS(neg, ANY, -x, -1, -(uint64_t)x);
-OF_NUMBERS(abs, FROM(0), fabsf(x), sign(x), x < 0 ? -(uint64_t)x : (uint64_t)x);
+static unsigned clip_traits(const qy_node *node) {
+    const qy_unary_attrs *a = node->attrs;
+    return a->alpha <= 0 && a->beta >= 0 ? QY_STAYS_WITHIN : 0;
+}
 
-OF_FLOATS(leaky_relu, ANY, x > 0 ? x : a.alpha * x, x > 0 ? 1 : a.alpha);
-OF_FLOATS(elu, ANY, (x > 0 ? x : a.alpha * (qy_exp(x) - 1)) * a.beta,
-          (x > 0 ? 1 : a.alpha * qy_exp(x)) * a.beta);
-OF_FLOATS(celu, ANY, x > 0 ? x : a.alpha * (qy_exp(x / a.alpha) - 1),
-          x > 0 ? 1 : qy_exp(x / a.alpha));
-OF_FLOATS(sigmoid, WITHIN(0, 1), qy_sigmoid(x), (1 - y) * y);
-OF_FLOATS(tanh, WITHIN(-1, 1), qy_tanh(x), 1 - square(y));
-OF_FLOATS(hard_sigmoid, WITHIN(0, 1), qy_clip((x * a.alpha) + a.beta, 0, 1),
-          between((x * a.alpha) + a.beta, 0, 1) * a.alpha);
-OF_FLOATS(hard_swish, FROM(-0.375F), qy_clip(x + 3, 0, 6) * x / 6, hard_swish_slope(x));
-OF_FLOATS(silu, FROM(-0.279F), qy_sigmoid(x) * x, silu_slope(x));
-OF_FLOATS(mish, FROM(-0.309F), mish_gate(x) * x, mish_slope(x));
-OF_FLOATS(gelu, FROM(-0.171F), normal_share(x) * x, normal_share(x) + normal_density(x) * x);
-OF_FLOATS(gelu_tanh, FROM(-0.171F), tanh_gate(x) * x, qy_finite_or_zero(gelu_tanh_slope(x)));
-OF_FLOATS(softplus, FROM(0), softplus(x), qy_sigmoid(x));
-OF_FLOATS(softsign, WITHIN(-1, 1), x / (1 + fabsf(x)), 1 / square(1 + fabsf(x)));
+TAILS(relu, 0, INFINITY)
+OF_NUMBERS(relu, (x < 0 ? 0 : x), QY_MAX(x, 0), (x > 0 ? 1 : 0),
+           QY_CLIPS | QY_STAYS_WITHIN | QY_HOMOGENEOUS | QY_FUSES, .fused_kind = QY_ACT_CLIP,
+           .saturation = relu_tails);
 
-OF_FLOATS(erf, WITHIN(-1, 1), qy_erf(x), qy_exp(-square(x)) * (float)M_2_SQRTPI);
-OF_FLOATS(exp, FROM(0), qy_exp(x), qy_finite_or_zero(y));
-OF_FLOATS(log, ANY, logf(x), qy_finite_or_zero(1 / x));
-OF_FLOATS(sqrt, FROM(0), sqrtf(x), qy_finite_or_zero(0.5f / y));
-OF_FLOATS(rsqrt, ANY, 1 / sqrtf(x), qy_finite_or_zero(-0.5f * y / x));
-OF_FLOATS(reciprocal, ANY, 1 / x, qy_finite_or_zero(-square(y)));
-OF_FLOATS(sin, WITHIN(-1, 1), sinf(x), cosf(x));
-OF_FLOATS(cos, WITHIN(-1, 1), cosf(x), -sinf(x));
-OF_FLOATS(tan, ANY, tanf(x), 1 + square(y));
-OF_FLOATS(atan, ANY, atanf(x), 1 / (1 + square(x)));
+TAILS(clip, fminf(a.alpha, a.beta), a.beta)
+OF_NUMBERS(clip, qy_clip(x, a.alpha, a.beta),
+           QY_CLAMP(x, qy_to_integer(a.alpha), qy_to_integer(a.beta)), between(x, a.alpha, a.beta),
+           QY_CLIPS | QY_FUSES, .fused_kind = QY_ACT_CLIP, .more_traits = clip_traits,
+           .saturation = clip_tails);
+
+OF_FLOATS(leaky_relu, x > 0 ? x : a.alpha * x, x > 0 ? 1 : a.alpha, QY_HOMOGENEOUS | QY_FUSES,
+          .fused_kind = QY_ACT_LEAKY_RELU);
+
+TAILS(elu, -flat, INFINITY)
+OF_FLOATS(elu, (x > 0 ? x : a.alpha * (qy_exp(x) - 1)) * a.beta,
+          (x > 0 ? 1 : a.alpha * qy_exp(x)) * a.beta, 0, .saturation = elu_tails);
+OF_FLOATS(celu, x > 0 ? x : a.alpha * (qy_exp(x / a.alpha) - 1), x > 0 ? 1 : qy_exp(x / a.alpha),
+          0);
+
+// With a range of its own, a sigmoid that stays near 0 has finer steps down there.
+TAILS(sigmoid, fixed ? -flat : -2 * flat, flat)
+OF_FLOATS(sigmoid, qy_sigmoid(x), (1 - y) * y, QY_FUSES, .fused_kind = QY_ACT_SIGMOID,
+          .image = {0, 1}, .saturation = sigmoid_tails);
+
+TAILS(tanh, -flat / 2, flat / 2)
+OF_FLOATS(tanh, qy_tanh(x), 1 - square(y), QY_FUSES, .fused_kind = QY_ACT_TANH, .image = {-1, 1},
+          .saturation = tanh_tails);
+
+TAILS(hard_sigmoid, a.alpha > 0 ? -a.beta / a.alpha : -INFINITY,
+      a.alpha > 0 ? (1 - a.beta) / a.alpha : INFINITY)
+OF_FLOATS(hard_sigmoid, qy_clip((x * a.alpha) + a.beta, 0, 1),
+          between((x * a.alpha) + a.beta, 0, 1) * a.alpha, QY_FUSES,
+          .fused_kind = QY_ACT_HARD_SIGMOID, .image = {0, 1}, .saturation = hard_sigmoid_tails);
+
+TAILS(hard_swish, -3, INFINITY)
+OF_FLOATS(hard_swish, qy_clip(x + 3, 0, 6) * x / 6, hard_swish_slope(x), QY_FUSES,
+          .fused_kind = QY_ACT_HARD_SWISH, .image = {-0.375F, INFINITY},
+          .saturation = hard_swish_tails);
+
+TAILS(silu, -flat - QY_GATED_TAIL, INFINITY)
+OF_FLOATS(silu, qy_sigmoid(x) * x, silu_slope(x), QY_FUSES, .fused_kind = QY_ACT_SILU,
+          .image = {-0.279F, INFINITY}, .saturation = silu_tails);
+OF_FLOATS(mish, mish_gate(x) * x, mish_slope(x), 0, .image = {-0.309F, INFINITY},
+          .saturation = silu_tails);
+
+TAILS(gelu, -sqrtf(2 * flat) - 0.5F, INFINITY)
+OF_FLOATS(gelu, normal_share(x) * x, normal_share(x) + normal_density(x) * x, 0,
+          .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
+OF_FLOATS(gelu_tanh, tanh_gate(x) * x, qy_finite_or_zero(gelu_tanh_slope(x)), 0,
+          .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
+
+TAILS(softplus, -2 * flat, INFINITY)
+OF_FLOATS(softplus, softplus(x), qy_sigmoid(x), 0, .image = {0, INFINITY},
+          .saturation = softplus_tails);
+OF_FLOATS(softsign, x / (1 + fabsf(x)), 1 / square(1 + fabsf(x)), 0, .image = {-1, 1});
+
+TAILS(erf, -sqrtf(flat), sqrtf(flat))
+OF_FLOATS(erf, qy_erf(x), qy_exp(-square(x)) * (float)M_2_SQRTPI, 0, .image = {-1, 1},
+          .saturation = erf_tails);
+
+OF_NUMBERS(neg, -x, -(uint64_t)x, -1, 0);
+OF_NUMBERS(abs, fabsf(x), x < 0 ? -(uint64_t)x : (uint64_t)x, sign(x), 0, .image = {0, INFINITY});
+OF_FLOATS(exp, qy_exp(x), qy_finite_or_zero(y), 0, .image = {0, INFINITY});
+OF_FLOATS(log, logf(x), qy_finite_or_zero(1 / x), QY_POLE);
+OF_FLOATS(sqrt, sqrtf(x), qy_finite_or_zero(0.5f / y), QY_KEEPS_ZERO, .image = {0, INFINITY});
+OF_FLOATS(rsqrt, 1 / sqrtf(x), qy_finite_or_zero(-0.5f * y / x), QY_POLE);
+OF_FLOATS(reciprocal, 1 / x, qy_finite_or_zero(-square(y)), QY_POLE);
+OF_FLOATS(sin, sinf(x), cosf(x), 0, .image = {-1, 1});
+OF_FLOATS(cos, cosf(x), -sinf(x), 0, .image = {-1, 1});
+OF_FLOATS(tan, tanf(x), 1 + square(y), 0);
+OF_FLOATS(atan, atanf(x), 1 / (1 + square(x)), 0);
 
 STAIRCASE(sign, sign(x), (x > 0) - (x < 0));
 STAIRCASE(floor, floorf(x), x);

@@ -77,6 +77,29 @@ static qy_status unsqueeze_infer(qy_node *node, qy_error *err) {
     return qy_set_result(node, node->in[0]->dtype, shape, err);
 }
 
+// Of symbolic shapes, only a last axis that keeps its size is trusted to stay what it is.
+static int reshape_source(const qy_node *node, int axis) {
+    const qy_shape *x = &node->in[0]->shape, *y = &node->out[0]->shape;
+    const size_t inner = qy_shape_span(y, axis + 1, y->rank);
+    for (int before = x->rank - 1; before >= 0; before--) {
+        if (node->out[0]->symbolic && (before != x->rank - 1 || axis != y->rank - 1)) return -1;
+        if (x->dim[before] == y->dim[axis] && qy_shape_span(x, before + 1, x->rank) == inner)
+            return before;
+    }
+    return -1;
+}
+
+static int squeeze_source(const qy_node *node, int axis) {
+    const unsigned axes = ((const qy_axes_attrs *)node->attrs)->axes;
+    for (int before = 0; before <= axis; before++) axis += (int)(axes >> before & 1);
+    return axes ? axis : -1;
+}
+
+static int unsqueeze_source(const qy_node *node, int axis) {
+    const unsigned axes = ((const qy_axes_attrs *)node->attrs)->axes;
+    return axes >> axis & 1 ? -1 : axis - __builtin_popcount(axes & ((1U << axis) - 1));
+}
+
 #define COPY(op, operands, ...)                                                                    \
     const qy_op qy_op_##op = {.name = #op,                                                         \
                               .min_in = (operands),                                                \
@@ -85,13 +108,18 @@ static qy_status unsqueeze_infer(qy_node *node, qy_error *err) {
                               .grad = grad,                                                        \
                               __VA_ARGS__}
 
-enum { VIEW = QY_VIEW | QY_SELECTS };
+enum { VIEW = QY_VIEW | QY_REORDERS | QY_SELECTS | QY_HOMOGENEOUS };
 
-COPY(identity, 1, .traits = VIEW | QY_ELEMENTWISE, .infer = qy_infer_like_input);
+COPY(identity, 1, .traits = VIEW | QY_ELEMENTWISE | QY_COPIES | QY_CROPS,
+     .infer = qy_infer_like_input);
 // No view, since its result is rounded to another grid.
-COPY(requantize, 1, .traits = QY_ELEMENTWISE, .infer = qy_infer_like_float_input);
+COPY(requantize, 1, .traits = QY_ELEMENTWISE | QY_COPIES | QY_PICKS | QY_HOMOGENEOUS,
+     .infer = qy_infer_like_float_input);
 COPY(reshape, 2, .attrs_size = sizeof(qy_reshape_attrs), .roles = {QY_ACTIVATION, QY_EXTENT},
-     .traits = VIEW, .infer = reshape_infer);
-COPY(flatten, 1, .attrs_size = sizeof(qy_axis_attrs), .traits = VIEW, .infer = flatten_infer);
-COPY(squeeze, 1, .attrs_size = sizeof(qy_axes_attrs), .traits = VIEW, .infer = squeeze_infer);
-COPY(unsqueeze, 1, .attrs_size = sizeof(qy_axes_attrs), .traits = VIEW, .infer = unsqueeze_infer);
+     .traits = VIEW, .infer = reshape_infer, .source_axis = reshape_source);
+COPY(flatten, 1, .attrs_size = sizeof(qy_axis_attrs), .traits = VIEW, .infer = flatten_infer,
+     .source_axis = reshape_source);
+COPY(squeeze, 1, .attrs_size = sizeof(qy_axes_attrs), .traits = VIEW, .infer = squeeze_infer,
+     .source_axis = squeeze_source);
+COPY(unsqueeze, 1, .attrs_size = sizeof(qy_axes_attrs), .traits = VIEW, .infer = unsqueeze_infer,
+     .source_axis = unsqueeze_source);

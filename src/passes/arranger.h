@@ -23,7 +23,6 @@ typedef struct {
 // layout_pictures.c
 qy_status qy_find_pictures(qy_arranger *a);
 bool qy_is_picture_op(const qy_node *node);
-bool qy_is_softmax(const qy_op *op);
 // Whether the operand's axes are to be turned along with the node's.
 bool qy_turns_along(const qy_node *node, int operand);
 

@@ -1,4 +1,4 @@
-// Following a layer's output channels through the graph, and rescaling them.
+// Finding a layer's output channels, and rescaling them.
 #pragma once
 
 #include "passes/rule.h"
@@ -6,10 +6,6 @@
 // The axis of the output channels of a conv, transposed conv or linear layer whose weight and bias
 // are float constants; -1 for any other node, or NULL.
 int qy_layer_channel_axis(const qy_node *node);
-
-// The axis of `node`'s operand that becomes `axis` of its result, whole and in order, or -1. Knows
-// of views, transposes and slices.
-int qy_axis_before(const qy_node *node, int axis);
 
 // Gives a layer new constants, so that it computes gain[c] * (its product) + bias[c].
 void qy_set_layer(qy_builder *b, qy_node *layer, const float *gain, qy_value *bias);

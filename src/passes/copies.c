@@ -53,13 +53,12 @@ static qy_value *drop_empty_pad(qy_builder *b, const qy_node *node) {
 // x + 0, x - 0, x * 1, x / 1, for a constant that does not broadcast x.
 static qy_value *drop_neutral(qy_builder *b, const qy_node *node) {
     (void)b;
-    const bool adds = node->op == &qy_op_add || node->op == &qy_op_sub;
-    const bool commutes = node->op == &qy_op_add || node->op == &qy_op_mul;
-    const int side = commutes && qy_is_constant(node->in[0]) ? 0 : 1;
+
+    const int side = qy_has_trait(node, QY_COMMUTES) && qy_is_constant(node->in[0]) ? 0 : 1;
     const qy_value *constant = node->in[side];
     qy_value *x = node->in[1 - side];
     if (!qy_is_plain_constant(constant) || qy_value_count(constant) != 1) return NULL;
-    const float neutral = adds ? 0 : 1;
+    const float neutral = qy_has_trait(node, QY_SUMS) ? 0 : 1;
     return *(float *)constant->data == neutral && constant->shape.rank <= x->shape.rank ? x : NULL;
 }
 

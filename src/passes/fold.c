@@ -13,13 +13,12 @@ static bool has_plain_state(const qy_node *norm) {
 }
 
 qy_node *qy_fold_target(const qy_node *norm) {
-    if (!has_plain_state(norm)) return NULL;
+    if (norm->op != &qy_op_batch_norm || !has_plain_state(norm)) return NULL;
     for (const qy_value *at = norm->in[X]; at->producer; at = at->producer->in[0]) {
         qy_node *node = at->producer;
         if (at->grid || !qy_sole_use(at)) return NULL;
         if (qy_layer_channel_axis(node) == 1) return node;
-        const bool passes = node->op == &qy_op_identity || node->op == &qy_op_slice;
-        if (!passes || qy_axis_before(node, 1) != 1) return NULL;
+        if (!qy_has_trait(node, QY_CROPS) || qy_source_axis(node, 1) != 1) return NULL;
     }
     return NULL;
 }

@@ -91,16 +91,15 @@ static qy_node *find_owner(const affine *a) {
         qy_node *node = at->producer;
         const int channels = is_plain_norm(node) ? 1 : qy_layer_channel_axis(node);
         if (channels >= 0) return a->axis < 0 || axis == channels ? node : NULL;
-        const bool moves =
-            node->op->traits & QY_VIEW || node->op == &qy_op_transpose || node->op == &qy_op_slice;
-        if (!moves || (a->axis >= 0 && (axis = qy_axis_before(node, axis)) < 0)) return NULL;
+        const bool moves = qy_has_trait(node, QY_REORDERS | QY_CROPS);
+        if (!moves || (a->axis >= 0 && (axis = qy_source_axis(node, axis)) < 0)) return NULL;
     }
     return NULL;
 }
 
 static bool feeds_softmax(const qy_node *node) {
     const qy_use *use = node->out[0]->uses;
-    return use && (use->node->op == &qy_op_softmax || use->node->op == &qy_op_log_softmax);
+    return use && qy_has_trait(use->node, QY_SOFTMAX);
 }
 
 static qy_value *channel_copy(qy_builder *b, const qy_value *of, int64_t channels, float absent) {
@@ -164,7 +163,7 @@ static qy_value *hoist_over_squeeze(qy_builder *b, const qy_node *node) {
     if (!squeeze || !qy_sole_use(node->in[0]) || node->in[0]->grid || node->out[0]->grid)
         return NULL;
     qy_value *x = squeeze->in[0];
-    if (!x->producer || !qy_sole_use(x) || (is_norm && qy_axis_before(squeeze, 1) != 1))
+    if (!x->producer || !qy_sole_use(x) || (is_norm && qy_source_axis(squeeze, 1) != 1))
         return NULL;
     if (!is_plain_norm(x->producer) && qy_layer_channel_axis(x->producer) < 0) return NULL;
     return qy_apply_again(b, squeeze, NULL, qy_apply_again(b, node, NULL, x));

@@ -186,7 +186,7 @@ static qy_status arrange_window(qy_arranger *a, const qy_node *node, qy_value **
     qy_node *twin = a->graph->last;
     qy_set_operand(twin, 0, x);
     twin->out[0]->shape = qy_shape_permute(&node->out[0]->shape, &order);
-    if (node->op == &qy_op_depth_to_space || node->op == &qy_op_space_to_depth)
+    if (qy_has_trait(node, QY_IN_BLOCKS))
         ((qy_block_attrs *)twin->attrs)->channels_last = true;
     else
         ((qy_window_attrs *)twin->attrs)->channels_last = true;
@@ -196,7 +196,7 @@ static qy_status arrange_window(qy_arranger *a, const qy_node *node, qy_value **
 // Here `permute` rewrites all that shapes are inferred from.
 static qy_status arrange_along_axis(qy_arranger *a, const qy_node *node, qy_value **in) {
     qy_perm order = easiest_order(a, node);
-    if (a->channels_last && qy_is_softmax(node->op))
+    if (a->channels_last && qy_has_trait(node, QY_SOFTMAX))
         order = ending_in(&order, ((const qy_axis_attrs *)node->attrs)->axis);
     bool alike = node->out[0]->shape.rank == order.rank;
     for (int i = 0; i < node->n_in; i++)

@@ -12,10 +12,8 @@ typedef struct {
 bool qy_is_picture_op(const qy_node *node) {
     const qy_op *op = node->op;
     if (op == &qy_op_resize) return node->in[0]->shape.rank == 4;
-    return op->traits & QY_SLIDES || op == &qy_op_depth_to_space || op == &qy_op_space_to_depth;
+    return op->traits & (QY_SLIDES | QY_IN_BLOCKS);
 }
-
-bool qy_is_softmax(const qy_op *op) { return op == &qy_op_softmax || op == &qy_op_log_softmax; }
 
 bool qy_turns_along(const qy_node *node, int operand) {
     const qy_role role = qy_operand_role(node, operand);
@@ -30,9 +28,8 @@ static kinship *kin_of(kinship *kin, const qy_value *value) {
 }
 
 static bool keeps_axes(const qy_node *node) {
-    if (node->op->traits & QY_ELEMENTWISE) return true;
-    return node->op != &qy_op_transpose && node->op != &qy_op_linear && node->op != &qy_op_matmul &&
-           !(node->op->traits & QY_VIEW);
+    return qy_has_trait(node, QY_ELEMENTWISE | QY_SLIDES) ||
+           !qy_has_trait(node, QY_REORDERS | QY_PRODUCT);
 }
 
 static bool suggests_picture(const qy_node *node) {
@@ -43,7 +40,7 @@ static bool suggests_picture(const qy_node *node) {
 }
 
 static bool ends_in_softmax(const qy_node *node) {
-    return qy_is_softmax(node->op) &&
+    return qy_has_trait(node, QY_SOFTMAX) &&
            ((const qy_axis_attrs *)node->attrs)->axis == node->in[0]->shape.rank - 1;
 }
 

@@ -10,8 +10,9 @@
 // cancel, go. Every BatchNorm stays.
 qy_status qy_simplify(qy_graph *graph, qy_error *err);
 
-// The conv, transposed conv or linear layer that `norm`, a batch_norm, can fold into, or NULL. The
-// way between them holds only copies and slices that spare the channels, each with one reader.
+// The conv, transposed conv or linear layer that `norm` can fold into; NULL if there is none, or if
+// it is no batch_norm. Only copies and slices that keep every channel may stand between them, each
+// with one reader.
 qy_node *qy_fold_target(const qy_node *norm);
 
 // y = gain[c] * (the layer's product without its bias) + bias[c], with the running statistics.

@@ -11,17 +11,15 @@ typedef struct {
 
 static bool read_bounds(const qy_node *node, bounds *out) {
     if (!node || node->out[0]->dtype != QY_F32) return false;
-    *out = (bounds){node->in[0], 0, INFINITY};
-    if (node->op == &qy_op_clip) {
-        const qy_unary_attrs *a = node->attrs;
-        *out = (bounds){node->in[0], a->alpha, a->beta};
-        return out->lo <= out->hi;
-    }
-    if (node->op != &qy_op_maximum && node->op != &qy_op_minimum) return node->op == &qy_op_relu;
+    const qy_range clip = qy_clip_bounds(node);
+    *out = (bounds){node->in[0], clip.lo, clip.hi};
+    if (qy_clips(node)) return clip.lo <= clip.hi;
+    if (!qy_has_trait(node, QY_ELEMENTWISE) || !qy_has_trait(node, QY_TAKES_MAX | QY_TAKES_MIN))
+        return false;
     const bool leads = qy_is_constant(node->in[0]);
     *out = (bounds){node->in[leads], -INFINITY, INFINITY};
     return qy_read_scalar(node->in[!leads], out->x,
-                          node->op == &qy_op_maximum ? &out->lo : &out->hi);
+                          qy_has_trait(node, QY_TAKES_MAX) ? &out->lo : &out->hi);
 }
 
 // A chain of ReLUs, clips, and minima and maxima with a number is one clip, or one ReLU.

@@ -19,15 +19,13 @@ typedef struct {
 
 // The operand that a node scales or shifts by a constant, or NULL if it does something else.
 static qy_value *variable_of(const qy_node *node) {
-    if (!node) return NULL;
-    const qy_op *op = node->op;
-    if (op != &qy_op_add && op != &qy_op_sub && op != &qy_op_mul && op != &qy_op_div) return NULL;
-    const bool leads = op != &qy_op_div && qy_is_constant(node->in[0]);
+    if (!node || !qy_has_trait(node, QY_SUMS | QY_SCALES)) return NULL;
+    const bool leads = node->op != &qy_op_div && qy_is_constant(node->in[0]);
     qy_value *x = node->in[leads];
     return qy_is_plain_constant(node->in[!leads]) && x->source == QY_SAMPLED ? x : NULL;
 }
 
-static bool shifts(const qy_node *node) { return node->op == &qy_op_add || node->op == &qy_op_sub; }
+static bool shifts(const qy_node *node) { return qy_has_trait(node, QY_SUMS); }
 
 static bool scales(const qy_node *node) {
     return !shifts(node) || (node->op == &qy_op_sub && qy_is_constant(node->in[0]));
@@ -179,7 +177,7 @@ static bool is_activation(const qy_value *value) {
 }
 
 static bool is_padded(const qy_node *layer) {
-    if (layer->op != &qy_op_conv) return false;
+    if (!qy_has_trait(layer, QY_SLIDES)) return false;
     const qy_window_attrs *window = layer->attrs;
     bool padded = window->auto_pad != QY_PAD_AS_GIVEN;
     for (int i = 0; i < window->rank; i++) padded |= window->pad_begin[i] || window->pad_end[i];

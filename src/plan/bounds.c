@@ -31,11 +31,12 @@ static qy_range image_of(const qy_node *node, const qy_range *possible) {
     return range;
 }
 
-// What follows from shapes changes with them, so its data counts only where nothing else is known.
+// A value that is computed from shapes has other data at another binding, so its present data is
+// used only where no bound is known.
 static qy_range or_its_data(qy_range range, const qy_value *value) {
     const bool known = isfinite(range.lo) && isfinite(range.hi);
     if (!known && value->data && value->dtype == QY_F32 && qy_value_count(value) > 0)
-        qy_data_range(value, &range.lo, &range.hi);
+        return qy_data_range(value);
     return range;
 }
 
@@ -72,9 +73,9 @@ static const qy_node *own_gate(const qy_node *node, int operand) {
 }
 
 static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,
-                        const qy_range *telling) {
+                        const qy_range *relevant) {
     if (!qy_takes_activation(node, operand)) return everything;
-    if (qy_clips(node)) return clamped(telling[node->out[0]->id], qy_clip_bounds(node));
+    if (qy_clips(node)) return clamped(relevant[node->out[0]->id], qy_clip_bounds(node));
     const qy_node *gate = own_gate(node, operand);
     if (gate) {
         const float further = gate->op == &qy_op_sigmoid ? QY_GATED_TAIL : 0;
@@ -82,57 +83,54 @@ static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,
     }
     if (!qy_picks(node)) return saturation_in(plan, node);
     qy_range range = nothing;
-    for (int i = 0; i < node->n_out; i++) range = hull(range, telling[node->out[i]->id]);
+    for (int i = 0; i < node->n_out; i++) range = hull(range, relevant[node->out[i]->id]);
     return range;
 }
 
-static void find_telling(const qy_plan *plan, qy_range *telling) {
+static void find_relevant(const qy_plan *plan, qy_range *relevant) {
     const qy_graph *graph = plan->graph;
     for (int i = 0; i < graph->values.count; i++)
-        telling[i] = graph->values.at[i]->n_ports ? everything : nothing;
+        relevant[i] = graph->values.at[i]->n_ports ? everything : nothing;
     for (const qy_node *node = graph->last; node; node = node->previous) {
         for (int i = 0; i < node->n_out; i++) {
-            qy_range *range = &telling[node->out[i]->id];
+            qy_range *range = &relevant[node->out[i]->id];
             if (range->lo > range->hi) *range = (qy_range){0, 0}; // nothing reads it
         }
         for (int i = 0; i < node->n_in; i++) {
             if (!node->in[i] || !qy_reads_elements(&node->uses[i])) continue;
-            qy_range *range = &telling[node->in[i]->id];
-            *range = hull(*range, seen_by(plan, node, i, telling));
+            qy_range *range = &relevant[node->in[i]->id];
+            *range = hull(*range, seen_by(plan, node, i, relevant));
         }
     }
 }
 
 // Numbers that no observer sees: constants, what follows from shapes, and padding values.
 
-static bool takes_maximum(const qy_node *node) {
-    return qy_takes_maximum(node) || node->op == &qy_op_maximum;
-}
-
-static bool loses_to_all(const qy_node *node) {
-    if (takes_maximum(node)) return true;
+static bool only_feeds_maxima(const qy_node *node) {
+    if (qy_has_trait(node, QY_TAKES_MAX)) return true;
     for (const qy_use *use = node->out[0]->uses; use; use = use->next)
-        if (qy_reads_elements(use) && !takes_maximum(use->node)) return false;
+        if (qy_reads_elements(use) && !qy_has_trait(use->node, QY_TAKES_MAX)) return false;
     return !node->out[0]->n_ports;
 }
 
-// Numbers that stand for infinity, or that are only there to lose a maximum, may saturate.
+// Makes the range cover these numbers, with two exceptions. One as large as 1e30 stands for
+// infinity. A very negative one before a max pool can never be the maximum.
 static void reach_for(qy_group *group, const float *numbers, size_t count, const qy_node *reader,
-                      qy_range telling) {
-    const float huge = 1e30F, lowest = loses_to_all(reader) ? -1e3F : -huge;
+                      qy_range relevant) {
+    const float huge = 1e30F, lowest = only_feeds_maxima(reader) ? -1e3F : -huge;
     for (size_t i = 0; i < count; i++) {
-        const float x = QY_CLAMP(numbers[i], telling.lo, telling.hi);
+        const float x = QY_CLAMP(numbers[i], relevant.lo, relevant.hi);
         if (x > lowest) group->must_reach_lo = fminf(group->must_reach_lo, x);
         if (x < huge) group->must_reach_hi = fmaxf(group->must_reach_hi, x);
     }
 }
 
-static void bound_group(qy_group *group, const qy_range *possible, const qy_range *telling) {
+static void bound_group(qy_group *group, const qy_range *possible, const qy_range *relevant) {
     qy_range bounds = nothing;
     for (int i = 0; i < group->n_members; i++) {
         const qy_value *value = group->members[i];
         const qy_range seen =
-            telling[value->id].lo <= telling[value->id].hi ? telling[value->id] : everything;
+            relevant[value->id].lo <= relevant[value->id].hi ? relevant[value->id] : everything;
         bounds = hull(bounds, clamped(possible[value->id], seen));
         if (value->data && value->uses)
             reach_for(group, value->data, qy_value_count(value), value->uses->node, seen);
@@ -145,12 +143,12 @@ static void bound_group(qy_group *group, const qy_range *possible, const qy_rang
 }
 
 qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err) {
-    qy_range *possible, *telling;
+    qy_range *possible, *relevant;
     QY_NEW(possible, scratch, plan->graph->values.count, err);
-    QY_NEW(telling, scratch, plan->graph->values.count, err);
+    QY_NEW(relevant, scratch, plan->graph->values.count, err);
     find_possible(plan->graph, possible);
-    find_telling(plan, telling);
+    find_relevant(plan, relevant);
     for (int i = 0; i < plan->groups.count; i++)
-        bound_group(&plan->groups.at[i], possible, telling);
+        bound_group(&plan->groups.at[i], possible, relevant);
     return QY_OK;
 }

@@ -34,12 +34,11 @@ static bool adds_bias(const qy_node *node) {
            (qy_producer_if(product, &qy_op_matmul) || qy_producer_if(product, &qy_op_linear));
 }
 
-// Of the nodes of a patch, the one of the highest standing is its main one.
+// The main node of a patch is the first one that ranks highest in this order.
 enum { MOVES, ACTIVATES, COMPUTES };
 
-static int standing(const qy_node *node) {
-    if (node->op->traits & QY_VIEW || node->op == &qy_op_transpose || node->op == &qy_op_slice)
-        return MOVES;
+static int rank_of(const qy_node *node) {
+    if (qy_has_trait(node, QY_REORDERS | QY_CROPS)) return MOVES;
     return qy_is_activation(node) || adds_bias(node) ? ACTIVATES : COMPUTES;
 }
 
@@ -62,8 +61,8 @@ static bool is_open(const qy_node *node) {
 
 static void measure_widths(const qy_node *node, qy_widths *widths) {
     const qy_value *weight = node->n_in > 1 ? node->in[1] : NULL;
-    if (weight && weight->grid &&
-        (qy_is_layer(node) || (node->op == &qy_op_matmul && weight->codes)))
+    if (weight && weight->grid && qy_is_integer_product(node) &&
+        (qy_is_layer(node) || weight->codes))
         widths->weights = weight->grid->format.bits;
     const qy_grid *grid = node->in[0] && node->in[0]->grid ? node->in[0]->grid : node->out[0]->grid;
     if (grid && !widths->activations) widths->activations = grid->format.bits;
@@ -82,12 +81,12 @@ static void join_patches(const qy_graph *graph, patch *patches) {
     }
 }
 
-static void survey_patches(const qy_graph *graph, patch *patches) {
+static void describe_patches(const qy_graph *graph, patch *patches) {
     for (const qy_node *node = graph->first; node; node = node->next) {
         if (!qy_computes_floats(node)) continue;
         patch *p = root_of(&patches[node->id]);
-        if (!p->main || standing(node) > standing(p->main)) p->main = node;
-        p->n_main += standing(node) == COMPUTES;
+        if (!p->main || rank_of(node) > rank_of(p->main)) p->main = node;
+        p->n_main += rank_of(node) == COMPUTES;
         p->open |= node->op == &qy_op_requantize ? !node->in[0]->grid || !node->out[0]->grid
                                                  : is_open(node);
         measure_widths(node, &p->widths);
@@ -100,7 +99,7 @@ qy_status qy_find_clusters(const qy_graph *frozen, const qy_rules *rules, qy_are
     QY_NEW(patches, arena, frozen->nodes.count, err);
     QY_NEW(*out, arena, frozen->nodes.count, err);
     join_patches(frozen, patches);
-    survey_patches(frozen, patches);
+    describe_patches(frozen, patches);
     for (const qy_node *node = frozen->first; node; node = node->next) {
         patch *p = root_of(&patches[node->id]);
         if (!p->widths.weights) p->widths.weights = qy_rules_widths(rules).weights;

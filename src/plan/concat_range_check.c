@@ -23,7 +23,8 @@ static void measure_spans(const qy_graph *graph, const float *lo, const float *h
     }
 }
 
-// Copies and transposes that a rewrite put before the concat bear its name, or none of the user's.
+// The name that the user knows a value by. It skips requantize nodes, and the copies and transposes
+// that a rewrite added under the concat's own name.
 static const char *source_name(const qy_value *value, const qy_node *concat) {
     while (value->producer && value->producer->n_in == 1 &&
            (value->producer->op == &qy_op_requantize || strcmp(value->name, concat->name) == 0))

@@ -1,5 +1,5 @@
-// Bends a frozen model to rules that it was not planned for. Every grid that it has stays where its
-// readers expect it; what the rules want besides is added around the node.
+// Adapts a frozen model to rules that it was not planned for. Existing grids are kept, and a
+// requantize is added around each node for which the rules want another.
 #include <math.h>
 
 #include "plan/clusters.h"

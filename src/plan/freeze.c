@@ -113,11 +113,10 @@ static qy_status freeze_layer(freezer *f, qy_encoding *e) {
 // then gets a coarser step than the product's, rather than a wrong value.
 static qy_status freeze_bias_of_product(freezer *f, qy_node *node) {
     const qy_value *bias = node->in[2];
-    float lo, hi;
-    qy_data_range(bias, &lo, &hi);
+    const qy_range range = qy_data_range(bias);
     qy_qparams step = {node->in[0]->grid->qparams[0].scale};
     if (node->in[1] && node->in[1]->grid) step.scale *= node->in[1]->grid->qparams[0].scale;
-    step.scale = fmaxf(step.scale, fminf(fmaxf(-lo, hi), 1e30F) / 0x1p30F);
+    step.scale = fmaxf(step.scale, fminf(fmaxf(-range.lo, range.hi), 1e30F) / 0x1p30F);
     const qy_grid grid = {qy_format_make(32, true, true, false), -1, .count = 1, .qparams = &step};
     return set_bias(f, node, bias->data, &grid, bias->shape);
 }

@@ -50,8 +50,9 @@ static qy_status share_with(qy_joiner *j, qy_node *node, int operand, qy_member 
     return QY_OK;
 }
 
-// An operand that nothing else reads is rounded to the output's grid in the end anyway, and
-// rounding it once is better than twice. So is not rounding at all where elements only move.
+// Whether sharing the output's grid costs the operand no precision. If nothing else reads it, it
+// ends up on that grid anyway, and one rounding is better than two. If the node only moves its
+// elements, sharing saves the second rounding altogether.
 static bool is_lossless(const qy_node *node, qy_member *member, qy_member *output, int n_operands) {
     if (qy_is_constant(member->value)) return true;
     if (!qy_member_is_free(member) || !qy_member_is_free(output)) return false;

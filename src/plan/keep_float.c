@@ -1,5 +1,5 @@
-// Finds the nodes that must stay float whatever the target offers, because half a step of error in
-// their result would be no small error in the model's:
+// Finds the nodes that must stay float whatever the target offers, because half a step of rounding
+// error in their result would be a large error in the model's output:
 //
 // 1. Numbers that become integers again, such as ids that were fed as floats.
 // 2. What keeps a float divisor, or a logarithm's argument, away from 0: a grid rounds 1e-6 to 0.
@@ -15,20 +15,13 @@ static bool casts_to_integer(const qy_node *node) {
 }
 
 static bool has_pole_at_zero(const qy_node *node, int operand) {
-    if (node->op == &qy_op_div) return operand == 1;
-    if (node->op != &qy_op_pow)
-        return node->op == &qy_op_log || node->op == &qy_op_rsqrt || node->op == &qy_op_reciprocal;
-    if (operand != 0 || !qy_is_constant(node->in[1]) || node->in[1]->dtype != QY_F32) return false;
-    float lo, hi;
-    qy_data_range(node->in[1], &lo, &hi);
-    return lo < 0;
+    const bool is_last = operand + 1 == node->n_in || !qy_takes_activation(node, operand + 1);
+    return is_last && qy_has_trait(node, QY_POLE);
 }
 
 // Whether a 0 among the node's operands can come out as a 0.
 static bool passes_zeros(const qy_node *node) {
-    const bool guards = node->op == &qy_op_maximum || node->op == &qy_op_where;
-    return (qy_picks(node) && !guards) || node->op == &qy_op_sqrt || node->op == &qy_op_pow ||
-           node->op == &qy_op_mul;
+    return qy_has_trait(node, QY_KEEPS_ZERO) || (qy_picks(node) && !qy_has_trait(node, QY_GUARDS));
 }
 
 static need need_of_use(const qy_draft_plan *draft, const qy_use *use, const need *needs) {
@@ -55,8 +48,8 @@ qy_status qy_keep_float(qy_draft_plan *draft) {
     QY_NEW(needs, draft->scratch, draft->graph->nodes.count, draft->err);
     for (const qy_node *node = draft->graph->last; node; node = node->previous) {
         qy_node_draft *d = &draft->nodes[node->id];
-        // A model that is to be quantized at all has its layers in integers.
-        if (qy_is_layer(d->head) || node->op == &qy_op_matmul) continue;
+        // Products are most of the work, so they are quantized whatever follows them.
+        if (qy_is_layer(d->head) || qy_is_integer_product(node)) continue;
         for (int i = 0; i < node->n_out; i++)
             for (const qy_use *use = node->out[i]->uses; use; use = use->next)
                 needs[node->id] = QY_MAX(needs[node->id], need_of_use(draft, use, needs));

@@ -9,16 +9,22 @@
 #include "plan/draft.h"
 #include "plan/kinds.h"
 
-// A number under this may mask (shifted-window attention uses -100). One under QY_MASK_LEVEL does.
+// A number under QY_MASK_LEVEL is always a mask. One under this is a mask if each row also has a
+// higher number: shifted-window attention uses -100.
 #define MASKED (-50.0F)
 
 // Bringing masks up to their softmax.
 
 static bool reaches_mask_level(const qy_value *value, float sign) {
     if (value->dtype != QY_F32 || !value->data) return false;
-    float lo, hi;
-    qy_data_range(value, &lo, &hi);
-    return fminf(sign * lo, sign * hi) <= QY_MASK_LEVEL;
+    const qy_range range = qy_data_range(value);
+    return fminf(sign * range.lo, sign * range.hi) <= QY_MASK_LEVEL;
+}
+
+// The two ways to apply a mask: scores + mask, and where(keep, scores, mask). In both, the scores
+// and the mask are the last two operands, in either order.
+static bool can_mask(const qy_node *node) {
+    return node && (node->op == &qy_op_add || node->op == &qy_op_where);
 }
 
 static bool feeds_softmax(const qy_node *node) {
@@ -38,7 +44,7 @@ static qy_value *scale_before_masking(qy_builder *b, const qy_node *mul) {
     qy_value *factor = mul->in[at];
     const qy_node *masker = mul->in[!at]->producer;
     if (!feeds_softmax(mul) || !qy_is_constant(factor) || qy_value_count(factor) != 1) return NULL;
-    if (!masker || (masker->op != &qy_op_add && masker->op != &qy_op_where)) return NULL;
+    if (!can_mask(masker)) return NULL;
     const int last = masker->n_in - 1;
     if (!reaches_mask_level(masker->in[last], 1) && !reaches_mask_level(masker->in[last - 1], 1))
         return NULL;
@@ -66,13 +72,13 @@ typedef struct {
     bool is_mask;  // and some are masking
     qy_range kept; // holds 0
     float margin;  // its readers ignore what lies this far under the rest; 0 if they do not
-} trait;
+} mask_info;
 
-static trait trait_of_data(const qy_value *value) {
+static mask_info info_of_data(const qy_value *value) {
     const float *data = value->data;
     const size_t count = qy_value_count(value);
     const size_t row = value->shape.rank ? (size_t)value->shape.dim[value->shape.rank - 1] : 1;
-    trait t = {0};
+    mask_info t = {0};
     bool every_row_keeps = true, deep = false;
     for (size_t start = 0; start < count; start += row) {
         bool keeps = false;
@@ -91,11 +97,11 @@ static trait trait_of_data(const qy_value *value) {
 }
 
 // A mask that depends on the sample is zeros and ones times a mask's number, or picked from masks.
-static trait trait_of_result(const qy_node *node, const trait *traits) {
-    trait t = {.known = qy_picks(node)};
+static mask_info info_of_result(const qy_node *node, const mask_info *infos) {
+    mask_info t = {.known = qy_picks(node)};
     for (int i = 0; i < node->n_in; i++) {
         if (!qy_takes_activation(node, i)) continue;
-        const trait *operand = &traits[node->in[i]->id];
+        const mask_info *operand = &infos[node->in[i]->id];
         if (node->op == &qy_op_mul && operand->is_mask && qy_value_count(node->in[i]) == 1)
             return *operand;
         t.known &= operand->known;
@@ -106,55 +112,55 @@ static trait trait_of_result(const qy_node *node, const trait *traits) {
     return t;
 }
 
-static void find_traits(const qy_graph *graph, trait *traits) {
+static void describe_values(const qy_graph *graph, mask_info *infos) {
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
         if (value->data && value->uses &&
             qy_takes_activation(value->uses->node, value->uses->operand))
-            traits[i] = trait_of_data(value);
+            infos[i] = info_of_data(value);
     }
     for (const qy_node *node = graph->first; node; node = node->next)
-        if (!node->out[0]->data) traits[node->out[0]->id] = trait_of_result(node, traits);
+        if (!node->out[0]->data) infos[node->out[0]->id] = info_of_result(node, infos);
 }
 
 // The nodes that apply them.
 
-static qy_masking masking_of(const qy_node *node, const trait *traits) {
-    const float margin = traits[node->out[0]->id].margin;
-    if (margin == 0 || (node->op != &qy_op_add && node->op != &qy_op_where)) return (qy_masking){0};
+static qy_masking masking_of(const qy_node *node, const mask_info *infos) {
+    const float margin = infos[node->out[0]->id].margin;
+    if (margin == 0 || !can_mask(node)) return (qy_masking){0};
     const int last = node->n_in - 1;
-    const int mask = traits[node->in[last]->id].is_mask ? last : last - 1;
+    const int mask = infos[node->in[last]->id].is_mask ? last : last - 1;
     const int scores = mask == last ? last - 1 : last;
-    const bool has_scores = !node->in[scores]->data && !traits[node->in[scores]->id].known;
-    if (!traits[node->in[mask]->id].is_mask || !has_scores) return (qy_masking){0};
-    return (qy_masking){scores, mask, traits[node->in[mask]->id].kept, margin};
+    const bool has_scores = !node->in[scores]->data && !infos[node->in[scores]->id].known;
+    if (!infos[node->in[mask]->id].is_mask || !has_scores) return (qy_masking){0};
+    return (qy_masking){scores, mask, infos[node->in[mask]->id].kept, margin};
 }
 
 // Whether masked elements come out of the node still masked, and the others as they were.
 static bool keeps_masked(const qy_node *node) {
-    const qy_unary_attrs *bounds = node->attrs;
-    if (node->op == &qy_op_clip) return bounds->alpha <= QY_MASK_LEVEL && isinf(bounds->beta);
-    return node->op->traits & QY_VIEW || node->op == &qy_op_transpose;
+    const qy_range bounds = qy_clip_bounds(node);
+    if (qy_clips(node)) return bounds.lo <= QY_MASK_LEVEL && isinf(bounds.hi);
+    return qy_has_trait(node, QY_REORDERS);
 }
 
-static float margin_for_use(const qy_draft_plan *draft, const qy_use *use, const trait *traits) {
+static float margin_for_use(const qy_draft_plan *draft, const qy_use *use, const mask_info *infos) {
     const qy_node *node = use->node;
     const qy_node_draft *d = &draft->nodes[node->id];
-    if (qy_takes_maximum(node)) return FLT_MIN;
+    if (qy_has_trait(node, QY_TAKES_MAX) && !qy_has_trait(node, QY_ELEMENTWISE)) return FLT_MIN;
     if (node->op == &qy_op_softmax) {
         // Together, a row's masked scores then weigh less than half a step of the output.
         const int64_t row = node->in[0]->shape.dim[((const qy_axis_attrs *)node->attrs)->axis];
         return logf((float)QY_MAX(row, 1)) + (float)(d->settings.widths.activations + 1) * logf(2);
     }
     const bool masks_again = d->masking.margin > 0 && use->operand == d->masking.scores;
-    return masks_again || keeps_masked(node) ? traits[node->out[0]->id].margin : 0;
+    return masks_again || keeps_masked(node) ? infos[node->out[0]->id].margin : 0;
 }
 
-static float margin_for(const qy_draft_plan *draft, const qy_value *value, const trait *traits) {
+static float margin_for(const qy_draft_plan *draft, const qy_value *value, const mask_info *infos) {
     float widest = 0;
     for (const qy_use *use = value->uses; use; use = use->next) {
         if (!qy_reads_elements(use)) continue;
-        const float margin = margin_for_use(draft, use, traits);
+        const float margin = margin_for_use(draft, use, infos);
         if (margin == 0) return 0;
         widest = fmaxf(widest, margin);
     }
@@ -162,13 +168,13 @@ static float margin_for(const qy_draft_plan *draft, const qy_value *value, const
 }
 
 qy_status qy_find_masks(qy_draft_plan *draft) {
-    trait *traits;
-    QY_NEW(traits, draft->scratch, draft->graph->values.count, draft->err);
-    find_traits(draft->graph, traits);
+    mask_info *infos;
+    QY_NEW(infos, draft->scratch, draft->graph->values.count, draft->err);
+    describe_values(draft->graph, infos);
     for (const qy_node *node = draft->graph->last; node; node = node->previous) {
         qy_node_draft *d = &draft->nodes[node->id];
-        traits[node->out[0]->id].margin = margin_for(draft, node->out[0], traits);
-        if (d->integer) d->masking = masking_of(node, traits);
+        infos[node->out[0]->id].margin = margin_for(draft, node->out[0], infos);
+        if (d->integer) d->masking = masking_of(node, infos);
     }
     return QY_OK;
 }

@@ -12,7 +12,7 @@ static bool wants_decomposed(const void *rules, const qy_node *node) {
 
 static bool could_absorb(const qy_rules *rules, const qy_value *branch, const qy_node *activation) {
     const qy_node *producer = branch->producer;
-    if (producer && producer->op == &qy_op_batch_norm) producer = qy_fold_target(producer);
+    if (qy_producer_if(branch, &qy_op_batch_norm)) producer = qy_fold_target(producer);
     if (!producer || !qy_sole_use(branch)) return false;
     const qy_settings settings = qy_settings_for(rules, producer);
     return !settings.keep_float && qy_op_set_has(&settings.fuses, activation->op);

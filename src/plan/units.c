@@ -84,7 +84,7 @@ static bool asks_other_width(const qy_settings *own, const qy_settings *of_main)
 
 static qy_status absorb_norms(qy_draft_plan *draft) {
     for (qy_node *node = draft->graph->first; node; node = node->next) {
-        qy_node *layer = node->op == &qy_op_batch_norm ? qy_fold_target(node) : NULL;
+        qy_node *layer = qy_fold_target(node);
         if (!layer || !qy_computes_floats(layer)) continue;
         const qy_settings *own = &draft_of(draft, node)->settings;
         const qy_node_draft *main = draft_of(draft, layer);
@@ -99,7 +99,7 @@ static qy_status absorb_norms(qy_draft_plan *draft) {
 }
 
 // The sole reader of a node's output, unless the rules treat it otherwise than the unit of `main`.
-static qy_node *willing_reader(const qy_draft_plan *draft, const qy_node *node,
+static qy_node *fusable_reader(const qy_draft_plan *draft, const qy_node *node,
                                const qy_node_draft *main) {
     const qy_use *use = qy_sole_use(node->out[0]);
     if (!use || use->operand != 0) return NULL;
@@ -110,23 +110,23 @@ static qy_node *willing_reader(const qy_draft_plan *draft, const qy_node *node,
 static void absorb_activation(qy_draft_plan *draft, qy_node *head) {
     const qy_node_draft *main = draft_of(draft, head);
     if (!main->integer || main->head != head || head->n_out != 1) return;
-    qy_node *reader = willing_reader(draft, last_of_unit(draft, head), main);
-    while (reader && qy_is_layer(head) &&
-           (reader->op == &qy_op_slice || reader->op == &qy_op_identity))
-        reader = willing_reader(draft, reader, main);
+    qy_node *reader = fusable_reader(draft, last_of_unit(draft, head), main);
+    while (reader && qy_is_layer(head) && qy_has_trait(reader, QY_CROPS))
+        reader = fusable_reader(draft, reader, main);
     if (reader && qy_is_activation(reader) && draft_of(draft, reader)->settings.fusable &&
         qy_op_set_has(&main->settings.fuses, reader->op))
         absorb(draft, head, reader);
 }
 
-// Nodes that take after their neighbours. An optional node is not worth quantizing between float
-// ones, and a node that only moves elements is as wide as both its sides can use.
+// Nodes whose type depends on their neighbours. An optional node is not worth quantizing between
+// float ones, and a node that only moves elements takes the narrower of its input's width and its
+// readers'.
 
-typedef enum { WANT_INTEGERS, WANT_EITHER, WANT_FLOATS } appetite;
+typedef enum { WANT_INTEGERS, WANT_EITHER, WANT_FLOATS } preference;
 
 // What a node's readers ask of it.
 typedef struct {
-    appetite appetite;
+    preference preference;
     int bits; // INT_MAX for as many as there are
 } demand;
 
@@ -146,12 +146,13 @@ static demand demand_of_use(const qy_draft_plan *draft, const qy_use *use, const
         return (demand){WANT_FLOATS, INT_MAX};
     const demand *further = &demands[use->node->id];
     return (demand){
-        is_optional(d, use->node) ? further->appetite : WANT_INTEGERS,
+        is_optional(d, use->node) ? further->preference : WANT_INTEGERS,
         inherits_width(d, use->node) ? further->bits : d->settings.widths.activations,
     };
 }
 
-// Moving elements in float costs an integer reader nothing, so there one float reader decides.
+// A node that only moves elements stays float if any reader wants floats, since its integer readers
+// lose nothing by quantizing after it.
 static demand demand_on(const qy_draft_plan *draft, const qy_node *node, const demand *demands) {
     bool wanted[WANT_FLOATS + 1] = {0};
     int bits = 0;
@@ -160,7 +161,7 @@ static demand demand_on(const qy_draft_plan *draft, const qy_node *node, const d
         for (const qy_use *use = node->out[i]->uses; use; use = use->next) {
             if (!qy_reads_elements(use)) continue;
             const demand one = demand_of_use(draft, use, demands);
-            wanted[one.appetite] = true;
+            wanted[one.preference] = true;
             bits = QY_MAX(bits, one.bits);
         }
     }
@@ -183,8 +184,8 @@ static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted
     // Moving elements that are integers already costs no precision.
     const bool goes_on =
         supplied && (d->settings.integer == QY_INTEGER_PREFERRED || qy_picks(node));
-    const bool stops = wanted.appetite == WANT_FLOATS ||
-                       (wanted.appetite == WANT_EITHER && after_float && !supplied);
+    const bool stops = wanted.preference == WANT_FLOATS ||
+                       (wanted.preference == WANT_EITHER && after_float && !supplied);
     if (is_optional(d, node) && stops && !goes_on) {
         d->integer = false;
         d->reason = "a grid would only add error among its float neighbours";

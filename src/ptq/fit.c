@@ -43,14 +43,6 @@ bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group) {
     return false;
 }
 
-int qy_channel_axis(const qy_node *layer) {
-    return layer->op == &qy_op_linear ? layer->in[0]->shape.rank - 1 : 1;
-}
-
-int64_t qy_layer_groups(const qy_node *layer) {
-    return layer->op == &qy_op_linear ? 1 : ((const qy_window_attrs *)layer->attrs)->groups;
-}
-
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
 
 qy_value *qy_input_behind(qy_value *value, const qy_op *op) {

@@ -52,9 +52,6 @@ void qy_switch_off(qy_plan *plan, bool off);
 // from the extremes would only disturb it.
 bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group);
 
-// The axis of a layer's input and output that holds the channels.
-int qy_channel_axis(const qy_node *layer);
-int64_t qy_layer_groups(const qy_node *layer);
 // A constant that one node alone reads, and that can therefore be changed for its sake.
 bool qy_is_private(const qy_value *value);
 

@@ -2,25 +2,16 @@
 
 #include "passes/passes.h"
 
-// Whether axis 1 of a node's float operands passes to axis 1 of its output, scale and all.
+// Whether scaling a channel on axis 1 of the node's operands scales that channel of its output.
 static bool carries_channels(const qy_node *node) {
-    static const qy_op *const homogeneous[] = {
-        &qy_op_identity, &qy_op_requantize, &qy_op_relu,     &qy_op_leaky_relu, &qy_op_prelu,
-        &qy_op_add,      &qy_op_sub,        &qy_op_max_pool, &qy_op_avg_pool,
-    };
-    const qy_op *op = node->op;
-    for (size_t i = 0; i < QY_COUNT(homogeneous); i++)
-        if (op == homogeneous[i]) return true;
-    if (op == &qy_op_reduce_mean) return !(((const qy_reduce_attrs *)node->attrs)->axes & 3);
-    if (op == &qy_op_slice) return !(((const qy_slice_attrs *)node->attrs)->axes & 2);
+    if (!qy_has_trait(node, QY_HOMOGENEOUS)) return false;
+    if (qy_has_trait(node, QY_ELEMENTWISE | QY_SLIDES)) return true;
+    if (qy_has_trait(node, QY_REDUCES)) return !(((const qy_reduce_attrs *)node->attrs)->axes & 3);
+    if (qy_has_trait(node, QY_CROPS)) return !(((const qy_slice_attrs *)node->attrs)->axes & 2);
+    if (qy_has_trait(node, QY_REORDERS) && !qy_has_trait(node, QY_VIEW)) return false;
+    // A view or a resize. The caller checks that the channels are as many.
     const qy_shape *in = &node->in[0]->shape, *out = &node->out[0]->shape;
-    if (in->rank < 2 || out->rank < 2 || in->dim[0] != out->dim[0]) return false;
-    if (op == &qy_op_resize) return ((const qy_resize_attrs *)node->attrs)->extrapolation == 0;
-    return op->traits & QY_VIEW; // the caller checks that the channels are as many
-}
-
-static int scaled_operands(const qy_node *node) {
-    return node->op == &qy_op_add || node->op == &qy_op_sub ? 2 : 1;
+    return in->rank >= 2 && out->rank >= 2 && in->dim[0] == out->dim[0];
 }
 
 typedef struct {
@@ -44,7 +35,7 @@ static qy_status take(grower *g, qy_value *value) {
 
 // Elementwise operators line axes up from the end, so their operands need one rank.
 static qy_status take_around(grower *g, const qy_node *node) {
-    for (int i = 0; i < scaled_operands(node); i++) {
+    for (int i = 0; i < qy_scaled_operands(node); i++) {
         if (node->op->traits & QY_ELEMENTWISE)
             g->region->sound &= node->in[i]->shape.rank == node->out[0]->shape.rank;
         QY_TRY(take(g, node->in[i]));
@@ -54,15 +45,15 @@ static qy_status take_around(grower *g, const qy_node *node) {
 
 // The encoding of a layer that can be rescaled along axis 1, or NULL.
 static qy_encoding *adjustable(const grower *g, const qy_node *layer) {
-    const int index = layer ? g->plan->encoding_of[layer->id] : -1;
+    const int index = g->plan->encoding_of[layer->id];
     if (index < 0 || qy_channel_axis(layer) != 1 || !qy_is_private(layer->in[1])) return NULL;
     if (layer->in[2] && !qy_is_private(layer->in[2])) return NULL;
     return &g->plan->encodings.at[index];
 }
 
 static qy_status follow_producer(grower *g, const qy_node *node) {
-    qy_encoding *writer =
-        adjustable(g, node->op == &qy_op_batch_norm ? qy_fold_target(node) : node);
+    const qy_node *layer = qy_fold_target(node);
+    qy_encoding *writer = adjustable(g, layer ? layer : node);
     if (writer)
         QY_PUSH(g->region->writers, g->arena, g->err, writer);
     else if (carries_channels(node))
@@ -73,18 +64,19 @@ static qy_status follow_producer(grower *g, const qy_node *node) {
 }
 
 static qy_status follow_use(grower *g, const qy_use *use) {
-    if (qy_operand_role(use->node, use->operand) == QY_SHAPE_ONLY) return QY_OK;
+    if (!qy_reads_elements(use)) return QY_OK;
     qy_encoding *reader = use->operand == 0 ? adjustable(g, use->node) : NULL;
     if (reader)
         QY_PUSH(g->region->readers, g->arena, g->err, reader);
-    else if (use->operand < scaled_operands(use->node) && carries_channels(use->node))
+    else if (use->operand < qy_scaled_operands(use->node) && carries_channels(use->node))
         QY_TRY(take_around(g, use->node));
     else
         g->region->sound = false;
     return QY_OK;
 }
 
-// An unsound region is still grown whole, so that no later one takes a part of it for all.
+// A region that cannot be scaled is still grown to its end, so that no later search mistakes a part
+// of it for a whole region.
 qy_status qy_region_find(const qy_plan *plan, const qy_encoding *writer, bool *taken,
                          qy_arena *arena, qy_region *out, qy_error *err) {
     qy_value *seed = (writer->norm ? writer->norm : writer->layer)->out[0];

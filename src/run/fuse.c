@@ -3,31 +3,13 @@
 #include "run/fused.h"
 #include "run/norm.h"
 
-static const struct {
-    const qy_op *op;
-    qy_activation_kind curve;
-} curves[] = {
-    {&qy_op_relu, QY_ACT_CLIP},
-    {&qy_op_clip, QY_ACT_CLIP},
-    {&qy_op_leaky_relu, QY_ACT_LEAKY_RELU},
-    {&qy_op_sigmoid, QY_ACT_SIGMOID},
-    {&qy_op_tanh, QY_ACT_TANH},
-    {&qy_op_silu, QY_ACT_SILU},
-    {&qy_op_hard_sigmoid, QY_ACT_HARD_SIGMOID},
-    {&qy_op_hard_swish, QY_ACT_HARD_SWISH},
-};
-
 static bool find_activation(const qy_node *node, qy_activation *out) {
-    static const qy_unary_attrs of_relu = {0, INFINITY};
-    if (!qy_is_float(node->out[0]->dtype)) return false;
-    for (size_t i = 0; i < QY_COUNT(curves); i++) {
-        if (curves[i].op != node->op) continue;
-        const bool has_attrs = node->op != &qy_op_relu && node->op->attrs_size > 0;
-        const qy_unary_attrs *attrs = has_attrs ? node->attrs : &of_relu;
-        *out = (qy_activation){curves[i].curve, attrs->alpha, attrs->beta};
-        return true;
-    }
-    return false;
+    if (!qy_has_trait(node, QY_FUSES) || !qy_is_float(node->out[0]->dtype)) return false;
+    const qy_unary_attrs *attrs = node->attrs;
+    const qy_range bounds = qy_clip_bounds(node);
+    *out = qy_clips(node) ? (qy_activation){QY_ACT_CLIP, bounds.lo, bounds.hi}
+                          : (qy_activation){node->op->fused_kind, attrs->alpha, attrs->beta};
+    return true;
 }
 
 static bool has_grid(const qy_lowering *l, const qy_value *value) {
@@ -43,16 +25,12 @@ static bool share_grid(const qy_lowering *l, const qy_value *a, const qy_value *
 static bool is_copied(const qy_lowering *l, const qy_value *value) {
     const qy_node *node = value->producer;
     if (!node || qy_held(l, value)->given || value->source != QY_SAMPLED) return false;
-    if (!(node->op->traits & (QY_SELECTS | QY_VIEW)) && node->op != &qy_op_pad) return false;
+    if (!qy_has_trait(node, QY_SELECTS) && !node->op->padding) return false;
     for (int i = 0; i < node->n_in; i++)
         if (node->in[i] && qy_operand_role(node, i) == QY_ACTIVATION &&
             !share_grid(l, node->in[i], value))
             return false;
     return true;
-}
-
-static bool pads_with_number(const qy_node *node) {
-    return node->op == &qy_op_pad && ((const qy_pad_attrs *)node->attrs)->value != 0;
 }
 
 // The node that alone reads a value which nothing else needs to see, or NULL.
@@ -92,7 +70,7 @@ static void finish(qy_lowering *l, qy_fused f) {
     computes |= absorb_activation(l, &f);
     if (has_grid(l, f.y) && !f.y->codes) {
         const bool copied = !computes && is_copied(l, f.x);
-        f.rounds = !copied || pads_with_number(f.x->producer);
+        f.rounds = !copied || qy_padding_value(f.x->producer) != 0;
         // The plan makes a range reach its constants and padding, or lets them saturate.
         f.observed = !copied && !qy_is_constant(f.x);
     }

@@ -69,11 +69,6 @@ RUN(mul)
 RUN(prelu)
 RUN(divide)
 
-bool qy_int_is_binary(const qy_op *op) {
-    return op == &qy_op_add || op == &qy_op_sub || op == &qy_op_mul || op == &qy_op_div ||
-           op == &qy_op_prelu;
-}
-
 // Both operands are brought to a scale of twice the larger one, with room to spare below the point.
 static void prepare_sum(qy_int_step *step, arithmetic *p, double a, double b, double y) {
     const bool squares = step->result->producer->op == &qy_op_mul;
@@ -101,7 +96,7 @@ qy_status qy_int_prepare_binary(qy_int_step *step, qy_arena *arena, qy_error *er
     }
     const double a = qy_int_step_of(node->in[0]).scale, b = qy_int_step_of(node->in[1]).scale;
     const double y = qy_int_step_of(step->result).scale;
-    if (node->op == &qy_op_add || node->op == &qy_op_sub) {
+    if (qy_has_trait(node, QY_SUMS)) {
         prepare_sum(step, p, a, b, y);
         return QY_OK;
     }

@@ -38,16 +38,14 @@ static const struct {
     {&qy_op_max_pool, qy_int_prepare_pool},       {&qy_op_avg_pool, qy_int_prepare_pool},
     {&qy_op_resize, qy_int_prepare_resize},       {&qy_op_reduce_mean, qy_int_prepare_sum},
     {&qy_op_reduce_sum, qy_int_prepare_sum},      {&qy_op_softmax, qy_int_prepare_softmax},
-    {&qy_op_log_softmax, qy_int_prepare_softmax},
+    {&qy_op_log_softmax, qy_int_prepare_softmax}, {&qy_op_prelu, qy_int_prepare_binary},
 };
 
 static bool only_moves(const qy_node *node) {
-    const qy_op *op = node->op;
     for (int i = 0; i < node->n_in; i++)
         if (qy_operand_role(node, i) == QY_INDEX && !qy_is_constant(node->in[i])) return false;
-    const bool compares = op == &qy_op_reduce_max || op == &qy_op_reduce_min ||
-                          op == &qy_op_minimum || op == &qy_op_maximum;
-    return (op->traits & QY_SELECTS && !compares) || op == &qy_op_pad;
+    return (qy_has_trait(node, QY_SELECTS) || node->op->padding) &&
+           !qy_has_trait(node, QY_TAKES_MAX | QY_TAKES_MIN);
 }
 
 static bool is_all_integer(const qy_int_step *step) {
@@ -67,7 +65,7 @@ static qy_int_preparing *kernel_for(const qy_int_step *step) {
     for (size_t i = 0; i < QY_COUNT(kernels); i++)
         if (kernels[i].op == op) return kernels[i].prepare;
     if (qy_int_is_unary(op)) return qy_int_prepare_unary;
-    if (qy_int_is_binary(op)) return qy_int_prepare_binary;
+    if (op->traits & (QY_SUMS | QY_SCALES)) return qy_int_prepare_binary;
     return only_moves(step->node) ? qy_int_prepare_move : qy_int_prepare_real;
 }
 
@@ -80,14 +78,11 @@ static const qy_node *companion_of(const qy_node *node) {
 
 static void set_clamp(qy_int_step *step) {
     const qy_grid *grid = step->result->grid;
-    const qy_node *last = step->result->producer;
     if (!grid) return;
-    qy_unary_attrs bounds = {-INFINITY, INFINITY};
-    if (last->op == &qy_op_relu) bounds.alpha = 0;
-    if (last->op == &qy_op_clip) bounds = *(const qy_unary_attrs *)last->attrs;
+    const qy_range bounds = qy_clip_bounds(step->result->producer);
     const qy_qparams s = grid->qparams[0];
-    step->lo = (int32_t)fmaxf(roundf(bounds.alpha / s.scale), (float)(grid->format.lo - s.zero));
-    step->hi = (int32_t)fminf(roundf(bounds.beta / s.scale), (float)(grid->format.hi - s.zero));
+    step->lo = (int32_t)fmaxf(roundf(bounds.lo / s.scale), (float)(grid->format.lo - s.zero));
+    step->hi = (int32_t)fminf(roundf(bounds.hi / s.scale), (float)(grid->format.hi - s.zero));
 }
 
 static qy_status add_steps(qy_integer_run *run, qy_error *err) {

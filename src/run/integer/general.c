@@ -90,11 +90,9 @@ qy_status qy_int_prepare_move(qy_int_step *step, qy_arena *arena, qy_error *err)
         return qy_fail(err, QY_INVALID_MODEL, "it cannot have a fused activation");
     move *m;
     QY_NEW(m, arena, 1, err);
-    if (node->op == &qy_op_pad) {
-        const qy_qparams s = qy_int_step_of(step->result);
-        const float value = ((const qy_pad_attrs *)node->attrs)->value;
-        m->padding = (int16_t)(qy_quantize(value, s, &step->result->grid->format) - s.zero);
-    }
+    const qy_qparams s = qy_int_step_of(step->result);
+    m->padding =
+        (int16_t)(qy_quantize(qy_padding_value(node), s, &step->result->grid->format) - s.zero);
     step->data = m;
     step->run = run_move;
     qy_arena scratch = qy_arena_make(arena->allocator);
@@ -141,7 +139,7 @@ static void run_real(const qy_int_step *step, const qy_int_call *call) {
 qy_status qy_int_prepare_real(qy_int_step *step, qy_arena *arena, qy_error *err) {
     (void)arena;
     const qy_node *node = step->node;
-    if (node->in[0]->grid && (node->op == &qy_op_conv || node->op == &qy_op_conv_transpose))
+    if (node->in[0]->grid && qy_has_weight(node) && qy_has_trait(node, QY_SLIDES))
         return qy_fail(err, QY_INVALID_MODEL, "its input is quantized, and its result is not");
     step->scratch = room_for_tensors(node) + room_for_reals(step->result) +
                     (node->op->scratch ? node->op->scratch(node) : 0);

@@ -20,7 +20,7 @@ static span window_span(const qy_node *node, int i, int64_t position) {
 static int64_t gather(const qy_node *node, const int16_t *picture, span rows, span columns,
                       int64_t *totals) {
     const int64_t *dim = node->in[0]->shape.dim, channels = dim[3];
-    const bool largest = node->op == &qy_op_max_pool;
+    const bool largest = qy_has_trait(node, QY_TAKES_MAX);
     for (int64_t c = 0; c < channels; c++) totals[c] = largest ? INT16_MIN : 0;
     for (int64_t row = rows.first; row < rows.end; row++) {
         for (int64_t column = columns.first; column < columns.end; column++) {
@@ -43,9 +43,9 @@ static void run_pool(const qy_int_step *step, const qy_int_call *call) {
             (const int16_t *)call->in[0] + (size_t)(i / out[2] / out[1]) * area;
         const int64_t count = gather(node, picture, window_span(node, 0, i / out[2] % out[1]),
                                      window_span(node, 1, i % out[2]), totals);
+        const bool divides = count > 0 && !qy_has_trait(node, QY_TAKES_MAX);
         for (int64_t c = 0; c < out[3]; c++) {
-            if (node->op == &qy_op_avg_pool && count > 0)
-                totals[c] = qy_int_divide(totals[c] + count * zero, count) - zero;
+            if (divides) totals[c] = qy_int_divide(totals[c] + count * zero, count) - zero;
             *y++ = qy_int_clamp(step, (int32_t)totals[c]);
         }
     }

@@ -39,7 +39,6 @@ qy_int_preparing qy_int_prepare_sum, qy_int_prepare_softmax;                    
 qy_int_preparing qy_int_prepare_move, qy_int_prepare_real;                          // general.c
 
 bool qy_int_is_unary(const qy_op *op);
-bool qy_int_is_binary(const qy_op *op);
 
 // For each element of a tensor of shape `whole`, the index of the element of `part` that is
 // broadcast to it.

@@ -1,0 +1,49 @@
+// Questions about a node that its operator's descriptor answers. None of them names an operator.
+#pragma once
+
+#include "graph/graph.h"
+
+// Whether the node has any of these traits, counting those that depend on its attributes.
+bool qy_has_trait(const qy_node *node, unsigned traits);
+
+// Layers and their operands.
+
+// A conv, transposed conv or linear layer whose weight is a constant.
+bool qy_is_layer(const qy_node *node);
+// The axis of operand 0 and of the output that holds the channels, or -1 if there is none.
+int qy_channel_axis(const qy_node *node);
+int64_t qy_layer_groups(const qy_node *layer);
+// Whether the operand is a constant that training may change: a weight, a bias, a norm's gain.
+bool qy_is_parameter(const qy_node *node, int operand);
+// Whether an integer node takes this operand on an activation's grid.
+bool qy_takes_activation(const qy_node *node, int operand);
+// False for a use that reads only the shape.
+bool qy_reads_elements(const qy_use *use);
+
+// Axes and scales.
+
+// The axis of operand 0 that a view, transpose or slice turns into `axis` of its output, whole and
+// in order; -1 if there is none, or for any other operator.
+int qy_source_axis(const qy_node *node, int axis);
+// The node's output is scaled by s > 0 when its first n operands are. Returns n, or 0.
+int qy_scaled_operands(const qy_node *node);
+
+// Ranges.
+
+// An elementwise function of one float tensor, which a unit may absorb.
+bool qy_is_activation(const qy_node *node);
+bool qy_picks(const qy_node *node);           // see QY_PICKS
+bool qy_stays_within(const qy_node *node);    // see QY_STAYS_WITHIN
+float qy_padding_value(const qy_node *node);  // 0 unless it pads with a constant
+bool qy_clips(const qy_node *node);           // see QY_CLIPS
+qy_range qy_clip_bounds(const qy_node *node); // infinite unless it clips
+
+// How much further down x * sigmoid(x) vanishes than the sigmoid alone.
+#define QY_GATED_TAIL 4.0F
+
+// The inputs beyond which an activation's output, on a grid of `bits`, no longer changes. `fixed`
+// says that this grid spans all that the activation can give.
+qy_range qy_saturation(const qy_node *node, int bits, bool fixed);
+
+// The lowest and highest element of a float value that has data.
+qy_range qy_data_range(const qy_value *value);
