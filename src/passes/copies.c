@@ -82,7 +82,7 @@ static qy_value *merge_views(qy_builder *b, const qy_node *outer) {
     // A first axis that stays is left open, so that the graph can be bound at another batch.
     qy_shape sizes = y->shape;
     if (sizes.rank > 0 && x->shape.rank > 0 && sizes.dim[0] == x->shape.dim[0]) sizes.dim[0] = 0;
-    return QY_APPLY(b, &qy_op_reshape, NULL, x, qy_ints(b, sizes.dim, sizes.rank));
+    return QY_NODE(b, reshape, x, qy_ints(b, sizes.dim, sizes.rank));
 }
 
 // squeeze(unsqueeze(x, axes), axes) = x, and the other way round.

@@ -6,33 +6,26 @@
 #include "passes/moves.h"
 #include "passes/unroll.h"
 
-static qy_value *unary(qy_builder *b, const qy_op *op, qy_value *x) {
-    return QY_APPLY(b, op, NULL, x);
-}
-
 static qy_value *times(qy_builder *b, qy_value *x, qy_value *y) {
-    return y ? QY_APPLY(b, &qy_op_mul, NULL, x, y) : x;
+    return y ? QY_NODE(b, mul, x, y) : x;
 }
 
 static qy_value *plus(qy_builder *b, qy_value *x, qy_value *y) {
-    return y ? QY_APPLY(b, &qy_op_add, NULL, x, y) : x;
+    return y ? QY_NODE(b, add, x, y) : x;
 }
 
 static qy_value *silu(qy_builder *b, const qy_node *node) {
-    return times(b, node->in[0], unary(b, &qy_op_sigmoid, node->in[0]));
+    return times(b, node->in[0], QY_NODE(b, sigmoid, node->in[0]));
 }
 
 static qy_value *prelu(qy_builder *b, const qy_node *node) {
-    qy_value *below = QY_APPLY(b, &qy_op_clip, (&(qy_unary_attrs){-INFINITY, 0}), node->in[0]);
-    below = times(b, below, node->in[1]);
-    return plus(b, unary(b, &qy_op_relu, node->in[0]), below);
+    qy_value *below = times(b, qy_clamp(b, node->in[0], -INFINITY, 0), node->in[1]);
+    return plus(b, QY_NODE(b, relu, node->in[0]), below);
 }
 
 static qy_value *divide(qy_builder *b, const qy_node *node) {
-
     const qy_node *root = qy_producer_if(node->in[1], &qy_op_sqrt);
-    qy_value *inverse =
-        root ? unary(b, &qy_op_rsqrt, root->in[0]) : unary(b, &qy_op_reciprocal, node->in[1]);
+    qy_value *inverse = root ? QY_NODE(b, rsqrt, root->in[0]) : QY_NODE(b, reciprocal, node->in[1]);
     return times(b, node->in[0], inverse);
 }
 
@@ -42,34 +35,33 @@ static qy_value *power(qy_builder *b, const qy_node *node) {
     if (!qy_is_constant(exponent) || qy_value_count(exponent) != 1 ||
         exponent->shape.rank > x->shape.rank)
         return NULL;
-    const float p = exponent->dtype == QY_F32 ? *(const float *)exponent->data
-                                              : (float)*(const int64_t *)exponent->data;
+    const float p = (float)qy_first_number(exponent);
     if (p == 2) return times(b, x, x);
     if (p == 3) return times(b, times(b, x, x), x);
-    if (p == 0.5f) return unary(b, &qy_op_sqrt, x);
-    return p == -0.5f ? unary(b, &qy_op_rsqrt, x) : NULL;
+    if (p == 0.5f) return QY_NODE(b, sqrt, x);
+    return p == -0.5f ? QY_NODE(b, rsqrt, x) : NULL;
 }
 
 static qy_value *reduce_l2(qy_builder *b, const qy_node *node) {
     qy_value *squares = times(b, node->in[0], node->in[0]);
-    return unary(b, &qy_op_sqrt, QY_APPLY(b, &qy_op_reduce_sum, node->attrs, squares));
+    return QY_NODE(b, sqrt, QY_APPLY(b, &qy_op_reduce_sum, node->attrs, squares));
 }
 
 static qy_value *log_softmax(qy_builder *b, const qy_node *node) {
     const qy_reduce_attrs along = {1u << ((const qy_axis_attrs *)node->attrs)->axis, true};
     qy_value *x = node->in[0];
-    x = QY_APPLY(b, &qy_op_sub, NULL, x, QY_APPLY(b, &qy_op_reduce_max, &along, x));
-    qy_value *total = QY_APPLY(b, &qy_op_reduce_sum, &along, unary(b, &qy_op_exp, x));
-    return QY_APPLY(b, &qy_op_sub, NULL, x, unary(b, &qy_op_log, total));
+    x = QY_NODE(b, sub, x, QY_APPLY(b, &qy_op_reduce_max, &along, x));
+    qy_value *total = QY_APPLY(b, &qy_op_reduce_sum, &along, QY_NODE(b, exp, x));
+    return QY_NODE(b, sub, x, QY_NODE(b, log, total));
 }
 
 // x / sqrt(mean(x^2) + epsilon) over `first_axis` and all after it, perhaps less its mean first.
 static qy_value *normalise(qy_builder *b, qy_value *x, int first_axis, bool centre, float epsilon) {
     if (!x) return NULL;
     const qy_reduce_attrs over = {(1u << x->shape.rank) - (1u << first_axis), true};
-    if (centre) x = QY_APPLY(b, &qy_op_sub, NULL, x, QY_APPLY(b, &qy_op_reduce_mean, &over, x));
+    if (centre) x = QY_NODE(b, sub, x, QY_APPLY(b, &qy_op_reduce_mean, &over, x));
     qy_value *variance = QY_APPLY(b, &qy_op_reduce_mean, &over, times(b, x, x));
-    return times(b, x, unary(b, &qy_op_rsqrt, plus(b, variance, qy_scalar(b, epsilon))));
+    return times(b, x, QY_NODE(b, rsqrt, plus(b, variance, qy_scalar(b, epsilon))));
 }
 
 static qy_value *layer_norm(qy_builder *b, const qy_node *node) {
@@ -102,22 +94,20 @@ static qy_value *group_norm(qy_builder *b, const qy_node *node) {
 static qy_value *batch_norm(qy_builder *b, const qy_node *node) {
     const qy_norm_attrs *a = node->attrs;
     qy_value *const *in = node->in;
-    qy_value *gain =
-        times(b, in[1], unary(b, &qy_op_rsqrt, plus(b, in[4], qy_scalar(b, a->epsilon))));
-    qy_value *shift = QY_APPLY(b, &qy_op_sub, NULL, in[2], times(b, in[3], gain));
+    qy_value *gain = times(b, in[1], QY_NODE(b, rsqrt, plus(b, in[4], qy_scalar(b, a->epsilon))));
+    qy_value *shift = QY_NODE(b, sub, in[2], times(b, in[3], gain));
     const int rank = in[0]->shape.rank;
     return plus(b, times(b, in[0], per_channel(b, gain, rank)), per_channel(b, shift, rank));
 }
 
 typedef struct {
     const qy_op *op;
-    qy_value *(*spell)(qy_builder *b, const qy_node *node);
+    qy_value *(*expand)(qy_builder *b, const qy_node *node);
     bool reads_sizes;
 } decomposition;
 
 static const decomposition decompositions[] = {
     {&qy_op_silu, silu},
-
     {&qy_op_prelu, prelu},
     {&qy_op_div, divide},
     {&qy_op_pow, power},
@@ -153,7 +143,7 @@ qy_status qy_decompose(qy_graph *graph, bool (*wanted)(const void *context, cons
         const decomposition *d = decomposition_of(node);
         if (!d || node->out[0]->grid || !wanted(context, node)) continue;
         qy_builder b = qy_builder_at(graph, node, err);
-        qy_value *y = d->spell(&b, node);
+        qy_value *y = d->expand(&b, node);
         QY_TRY(qy_error_at_node(err, b.status, node));
         if (!y) continue;
         y->name = node->out[0]->name;

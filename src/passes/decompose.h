@@ -1,5 +1,6 @@
-// Spells an operator that a format has no integer kernel for in ones that it has. This happens
-// before planning, so that every tensor in between gets a range of its own and is trained with it.
+// Replaces an operator for which a target has no integer kernel by several simpler ones. This
+// happens before planning, so that every tensor in between gets a range of its own and is trained
+// with it.
 #pragma once
 
 #include "graph/graph.h"

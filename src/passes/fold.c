@@ -61,8 +61,7 @@ qy_status qy_fold_batch_norms(qy_graph *graph, qy_error *err) {
 static qy_value *hosted(qy_builder *b, const qy_node *norm, qy_value *x) {
     if (!x) return NULL;
     const int64_t channels = x->shape.dim[1];
-    qy_value *ones = qy_constant(b, QY_F32, (qy_shape){x->shape.rank, {channels, 1, 1, 1}}, NULL);
-    for (int64_t c = 0; ones && c < channels; c++) ((float *)ones->data)[c] = 1;
+    qy_value *ones = qy_filled(b, (qy_shape){x->shape.rank, {channels, 1, 1, 1}}, 1);
     qy_window_attrs window = qy_window_make(x->shape.rank - 2);
     window.groups = channels;
     qy_value *copy = QY_APPLY(b, &qy_op_conv, &window, x, ones);
@@ -77,13 +76,12 @@ static qy_value *host(qy_builder *b, const qy_node *norm) {
         x->source != QY_SAMPLED || qy_value_count(x) == 0)
         return NULL;
     if (x->shape.rank == 2) {
-        const qy_axes_attrs plane = {1U << 2 | 1U << 3};
-        qy_value *y = hosted(b, norm, QY_APPLY(b, &qy_op_unsqueeze, &plane, x));
-        return QY_APPLY(b, &qy_op_squeeze, &plane, y);
+        const unsigned plane = 1U << 2 | 1U << 3;
+        return qy_squeeze(b, hosted(b, norm, qy_unsqueeze(b, x, plane)), plane);
     }
     if (x->shape.rank <= 2 + QY_MAX_SPATIAL) return hosted(b, norm, x);
-    qy_value *y = hosted(b, norm, QY_APPLY(b, &qy_op_reshape, NULL, x, QY_INTS(b, 0, 0, 0, -1)));
-    return QY_APPLY(b, &qy_op_reshape, NULL, y, QY_APPLY(b, &qy_op_shape, NULL, x));
+    qy_value *y = hosted(b, norm, QY_NODE(b, reshape, x, QY_INTS(b, 0, 0, 0, -1)));
+    return QY_NODE(b, reshape, y, QY_NODE(b, shape, x));
 }
 
 qy_status qy_host_batch_norms(qy_graph *graph, qy_error *err) {

@@ -10,10 +10,9 @@ static qy_value *matmul_to_linear(qy_builder *b, const qy_node *node) {
     if (!qy_is_plain_constant(w) || rank < 2 || qy_value_count(w) == 0) return NULL;
     if (rank > 2 && (rank > x->shape.rank || qy_shape_span(&w->shape, 0, rank - 2) != 1))
         return NULL;
-    if (rank > 2) w = QY_APPLY(b, &qy_op_squeeze, &(qy_axes_attrs){(1U << (rank - 2)) - 1}, w);
-    w = QY_APPLY(b, &qy_op_transpose, &((qy_perm){2, {1, 0}}), w);
+    w = qy_swap_axes(b, qy_squeeze(b, w, (1U << (rank - 2)) - 1), 0, 1);
     qy_set_name(b, w, node->in[1]->name);
-    return QY_APPLY(b, &qy_op_linear, NULL, x, w);
+    return QY_NODE(b, linear, x, w);
 }
 
 // conv(pad(x)) = conv(x) with more padding, while every window still meets an element of x.
@@ -103,9 +102,9 @@ static bool feeds_softmax(const qy_node *node) {
 }
 
 static qy_value *channel_copy(qy_builder *b, const qy_value *of, int64_t channels, float absent) {
-    qy_value *copy = qy_constant(b, QY_F32, QY_SHAPE(channels), of ? of->data : NULL);
-    if (copy && of) copy->name = of->name;
-    for (int64_t c = 0; copy && !of && c < channels; c++) ((float *)copy->data)[c] = absent;
+    if (!of) return qy_filled(b, QY_SHAPE(channels), absent);
+    qy_value *copy = qy_constant(b, QY_F32, QY_SHAPE(channels), of->data);
+    if (copy) copy->name = of->name;
     return copy;
 }
 
@@ -142,7 +141,7 @@ static qy_value *divide_by_multiplying(qy_builder *b, const qy_node *node) {
         return NULL;
     for (size_t i = 0; i < qy_value_count(k); i++)
         if (!isnormal(1 / ((const float *)k->data)[i])) return NULL;
-    return QY_APPLY(b, &qy_op_mul, NULL, x, QY_APPLY(b, &qy_op_reciprocal, NULL, k));
+    return QY_NODE(b, mul, x, QY_NODE(b, reciprocal, k));
 }
 
 const qy_rewrite qy_joining_rewrites[] = {

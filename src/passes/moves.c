@@ -3,7 +3,7 @@
 
 qy_value *qy_requantized(qy_builder *b, qy_value *x, const qy_grid *grid) {
     if (!x || qy_grid_equal(x->grid, grid)) return x;
-    return qy_on_grid(b, QY_APPLY(b, &qy_op_requantize, NULL, x), grid);
+    return qy_on_grid(b, QY_NODE(b, requantize, x), grid);
 }
 
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
@@ -38,8 +38,8 @@ qy_value *qy_sliced(qy_builder *b, qy_value *x, const qy_slice_attrs *from, qy_s
         steps[n++] = step;
     }
     if (n == 0) return x;
-    qy_value *y = QY_APPLY(b, &qy_op_slice, NULL, x, qy_ints(b, starts, n), qy_ints(b, ends, n),
-                           qy_ints(b, axes, n), qy_ints(b, steps, n));
+    qy_value *y = QY_NODE(b, slice, x, qy_ints(b, starts, n), qy_ints(b, ends, n),
+                          qy_ints(b, axes, n), qy_ints(b, steps, n));
     return qy_on_grid(b, y, x->grid);
 }
 
@@ -70,7 +70,6 @@ qy_value *qy_padded(qy_builder *b, qy_value *x, const qy_pad_attrs *by) {
 
 qy_value *qy_joined(qy_builder *b, qy_value *const *parts, int count, int axis) {
     if (b->status != QY_OK) return NULL;
-    if (count == 1) return parts[0];
-    qy_value *y = qy_apply(b, &qy_op_concat, &(qy_axis_attrs){axis}, parts, count);
-    return y ? qy_on_grid(b, y, parts[0]->grid) : NULL;
+    qy_value *y = qy_concat(b, parts, count, axis);
+    return y && count > 1 ? qy_on_grid(b, y, parts[0]->grid) : y;
 }

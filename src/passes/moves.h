@@ -2,7 +2,7 @@
 // grid of its operand, if that has one. Like the builder's own calls, these pass a failure along.
 #pragma once
 
-#include "ops/ops.h"
+#include "passes/compose.h"
 
 // These return `x` itself where they would change nothing.
 qy_value *qy_requantized(qy_builder *b, qy_value *x, const qy_grid *grid); // but to that grid

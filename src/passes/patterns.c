@@ -1,4 +1,4 @@
-// What the rules that find spelt-out operators share.
+// What the rules that find decomposed operators share.
 #include "passes/patterns.h"
 
 #include <math.h>
@@ -50,11 +50,10 @@ qy_line qy_line_of_result(const qy_node *node) {
 }
 
 qy_value *qy_scaled(qy_builder *b, qy_value *x, double factor) {
-    return qy_is_about(factor, 1) ? x
-                                  : QY_APPLY(b, &qy_op_mul, NULL, x, qy_scalar(b, (float)factor));
+    return qy_is_about(factor, 1) ? x : QY_NODE(b, mul, x, qy_scalar(b, (float)factor));
 }
 
 qy_value *qy_per_channel(qy_builder *b, qy_value *constant, const qy_shape *shape) {
-    qy_value *all = QY_APPLY(b, &qy_op_expand, NULL, constant, qy_ints(b, shape->dim, shape->rank));
-    return QY_APPLY(b, &qy_op_reshape, NULL, all, QY_INTS(b, -1));
+    qy_value *all = QY_NODE(b, expand, constant, qy_ints(b, shape->dim, shape->rank));
+    return QY_NODE(b, reshape, all, QY_INTS(b, -1));
 }

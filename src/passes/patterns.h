@@ -1,4 +1,4 @@
-// Rewrites that find operators which exporters spell out in arithmetic. Spelt out, each step would
+// Rewrites that find operators which exporters write as arithmetic. Left so, each step would
 // be rounded to a grid of its own. Exporters order the steps as they please, so the rules compare
 // what a chain computes, not how it is written.
 #pragma once

@@ -1,4 +1,5 @@
-// Finds activations that are spelt out. Every rule leaves fewer nodes, or a simpler one.
+// Finds activations that exporters write as arithmetic. Every rule leaves fewer nodes, or a simpler
+// one.
 #include <math.h>
 
 #include "passes/patterns.h"
@@ -59,7 +60,7 @@ static qy_value *find_prelu(qy_builder *b, const qy_node *sum) {
             continue;
         const qy_line negated = qy_line_of(below->in[0]);
         if (negated.x == x && negated.gain == -1 && negated.bias == 0)
-            return QY_APPLY(b, &qy_op_prelu, NULL, x, QY_APPLY(b, &qy_op_neg, NULL, k));
+            return QY_NODE(b, prelu, x, QY_NODE(b, neg, k));
     }
     return NULL;
 }

@@ -1,5 +1,5 @@
-// Shortens chains of arithmetic with constants, such as a BatchNorm that is spelt out, and finds a
-// layer for what is left of them.
+// Shortens chains of arithmetic with constants, such as a BatchNorm written as arithmetic, and
+// finds a layer for what is left of them.
 #include <math.h>
 
 #include "ops/arrays.h"
@@ -36,7 +36,7 @@ static affine apply(qy_builder *b, affine f, const qy_node *node) {
     qy_value *k = qy_other_operand(node, variable_of(node));
     const qy_op *op = node->op;
     if (shifts(node) && scales(node)) { // k - x = x * -1 + k
-        f.gain = QY_APPLY(b, &qy_op_neg, NULL, f.gain ? f.gain : qy_scalar(b, 1));
+        f.gain = QY_NODE(b, neg, f.gain ? f.gain : qy_scalar(b, 1));
         f.bias = f.bias ? QY_APPLY(b, op, NULL, k, f.bias) : k;
     } else if (shifts(node)) {
         f.bias = QY_APPLY(b, op, NULL, f.bias ? f.bias : qy_scalar(b, 0), k);
@@ -113,8 +113,8 @@ static qy_value *shorten_chain(qy_builder *b, const qy_node *root) {
     if (has_gain + has_bias >= c.count || !qy_is_read_smoothly(root->out[0]) ||
         !collapse(b, &c, &f))
         return NULL;
-    qy_value *y = f.gain ? QY_APPLY(b, &qy_op_mul, NULL, f.x, f.gain) : f.x;
-    return f.bias ? QY_APPLY(b, &qy_op_add, NULL, y, f.bias) : y;
+    qy_value *y = f.gain ? QY_NODE(b, mul, f.x, f.gain) : f.x;
+    return f.bias ? QY_NODE(b, add, y, f.bias) : y;
 }
 
 // (scores + mask) + bias = (scores + bias) + mask, since the planner looks for a mask beside its
@@ -125,8 +125,7 @@ static qy_value *add_mask_last(qy_builder *b, const qy_node *sum) {
         qy_value *scores = variable_of(masking), *bias = sum->in[!side];
         if (!scores || !qy_sole_use(sum->in[side]) || is_mask(bias)) continue;
         qy_value *mask = qy_other_operand(masking, scores);
-        if (is_mask(mask))
-            return QY_APPLY(b, &qy_op_add, NULL, QY_APPLY(b, &qy_op_add, NULL, scores, bias), mask);
+        if (is_mask(mask)) return QY_NODE(b, add, QY_NODE(b, add, scores, bias), mask);
     }
     return NULL;
 }
@@ -153,7 +152,7 @@ static qy_value *host_affine(qy_builder *b, const qy_node *root) {
     if (!fits(f, &channels)) return NULL;
     qy_window_attrs window = qy_window_make(2);
     window.groups = x->dim[1];
-    qy_value *weight = QY_APPLY(b, &qy_op_reshape, NULL, f.gain, QY_INTS(b, -1, 1, 1, 1));
+    qy_value *weight = QY_NODE(b, reshape, f.gain, QY_INTS(b, -1, 1, 1, 1));
     return QY_APPLY(b, &qy_op_conv, &window, f.x, weight, qy_per_channel(b, f.bias, &channels));
 }
 
@@ -189,11 +188,11 @@ static qy_value *like_weight(qy_builder *b, const qy_node *layer, const qy_shape
                              qy_value *constant) {
     const qy_shape *w = &layer->in[1]->shape;
     const int64_t groups = (int64_t)qy_shape_count(channels) / w->dim[1];
-    qy_value *rows = QY_APPLY(b, &qy_op_reshape, NULL, qy_per_channel(b, constant, channels),
-                              QY_INTS(b, groups, 1, -1));
-    rows = QY_APPLY(b, &qy_op_tile, NULL, rows, QY_INTS(b, 1, w->dim[0] / groups, 1));
+    qy_value *rows =
+        QY_NODE(b, reshape, qy_per_channel(b, constant, channels), QY_INTS(b, groups, 1, -1));
+    rows = QY_NODE(b, tile, rows, QY_INTS(b, 1, w->dim[0] / groups, 1));
     const qy_shape shape = qy_collapse(w, ~3U);
-    return QY_APPLY(b, &qy_op_reshape, NULL, rows, qy_ints(b, shape.dim, shape.rank));
+    return QY_NODE(b, reshape, rows, qy_ints(b, shape.dim, shape.rank));
 }
 
 // layer(gain * x + bias) = layer'(x), for arithmetic that follows an activation and so has no layer
@@ -209,17 +208,16 @@ static qy_value *join_next_layer(qy_builder *b, const qy_node *layer) {
     if (!fits(f, &channels)) return NULL;
     qy_value *x = f.x, *weight = layer->in[1], *bias = layer->in[2];
     if (f.bias && is_padded(layer)) {
-        qy_value *shift = QY_APPLY(b, &qy_op_div, NULL, f.bias, f.gain);
+        qy_value *shift = QY_NODE(b, div, f.bias, f.gain);
         if (!is_finite(shift)) return NULL;
-        x = QY_APPLY(b, &qy_op_add, NULL, x, shift);
+        x = QY_NODE(b, add, x, shift);
     } else if (f.bias) {
         const qy_reduce_attrs per_output = {(1U << weight->shape.rank) - 2};
-        qy_value *terms =
-            QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, &channels, f.bias));
+        qy_value *terms = QY_NODE(b, mul, weight, like_weight(b, layer, &channels, f.bias));
         qy_value *sums = QY_APPLY(b, &qy_op_reduce_sum, &per_output, terms);
-        bias = bias ? QY_APPLY(b, &qy_op_add, NULL, bias, sums) : sums;
+        bias = bias ? QY_NODE(b, add, bias, sums) : sums;
     }
-    weight = QY_APPLY(b, &qy_op_mul, NULL, weight, like_weight(b, layer, &channels, f.gain));
+    weight = QY_NODE(b, mul, weight, like_weight(b, layer, &channels, f.gain));
     qy_set_name(b, weight, layer->in[1]->name);
     return QY_APPLY(b, layer->op, layer->attrs, x, weight, bias);
 }

@@ -33,8 +33,8 @@ static qy_value *part_of(qy_builder *b, qy_value *x, box within, int axis, int64
                          int64_t end) {
     within.begin[axis] = begin;
     within.end[axis] = end;
-    return QY_APPLY(b, &qy_op_slice, NULL, x, qy_ints(b, within.begin, axis + 1),
-                    qy_ints(b, within.end, axis + 1));
+    return QY_NODE(b, slice, x, qy_ints(b, within.begin, axis + 1),
+                   qy_ints(b, within.end, axis + 1));
 }
 
 // Grows the updates back to the whole of x, one axis at a time, from the innermost.
@@ -46,7 +46,7 @@ static qy_value *find_assignment(qy_builder *b, const qy_node *scatter) {
     if (x->dtype != updates->dtype || !read_box(indices, &x->shape, &place)) return NULL;
     qy_shape shape = x->shape;
     for (int a = 0; a < place.rank; a++) shape.dim[a] = place.end[a] - place.begin[a];
-    qy_value *y = QY_APPLY(b, &qy_op_reshape, NULL, updates, qy_ints(b, shape.dim, shape.rank));
+    qy_value *y = QY_NODE(b, reshape, updates, qy_ints(b, shape.dim, shape.rank));
     for (int a = place.rank - 1; a >= 0; a--) {
         qy_value *parts[3];
         int count = 0;
@@ -54,7 +54,7 @@ static qy_value *find_assignment(qy_builder *b, const qy_node *scatter) {
         parts[count++] = y;
         if (place.end[a] < x->shape.dim[a])
             parts[count++] = part_of(b, x, place, a, place.end[a], x->shape.dim[a]);
-        if (count > 1) y = qy_apply(b, &qy_op_concat, &(qy_axis_attrs){a}, parts, count);
+        y = qy_concat(b, parts, count, a);
     }
     return y;
 }

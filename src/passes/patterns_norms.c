@@ -1,5 +1,6 @@
-// Finds layer, RMS and group norms that are spelt out, from the inside outward: the root of the
-// variance, the norm itself, and then its scale and bias. Every rule leaves fewer nodes.
+// Finds layer, RMS and group norms that exporters write as arithmetic, from the inside outward: the
+// root of the variance, the norm itself, and then its scale and bias. Every rule leaves fewer
+// nodes.
 #include "ops/arrays.h"
 #include "ops/infer.h"
 #include "passes/patterns.h"
@@ -120,7 +121,7 @@ static bool read_gain(const qy_value *value, spread *s, qy_value **gamma) {
 
 static qy_value *add_scaled_norm(qy_builder *b, const spread *s, qy_value *gamma) {
     qy_value *y = add_norm(b, s);
-    return gamma ? QY_APPLY(b, &qy_op_mul, NULL, y, gamma) : y;
+    return gamma ? QY_NODE(b, mul, y, gamma) : y;
 }
 
 // (x - mean) * gain
@@ -145,7 +146,7 @@ static qy_value *find_expanded(qy_builder *b, const qy_node *sum) {
         qy_value *gamma;
         if (mean && read_gain(gain, &s, &gamma) && s.centred && scaled->in[1 - i % 2] == s.x &&
             averaged(mean, &s.axes) == s.x)
-            return QY_APPLY(b, &qy_op_add, NULL, add_scaled_norm(b, &s, gamma), offset->in[0]);
+            return QY_NODE(b, add, add_scaled_norm(b, &s, gamma), offset->in[0]);
     }
     return NULL;
 }
@@ -165,7 +166,7 @@ static qy_value *join_parameter(qy_builder *b, const qy_node *node) {
     const qy_shape spanned = qy_collapse(x, (1U << axis) - 1);
     if (!qy_broadcasts_to(&k->shape, &spanned) || qy_value_count(k) != qy_shape_count(&spanned))
         return NULL;
-    in[operand] = QY_APPLY(b, &qy_op_reshape, NULL, k, qy_ints(b, x->dim + axis, x->rank - axis));
+    in[operand] = QY_NODE(b, reshape, k, qy_ints(b, x->dim + axis, x->rank - axis));
     qy_set_name(b, in[operand], k->name);
     b->name = norm->name;
     b->scope = norm->scope;
@@ -182,9 +183,9 @@ static bool restores_shape(const qy_node *reshape, const qy_value *x) {
 // Repeats each entry of a vector, which may be absent.
 static qy_value *repeated(qy_builder *b, qy_value *vector, int64_t times) {
     if (!vector) return NULL;
-    qy_value *column = QY_APPLY(b, &qy_op_reshape, NULL, vector, QY_INTS(b, -1, 1));
-    qy_value *rows = QY_APPLY(b, &qy_op_tile, NULL, column, QY_INTS(b, 1, times));
-    return QY_APPLY(b, &qy_op_reshape, NULL, rows, QY_INTS(b, -1));
+    qy_value *column = QY_NODE(b, reshape, vector, QY_INTS(b, -1, 1));
+    qy_value *rows = QY_NODE(b, tile, column, QY_INTS(b, 1, times));
+    return QY_NODE(b, reshape, rows, QY_INTS(b, -1));
 }
 
 // PyTorch exports a group norm as an instance norm of [N, groups, the rest].
@@ -214,7 +215,7 @@ static qy_value *join_group_parameter(qy_builder *b, const qy_node *node) {
     if (!qy_broadcasts_to(&k->shape, &channels)) return NULL;
     qy_value *gamma = norm->in[1], *beta = norm->in[2];
     k = qy_per_channel(b, k, &channels);
-    if (scales) gamma = gamma ? QY_APPLY(b, &qy_op_mul, NULL, gamma, k) : k;
+    if (scales) gamma = gamma ? QY_NODE(b, mul, gamma, k) : k;
     if (beta || !scales) beta = beta ? QY_APPLY(b, node->op, NULL, beta, k) : k;
     b->name = norm->name;
     b->scope = norm->scope;

@@ -50,7 +50,7 @@ static qy_status remove_idle(driver *d, qy_error *err) {
 // Formats name each output apart, so one that is also an input or another output needs a copy.
 static qy_value *fit_for_ports(qy_builder *b, const qy_node *root, qy_value *with) {
     if (!with || root->out[0]->n_ports == 0 || (with->producer && with->n_ports == 0)) return with;
-    return root->op == &qy_op_identity ? NULL : QY_APPLY(b, &qy_op_identity, NULL, with);
+    return root->op == &qy_op_identity ? NULL : QY_NODE(b, identity, with);
 }
 
 static qy_status try_rules(driver *d, qy_node *node, qy_value **with, qy_error *err) {

@@ -1,7 +1,7 @@
 // A rewrite is an identity, its guards and a replacement. The driver does the rest.
 #pragma once
 
-#include "ops/ops.h"
+#include "passes/compose.h"
 
 typedef struct {
     const char *name;

@@ -5,7 +5,7 @@
 
 qy_status qy_simplify(qy_graph *graph, qy_error *err) {
     if (qy_graph_is_frozen(graph)) return QY_OK;
-    // Joining comes late, since it would swallow the first or last step of a spelt-out operator.
+    // Joining comes late, since it would swallow the first or last step of a decomposed operator.
     const qy_rewrite *const early[] = {
         qy_copy_rewrites, qy_transpose_rewrites, qy_layer_rewrites, qy_activation_patterns,
         qy_norm_patterns, qy_affine_patterns,    qy_move_patterns,  NULL};

@@ -58,8 +58,7 @@ static qy_value *untransposed(qy_builder *b, qy_value *value, const qy_node *lea
     if (is_alike(value, leader)) return value->producer->in[0];
     if (qy_value_count(value) == 1 && !value->symbolic) return value;
     const qy_perm inverse = qy_perm_inverse(perm_of(leader));
-    const qy_axes_attrs missing = {(1U << (inverse.rank - value->shape.rank)) - 1};
-    if (missing.axes) value = QY_APPLY(b, &qy_op_unsqueeze, &missing, value);
+    value = qy_unsqueeze(b, value, (1U << (inverse.rank - value->shape.rank)) - 1);
     return QY_APPLY(b, &qy_op_transpose, &inverse, value);
 }
 
@@ -109,8 +108,8 @@ static qy_value *sink_through_slice(qy_builder *b, const qy_node *node) {
         const int64_t axis = named ? ((const int64_t *)named->data)[i] : i;
         axes[i] = perm->axis[axis < 0 ? axis + perm->rank : axis];
     }
-    qy_value *part = QY_APPLY(b, &qy_op_slice, NULL, transpose->in[0], node->in[1], node->in[2],
-                              qy_ints(b, axes, count), node->in[4]);
+    qy_value *part = QY_NODE(b, slice, transpose->in[0], node->in[1], node->in[2],
+                             qy_ints(b, axes, count), node->in[4]);
     return qy_apply_again(b, transpose, NULL, part);
 }
 
@@ -134,8 +133,8 @@ static qy_value *permute_shape(qy_builder *b, const qy_node *node) {
     const qy_perm *perm = perm_of(transpose);
     int64_t axes[QY_MAX_RANK];
     for (int i = 0; i < perm->rank; i++) axes[i] = perm->axis[i];
-    qy_value *sizes = QY_APPLY(b, &qy_op_shape, NULL, transpose->in[0]);
-    return QY_APPLY(b, &qy_op_gather, NULL, sizes, qy_ints(b, axes, perm->rank));
+    qy_value *sizes = QY_NODE(b, shape, transpose->in[0]);
+    return QY_NODE(b, gather, sizes, qy_ints(b, axes, perm->rank));
 }
 
 const qy_rewrite qy_transpose_rewrites[] = {

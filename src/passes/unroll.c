@@ -17,20 +17,16 @@ typedef struct {
     int64_t step;
 } cell;
 
-static qy_value *pair(const cell *s, const qy_op *op, qy_value *x, qy_value *y) {
-    return QY_APPLY(s->b, op, NULL, x, y);
-}
-
 static qy_value *recurrent(const cell *s, int gate, qy_value *h) {
-    if (h) return QY_APPLY(s->b, &qy_op_linear, NULL, h, s->weight[gate], s->bias[gate]);
+    if (h) return QY_NODE(s->b, linear, h, s->weight[gate], s->bias[gate]);
     return s->bias[gate];
 }
 
 static qy_value *activate(const cell *s, const qy_op *op, int gate, qy_value *state_share) {
     qy_value *sum = qy_narrowed(s->b, s->driven[gate], 0, s->step * s->batch, s->batch);
-    if (state_share) sum = pair(s, &qy_op_add, sum, state_share);
+    if (state_share) sum = QY_NODE(s->b, add, sum, state_share);
     const float clip = s->attrs->clip;
-    if (clip > 0) sum = QY_APPLY(s->b, &qy_op_clip, (&(qy_unary_attrs){-clip, clip}), sum);
+    if (clip > 0) sum = qy_clamp(s->b, sum, -clip, clip);
     return QY_APPLY(s->b, op, NULL, sum);
 }
 
@@ -41,13 +37,13 @@ static qy_value *gate_of(const cell *s, const qy_op *op, int gate) {
 static void step_lstm(cell *s) {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
     qy_value *candidate = gate_of(s, &qy_op_tanh, CANDIDATE);
-    qy_value *c = pair(s, &qy_op_mul, gate_of(s, &qy_op_sigmoid, INPUT), candidate);
+    qy_value *c = QY_NODE(s->b, mul, gate_of(s, &qy_op_sigmoid, INPUT), candidate);
     if (s->c) {
-        qy_value *kept = pair(s, &qy_op_mul, gate_of(s, &qy_op_sigmoid, FORGET), s->c);
-        c = pair(s, &qy_op_add, kept, c);
+        qy_value *kept = QY_NODE(s->b, mul, gate_of(s, &qy_op_sigmoid, FORGET), s->c);
+        c = QY_NODE(s->b, add, kept, c);
     }
-    qy_value *squashed = QY_APPLY(s->b, &qy_op_tanh, NULL, c);
-    s->h = pair(s, &qy_op_mul, gate_of(s, &qy_op_sigmoid, OUTPUT), squashed);
+    qy_value *squashed = QY_NODE(s->b, tanh, c);
+    s->h = QY_NODE(s->b, mul, gate_of(s, &qy_op_sigmoid, OUTPUT), squashed);
     s->c = c;
 }
 
@@ -56,15 +52,15 @@ static void step_gru(cell *s) {
     qy_value *reset = gate_of(s, &qy_op_sigmoid, RESET), *share;
     if (s->attrs->linear_before_reset) {
         share = recurrent(s, CANDIDATE, s->h);
-        if (share) share = pair(s, &qy_op_mul, reset, share);
+        if (share) share = QY_NODE(s->b, mul, reset, share);
     } else {
-        share = recurrent(s, CANDIDATE, s->h ? pair(s, &qy_op_mul, reset, s->h) : NULL);
+        share = recurrent(s, CANDIDATE, s->h ? QY_NODE(s->b, mul, reset, s->h) : NULL);
     }
     // (1 - update) * candidate + update * h = candidate - update * (candidate - h)
     qy_value *candidate = activate(s, &qy_op_tanh, CANDIDATE, share);
-    qy_value *gap = s->h ? pair(s, &qy_op_sub, candidate, s->h) : candidate;
-    gap = pair(s, &qy_op_mul, gate_of(s, &qy_op_sigmoid, UPDATE), gap);
-    s->h = pair(s, &qy_op_sub, candidate, gap);
+    qy_value *gap = s->h ? QY_NODE(s->b, sub, candidate, s->h) : candidate;
+    gap = QY_NODE(s->b, mul, gate_of(s, &qy_op_sigmoid, UPDATE), gap);
+    s->h = QY_NODE(s->b, sub, candidate, gap);
 }
 
 // Rows [start, start + count) of one direction of an operand, without the direction's axis.
@@ -94,7 +90,7 @@ static cell make_cell(qy_builder *b, const qy_node *node, int direction) {
     for (int gate = 0; gate < gates; gate++) {
         qy_value *weight = part(b, in[W], direction, gate * hidden, hidden);
         qy_value *bias = part(b, in[BIAS], direction, gate * hidden, hidden);
-        s.driven[gate] = QY_APPLY(b, &qy_op_linear, NULL, rows, weight, bias);
+        s.driven[gate] = QY_NODE(b, linear, rows, weight, bias);
         s.weight[gate] = part(b, in[R], direction, gate * hidden, hidden);
         s.bias[gate] = part(b, in[BIAS], direction, (gates + gate) * hidden, hidden);
     }

@@ -83,19 +83,8 @@ double qy_onnx_known(qy_onnx_call *c, int input, const char *what, double otherw
     else if (!x->data || x->symbolic)
         qy_builder_fail(c->b, QY_UNSUPPORTED, "%s is not a constant", what);
     else
-        return qy_is_float(x->dtype) ? *(float *)x->data : (double)*(int64_t *)x->data;
+        return qy_first_number(x);
     return otherwise;
-}
-
-qy_value *qy_onnx_cast(qy_builder *b, qy_value *x, qy_dtype to) {
-    const qy_cast_attrs cast = {qy_is_float(to) ? QY_F32 : to};
-    return !x || x->dtype == cast.to ? x : QY_APPLY(b, &qy_op_cast, &cast, x);
-}
-
-qy_value *qy_onnx_number(qy_builder *b, qy_dtype dtype, double x) {
-    if (qy_is_float(dtype)) return qy_scalar(b, (float)x);
-    const int64_t whole = fabs(x) < 0x1p62 ? (int64_t)x : 0;
-    return qy_constant(b, dtype, (qy_shape){0}, &whole);
 }
 
 qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose) {
@@ -112,37 +101,15 @@ qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm) {
     if (perm.rank != x->shape.rank)
         return qy_builder_fail(c->b, QY_INVALID_MODEL, "an input has %d axes where %d are needed",
                                x->shape.rank, perm.rank);
-    if (qy_perm_is_identity(&perm)) return x;
-    if (qy_is_constant(x) && qy_is_float(x->dtype))
+    if (qy_is_constant(x) && qy_is_float(x->dtype) && !qy_perm_is_identity(&perm))
         return qy_onnx_adopt(c, qy_onnx_transposed(c->pb, x, &perm));
-    return QY_APPLY(c->b, &qy_op_transpose, &perm, x);
-}
-
-qy_value *qy_onnx_size(qy_builder *b, qy_value *x, int axis) {
-    qy_value *index = qy_onnx_number(b, QY_I64, axis);
-    return QY_APPLY(b, &qy_op_gather, NULL, QY_APPLY(b, &qy_op_shape, NULL, x), index);
-}
-
-qy_value *qy_onnx_iota(qy_builder *b, qy_value *count) {
-    qy_value *start = qy_onnx_number(b, QY_I64, 0), *step = qy_onnx_number(b, QY_I64, 1);
-    return QY_APPLY(b, &qy_op_range, NULL, start, count, step);
+    return qy_transpose(c->b, x, perm);
 }
 
 qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x) {
     if (!qy_onnx_ok(c)) return NULL;
     const int rank = x->shape.rank;
     if (rank < 2) return qy_builder_fail(c->b, QY_INVALID_MODEL, "the input is not a matrix");
-    qy_value *rows = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 2));
-    qy_value *columns = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, rank - 1));
-    return BINARY(sub, columns, qy_onnx_unsqueeze(c->b, rows, 1u << 1));
-}
-
-qy_value *qy_onnx_unsqueeze(qy_builder *b, qy_value *x, unsigned axes) {
-    return axes ? QY_APPLY(b, &qy_op_unsqueeze, &(qy_axes_attrs){axes}, x) : x;
-}
-
-qy_value *qy_onnx_slice(qy_builder *b, qy_value *x, int axis, int64_t start, int64_t end,
-                        int64_t step) {
-    return QY_APPLY(b, &qy_op_slice, NULL, x, QY_INTS(b, start), QY_INTS(b, end), QY_INTS(b, axis),
-                    QY_INTS(b, step));
+    qy_value *rows = qy_axis_size(c->b, x, rank - 2);
+    return qy_diagonals(c->b, rows, qy_axis_size(c->b, x, rank - 1));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/onnx/operators.h"
+#include "passes/compose.h"
 
 // For the rows' readers (call.c).
 
@@ -18,17 +19,10 @@ int qy_onnx_axis_input(qy_onnx_call *c, int input, int rank, int *axes);
 unsigned qy_onnx_axis_mask(qy_onnx_call *c, int input, int rank);
 // The one number in an input that must be known before the model runs.
 double qy_onnx_known(qy_onnx_call *c, int input, const char *what, double otherwise);
-qy_value *qy_onnx_cast(qy_builder *b, qy_value *x, qy_dtype to);
-qy_value *qy_onnx_number(qy_builder *b, qy_dtype dtype, double x);       // a scalar
 qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm); // constants keep grids
 qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose);         // see qy_onnx_transposed
-qy_value *qy_onnx_size(qy_builder *b, qy_value *x, int axis);            // a scalar
-qy_value *qy_onnx_iota(qy_builder *b, qy_value *count);                  // 0, 1, ... count - 1
 // For the last two axes of `x`: each element's column minus its row.
 qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x);
-qy_value *qy_onnx_unsqueeze(qy_builder *b, qy_value *x, unsigned axes);
-qy_value *qy_onnx_slice(qy_builder *b, qy_value *x, int axis, int64_t start, int64_t end,
-                        int64_t step);
 
 // Formulas, where `c` is the call being read.
 #define UNARY(op, x) QY_APPLY(c->b, &qy_op_##op, NULL, x)

@@ -88,7 +88,7 @@ static qy_value *arrange(qy_onnx_call *c, const term *t, const char *labels) {
         else
             lacking |= 1u << i;
     }
-    return qy_onnx_unsqueeze(c->b, qy_onnx_transpose(c, t->value, perm), lacking);
+    return qy_unsqueeze(c->b, qy_onnx_transpose(c, t->value, perm), lacking);
 }
 
 static char last_label(const char *labels, const char *other, bool shared) {

@@ -3,14 +3,11 @@
 
 #include "formats/onnx/lowering.h"
 
-#define NUMBER(x) qy_onnx_number(c->b, c->in[0]->dtype, x)
+#define NUMBER(x) qy_typed_scalar(c->b, c->in[0]->dtype, x)
 
 // Quantry trains without dropout, whatever mode the model was exported in.
 qy_value *qy_onnx_read_dropout(qy_onnx_call *c) {
-    if (c->n_out > 1) {
-        qy_value *kept = qy_onnx_number(c->b, QY_BOOL, 1);
-        c->out[1] = BINARY(expand, kept, UNARY(shape, c->in[0]));
-    }
+    if (c->n_out > 1) c->out[1] = qy_expand_like(c->b, qy_typed_scalar(c->b, QY_BOOL, 1), c->in[0]);
     return qy_onnx_apply(c, 1);
 }
 
@@ -98,11 +95,11 @@ qy_value *qy_onnx_read_cast(qy_onnx_call *c) {
         return NULL;
     if (to->bits < 8)
         return qy_builder_fail(c->b, QY_UNSUPPORTED, "the type is narrower than a byte");
-    return qy_onnx_cast(c->b, c->in[0], to->dtype);
+    return qy_cast(c->b, c->in[0], to->dtype);
 }
 
 qy_value *qy_onnx_read_cast_like(qy_onnx_call *c) {
-    return qy_onnx_cast(c->b, c->in[0], c->in[1]->dtype);
+    return qy_cast(c->b, c->in[0], c->in[1]->dtype);
 }
 
 pb_node *qy_onnx_write_cast(qy_onnx_writer *w, const qy_node *node) {

@@ -7,11 +7,6 @@
 
 static const qy_perm swap_axes = {2, {1, 0}};
 
-static qy_value *scaled(qy_builder *b, qy_value *x, float factor) {
-    if (!x || factor == 1) return x;
-    return QY_APPLY(b, &qy_op_mul, NULL, x, qy_onnx_number(b, x->dtype, factor));
-}
-
 // A constant `addend` as a bias for `channels`, or NULL if it differs from row to row.
 static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
     if (!addend || !qy_is_constant(addend)) return NULL;
@@ -24,16 +19,8 @@ static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
         const qy_value bias = qy_view_channels(addend, QY_SHAPE(count), &grid);
         return count == channels ? qy_onnx_adopt(c, &bias) : NULL;
     }
-    qy_value *row = QY_APPLY(c->b, &qy_op_reshape, NULL, addend, QY_INTS(c->b, count));
-    return QY_APPLY(c->b, &qy_op_expand, NULL, row, QY_INTS(c->b, channels));
-}
-
-static qy_perm last_two_swapped(int rank) {
-    qy_perm perm = qy_perm_in_order(rank);
-    if (rank < 2) return perm;
-    perm.axis[rank - 2] = rank - 1;
-    perm.axis[rank - 1] = rank - 2;
-    return perm;
+    qy_value *row = QY_NODE(c->b, reshape, addend, QY_INTS(c->b, count));
+    return QY_NODE(c->b, expand, row, QY_INTS(c->b, channels));
 }
 
 qy_value *qy_onnx_read_gemm(qy_onnx_call *c) {
@@ -42,30 +29,31 @@ qy_value *qy_onnx_read_gemm(qy_onnx_call *c) {
     if (weight->shape.rank != 2)
         return qy_builder_fail(c->b, QY_INVALID_MODEL, "the second input, %s, is not a matrix",
                                qy_shape_text(&weight->shape).text);
+    const int last = x->shape.rank - 1;
     const bool by_rows = qy_pb_int(c->node, "transB", 0);
     const int64_t channels = weight->shape.dim[!by_rows];
     const float alpha = qy_pb_float(c->node, "alpha", 1), beta = qy_pb_float(c->node, "beta", 1);
-    qy_value *addend = beta == 0 ? NULL : scaled(b, c->in[2], beta);
+    qy_value *addend = beta == 0 ? NULL : qy_times(b, c->in[2], beta);
     if (qy_pb_int(c->node, "transA", 0))
-        x = qy_onnx_transpose(c, x, last_two_swapped(x->shape.rank));
+        x = qy_onnx_transpose(c, x, qy_perm_swapping(x->shape.rank, QY_MAX(last - 1, 0), last));
 
     qy_value *y = NULL;
     if (qy_is_constant(weight) && qy_is_float(weight->dtype) && (alpha == 1 || !weight->grid)) {
         if (!by_rows) weight = qy_onnx_transpose(c, weight, swap_axes);
         qy_value *bias = as_bias(c, addend, channels);
-        y = QY_APPLY(b, &qy_op_linear, NULL, x, scaled(b, weight, alpha), bias);
+        y = QY_NODE(b, linear, x, qy_times(b, weight, alpha), bias);
         if (bias) return y;
     } else {
         if (by_rows) weight = qy_onnx_transpose(c, weight, swap_axes);
-        y = scaled(b, QY_APPLY(b, &qy_op_matmul, NULL, x, weight), alpha);
+        y = qy_times(b, QY_NODE(b, matmul, x, weight), alpha);
     }
-    return addend ? QY_APPLY(b, &qy_op_add, NULL, y, addend) : y;
+    return addend ? QY_NODE(b, add, y, addend) : y;
 }
 
 // A float weight is left for qy_simplify, which does not touch what has a grid.
 qy_value *qy_onnx_read_matmul(qy_onnx_call *c) {
     if (!c->in[1]->codes || c->in[1]->shape.rank != 2) return qy_onnx_apply(c, 2);
-    return QY_APPLY(c->b, &qy_op_linear, NULL, c->in[0], qy_onnx_transpose(c, c->in[1], swap_axes));
+    return QY_NODE(c->b, linear, c->in[0], qy_onnx_transpose(c, c->in[1], swap_axes));
 }
 
 // ONNX Runtime makes a reshape and a Gemm of a MatMul and a 1-D bias, which at the wide opset it

@@ -39,35 +39,19 @@ qy_value *qy_onnx_read_log_sum(qy_onnx_call *c) {
 // The largest element is taken out first, so that nothing overflows.
 qy_value *qy_onnx_read_log_sum_exp(qy_onnx_call *c) {
     read_axes(c);
-    const qy_reduce_attrs kept = {c->attrs.reduce.axes, .keep_dims = true};
-    qy_value *peak = QY_APPLY(c->b, &qy_op_reduce_max, &kept, c->in[0]);
+    const qy_reduce_attrs over = c->attrs.reduce;
+    qy_value *peak = qy_reduce(c->b, &qy_op_reduce_max, c->in[0], over.axes, true);
     qy_value *rest = UNARY(log, REDUCE(sum, UNARY(exp, BINARY(sub, c->in[0], peak))));
-    if (!c->attrs.reduce.keep_dims && kept.axes)
-        peak = QY_APPLY(c->b, &qy_op_squeeze, &(qy_axes_attrs){kept.axes}, peak);
-    return BINARY(add, rest, peak);
-}
-
-static void reduce_over(qy_onnx_call *c, unsigned axes) {
-    c->attrs.reduce = (qy_reduce_attrs){axes, .keep_dims = true};
+    return BINARY(add, rest, qy_squeeze(c->b, peak, over.keep_dims ? 0 : over.axes));
 }
 
 qy_value *qy_onnx_read_global_pool(qy_onnx_call *c) {
-    reduce_over(c, axes_from(2, c->in[0]->shape.rank));
-    return qy_onnx_apply(c, 1);
-}
-
-static qy_value *p_norm(qy_onnx_call *c) {
-    const int64_t p = qy_pb_int(c->node, "p", 2);
-    if (p == 2) return REDUCE(l2, c->in[0]);
-    qy_value *size = UNARY(abs, c->in[0]);
-    if (p == 1) return REDUCE(sum, size);
-    qy_value *sum = REDUCE(sum, BINARY(pow, size, REAL((float)p)));
-    return BINARY(pow, sum, REAL(1 / (float)p));
+    return qy_reduce(c->b, c->row->op, c->in[0], axes_from(2, c->in[0]->shape.rank), true);
 }
 
 qy_value *qy_onnx_read_global_lp_pool(qy_onnx_call *c) {
-    reduce_over(c, axes_from(2, c->in[0]->shape.rank));
-    return p_norm(c);
+    const float p = (float)qy_pb_int(c->node, "p", 2);
+    return qy_p_norm(c->b, c->in[0], p, axes_from(2, c->in[0]->shape.rank), true);
 }
 
 pb_node *qy_onnx_write_reduce(qy_onnx_writer *w, const qy_node *node) {
@@ -103,11 +87,10 @@ pb_node *qy_onnx_write_arg(qy_onnx_writer *w, const qy_node *node) {
 qy_value *qy_onnx_read_hardmax(qy_onnx_call *c) {
     qy_value *x = c->in[0];
     const int axis = c->attrs.axis.axis;
-    reduce_over(c, 1u << axis);
-    qy_value *best = QY_APPLY(c->b, &qy_op_arg_max, &c->attrs, x);
-    qy_value *places = qy_onnx_iota(c->b, qy_onnx_size(c->b, x, axis));
-    places = qy_onnx_unsqueeze(c->b, places, axes_from(1, x->shape.rank - axis));
-    return qy_onnx_cast(c->b, BINARY(equal, places, best), x->dtype);
+    qy_value *best = qy_reduce(c->b, &qy_op_arg_max, x, 1u << axis, true);
+    qy_value *places = qy_iota(c->b, qy_axis_size(c->b, x, axis));
+    places = qy_unsqueeze(c->b, places, axes_from(1, x->shape.rank - axis));
+    return qy_cast(c->b, BINARY(equal, places, best), x->dtype);
 }
 
 qy_value *qy_onnx_read_cumsum(qy_onnx_call *c) {
@@ -115,16 +98,16 @@ qy_value *qy_onnx_read_cumsum(qy_onnx_call *c) {
     if (qy_onnx_axis_input(c, 1, c->in[0]->shape.rank, axes) != 1)
         return qy_builder_fail(c->b, QY_INVALID_MODEL, "it needs one axis");
     const bool reverse = qy_pb_int(c->node, "reverse", 0);
-    qy_value *x = reverse ? qy_onnx_slice(c->b, c->in[0], axes[0], -1, INT64_MIN, -1) : c->in[0];
+    qy_value *x = reverse ? qy_slice(c->b, c->in[0], axes[0], -1, INT64_MIN, -1) : c->in[0];
     if (qy_pb_int(c->node, "exclusive", 0)) {
         int64_t shift[2 * QY_MAX_RANK] = {0};
         const int rank = c->in[0]->shape.rank;
         shift[axes[0]] = 1;
         x = BINARY(pad, x, qy_ints(c->b, shift, 2 * rank));
-        x = qy_onnx_slice(c->b, x, axes[0], 0, -1, 1);
+        x = qy_slice(c->b, x, axes[0], 0, -1, 1);
     }
     qy_value *y = QY_APPLY(c->b, &qy_op_cumsum, &(qy_axis_attrs){axes[0]}, x);
-    return reverse ? qy_onnx_slice(c->b, y, axes[0], -1, INT64_MIN, -1) : y;
+    return reverse ? qy_slice(c->b, y, axes[0], -1, INT64_MIN, -1) : y;
 }
 
 pb_node *qy_onnx_write_cumsum(qy_onnx_writer *w, const qy_node *node) {
@@ -215,9 +198,8 @@ qy_value *qy_onnx_read_group_norm(qy_onnx_call *c) {
     const int64_t groups = c->attrs.norm.groups, channels = c->in[0]->shape.dim[1];
     for (int i = 1; i < 3; i++) {
         if (groups < 1 || groups >= channels || c->in[i]->shape.dim[0] != groups) continue;
-        qy_value *column = qy_onnx_unsqueeze(c->b, c->in[i], 1u << 1);
-        qy_value *rows = BINARY(expand, column, QY_INTS(c->b, groups, channels / groups));
-        c->in[i] = BINARY(reshape, rows, QY_INTS(c->b, -1));
+        c->in[i] =
+            qy_repeat_each(c->b, c->in[i], 0, qy_int_scalar(c->b, channels), channels / groups);
     }
     return qy_onnx_apply(c, 3);
 }
@@ -245,9 +227,8 @@ pb_node *qy_onnx_write_group_norm(qy_onnx_writer *w, const qy_node *node) {
 
 // The floor under the norm makes a row of zeros come out as zeros.
 qy_value *qy_onnx_read_lp_norm(qy_onnx_call *c) {
-    reduce_over(c, 1u << qy_onnx_axis(c, qy_pb_int(c->node, "axis", -1), c->in[0]->shape.rank));
-    const qy_unary_attrs positive = {1e-30f, INFINITY};
-    return BINARY(div, c->in[0], QY_APPLY(c->b, &qy_op_clip, &positive, p_norm(c)));
+    const int axis = qy_onnx_axis(c, qy_pb_int(c->node, "axis", -1), c->in[0]->shape.rank);
+    return qy_normalize(c->b, c->in[0], (float)qy_pb_int(c->node, "p", 2), axis, 1e-30f);
 }
 
 qy_value *qy_onnx_read_mean_variance_norm(qy_onnx_call *c) {
@@ -276,7 +257,7 @@ qy_value *qy_onnx_read_lrn(qy_onnx_call *c) {
     window.count_padding = true;
 
     qy_value *y = BINARY(reshape, BINARY(mul, x, x), QY_INTS(b, 0, 0, -1));
-    y = QY_APPLY(b, &qy_op_avg_pool, &window, qy_onnx_unsqueeze(b, y, 1u << 1));
+    y = QY_APPLY(b, &qy_op_avg_pool, &window, qy_unsqueeze(b, y, 1u << 1));
     y = BINARY(reshape, y, UNARY(shape, x));
     y = BINARY(mul, y, qy_scalar(b, qy_pb_float(c->node, "alpha", 1e-4f)));
     y = BINARY(add, y, qy_scalar(b, qy_pb_float(c->node, "bias", 1)));

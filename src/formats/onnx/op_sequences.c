@@ -18,48 +18,28 @@ static qy_value *join_heads_like(qy_onnx_call *c, qy_value *y, const qy_value *l
     return BINARY(reshape, qy_onnx_transpose(c, y, swap_middle), QY_INTS(c->b, 0, 0, -1));
 }
 
-// Gives each head of the queries the head of `x` that its group shares.
-static qy_value *share_heads(qy_onnx_call *c, qy_value *x, const qy_value *queries) {
-    if (!qy_onnx_ok(c) || x->shape.dim[1] == queries->shape.dim[1]) return x;
-    const int64_t heads = queries->shape.dim[1], shared = x->shape.dim[1];
-    qy_value *order = qy_onnx_iota(c->b, qy_onnx_number(c->b, QY_I64, (double)heads));
-    order = BINARY(div, order, QY_INTS(c->b, QY_MAX(heads / QY_MAX(shared, 1), 1)));
-    return QY_APPLY(c->b, &qy_op_gather, &(qy_axis_attrs){1}, x, order);
-}
-
-// `mask` is added to the scores or, if it is boolean, says which of them count.
-static qy_value *masked(qy_onnx_call *c, qy_value *scores, qy_value *mask) {
-    if (!mask) return scores;
-    if (mask->dtype == QY_BOOL) mask = WHERE(mask, REAL(0), REAL(-INFINITY));
-    return BINARY(add, scores, qy_onnx_cast(c->b, mask, QY_F32));
-}
-
 qy_value *qy_onnx_read_attention(qy_onnx_call *c) {
     if (c->n_in > 4 || qy_pb_int(c->node, "left_window_size", -1) >= 0 ||
         qy_pb_int(c->node, "right_window_size", -1) >= 0)
         return qy_builder_fail(c->b, QY_UNSUPPORTED, "caches and windows are not implemented");
-    qy_value *q = split_heads(c, c->in[0], "q_num_heads");
-    qy_value *k = share_heads(c, split_heads(c, c->in[1], "kv_num_heads"), q);
-    qy_value *v = share_heads(c, split_heads(c, c->in[2], "kv_num_heads"), q);
+    qy_attention a = {.mask = c->in[3], .scales_scores = true, .grouped = true};
+    a.query = split_heads(c, c->in[0], "q_num_heads");
+    a.key = split_heads(c, c->in[1], "kv_num_heads");
+    a.value = split_heads(c, c->in[2], "kv_num_heads");
     if (!qy_onnx_ok(c)) return NULL;
-
-    qy_value *scores = BINARY(matmul, q, qy_onnx_transpose(c, k, (qy_perm){4, {0, 1, 3, 2}}));
-    const float usual_scale = 1 / sqrtf((float)q->shape.dim[3]);
-    scores = BINARY(mul, scores, REAL(qy_pb_float(c->node, "scale", usual_scale)));
-    const float cap = qy_pb_float(c->node, "softcap", 0);
-    if (cap > 0) scores = BINARY(mul, UNARY(tanh, BINARY(div, scores, REAL(cap))), REAL(cap));
-    scores = masked(c, scores, c->in[3]);
-    if (qy_pb_int(c->node, "is_causal", 0))
-        scores =
-            masked(c, scores, BINARY(less_equal, qy_onnx_diagonals(c, scores), QY_INTS(c->b, 0)));
-    qy_value *weights = QY_APPLY(c->b, &qy_op_softmax, &(qy_axis_attrs){3}, scores);
-    return join_heads_like(c, BINARY(matmul, weights, v), c->in[0]);
+    a.scale = qy_pb_float(c->node, "scale", 1 / sqrtf((float)a.query->shape.dim[3]));
+    a.softcap = qy_pb_float(c->node, "softcap", 0);
+    if (qy_pb_int(c->node, "is_causal", 0)) {
+        a.queries = qy_axis_size(c->b, a.query, 2);
+        a.keys = qy_axis_size(c->b, a.key, 2);
+    }
+    return join_heads_like(c, qy_attend(c->b, &a), c->in[0]);
 }
 
 // The table's rows for each position, as [batch, 1, length, size / 2].
 static qy_value *angles(qy_onnx_call *c, qy_value *table) {
     if (c->in[3]) table = BINARY(gather, table, c->in[3]);
-    return qy_onnx_unsqueeze(c->b, table, 1u << 1);
+    return qy_unsqueeze(c->b, table, 1u << 1);
 }
 
 qy_value *qy_onnx_read_rotary_embedding(qy_onnx_call *c) {
@@ -69,8 +49,8 @@ qy_value *qy_onnx_read_rotary_embedding(qy_onnx_call *c) {
     const int64_t size = x->shape.dim[3], asked = qy_pb_int(c->node, "rotary_embedding_dim", 0);
     const int64_t turned = asked > 0 ? asked : size, half = turned / 2;
     const bool paired = qy_pb_int(c->node, "interleaved", 0); // neighbours, rather than halves
-    qy_value *re = qy_onnx_slice(b, x, 3, 0, paired ? turned : half, 1 + paired);
-    qy_value *im = qy_onnx_slice(b, x, 3, paired ? 1 : half, turned, 1 + paired);
+    qy_value *re = qy_slice(b, x, 3, 0, paired ? turned : half, 1 + paired);
+    qy_value *im = qy_slice(b, x, 3, paired ? 1 : half, turned, 1 + paired);
     qy_value *cos = angles(c, c->in[1]), *sin = angles(c, c->in[2]);
     qy_value *first = BINARY(mul, re, cos);
     first = BINARY(sub, first, BINARY(mul, im, sin));
@@ -78,12 +58,11 @@ qy_value *qy_onnx_read_rotary_embedding(qy_onnx_call *c) {
     second = BINARY(add, second, BINARY(mul, im, cos));
 
     const qy_axis_attrs last = {3}, pairs = {4};
-    first = qy_onnx_unsqueeze(b, first, paired ? 1u << 4 : 0);
-    second = qy_onnx_unsqueeze(b, second, paired ? 1u << 4 : 0);
+    first = qy_unsqueeze(b, first, paired ? 1u << 4 : 0);
+    second = qy_unsqueeze(b, second, paired ? 1u << 4 : 0);
     qy_value *y = QY_APPLY(b, &qy_op_concat, paired ? &pairs : &last, first, second);
     if (paired) y = BINARY(reshape, y, QY_INTS(b, 0, 0, 0, -1));
-    if (turned < size)
-        y = QY_APPLY(b, &qy_op_concat, &last, y, qy_onnx_slice(b, x, 3, turned, size, 1));
+    if (turned < size) y = QY_APPLY(b, &qy_op_concat, &last, y, qy_slice(b, x, 3, turned, size, 1));
     return join_heads_like(c, y, c->in[0]);
 }
 
@@ -129,11 +108,10 @@ qy_value *qy_onnx_read_reverse_sequence(qy_onnx_call *c) {
     const int time = qy_onnx_axis(c, qy_pb_int(c->node, "time_axis", 0), x->shape.rank);
     const int batch = qy_onnx_axis(c, qy_pb_int(c->node, "batch_axis", 1), x->shape.rank);
     const unsigned all = (1u << x->shape.rank) - 1;
-    qy_value *steps =
-        qy_onnx_unsqueeze(b, qy_onnx_iota(b, qy_onnx_size(b, x, time)), all ^ 1u << time);
-    qy_value *last = qy_onnx_unsqueeze(b, BINARY(sub, c->in[1], QY_INTS(b, 1)), all ^ 1u << batch);
+    qy_value *steps = qy_unsqueeze(b, qy_iota(b, qy_axis_size(b, x, time)), all ^ 1u << time);
+    qy_value *last = qy_unsqueeze(b, BINARY(sub, c->in[1], QY_INTS(b, 1)), all ^ 1u << batch);
     qy_value *within = BINARY(less_equal, steps, last);
     qy_value *source = WHERE(within, BINARY(sub, last, steps), steps);
-    source = BINARY(expand, source, UNARY(shape, x));
+    source = qy_expand_like(b, source, x);
     return QY_APPLY(b, &qy_op_gather_elements, &(qy_axis_attrs){time}, x, source);
 }

@@ -29,7 +29,7 @@ static bool check_rank(qy_onnx_call *c, size_t rank) {
 qy_value *qy_onnx_read_unsqueeze(qy_onnx_call *c) {
     const size_t rank = (size_t)c->in[0]->shape.rank + qy_value_count(c->in[1]);
     if (!check_rank(c, rank)) return NULL;
-    return qy_onnx_unsqueeze(c->b, c->in[0], qy_onnx_axis_mask(c, 1, (int)rank));
+    return qy_unsqueeze(c->b, c->in[0], qy_onnx_axis_mask(c, 1, (int)rank));
 }
 
 pb_node *qy_onnx_write_squeeze(qy_onnx_writer *w, const qy_node *node) {
@@ -183,7 +183,7 @@ qy_value *qy_onnx_read_shape(qy_onnx_call *c) {
     const int64_t start = qy_pb_int(c->node, "start", 0);
     const int64_t end = qy_pb_int(c->node, "end", INT64_MAX);
     qy_value *sizes = qy_onnx_apply(c, 1);
-    return start == 0 && end == INT64_MAX ? sizes : qy_onnx_slice(c->b, sizes, 0, start, end, 1);
+    return start == 0 && end == INT64_MAX ? sizes : qy_slice(c->b, sizes, 0, start, end, 1);
 }
 
 qy_value *qy_onnx_read_size(qy_onnx_call *c) {
@@ -208,7 +208,7 @@ qy_value *qy_onnx_read_trilu(qy_onnx_call *c) {
     qy_value *k = c->in[1] ? c->in[1] : QY_INTS(c->b, 0);
     const qy_op *side = qy_pb_int(c->node, "upper", 1) ? &qy_op_greater_equal : &qy_op_less_equal;
     qy_value *kept = QY_APPLY(c->b, side, NULL, offsets, k);
-    return WHERE(kept, c->in[0], qy_onnx_number(c->b, c->in[0]->dtype, 0));
+    return WHERE(kept, c->in[0], qy_typed_scalar(c->b, c->in[0]->dtype, 0));
 }
 
 qy_value *qy_onnx_read_eye_like(qy_onnx_call *c) {
@@ -216,7 +216,7 @@ qy_value *qy_onnx_read_eye_like(qy_onnx_call *c) {
     const int64_t code = qy_pb_int(c->node, "dtype", qy_onnx_code(c->in[0]->dtype));
     if (!qy_builder_note(c->b, qy_onnx_type_of(code, &type, c->b->err))) return NULL;
     qy_value *k = QY_INTS(c->b, qy_pb_int(c->node, "k", 0));
-    return qy_onnx_cast(c->b, BINARY(equal, qy_onnx_diagonals(c, c->in[0]), k), type->dtype);
+    return qy_cast(c->b, BINARY(equal, qy_onnx_diagonals(c, c->in[0]), k), type->dtype);
 }
 
 // An index may count from the end, so it is compared with each class in both ways.
@@ -225,12 +225,12 @@ qy_value *qy_onnx_read_one_hot(qy_onnx_call *c) {
     const int rank = c->in[0]->shape.rank + 1;
     if (!check_rank(c, (size_t)rank)) return NULL;
     const int axis = qy_onnx_axis(c, qy_pb_int(c->node, "axis", -1), rank);
-    qy_value *depth = UNARY(squeeze, qy_onnx_cast(b, c->in[1], QY_I64));
-    qy_value *classes = qy_onnx_unsqueeze(b, qy_onnx_iota(b, depth), (1u << (rank - axis)) - 2);
-    qy_value *index = qy_onnx_unsqueeze(b, qy_onnx_cast(b, c->in[0], QY_I64), 1u << axis);
+    qy_value *depth = UNARY(squeeze, qy_cast(b, c->in[1], QY_I64));
+    qy_value *classes = qy_unsqueeze(b, qy_iota(b, depth), (1u << (rank - axis)) - 2);
+    qy_value *index = qy_unsqueeze(b, qy_cast(b, c->in[0], QY_I64), 1u << axis);
     qy_value *from_start = BINARY(equal, index, classes);
     qy_value *hot =
         BINARY(logical_or, from_start, BINARY(equal, index, BINARY(sub, classes, depth)));
-    qy_value *off = qy_onnx_slice(b, c->in[2], 0, 0, 1, 1);
-    return WHERE(hot, qy_onnx_slice(b, c->in[2], 0, 1, 2, 1), off);
+    qy_value *off = qy_slice(b, c->in[2], 0, 0, 1, 1);
+    return WHERE(hot, qy_slice(b, c->in[2], 0, 1, 2, 1), off);
 }

@@ -63,14 +63,9 @@ static qy_value *planes_under(qy_onnx_call *c, qy_value *x, qy_window_attrs dept
     if (!qy_builder_note(b, qy_infer_window(&depth, &line, &positions, b->err))) return NULL;
     x = qy_padded(b, x,
                   &(qy_pad_attrs){.begin[2] = depth.pad_begin[0], .end[2] = depth.pad_end[0]});
-    const int64_t reach = (depth.kernel[0] - 1) * depth.dilation[0];
-    qy_value *limit = BINARY(sub, qy_onnx_size(b, x, 2), qy_onnx_number(b, QY_I64, (double)reach));
-    qy_value *stride = qy_onnx_number(b, QY_I64, (double)depth.stride[0]);
-    qy_value *starts = QY_APPLY(b, &qy_op_range, NULL, qy_onnx_number(b, QY_I64, 0), limit, stride);
-    qy_value *taps = qy_onnx_iota(b, qy_onnx_number(b, QY_I64, (double)depth.kernel[0]));
-    taps = BINARY(mul, taps, QY_INTS(b, depth.dilation[0]));
-    qy_value *indices = BINARY(add, qy_onnx_unsqueeze(b, starts, 1u << 1), taps);
-    return QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){2}, x, indices);
+    qy_value *size = qy_axis_size(b, x, 2), *stride = qy_int_scalar(b, depth.stride[0]);
+    return qy_gather(b, x, 2,
+                     qy_window_indices(b, size, depth.kernel[0], stride, depth.dilation[0]));
 }
 
 // A convolution over a volume is one over planes, as an NPU would run it: positions along the depth
@@ -87,13 +82,13 @@ static qy_value *convolve_volume(qy_onnx_call *c) {
     if (!read_part(c, 1, 2)) return NULL;
 
     qy_value *sizes = UNARY(shape, x);
-    qy_value *plane = qy_onnx_slice(b, sizes, 0, 4, 6, 1);
+    qy_value *plane = qy_slice(b, sizes, 0, 4, 6, 1);
     c->in[0] = BINARY(reshape, x, BINARY(concat, QY_INTS(b, -1, channels * filter[2]), plane));
     c->in[1] =
         qy_reshaped(b, c->in[1], QY_SHAPE(filter[0], filter[1] * filter[2], filter[3], filter[4]));
     qy_value *y = qy_onnx_apply(c, 3);
-    qy_value *each = qy_onnx_slice(b, UNARY(shape, y), 0, 1, 4, 1);
-    y = BINARY(reshape, y, BINARY(concat, qy_onnx_slice(b, sizes, 0, 0, 2, 1), each));
+    qy_value *each = qy_slice(b, UNARY(shape, y), 0, 1, 4, 1);
+    y = BINARY(reshape, y, BINARY(concat, qy_slice(b, sizes, 0, 0, 2, 1), each));
     return qy_onnx_transpose(c, y, (qy_perm){5, {0, 2, 1, 3, 4}});
 }
 
@@ -107,11 +102,10 @@ static qy_value *pool_last(qy_onnx_call *c, qy_value *x, int first, int rank) {
     qy_builder *b = c->b;
     if (!read_part(c, first, rank)) return NULL;
     qy_value *sizes = UNARY(shape, x);
-    qy_value *plane =
-        BINARY(concat, QY_INTS(b, 0, -1), qy_onnx_slice(b, sizes, 0, -rank, INT64_MAX, 1));
+    qy_value *plane = BINARY(concat, QY_INTS(b, 0, -1), qy_slice(b, sizes, 0, -rank, INT64_MAX, 1));
     qy_value *y = QY_APPLY(b, c->row->op, &c->attrs, BINARY(reshape, x, plane));
-    qy_value *pooled = qy_onnx_slice(b, UNARY(shape, y), 0, 2, INT64_MAX, 1);
-    return BINARY(reshape, y, BINARY(concat, qy_onnx_slice(b, sizes, 0, 0, -rank, 1), pooled));
+    qy_value *pooled = qy_slice(b, UNARY(shape, y), 0, 2, INT64_MAX, 1);
+    return BINARY(reshape, y, BINARY(concat, qy_slice(b, sizes, 0, 0, -rank, 1), pooled));
 }
 
 // A pool over a volume is one over each plane, and then one along the depth.
@@ -125,8 +119,8 @@ qy_value *qy_onnx_read_pool(qy_onnx_call *c) {
     if (c->in[0]->shape.rank == 5) return pool_volume(c);
     if (!read_window(c)) return NULL;
     const qy_dtype dtype = c->in[0]->dtype; // MaxPool takes bytes too
-    c->in[0] = qy_onnx_cast(c->b, c->in[0], QY_F32);
-    return qy_onnx_cast(c->b, qy_onnx_apply(c, 1), dtype);
+    c->in[0] = qy_cast(c->b, c->in[0], QY_F32);
+    return qy_cast(c->b, qy_onnx_apply(c, 1), dtype);
 }
 
 // The sum over a window is its mean, with the padding counted, times its size.
@@ -140,10 +134,8 @@ qy_value *qy_onnx_read_lp_pool(qy_onnx_call *c) {
     float size = 1;
     for (int i = 0; i < window->rank; i++) size *= (float)window->kernel[i];
     const float p = (float)qy_pb_int(c->node, "p", 2);
-    qy_value *y = QY_APPLY(b, &qy_op_abs, NULL, c->in[0]);
-    y = QY_APPLY(b, &qy_op_avg_pool, window, QY_APPLY(b, &qy_op_pow, NULL, y, qy_scalar(b, p)));
-    y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, size));
-    return QY_APPLY(b, &qy_op_pow, NULL, y, qy_scalar(b, 1 / p));
+    qy_value *y = QY_APPLY(b, &qy_op_avg_pool, window, BINARY(pow, UNARY(abs, c->in[0]), REAL(p)));
+    return BINARY(pow, BINARY(mul, y, REAL(size)), REAL(1 / p));
 }
 
 // Derives the padding that gives the sizes in `output_shape`, as the specification does.

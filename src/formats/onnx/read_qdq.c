@@ -146,7 +146,7 @@ qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
     QY_TRY(qy_onnx_value(r, c.x, &x));
     QY_TRY(read_steps(r, &c, x->shape.rank));
     c.grid.format = qy_onnx_implied_format(c.type, &c.grid, NULL, 0);
-    x = qy_onnx_cast(&r->b, x, QY_F32);
+    x = qy_cast(&r->b, x, QY_F32);
     QY_TRY(r->b.status);
 
     qy_value *y = NULL;
@@ -175,7 +175,7 @@ qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype) {
     const qy_qparams step = real->grid->qparams[0];
     qy_value *y = QY_APPLY(b, &qy_op_div, NULL, real, qy_scalar(b, step.scale));
     y = QY_APPLY(b, &qy_op_round, NULL, y);
-    return qy_onnx_cast(b, QY_APPLY(b, &qy_op_add, NULL, y, qy_scalar(b, (float)step.zero)), dtype);
+    return qy_cast(b, QY_APPLY(b, &qy_op_add, NULL, y, qy_scalar(b, (float)step.zero)), dtype);
 }
 
 // The wide integers of a weight are needed only for a moment, so they stay out of the graph.
@@ -209,7 +209,7 @@ static qy_status dequantize_integers(qy_onnx_reader *r, conversion *c, qy_value 
         return b->status;
     }
     const qy_qparams step = c->grid.qparams[0];
-    qy_value *y = qy_onnx_cast(b, x, QY_F32);
+    qy_value *y = qy_cast(b, x, QY_F32);
     y = QY_APPLY(b, &qy_op_sub, NULL, y, qy_scalar(b, (float)step.zero));
     y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, step.scale));
     const bool fits_a_grid = c->type->bits <= 16 || c->grid.count > 1;

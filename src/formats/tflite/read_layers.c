@@ -133,15 +133,12 @@ static qy_value *factor_of(qy_tfl_reader *r, int operand, qy_tfl_option adjoint)
     qy_value *x = qy_tfl_operand(r, operand);
     if (!x || !r->op->option[adjoint] || x->shape.rank < 2) return x;
     const int last = x->shape.rank - 1;
-    qy_perm swap = qy_perm_in_order(last + 1);
-    swap.axis[last - 1] = last;
-    swap.axis[last] = last - 1;
-    return qy_transposed(&r->b, x, swap);
+    return qy_transposed(&r->b, x, qy_perm_swapping(last + 1, last - 1, last));
 }
 
 void qy_tfl_read_matmul(qy_tfl_reader *r) {
     qy_value *x = factor_of(r, 0, QY_TFL_ADJOINT_X), *y = factor_of(r, 1, QY_TFL_ADJOINT_Y);
-    qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_matmul, NULL, x, y));
+    qy_tfl_give(r, 0, QY_NODE(&r->b, matmul, x, y));
 }
 
 void qy_tfl_read_pool(qy_tfl_reader *r) {

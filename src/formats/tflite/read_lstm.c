@@ -12,16 +12,16 @@ static qy_value *gate(qy_tfl_reader *r, int which, qy_value *x, qy_value *h) {
     qy_builder *b = &r->b;
     qy_value *weight = qy_tfl_operand(r, WEIGHTS + which);
     qy_value *bias = qy_tfl_operand(r, BIASES + which);
-    qy_value *sum = QY_APPLY(b, &qy_op_linear, NULL, x, weight, bias);
+    qy_value *sum = QY_NODE(b, linear, x, weight, bias);
     if (h) {
-        h = QY_APPLY(b, &qy_op_linear, NULL, h, qy_tfl_operand(r, RECURRENT + which));
-        sum = QY_APPLY(b, &qy_op_add, NULL, sum, h);
+        h = QY_NODE(b, linear, h, qy_tfl_operand(r, RECURRENT + which));
+        sum = QY_NODE(b, add, sum, h);
     }
     return QY_APPLY(b, which == CANDIDATE ? &qy_op_tanh : &qy_op_sigmoid, NULL, sum);
 }
 
 static qy_value *times_gate(qy_tfl_reader *r, qy_value *y, int which, qy_value *x, qy_value *h) {
-    return QY_APPLY(&r->b, &qy_op_mul, NULL, y, gate(r, which, x, h));
+    return QY_NODE(&r->b, mul, y, gate(r, which, x, h));
 }
 
 void qy_tfl_read_lstm(qy_tfl_reader *r) {
@@ -30,7 +30,7 @@ void qy_tfl_read_lstm(qy_tfl_reader *r) {
     if (!sequence) return;
     const int axis = r->op->option[QY_TFL_TIME_MAJOR] ? 0 : 1;
     const int64_t steps = sequence->shape.rank == 3 ? sequence->shape.dim[axis] : 0;
-    const qy_unary_attrs clip = {-qy_tfl_factor(r), qy_tfl_factor(r)};
+    const float clip = qy_tfl_factor(r);
     if (steps < 1 || steps > MAX_STEPS || r->op->option[QY_TFL_CELL_ACTIVATION] != TANH ||
         qy_tfl_tensor_in(r, PEEPHOLES + FORGET) || qy_tfl_tensor_in(r, PROJECTION) ||
         qy_tfl_tensor_in(r, NORMS + FORGET))
@@ -42,9 +42,9 @@ void qy_tfl_read_lstm(qy_tfl_reader *r) {
     for (int64_t step = 0; step < steps && b->status == QY_OK; step++) {
         qy_value *x = qy_narrowed(b, sequence, axis, step, 1);
         qy_value *added = times_gate(r, gate(r, CANDIDATE, x, h), INPUT, x, h);
-        c = c ? QY_APPLY(b, &qy_op_add, NULL, times_gate(r, c, FORGET, x, h), added) : added;
-        if (clip.beta > 0) c = QY_APPLY(b, &qy_op_clip, &clip, c);
-        outputs[step] = h = times_gate(r, QY_APPLY(b, &qy_op_tanh, NULL, c), OUTPUT, x, h);
+        c = c ? QY_NODE(b, add, times_gate(r, c, FORGET, x, h), added) : added;
+        if (clip > 0) c = qy_clamp(b, c, -clip, clip);
+        outputs[step] = h = times_gate(r, QY_NODE(b, tanh, c), OUTPUT, x, h);
     }
     qy_tfl_give(r, 0, qy_joined(b, outputs, (int)steps, axis));
 }

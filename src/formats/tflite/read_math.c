@@ -34,29 +34,24 @@ void qy_tfl_read_plain(qy_tfl_reader *r) {
 }
 
 void qy_tfl_read_floor_div(qy_tfl_reader *r) {
-    qy_builder *b = &r->b;
     qy_value *x = qy_tfl_operand(r, 0), *y = qy_tfl_operand(r, 1);
-    if (!y) return;
-    if (x->dtype != QY_F32) x = QY_APPLY(b, &qy_op_sub, NULL, x, of_two(r, &qy_op_mod));
-    qy_value *quotient = QY_APPLY(b, &qy_op_div, NULL, x, y);
-    qy_tfl_give(r, 0, y->dtype == QY_F32 ? QY_APPLY(b, &qy_op_floor, NULL, quotient) : quotient);
+    qy_tfl_give(r, 0, qy_floor_div(&r->b, x, y));
 }
 
 // A difference that is squared has no grid, which tells it from a SUB and a MUL.
 void qy_tfl_read_square(qy_tfl_reader *r) {
     qy_value *x = r->op->in.count > 1 ? of_two(r, &qy_op_sub) : qy_tfl_operand(r, 0);
-    qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_mul, NULL, x, x));
+    qy_tfl_give(r, 0, QY_NODE(&r->b, mul, x, x));
 }
 
 void qy_tfl_read_add_n(qy_tfl_reader *r) {
     qy_value *sum = qy_tfl_operand(r, 0);
-    for (int i = 1; i < r->op->in.count; i++)
-        sum = QY_APPLY(&r->b, &qy_op_add, NULL, sum, qy_tfl_operand(r, i));
+    for (int i = 1; i < r->op->in.count; i++) sum = QY_NODE(&r->b, add, sum, qy_tfl_operand(r, i));
     qy_tfl_give(r, 0, sum);
 }
 
 void qy_tfl_read_not_equal(qy_tfl_reader *r) {
-    qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_logical_not, NULL, of_two(r, &qy_op_equal)));
+    qy_tfl_give(r, 0, QY_NODE(&r->b, logical_not, of_two(r, &qy_op_equal)));
 }
 
 // A condition of rank 1 chooses along the first axis.
@@ -67,7 +62,7 @@ void qy_tfl_read_select(qy_tfl_reader *r) {
     qy_shape column = condition->shape;
     while (column.rank < x->shape.rank) column.dim[column.rank++] = 1;
     condition = qy_reshaped(&r->b, condition, column);
-    qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_where, NULL, condition, x, y));
+    qy_tfl_give(r, 0, QY_NODE(&r->b, where, condition, x, y));
 }
 
 void qy_tfl_read_dequantize(qy_tfl_reader *r) { give_unary(r, &qy_op_requantize, NULL); }
@@ -78,10 +73,10 @@ void qy_tfl_read_cast(qy_tfl_reader *r) {
     qy_value *x = qy_tfl_operand(r, 0);
     if (x && x->grid) {
         const qy_qparams step = x->grid->qparams[0];
-        x = QY_APPLY(b, &qy_op_requantize, NULL, x);
-        x = QY_APPLY(b, &qy_op_div, NULL, x, qy_scalar(b, step.scale));
-        x = QY_APPLY(b, &qy_op_add, NULL, x, qy_scalar(b, (float)step.zero));
-        x = QY_APPLY(b, &qy_op_round, NULL, x);
+        x = QY_NODE(b, requantize, x);
+        x = QY_NODE(b, div, x, qy_scalar(b, step.scale));
+        x = QY_NODE(b, add, x, qy_scalar(b, (float)step.zero));
+        x = QY_NODE(b, round, x);
     }
     const qy_dtype to = qy_is_float(result_of(r)->dtype) ? QY_F32 : result_of(r)->dtype;
     qy_tfl_give(r, 0, QY_APPLY(b, &qy_op_cast, &(qy_cast_attrs){to}, x));
@@ -113,18 +108,15 @@ void qy_tfl_read_softmax(qy_tfl_reader *r) {
     if (beta != 1 && x->grid)
         qy_builder_fail(&r->b, QY_UNSUPPORTED, "beta is %g; on integers Quantry reads only 1",
                         beta);
-    if (beta != 1) x = QY_APPLY(&r->b, &qy_op_mul, NULL, x, qy_scalar(&r->b, beta));
+    if (beta != 1) x = QY_NODE(&r->b, mul, x, qy_scalar(&r->b, beta));
     qy_tfl_give(r, 0, QY_APPLY(&r->b, op, &last, x));
 }
 
 void qy_tfl_read_l2_norm(qy_tfl_reader *r) {
-    qy_builder *b = &r->b;
     qy_value *x = qy_tfl_operand(r, 0);
     int last;
-    if (!x || !qy_tfl_axis(r, -1, x->shape.rank, &last)) return;
-    qy_value *norm = QY_APPLY(b, &qy_op_reduce_l2, (&(qy_reduce_attrs){1u << last, true}), x);
-    norm = QY_APPLY(b, &qy_op_clip, (&(qy_unary_attrs){1e-6f, INFINITY}), norm);
-    qy_tfl_give(r, 0, QY_APPLY(b, &qy_op_div, NULL, x, norm));
+    if (x && qy_tfl_axis(r, -1, x->shape.rank, &last))
+        qy_tfl_give(r, 0, qy_normalize(&r->b, x, 2, last, 1e-6f));
 }
 
 void qy_tfl_read_reduce(qy_tfl_reader *r) {
@@ -144,7 +136,7 @@ void qy_tfl_read_shape(qy_tfl_reader *r) {
 
 void qy_tfl_read_fill(qy_tfl_reader *r) {
     qy_value *sizes = qy_tfl_operand(r, 0), *x = qy_tfl_operand(r, 1);
-    qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_expand, NULL, x, sizes));
+    qy_tfl_give(r, 0, QY_NODE(&r->b, expand, x, sizes));
 }
 
 void qy_tfl_read_zeros_like(qy_tfl_reader *r) {

@@ -224,7 +224,7 @@ void qy_tfl_read_pad(qy_tfl_reader *r) {
     if (fill && (!qy_is_constant(fill) || qy_value_count(fill) != 1))
         qy_builder_fail(&r->b, QY_UNSUPPORTED, "the value that it pads with must be one constant");
     else if (fill)
-        by.value = fill->dtype == QY_F32 ? *(float *)fill->data : (float)*(int64_t *)fill->data;
+        by.value = (float)qy_first_number(fill);
     qy_tfl_give(r, 0, qy_padded(&r->b, x, &by));
 }
 
@@ -264,19 +264,19 @@ void qy_tfl_read_mirror_pad(qy_tfl_reader *r) {
 static void gather(qy_tfl_reader *r, int table_operand) {
     qy_value *table = qy_tfl_operand(r, table_operand);
     qy_value *indices = qy_tfl_operand(r, 1 - table_operand);
-    qy_axis_attrs along;
+    int axis;
     if (r->op->option[QY_TFL_BATCH_DIMS])
         qy_builder_fail(&r->b, QY_UNSUPPORTED,
                         "Quantry does not read a gather with batch dimensions");
-    if (table && qy_tfl_axis(r, r->op->option[QY_TFL_AXIS], table->shape.rank, &along.axis))
-        qy_tfl_give(r, 0, QY_APPLY(&r->b, &qy_op_gather, &along, table, indices));
+    if (table && qy_tfl_axis(r, r->op->option[QY_TFL_AXIS], table->shape.rank, &axis))
+        qy_tfl_give(r, 0, qy_gather(&r->b, table, axis, indices));
 }
 
 void qy_tfl_read_gather(qy_tfl_reader *r) { gather(r, 0); }
 
 void qy_tfl_read_embedding(qy_tfl_reader *r) { gather(r, 1); }
 
-// The two operators that a dilated convolution may be spelt with, between [N, H, W, C] and
+// The two operators that a dilated convolution may be written with, between [N, H, W, C] and
 // [block H * block W * N, H / block H, W / block W, C]. With rank 3 there is no W.
 typedef struct {
     qy_value *x;

@@ -61,12 +61,12 @@ pt2_step pt2_slicing(pt2_reader *r, int axis, int64_t size, qy_value *start, qy_
                      int64_t stride) {
     qy_builder *b = r->b;
     const bool literal_end = qy_is_constant(end) && end->dtype == QY_I64 && end->shape.rank == 0;
-    if (!start) start = pt2_whole(b, 0);
+    if (!start) start = qy_int_scalar(b, 0);
     if (!end || (size >= 0 && literal_end && *(const int64_t *)end->data >= size))
-        end = pt2_whole(b, INT64_MAX);
+        end = qy_int_scalar(b, INT64_MAX);
     pt2_step step = {.op = &qy_op_slice, .n_in = 5};
-    step.in[STARTS] = pt2_list(b, &start, 1);
-    step.in[ENDS] = pt2_list(b, &end, 1);
+    step.in[STARTS] = qy_size_list(b, &start, 1);
+    step.in[ENDS] = qy_size_list(b, &end, 1);
     step.in[AXES] = QY_INTS(b, axis);
     step.in[STRIDES] = QY_INTS(b, stride);
     return step;
@@ -76,9 +76,9 @@ static qy_value *unslice_strided(pt2_reader *r, qy_value *whole, pt2_step slicin
                                  qy_value *part) {
     qy_builder *b = r->b;
     slicing.in[AXES] = QY_INTS(b, 0);
-    qy_value *taken = take_step(r, slicing, pt2_count_to(b, pt2_size(b, whole, axis)));
-    taken = pt2_along(b, taken, axis, whole->shape.rank);
-    taken = QY_APPLY(b, &qy_op_expand, NULL, taken, QY_APPLY(b, &qy_op_shape, NULL, part));
+    qy_value *taken = take_step(r, slicing, qy_iota(b, qy_axis_size(b, whole, axis)));
+    taken = qy_along(b, taken, axis, whole->shape.rank);
+    taken = qy_expand_like(b, taken, part);
     return QY_APPLY(b, &qy_op_scatter_elements, &(qy_scatter_attrs){axis}, whole, taken, part);
 }
 
@@ -87,18 +87,17 @@ qy_value *pt2_unslice(pt2_reader *r, qy_value *whole, const pt2_step *slicing, q
     if (b->status != QY_OK) return NULL;
     qy_value *start = slicing->in[STARTS], *end = slicing->in[ENDS], *axes = slicing->in[AXES];
     const int axis = (int)*(const int64_t *)axes->data;
-    if (!pt2_is_number(slicing->in[STRIDES], 1))
-        return unslice_strided(r, whole, *slicing, axis, part);
+    if (!qy_is_int(slicing->in[STRIDES], 1)) return unslice_strided(r, whole, *slicing, axis, part);
     if (!part->symbolic && qy_value_count(part) == 0) return whole;
 
     qy_value *pieces[3];
     int count = 0;
-    if (!pt2_is_number(start, 0))
-        pieces[count++] = QY_APPLY(b, &qy_op_slice, NULL, whole, QY_INTS(b, 0), start, axes);
+    if (!qy_is_int(start, 0))
+        pieces[count++] = QY_NODE(b, slice, whole, QY_INTS(b, 0), start, axes);
     pieces[count++] = part;
-    if (!pt2_is_number(end, INT64_MAX))
-        pieces[count++] = QY_APPLY(b, &qy_op_slice, NULL, whole, end, QY_INTS(b, INT64_MAX), axes);
-    return pt2_concat(b, pieces, count, axis);
+    if (!qy_is_int(end, INT64_MAX))
+        pieces[count++] = QY_NODE(b, slice, whole, end, QY_INTS(b, INT64_MAX), axes);
+    return qy_concat(b, pieces, count, axis);
 }
 
 // The value that the base has once the view has `value`.
@@ -106,13 +105,12 @@ static qy_value *undo_step(pt2_reader *r, const pt2_tensor *view, qy_value *valu
     qy_builder *b = r->b;
     const pt2_step *step = &view->step;
     if (step->op == &qy_op_slice) return pt2_unslice(r, pt2_value(r, view->base), step, value);
-    if (step->op == &qy_op_reshape) return pt2_reshape(b, value, pt2_sizes_of(r, view->base));
+    if (step->op == &qy_op_reshape) return qy_reshape(b, value, pt2_sizes_of(r, view->base));
     if (step->op == &qy_op_squeeze) return QY_APPLY(b, &qy_op_unsqueeze, step->attrs, value);
     if (step->op == &qy_op_unsqueeze) return QY_APPLY(b, &qy_op_squeeze, step->attrs, value);
     if (step->op != &qy_op_transpose)
         return pt2_refuse(b, "writes to a view whose elements may overlap; clone() it first");
-    const qy_perm back = qy_perm_inverse(step->attrs);
-    return QY_APPLY(b, &qy_op_transpose, &back, value);
+    return qy_transpose(b, value, qy_perm_inverse(step->attrs));
 }
 
 void pt2_assign(pt2_reader *r, pt2_tensor *tensor, qy_value *value) {

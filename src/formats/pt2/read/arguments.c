@@ -48,7 +48,7 @@ const char *pt2_name_of(const json_t *arg) {
 
 static qy_value *literal(pt2_reader *r, const json_t *arg) {
     const json_t *number = payload(arg);
-    if (json_is_integer(number)) return pt2_whole(r->b, json_integer_value(number));
+    if (json_is_integer(number)) return qy_int_scalar(r->b, json_integer_value(number));
     if (json_is_boolean(number))
         return qy_constant(r->b, QY_BOOL, (qy_shape){0}, &(int64_t){json_is_true(number)});
     return qy_scalar(r->b, pt2_real_of(r, arg, 0));
@@ -82,7 +82,7 @@ qy_value *pt2_sizes(pt2_reader *r, const char *name) {
     qy_value *sizes[QY_MAX_RANK];
     if (count > QY_MAX_RANK) return pt2_refuse(r->b, "the limit is %d axes", QY_MAX_RANK);
     for (int i = 0; i < count; i++) sizes[i] = pt2_value_of(r, pt2_item(list, i));
-    return pt2_list(r->b, sizes, count);
+    return qy_size_list(r->b, sizes, count);
 }
 
 static void refuse_computed(pt2_reader *r, const json_t *arg) {
@@ -189,7 +189,7 @@ bool pt2_same_sizes(const json_t *a, const json_t *b) {
 
 qy_value *pt2_size_of(pt2_reader *r, pt2_tensor *tensor, int axis) {
     const int64_t size = tensor ? pt2_declared_size(tensor->declared, axis) : -1;
-    return size >= 0 ? pt2_whole(r->b, size) : pt2_size(r->b, pt2_value(r, tensor), axis);
+    return size >= 0 ? qy_int_scalar(r->b, size) : qy_axis_size(r->b, pt2_value(r, tensor), axis);
 }
 
 qy_value *pt2_sizes_of(pt2_reader *r, pt2_tensor *tensor) {
@@ -197,5 +197,5 @@ qy_value *pt2_sizes_of(pt2_reader *r, pt2_tensor *tensor) {
     qy_value *sizes[QY_MAX_RANK];
     if (!value) return NULL;
     for (int axis = 0; axis < value->shape.rank; axis++) sizes[axis] = pt2_size_of(r, tensor, axis);
-    return pt2_list(r->b, sizes, value->shape.rank);
+    return qy_size_list(r->b, sizes, value->shape.rank);
 }

@@ -44,12 +44,12 @@ static qy_value *arrange(qy_builder *b, const term *t, const char *order) {
         summed |= place ? 0 : 1U << axis;
     }
     if (kept != perm.rank) return pt2_reject(b, "the equation does not fit the operands");
-    qy_value *x = summed ? pt2_reduce(b, &qy_op_reduce_sum, t->value, summed, false) : t->value;
+    qy_value *x = summed ? qy_reduce(b, &qy_op_reduce_sum, t->value, summed, false) : t->value;
     return qy_perm_is_identity(&perm) ? x : QY_APPLY(b, &qy_op_transpose, &perm, x);
 }
 
 static qy_value *size_under(qy_builder *b, const term *t, char letter) {
-    return pt2_size(b, t->value, (int)(strchr(t->letters, letter) - t->letters));
+    return qy_axis_size(b, t->value, (int)(strchr(t->letters, letter) - t->letters));
 }
 
 // To [batch..., product of the sizes under `rows`, product of those under `columns`].
@@ -60,12 +60,11 @@ static qy_value *as_matrices(qy_builder *b, const term *t, const char *batch, co
     (void)snprintf(order, sizeof order, "%s%s%s", batch, rows, columns);
     qy_value *x = arrange(b, t, order), *sizes[QY_MAX_RANK + 2];
     if (strlen(rows) == 1 && strlen(columns) == 1) return x;
-    for (int i = 0; i < leading; i++) sizes[i] = pt2_whole(b, 0);
-    sizes[leading] = pt2_whole(b, 1);
-    for (; *rows; rows++)
-        sizes[leading] = QY_APPLY(b, &qy_op_mul, NULL, sizes[leading], size_under(b, t, *rows));
-    sizes[leading + 1] = pt2_whole(b, -1);
-    return pt2_reshape(b, x, pt2_list(b, sizes, leading + 2));
+    for (int i = 0; i < leading; i++) sizes[i] = qy_int_scalar(b, 0);
+    sizes[leading] = qy_int_scalar(b, 1);
+    for (; *rows; rows++) sizes[leading] = QY_NODE(b, mul, sizes[leading], size_under(b, t, *rows));
+    sizes[leading + 1] = qy_int_scalar(b, -1);
+    return qy_reshape(b, x, qy_size_list(b, sizes, leading + 2));
 }
 
 static term contract(qy_builder *b, const term *left, const term *right, const char *result) {
@@ -77,7 +76,7 @@ static term contract(qy_builder *b, const term *left, const term *right, const c
     pick(columns, right->letters, left->letters, false, result, true);
     qy_value *first = as_matrices(b, left, batch, rows, inner);
     qy_value *second = as_matrices(b, right, batch, inner, columns);
-    term product = {QY_APPLY(b, &qy_op_matmul, NULL, first, second)};
+    term product = {QY_NODE(b, matmul, first, second)};
     (void)snprintf(product.letters, sizeof product.letters, "%s%s%s", batch, rows, columns);
     if (strlen(rows) == 1 && strlen(columns) == 1) return product;
 
@@ -85,9 +84,9 @@ static term contract(qy_builder *b, const term *left, const term *right, const c
     int rank = 0;
     for (const char *letter = product.letters; *letter; letter++, rank++) {
         const term *owner = strchr(columns, *letter) ? right : left;
-        sizes[rank] = strchr(batch, *letter) ? pt2_whole(b, 0) : size_under(b, owner, *letter);
+        sizes[rank] = strchr(batch, *letter) ? qy_int_scalar(b, 0) : size_under(b, owner, *letter);
     }
-    product.value = pt2_reshape(b, product.value, pt2_list(b, sizes, rank));
+    product.value = qy_reshape(b, product.value, qy_size_list(b, sizes, rank));
     return product;
 }
 

@@ -4,7 +4,7 @@
 #include "formats/pt2/read/reader.h"
 
 static qy_value *unary(pt2_reader *r, qy_value *x) {
-    return QY_APPLY(r->b, r->row->op, NULL, pt2_cast(r->b, x, r->dtype));
+    return QY_APPLY(r->b, r->row->op, NULL, qy_cast(r->b, x, r->dtype));
 }
 
 // Integers are whole already, and the result of such as math.floor is converted afterwards.
@@ -16,8 +16,8 @@ static qy_value *rounding(pt2_reader *r, qy_value *x) {
 static qy_value *toward_zero(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     if (!x || !qy_is_float(x->dtype) || !qy_is_float(r->dtype)) return x;
-    qy_value *magnitude = QY_APPLY(b, &qy_op_floor, NULL, QY_APPLY(b, &qy_op_abs, NULL, x));
-    return QY_APPLY(b, &qy_op_mul, NULL, QY_APPLY(b, &qy_op_sign, NULL, x), magnitude);
+    qy_value *magnitude = QY_NODE(b, floor, QY_NODE(b, abs, x));
+    return QY_NODE(b, mul, QY_NODE(b, sign, x), magnitude);
 }
 
 static qy_value *activation(pt2_reader *r, const qy_op *op, qy_value *x, float alpha, float beta) {
@@ -25,10 +25,10 @@ static qy_value *activation(pt2_reader *r, const qy_op *op, qy_value *x, float a
     return QY_APPLY(r->b, op, &attrs, x);
 }
 
-static qy_value *relu6(pt2_reader *r, qy_value *x) { return pt2_clip(r->b, x, 0, 6); }
+static qy_value *relu6(pt2_reader *r, qy_value *x) { return qy_clamp(r->b, x, 0, 6); }
 
 static qy_value *hardtanh(pt2_reader *r, qy_value *x) {
-    return pt2_clip(r->b, x, pt2_real(r, "min_val", -1), pt2_real(r, "max_val", 1));
+    return qy_clamp(r->b, x, pt2_real(r, "min_val", -1), pt2_real(r, "max_val", 1));
 }
 
 static qy_value *hardsigmoid(pt2_reader *r, qy_value *x) {
@@ -51,7 +51,7 @@ static qy_value *selu(pt2_reader *r, qy_value *x) {
 static qy_value *elu(pt2_reader *r, qy_value *x) {
     const float inner = pt2_real(r, "input_scale", 1);
     if (!(inner > 0)) return pt2_refuse(r->b, "input_scale must be positive");
-    return activation(r, &qy_op_elu, pt2_scale(r->b, x, inner), pt2_real(r, "alpha", 1) * inner,
+    return activation(r, &qy_op_elu, qy_times(r->b, x, inner), pt2_real(r, "alpha", 1) * inner,
                       pt2_real(r, "scale", 1) / inner);
 }
 
@@ -61,7 +61,7 @@ static qy_value *gelu(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *softplus_of(qy_builder *b, qy_value *x, float beta) {
-    return pt2_scale(b, QY_APPLY(b, &qy_op_softplus, NULL, pt2_scale(b, x, beta)), 1 / beta);
+    return qy_times(b, QY_NODE(b, softplus, qy_times(b, x, beta)), 1 / beta);
 }
 
 // From the default threshold up, the switch to the identity is below float's precision.
@@ -75,58 +75,55 @@ static qy_value *log_sigmoid(pt2_reader *r, qy_value *x) { return softplus_of(r-
 static qy_value *threshold(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     qy_value *limit = qy_scalar(b, pt2_real(r, "threshold", 0));
-    qy_value *below = QY_APPLY(b, &qy_op_less_equal, NULL, x, limit);
-    return QY_APPLY(b, &qy_op_where, NULL, below, qy_scalar(b, pt2_real(r, "value", 0)), x);
+    qy_value *below = QY_NODE(b, less_equal, x, limit);
+    return QY_NODE(b, where, below, qy_scalar(b, pt2_real(r, "value", 0)), x);
 }
 
 static qy_value *prelu(pt2_reader *r, qy_value *x) {
     qy_value *slope = pt2_required(r, "weight");
     if (slope && slope->shape.rank == 1)
-        slope = pt2_keep_grid(r->b, pt2_along(r->b, slope, 1, x->shape.rank), slope);
-    return QY_APPLY(r->b, &qy_op_prelu, NULL, x, slope);
+        slope = pt2_keep_grid(r->b, qy_along(r->b, slope, 1, x->shape.rank), slope);
+    return QY_NODE(r->b, prelu, x, slope);
 }
 
 static qy_value *glu(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     const int axis = pt2_axis(r, "dim", -1, x->shape.rank);
-    qy_value *half = QY_APPLY(b, &qy_op_div, NULL, pt2_size_of(r, r->self, axis), pt2_whole(b, 2));
-    qy_value *signal = pt2_slice(b, x, axis, pt2_whole(b, 0), half);
-    qy_value *gate = pt2_slice(b, x, axis, half, pt2_whole(b, INT64_MAX));
-    return QY_APPLY(b, &qy_op_mul, NULL, signal, QY_APPLY(b, &qy_op_sigmoid, NULL, gate));
+    qy_value *half = QY_NODE(b, div, pt2_size_of(r, r->self, axis), qy_int_scalar(b, 2));
+    qy_value *signal = qy_slice_between(b, x, axis, qy_int_scalar(b, 0), half);
+    qy_value *gate = qy_slice_between(b, x, axis, half, qy_int_scalar(b, INT64_MAX));
+    return QY_NODE(b, mul, signal, QY_NODE(b, sigmoid, gate));
 }
 
 static qy_value *clamp(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     const json_t *lo = pt2_arg(r, "min"), *hi = pt2_arg(r, "max");
-    x = pt2_cast(b, x, r->dtype);
+    x = qy_cast(b, x, r->dtype);
     if (qy_is_float(r->dtype) && !pt2_name_of(lo) && !pt2_name_of(hi))
-        return pt2_clip(b, x, pt2_real_of(r, lo, -INFINITY), pt2_real_of(r, hi, INFINITY));
-    if (lo) x = QY_APPLY(b, &qy_op_maximum, NULL, x, pt2_cast(b, pt2_value_of(r, lo), r->dtype));
-    if (hi) x = QY_APPLY(b, &qy_op_minimum, NULL, x, pt2_cast(b, pt2_value_of(r, hi), r->dtype));
+        return qy_clamp(b, x, pt2_real_of(r, lo, -INFINITY), pt2_real_of(r, hi, INFINITY));
+    if (lo) x = QY_NODE(b, maximum, x, qy_cast(b, pt2_value_of(r, lo), r->dtype));
+    if (hi) x = QY_NODE(b, minimum, x, qy_cast(b, pt2_value_of(r, hi), r->dtype));
     return x;
 }
 
-static qy_value *square(pt2_reader *r, qy_value *x) {
-    return QY_APPLY(r->b, &qy_op_mul, NULL, x, x);
-}
+static qy_value *square(pt2_reader *r, qy_value *x) { return QY_NODE(r->b, mul, x, x); }
 
 static qy_value *log_plus_one(pt2_reader *r, qy_value *x) {
-    return unary(r,
-                 QY_APPLY(r->b, &qy_op_add, NULL, pt2_cast(r->b, x, QY_F32), qy_scalar(r->b, 1)));
+    return unary(r, QY_NODE(r->b, add, qy_cast(r->b, x, QY_F32), qy_scalar(r->b, 1)));
 }
 
 static qy_value *exp_minus_one(pt2_reader *r, qy_value *x) {
-    return QY_APPLY(r->b, &qy_op_sub, NULL, unary(r, x), qy_scalar(r->b, 1));
+    return QY_NODE(r->b, sub, unary(r, x), qy_scalar(r->b, 1));
 }
 
 static qy_value *log_to_base(pt2_reader *r, qy_value *x) {
-    return pt2_scale(r->b, unary(r, x), 1 / logf((float)r->row->variant));
+    return qy_times(r->b, unary(r, x), 1 / logf((float)r->row->variant));
 }
 
 // The first two arguments in a common type, as PyTorch promotes them.
 static void promote(pt2_reader *r, qy_value *x, qy_dtype dtype, qy_value *pair[2]) {
-    pair[0] = pt2_cast(r->b, x, dtype);
-    pair[1] = pt2_cast(r->b, pt2_value_of(r, pt2_arg_at(r, 1)), dtype);
+    pair[0] = qy_cast(r->b, x, dtype);
+    pair[1] = qy_cast(r->b, pt2_value_of(r, pt2_arg_at(r, 1)), dtype);
 }
 
 static qy_value *binary(pt2_reader *r, qy_value *x) {
@@ -141,7 +138,7 @@ static qy_value *sum(pt2_reader *r, qy_value *x) {
     qy_value *pair[2];
     promote(r, x, r->dtype, pair);
     const int first = r->row->variant == REVERSED;
-    qy_value *term = pt2_scale(r->b, pair[!first], pt2_real(r, "alpha", 1));
+    qy_value *term = qy_times(r->b, pair[!first], pt2_real(r, "alpha", 1));
     return QY_APPLY(r->b, r->row->op, NULL, pair[first], term);
 }
 
@@ -154,7 +151,7 @@ static bool is_all_ones(const qy_value *x) {
     return true;
 }
 
-// Dropout and stochastic depth, spelt out, multiply by bernoulli(keep) / keep. A draw is read as
+// Dropout and stochastic depth, written out, multiply by bernoulli(keep) / keep. A draw is read as
 // its mean, so the quotient is all ones, and the product goes. Parameters are not passed over.
 static qy_value *product(pt2_reader *r, qy_value *x) {
     qy_value *pair[2];
@@ -166,15 +163,10 @@ static qy_value *product(pt2_reader *r, qy_value *x) {
     return qy_apply(r->b, &qy_op_mul, NULL, pair, 2);
 }
 
-// Our division of integers truncates, so it is given a multiple of the divisor.
 static qy_value *floor_quotient(pt2_reader *r, qy_value *x) {
-    qy_builder *b = r->b;
     qy_value *pair[2];
     promote(r, x, r->dtype, pair);
-    if (qy_is_float(r->dtype))
-        return QY_APPLY(b, &qy_op_floor, NULL, qy_apply(b, &qy_op_div, NULL, pair, 2));
-    pair[0] = QY_APPLY(b, &qy_op_sub, NULL, pair[0], qy_apply(b, &qy_op_mod, NULL, pair, 2));
-    return qy_apply(b, &qy_op_div, NULL, pair, 2);
+    return qy_floor_div(r->b, pair[0], pair[1]);
 }
 
 static qy_value *quotient(pt2_reader *r, qy_value *x) {
@@ -184,7 +176,7 @@ static qy_value *quotient(pt2_reader *r, qy_value *x) {
     if (!spread || !qy_is_constant(spread->in[0]) || pt2_name_of(pt2_arg_at(r, 1)))
         return binary(r, x);
     // Dividing before spreading keeps a mask of symbolic size recognisable to product().
-    return QY_APPLY(r->b, &qy_op_expand, NULL, binary(r, spread->in[0]), spread->in[1]);
+    return QY_NODE(r->b, expand, binary(r, spread->in[0]), spread->in[1]);
 }
 
 static qy_value *compare(pt2_reader *r, qy_value *x) {
@@ -196,16 +188,16 @@ static qy_value *compare(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *differ(pt2_reader *r, qy_value *x) {
-    return QY_APPLY(r->b, &qy_op_logical_not, NULL, compare(r, x));
+    return QY_NODE(r->b, logical_not, compare(r, x));
 }
 
 static qy_value *is_infinite(pt2_reader *r, qy_value *x) {
-    qy_value *magnitude = QY_APPLY(r->b, &qy_op_abs, NULL, pt2_cast(r->b, x, QY_F32));
+    qy_value *magnitude = QY_NODE(r->b, abs, qy_cast(r->b, x, QY_F32));
     return QY_APPLY(r->b, r->row->op, NULL, magnitude, qy_scalar(r->b, INFINITY));
 }
 
 static qy_value *is_nan(pt2_reader *r, qy_value *x) {
-    return QY_APPLY(r->b, &qy_op_is_nan, NULL, pt2_cast(r->b, x, QY_F32));
+    return QY_NODE(r->b, is_nan, qy_cast(r->b, x, QY_F32));
 }
 
 static qy_value *logic(pt2_reader *r, qy_value *x) {
@@ -214,9 +206,9 @@ static qy_value *logic(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *choose(pt2_reader *r, qy_value *condition, qy_value *yes, qy_value *no) {
-    yes = pt2_cast(r->b, yes, r->dtype);
-    no = pt2_cast(r->b, no, r->dtype);
-    return QY_APPLY(r->b, &qy_op_where, NULL, pt2_cast(r->b, condition, QY_BOOL), yes, no);
+    yes = qy_cast(r->b, yes, r->dtype);
+    no = qy_cast(r->b, no, r->dtype);
+    return QY_NODE(r->b, where, qy_cast(r->b, condition, QY_BOOL), yes, no);
 }
 
 static qy_value *where(pt2_reader *r, qy_value *condition) {
@@ -234,14 +226,14 @@ static qy_value *masked_fill(pt2_reader *r, qy_value *x) {
 static qy_value *accumulate(pt2_reader *r, qy_value *x) {
     qy_value *first = pt2_required(r, "tensor1"), *second = pt2_required(r, "tensor2");
     qy_value *term = QY_APPLY(r->b, r->row->op, NULL, first, second);
-    return QY_APPLY(r->b, &qy_op_add, NULL, x, pt2_scale(r->b, term, pt2_real(r, "value", 1)));
+    return QY_NODE(r->b, add, x, qy_times(r->b, term, pt2_real(r, "value", 1)));
 }
 
 static qy_value *lerp(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
-    qy_value *span = QY_APPLY(b, &qy_op_sub, NULL, pt2_required(r, "end"), x);
-    qy_value *weight = pt2_cast(b, pt2_required(r, "weight"), QY_F32);
-    return QY_APPLY(b, &qy_op_add, NULL, x, QY_APPLY(b, &qy_op_mul, NULL, span, weight));
+    qy_value *span = QY_NODE(b, sub, pt2_required(r, "end"), x);
+    qy_value *weight = qy_cast(b, pt2_required(r, "weight"), QY_F32);
+    return QY_NODE(b, add, x, QY_NODE(b, mul, span, weight));
 }
 
 static qy_value *size(pt2_reader *r, qy_value *x) {
@@ -249,9 +241,9 @@ static qy_value *size(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *count_elements(pt2_reader *r, qy_value *x) {
-    qy_value *count = pt2_whole(r->b, 1);
+    qy_value *count = qy_int_scalar(r->b, 1);
     for (int axis = 0; axis < x->shape.rank; axis++)
-        count = QY_APPLY(r->b, &qy_op_mul, NULL, count, pt2_size_of(r, r->self, axis));
+        count = QY_NODE(r->b, mul, count, pt2_size_of(r, r->self, axis));
     return count;
 }
 

@@ -8,8 +8,8 @@ static qy_value *clone(pt2_reader *r, qy_value *x) {
 }
 
 static qy_value *spread(pt2_reader *r, qy_value *x, qy_value *sizes) {
-    x = pt2_cast(r->b, x, r->dtype);
-    return sizes && qy_value_count(sizes) == 0 ? x : QY_APPLY(r->b, &qy_op_expand, NULL, x, sizes);
+    x = qy_cast(r->b, x, r->dtype);
+    return sizes && qy_value_count(sizes) == 0 ? x : QY_NODE(r->b, expand, x, sizes);
 }
 
 // The row's own number, unless an argument gives one.
@@ -17,7 +17,7 @@ static qy_value *filling(pt2_reader *r) {
     static const char *const names[] = {"fill_value", "value", "s"};
     for (size_t i = 0; i < QY_COUNT(names); i++)
         if (pt2_arg(r, names[i])) return pt2_required(r, names[i]);
-    return pt2_whole(r->b, r->row->variant);
+    return qy_int_scalar(r->b, r->row->variant);
 }
 
 static qy_value *full(pt2_reader *r) {
@@ -49,17 +49,18 @@ static qy_value *copy(pt2_reader *r, qy_value *x) {
     qy_value *value = pt2_value(r, source);
     if (!value || pt2_same_sizes(source->declared, r->declared)) return value;
     const int extra = QY_MAX(value->shape.rank - pt2_declared_rank(r->declared), 0);
-    return spread(r, pt2_squeeze(r->b, value, (1U << extra) - 1), pt2_sizes_of(r, r->self));
+    return spread(r, qy_squeeze(r->b, value, (1U << extra) - 1), pt2_sizes_of(r, r->self));
 }
 
 static qy_value *arange(pt2_reader *r) {
     qy_builder *b = r->b;
     qy_value *start = pt2_optional(r, "start"), *end = pt2_required(r, "end");
     qy_value *step = pt2_optional(r, "step");
-    qy_value *bounds[] = {start ? start : pt2_whole(b, 0), end, step ? step : pt2_whole(b, 1)};
+    qy_value *bounds[] = {start ? start : qy_int_scalar(b, 0), end,
+                          step ? step : qy_int_scalar(b, 1)};
     bool real = false;
     for (int i = 0; i < 3; i++) real |= bounds[i] && qy_is_float(bounds[i]->dtype);
-    for (int i = 0; i < 3; i++) bounds[i] = pt2_cast(b, bounds[i], real ? QY_F32 : QY_I64);
+    for (int i = 0; i < 3; i++) bounds[i] = qy_cast(b, bounds[i], real ? QY_F32 : QY_I64);
     return qy_apply(b, &qy_op_range, NULL, bounds, 3);
 }
 
@@ -67,9 +68,9 @@ static qy_value *linspace(pt2_reader *r) {
     qy_builder *b = r->b;
     const float start = pt2_real(r, "start", 0), end = pt2_real(r, "end", 1);
     const int64_t steps = pt2_int(r, "steps", 1);
-    qy_value *counts = pt2_cast(b, pt2_count_to(b, pt2_whole(b, steps)), QY_F32);
-    counts = pt2_scale(b, counts, (end - start) / (float)QY_MAX(steps - 1, 1));
-    return QY_APPLY(b, &qy_op_add, NULL, counts, qy_scalar(b, start));
+    qy_value *counts = qy_cast(b, qy_iota(b, qy_int_scalar(b, steps)), QY_F32);
+    counts = qy_times(b, counts, (end - start) / (float)QY_MAX(steps - 1, 1));
+    return QY_NODE(b, add, counts, qy_scalar(b, start));
 }
 
 // With "xy" indexing, the first two vectors exchange axes.
@@ -77,28 +78,22 @@ static qy_value *meshgrid(pt2_reader *r) {
     const json_t *list = pt2_arg(r, "tensors");
     const int count = pt2_length(list);
     if (count > QY_MAX_RANK) return pt2_refuse(r->b, "the limit is %d axes", QY_MAX_RANK);
-    const qy_perm axes = pt2_exchange(count, 0, count > 1 && pt2_is(r, "indexing", "xy"));
+    const qy_perm axes = qy_perm_swapping(count, 0, count > 1 && pt2_is(r, "indexing", "xy"));
     qy_value *sizes[QY_MAX_RANK], *grid = NULL;
     for (int i = 0; i < count; i++)
         sizes[axes.axis[i]] = pt2_size_of(r, pt2_tensor_of(r, pt2_item(list, i)), 0);
     for (int i = count - 1; i >= 0; i--) {
-        grid = pt2_along(r->b, pt2_value_of(r, pt2_item(list, i)), axes.axis[i], count);
-        grid = spread(r, grid, pt2_list(r->b, sizes, count));
+        grid = qy_along(r->b, pt2_value_of(r, pt2_item(list, i)), axes.axis[i], count);
+        grid = spread(r, grid, qy_size_list(r->b, sizes, count));
         if (i > 0) pt2_give(r, i, pt2_fresh(r, grid));
     }
     return grid;
 }
 
-// column - row, for each element of a matrix.
-static qy_value *diagonals(qy_builder *b, qy_value *rows, qy_value *columns) {
-    qy_value *down = pt2_along(b, pt2_count_to(b, rows), 0, 2);
-    return QY_APPLY(b, &qy_op_sub, NULL, pt2_count_to(b, columns), down);
-}
-
 static qy_value *eye(pt2_reader *r) {
     qy_value *rows = pt2_required(r, "n"), *columns = pt2_optional(r, "m");
-    qy_value *offsets = diagonals(r->b, rows, columns ? columns : rows);
-    return QY_APPLY(r->b, &qy_op_equal, NULL, offsets, pt2_whole(r->b, 0));
+    qy_value *offsets = qy_diagonals(r->b, rows, columns ? columns : rows);
+    return QY_NODE(r->b, equal, offsets, qy_int_scalar(r->b, 0));
 }
 
 static qy_value *triangle(pt2_reader *r, qy_value *x) {
@@ -106,9 +101,9 @@ static qy_value *triangle(pt2_reader *r, qy_value *x) {
     const int last = x->shape.rank - 1;
     if (last < 1) return pt2_reject(b, "the input is no matrix");
     qy_value *rows = pt2_size_of(r, r->self, last - 1), *columns = pt2_size_of(r, r->self, last);
-    qy_value *edge = pt2_whole(b, pt2_int(r, "diagonal", 0));
-    qy_value *kept = QY_APPLY(b, r->row->op, NULL, diagonals(b, rows, columns), edge);
-    return QY_APPLY(b, &qy_op_where, NULL, kept, x, pt2_cast(b, pt2_whole(b, 0), x->dtype));
+    qy_value *edge = qy_int_scalar(b, pt2_int(r, "diagonal", 0));
+    qy_value *kept = QY_APPLY(b, r->row->op, NULL, qy_diagonals(b, rows, columns), edge);
+    return QY_NODE(b, where, kept, x, qy_cast(b, qy_int_scalar(b, 0), x->dtype));
 }
 
 const pt2_row pt2_factory_rows[] = {

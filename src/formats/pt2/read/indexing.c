@@ -10,11 +10,11 @@ static qy_value *join(pt2_reader *r) {
     qy_value **parts = pt2_got(b, qy_alloc(r->scratch, (size_t)pt2_length(list), sizeof *parts));
     int count = 0;
     for (int i = 0; parts && i < pt2_length(list); i++) {
-        qy_value *part = pt2_cast(b, pt2_value_of(r, pt2_item(list, i)), r->dtype);
-        if (r->row->variant == STACKED) part = pt2_unsqueeze(b, part, 1U << axis);
+        qy_value *part = qy_cast(b, pt2_value_of(r, pt2_item(list, i)), r->dtype);
+        if (r->row->variant == STACKED) part = qy_unsqueeze(b, part, 1U << axis);
         if (part && (part->symbolic || qy_value_count(part) > 0)) parts[count++] = part;
     }
-    return pt2_concat(b, parts, count, axis);
+    return qy_concat(b, parts, count, axis);
 }
 
 // repeat and tile. The shorter of the tensor and the counts is led by ones.
@@ -24,10 +24,10 @@ static qy_value *tile(pt2_reader *r, qy_value *x) {
     qy_value *counts[QY_MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
         const int at = axis - (rank - pt2_length(list));
-        counts[axis] = at < 0 ? pt2_whole(r->b, 1) : pt2_value_of(r, pt2_item(list, at));
+        counts[axis] = at < 0 ? qy_int_scalar(r->b, 1) : pt2_value_of(r, pt2_item(list, at));
     }
-    x = pt2_unsqueeze(r->b, x, (1U << (rank - x->shape.rank)) - 1);
-    return QY_APPLY(r->b, &qy_op_tile, NULL, x, pt2_list(r->b, counts, rank));
+    x = qy_unsqueeze(r->b, x, (1U << (rank - x->shape.rank)) - 1);
+    return QY_NODE(r->b, tile, x, qy_size_list(r->b, counts, rank));
 }
 
 static qy_value *repeat_each(pt2_reader *r, qy_value *x) {
@@ -35,15 +35,15 @@ static qy_value *repeat_each(pt2_reader *r, qy_value *x) {
     if (!pt2_arg(r, "dim") || !pt2_arg(r, "repeats"))
         return pt2_refuse(b, "needs a number of repeats, and a dim");
     const int axis = pt2_axis(r, "dim", 0, x->shape.rank);
-    qy_value *times = pt2_whole(b, pt2_int(r, "repeats", 1));
-    qy_value *size = QY_APPLY(b, &qy_op_mul, NULL, pt2_size_of(r, r->self, axis), times);
-    return pt2_gather(b, x, axis, QY_APPLY(b, &qy_op_div, NULL, pt2_count_to(b, size), times));
+    const int64_t times = pt2_int(r, "repeats", 1);
+    qy_value *size = QY_NODE(b, mul, pt2_size_of(r, r->self, axis), qy_int_scalar(b, times));
+    return qy_repeat_each(b, x, axis, size, times);
 }
 
 static qy_value *flip(pt2_reader *r, qy_value *x) {
     const unsigned axes = pt2_length(pt2_arg(r, "dims")) ? pt2_axes(r, "dims", x->shape.rank) : 0;
     for (int axis = 0; axis < QY_MAX_RANK; axis++)
-        if (axes >> axis & 1) x = pt2_reverse(r->b, x, axis);
+        if (axes >> axis & 1) x = qy_reverse(r->b, x, axis);
     return x;
 }
 
@@ -54,33 +54,29 @@ static qy_value *roll(pt2_reader *r, qy_value *x) {
     if (pt2_length(axes) == 0) return pt2_refuse(b, "needs dims");
     for (int i = 0; i < pt2_length(axes); i++) {
         const int axis = pt2_axis_of(r, pt2_int_of(r, pt2_item(axes, i), 0), rank);
-        qy_value *back = QY_APPLY(b, &qy_op_neg, NULL, pt2_value_of(r, pt2_item(shifts, i)));
-        qy_value *cut = QY_APPLY(b, &qy_op_mod, NULL, back, pt2_size_of(r, r->self, axis));
-        if (pt2_is_number(cut, 0)) continue;
-        qy_value *tail = pt2_slice(b, x, axis, cut, pt2_whole(b, INT64_MAX));
-        qy_value *head = pt2_slice(b, x, axis, pt2_whole(b, 0), cut);
-        x = pt2_concat(b, (qy_value *[]){tail, head}, 2, axis);
+        qy_value *back = QY_NODE(b, neg, pt2_value_of(r, pt2_item(shifts, i)));
+        qy_value *cut = QY_NODE(b, mod, back, pt2_size_of(r, r->self, axis));
+        if (qy_is_int(cut, 0)) continue;
+        qy_value *tail = qy_slice_between(b, x, axis, cut, qy_int_scalar(b, INT64_MAX));
+        qy_value *head = qy_slice_between(b, x, axis, qy_int_scalar(b, 0), cut);
+        x = qy_concat(b, (qy_value *[]){tail, head}, 2, axis);
     }
     return x;
 }
 
 static qy_value *embedding(pt2_reader *r, qy_value *table) {
-    return pt2_gather(r->b, table, 0, pt2_required(r, "indices"));
+    return qy_gather(r->b, table, 0, pt2_required(r, "indices"));
 }
 
 static qy_value *index_select(pt2_reader *r, qy_value *x) {
     qy_value *indices = pt2_required(r, "index");
-    if (indices && indices->shape.rank == 0) indices = pt2_unsqueeze(r->b, indices, 1);
-    return pt2_gather(r->b, x, pt2_axis(r, "dim", 0, x->shape.rank), indices);
+    if (indices && indices->shape.rank == 0) indices = qy_unsqueeze(r->b, indices, 1);
+    return qy_gather(r->b, x, pt2_axis(r, "dim", 0, x->shape.rank), indices);
 }
 
 static qy_value *gather(pt2_reader *r, qy_value *x) {
     const qy_axis_attrs attrs = {pt2_axis(r, "dim", 0, x->shape.rank)};
     return QY_APPLY(r->b, &qy_op_gather_elements, &attrs, x, pt2_required(r, "index"));
-}
-
-static qy_value *shaped_like(qy_builder *b, qy_value *x, qy_value *model) {
-    return QY_APPLY(b, &qy_op_expand, NULL, x, QY_APPLY(b, &qy_op_shape, NULL, model));
 }
 
 static qy_value *scatter(pt2_reader *r, qy_value *x) {
@@ -95,20 +91,19 @@ static qy_value *scatter(pt2_reader *r, qy_value *x) {
     if (!pt2_int(r, "include_self", true) || (pt2_arg(r, "reduce") && !attrs.mode))
         return pt2_refuse(r->b, "reduces in a way that Quantry lacks");
     qy_value *indices = pt2_required(r, "index");
-    qy_value *updates = pt2_cast(r->b, pt2_value_of(r, pt2_arg_at(r, 3)), r->dtype);
-    if (pt2_arg(r, "value")) updates = shaped_like(r->b, updates, indices);
+    qy_value *updates = qy_cast(r->b, pt2_value_of(r, pt2_arg_at(r, 3)), r->dtype);
+    if (pt2_arg(r, "value")) updates = qy_expand_like(r->b, updates, indices);
     return QY_APPLY(r->b, &qy_op_scatter_elements, &attrs, x, indices, updates);
 }
 
 static qy_value *slice_scatter(pt2_reader *r, qy_value *x) {
     const int axis = pt2_axis(r, "dim", 0, x->shape.rank);
-    qy_value *part = pt2_cast(r->b, pt2_required(r, "src"), r->dtype);
+    qy_value *part = qy_cast(r->b, pt2_required(r, "src"), r->dtype);
     qy_value *start = pt2_optional(r, "start"), *end = pt2_optional(r, "end");
     if (pt2_arg(r, "index")) {
-        part = pt2_unsqueeze(r->b, part, 1U << axis);
+        part = qy_unsqueeze(r->b, part, 1U << axis);
         start = pt2_required(r, "index");
-        if (!pt2_is_number(start, -1))
-            end = QY_APPLY(r->b, &qy_op_add, NULL, start, pt2_whole(r->b, 1));
+        if (!qy_is_int(start, -1)) end = QY_NODE(r->b, add, start, qy_int_scalar(r->b, 1));
     }
     const int64_t size = pt2_declared_size(r->self->declared, axis);
     const pt2_step slicing = pt2_slicing(r, axis, size, start, end, pt2_int(r, "step", 1));
@@ -144,15 +139,16 @@ static bool has_mask(const subscripts *s) {
 
 // The indices, broadcast together and stacked along a last axis, as the _nd operators take them.
 static qy_value *coordinates(qy_builder *b, const subscripts *s) {
-    qy_value *common = pt2_cast(b, s->indices[0], QY_I64), *columns[QY_MAX_RANK];
-    for (int i = 1; i < s->count; i++) common = shaped_like(b, common, s->indices[i]);
+    qy_value *common = qy_cast(b, s->indices[0], QY_I64), *columns[QY_MAX_RANK];
+    for (int i = 1; i < s->count; i++) common = qy_expand_like(b, common, s->indices[i]);
     if (!common) return NULL;
     const int rank = common->shape.rank;
     for (int i = 0; i < s->count; i++) {
-        qy_value *column = i ? shaped_like(b, pt2_cast(b, s->indices[i], QY_I64), common) : common;
-        columns[i] = pt2_unsqueeze(b, column, 1U << rank);
+        qy_value *column =
+            i ? qy_expand_like(b, qy_cast(b, s->indices[i], QY_I64), common) : common;
+        columns[i] = qy_unsqueeze(b, column, 1U << rank);
     }
-    return pt2_concat(b, columns, s->count, rank);
+    return qy_concat(b, columns, s->count, rank);
 }
 
 static qy_perm indexed_axes_first(const subscripts *s, int rank) {
@@ -176,20 +172,16 @@ static qy_perm into_place(const subscripts *s, int given, int rank) {
     return perm;
 }
 
-static qy_value *transposed(qy_builder *b, qy_value *x, qy_perm perm) {
-    return qy_perm_is_identity(&perm) ? x : QY_APPLY(b, &qy_op_transpose, &perm, x);
-}
-
 static qy_value *index_by_tensors(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     subscripts s;
     if (!read_subscripts(r, x, &s)) return NULL;
     if (has_mask(&s)) return pt2_refuse(b, "the result's size depends on a mask; use where()");
-    if (s.count == 1) return pt2_gather(b, x, s.axes[0], s.indices[0]);
+    if (s.count == 1) return qy_gather(b, x, s.axes[0], s.indices[0]);
     qy_value *at = coordinates(b, &s);
-    x = transposed(b, x, indexed_axes_first(&s, x->shape.rank));
-    x = QY_APPLY(b, &qy_op_gather_nd, NULL, x, at);
-    return x && at ? transposed(b, x, into_place(&s, at->shape.rank - 1, x->shape.rank)) : NULL;
+    x = qy_transpose(b, x, indexed_axes_first(&s, x->shape.rank));
+    x = QY_NODE(b, gather_nd, x, at);
+    return x && at ? qy_transpose(b, x, into_place(&s, at->shape.rank - 1, x->shape.rank)) : NULL;
 }
 
 // x[mask] = number
@@ -198,28 +190,28 @@ static qy_value *put_by_mask(pt2_reader *r, qy_value *x, const subscripts *s, qy
     const int trailing = x->shape.rank - s->axes[0] - mask->shape.rank;
     if (s->count > 1 || trailing < 0 || values->shape.rank > 0 || pt2_int(r, "accumulate", false))
         return pt2_refuse(r->b, "assigns more than one number through a mask; use where()");
-    mask = pt2_unsqueeze(r->b, mask, ((1U << trailing) - 1) << mask->shape.rank);
-    return QY_APPLY(r->b, &qy_op_where, NULL, mask, values, x);
+    mask = qy_unsqueeze(r->b, mask, ((1U << trailing) - 1) << mask->shape.rank);
+    return QY_NODE(r->b, where, mask, values, x);
 }
 
 static qy_value *index_put(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
-    qy_value *values = pt2_cast(b, pt2_required(r, "values"), r->dtype);
+    qy_value *values = qy_cast(b, pt2_required(r, "values"), r->dtype);
     subscripts s;
     if (!values || !read_subscripts(r, x, &s)) return NULL;
     if (has_mask(&s)) return put_by_mask(r, x, &s, values);
     qy_value *at = coordinates(b, &s);
-    values = shaped_like(b, values, index_by_tensors(r, x));
+    values = qy_expand_like(b, values, index_by_tensors(r, x));
     if (!at || !values) return NULL;
 
     const qy_perm first = indexed_axes_first(&s, x->shape.rank);
     const qy_perm placed = into_place(&s, at->shape.rank - 1, values->shape.rank);
     const bool adds = pt2_int(r, "accumulate", false);
     const qy_scatter_attrs attrs = {.mode = adds ? QY_SCATTER_ADD : QY_SCATTER_REPLACE};
-    x = transposed(b, x, first);
-    values = transposed(b, values, qy_perm_inverse(&placed));
-    return transposed(b, QY_APPLY(b, &qy_op_scatter_nd, &attrs, x, at, values),
-                      qy_perm_inverse(&first));
+    x = qy_transpose(b, x, first);
+    values = qy_transpose(b, values, qy_perm_inverse(&placed));
+    return qy_transpose(b, QY_APPLY(b, &qy_op_scatter_nd, &attrs, x, at, values),
+                        qy_perm_inverse(&first));
 }
 
 const pt2_row pt2_indexing_rows[] = {

@@ -34,13 +34,13 @@ static qy_value *convolution(pt2_reader *r, qy_value *x) {
     }
     const unsigned unbatched = x->shape.rank == rank + 1;
     const qy_op *op = transposed ? &qy_op_conv_transpose : &qy_op_conv;
-    x = pt2_unsqueeze(b, x, unbatched);
-    return pt2_squeeze(b, QY_APPLY(b, op, &window, x, weight, bias), unbatched);
+    x = qy_unsqueeze(b, x, unbatched);
+    return qy_squeeze(b, QY_APPLY(b, op, &window, x, weight, bias), unbatched);
 }
 
 static qy_value *linear(pt2_reader *r, qy_value *x) {
     qy_value *weight = pt2_required(r, "weight"), *bias = pt2_optional(r, "bias");
-    return QY_APPLY(r->b, &qy_op_linear, NULL, x, weight, bias);
+    return QY_NODE(r->b, linear, x, weight, bias);
 }
 
 // A decomposed linear layer multiplies by its weight's transpose. Going back to the weight itself
@@ -53,8 +53,8 @@ static qy_value *untransposed(pt2_reader *r, pt2_tensor *matrix) {
 
 static qy_value *multiply(pt2_reader *r, qy_value *x, pt2_tensor *matrix) {
     qy_value *weight = untransposed(r, matrix);
-    if (weight) return QY_APPLY(r->b, &qy_op_linear, NULL, x, weight);
-    return QY_APPLY(r->b, &qy_op_matmul, NULL, x, pt2_value(r, matrix));
+    if (weight) return QY_NODE(r->b, linear, x, weight);
+    return QY_NODE(r->b, matmul, x, pt2_value(r, matrix));
 }
 
 static qy_value *matmul(pt2_reader *r, qy_value *x) {
@@ -70,14 +70,14 @@ static qy_value *addmm(pt2_reader *r, qy_value *addend) {
     qy_value *weight = untransposed(r, matrix);
     if (weight && alpha == 1 && beta == 1 && qy_is_constant(addend) &&
         qy_shape_equal(&addend->shape, &QY_SHAPE(weight->shape.dim[0])))
-        return QY_APPLY(b, &qy_op_linear, NULL, x, weight, addend);
-    qy_value *product = pt2_scale(b, multiply(r, x, matrix), alpha);
-    return beta == 0 ? product : QY_APPLY(b, &qy_op_add, NULL, product, pt2_scale(b, addend, beta));
+        return QY_NODE(b, linear, x, weight, addend);
+    qy_value *product = qy_times(b, multiply(r, x, matrix), alpha);
+    return beta == 0 ? product : QY_NODE(b, add, product, qy_times(b, addend, beta));
 }
 
 static qy_value *outer(pt2_reader *r, qy_value *x) {
     qy_value *row = pt2_value_of(r, pt2_arg_at(r, 1));
-    return QY_APPLY(r->b, &qy_op_mul, NULL, pt2_unsqueeze(r->b, x, 1U << 1), row);
+    return QY_NODE(r->b, mul, qy_unsqueeze(r->b, x, 1U << 1), row);
 }
 
 const pt2_row pt2_layer_rows[] = {

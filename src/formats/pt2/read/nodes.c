@@ -181,7 +181,7 @@ static void run_view(pt2_reader *r, bool copies) {
 static void run_row(pt2_reader *r, pt2_tensor *written) {
     qy_value *x = r->row->map ? pt2_value(r, r->self) : NULL;
     if (r->b->status != QY_OK) return;
-    qy_value *result = pt2_cast(r->b, r->row->map ? r->row->map(r, x) : r->row->make(r), r->dtype);
+    qy_value *result = qy_cast(r->b, r->row->map ? r->row->map(r, x) : r->row->make(r), r->dtype);
     if (!result) return;
     if (written) pt2_assign(r, written, result);
     pt2_give(r, 0, written ? written : pt2_fresh(r, result));

@@ -4,13 +4,6 @@
 
 #include "formats/pt2/read/reader.h"
 
-static qy_value *filled(qy_builder *b, qy_shape shape, float number) {
-    qy_value *vector = qy_constant(b, QY_F32, shape, NULL);
-    for (size_t i = 0; vector && i < qy_value_count(vector); i++)
-        ((float *)vector->data)[i] = number;
-    return vector;
-}
-
 static qy_value *norm_in_groups(pt2_reader *r, qy_value *x, int64_t groups, qy_value *gamma,
                                 qy_value *beta) {
     const qy_norm_attrs attrs = {.epsilon = pt2_real(r, "eps", 1e-5F), .groups = groups};
@@ -40,7 +33,7 @@ static qy_value *norm_without_statistics(pt2_reader *r, qy_value *x, bool per_in
     const int64_t channels = batched ? pt2_declared_size(batched->declared, 1) : -1;
     if (channels < 0) return pt2_refuse(r->b, "the number of channels is dynamic");
     x = norm_in_groups(r, pt2_value(r, batched), channels, unrepeated(gamma), unrepeated(beta));
-    return pt2_reshape(r->b, x, pt2_sizes_of(r, r->self));
+    return qy_reshape(r->b, x, pt2_sizes_of(r, r->self));
 }
 
 // `variant` is where the functional forms return the new running mean, with the variance after it.
@@ -59,8 +52,8 @@ static qy_value *batch_norm(pt2_reader *r, qy_value *x) {
         .momentum = pt2_real(r, "momentum", pt2_real(r, "exponential_average_factor", 0.1F)),
         .plain = !gamma && !beta,
     };
-    if (!gamma) gamma = filled(b, mean->shape, 1);
-    if (!beta) beta = filled(b, mean->shape, 0);
+    if (!gamma) gamma = qy_filled(b, mean->shape, 1);
+    if (!beta) beta = qy_filled(b, mean->shape, 0);
     return QY_APPLY(b, &qy_op_batch_norm, &attrs, x, gamma, beta, mean, variance);
 }
 
@@ -81,58 +74,53 @@ static qy_value *weight_norm(pt2_reader *r, qy_value *direction) {
     const int rank = direction->shape.rank;
     const unsigned spared = kept == -1 ? 0 : 1U << pt2_axis_of(r, kept, rank);
     qy_value *length =
-        pt2_reduce(b, &qy_op_reduce_l2, direction, ((1U << rank) - 1) & ~spared, true);
-    qy_value *gain = QY_APPLY(b, &qy_op_div, NULL, pt2_required(r, "g"), length);
-    return QY_APPLY(b, &qy_op_mul, NULL, direction, gain);
+        qy_reduce(b, &qy_op_reduce_l2, direction, ((1U << rank) - 1) & ~spared, true);
+    qy_value *gain = QY_NODE(b, div, pt2_required(r, "g"), length);
+    return QY_NODE(b, mul, direction, gain);
 }
 
 static qy_value *along_axis(pt2_reader *r, qy_value *x) {
     const qy_axis_attrs attrs = {pt2_axis(r, "dim", -1, x->shape.rank)};
-    return QY_APPLY(r->b, r->row->op, &attrs, pt2_cast(r->b, x, r->dtype));
+    return QY_APPLY(r->b, r->row->op, &attrs, qy_cast(r->b, x, r->dtype));
 }
 
 static qy_value *reduce_with(pt2_reader *r, const qy_op *op, qy_value *x) {
     if (!x || x->shape.rank == 0) return x;
     const unsigned axes = pt2_axes(r, "dim", x->shape.rank);
-    return pt2_reduce(r->b, op, x, axes, pt2_int(r, "keepdim", false));
+    return qy_reduce(r->b, op, x, axes, pt2_int(r, "keepdim", false));
 }
 
 static qy_value *reduce(pt2_reader *r, qy_value *x) {
-    return reduce_with(r, r->row->op, pt2_cast(r->b, x, r->dtype));
+    return reduce_with(r, r->row->op, qy_cast(r->b, x, r->dtype));
 }
 
 // any and all.
 static qy_value *reduce_truth(pt2_reader *r, qy_value *x) {
-    return reduce_with(r, r->row->op, pt2_cast(r->b, pt2_cast(r->b, x, QY_BOOL), QY_I32));
+    return reduce_with(r, r->row->op, qy_cast(r->b, qy_cast(r->b, x, QY_BOOL), QY_I32));
 }
 
 static qy_value *find_extreme(pt2_reader *r, qy_value *x) {
-    if (!pt2_arg(r, "dim")) x = pt2_reshape(r->b, x, QY_INTS(r->b, -1));
+    if (!pt2_arg(r, "dim")) x = qy_reshape(r->b, x, QY_INTS(r->b, -1));
     return reduce_with(r, r->row->op, x);
 }
 
 // max and min: of two tensors, of all elements, or along an axis and then with their positions.
 static qy_value *extreme(pt2_reader *r, qy_value *x) {
     const bool largest = r->row->op == &qy_op_reduce_max;
-    qy_value *other = pt2_cast(r->b, pt2_optional(r, "other"), r->dtype);
+    qy_value *other = qy_cast(r->b, pt2_optional(r, "other"), r->dtype);
     if (other)
         return QY_APPLY(r->b, largest ? &qy_op_maximum : &qy_op_minimum, NULL,
-                        pt2_cast(r->b, x, r->dtype), other);
+                        qy_cast(r->b, x, r->dtype), other);
     if (pt2_count_results(r) > 1)
         pt2_give(r, 1, pt2_fresh(r, reduce_with(r, largest ? &qy_op_arg_max : &qy_op_arg_min, x)));
     return reduce(r, x);
 }
 
 static qy_value *vector_norm(pt2_reader *r, qy_value *x) {
-    qy_builder *b = r->b;
     const float order = pt2_real(r, "ord", pt2_real(r, "p", 2));
-    if (order == 2) return reduce_with(r, &qy_op_reduce_l2, x);
-    if (order == 0) return pt2_refuse(b, "counts the elements that are not zero");
-    x = QY_APPLY(b, &qy_op_abs, NULL, x);
-    if (isinf(order)) return reduce_with(r, order > 0 ? &qy_op_reduce_max : &qy_op_reduce_min, x);
-    if (order == 1) return reduce_with(r, &qy_op_reduce_sum, x);
-    x = reduce_with(r, &qy_op_reduce_sum, QY_APPLY(b, &qy_op_pow, NULL, x, qy_scalar(b, order)));
-    return QY_APPLY(b, &qy_op_pow, NULL, x, qy_scalar(b, 1 / order));
+    if (order == 0) return pt2_refuse(r->b, "counts the elements that are not zero");
+    return qy_p_norm(r->b, x, order, pt2_axes(r, "dim", x->shape.rank),
+                     pt2_int(r, "keepdim", false));
 }
 
 // With an order, this is a norm of matrices where it spans two axes.
@@ -140,12 +128,6 @@ static qy_value *linalg_norm(pt2_reader *r, qy_value *x) {
     if (pt2_arg(r, "ord") && __builtin_popcount(pt2_axes(r, "dim", x->shape.rank)) > 1)
         return pt2_refuse(r->b, "is a matrix norm");
     return vector_norm(r, x);
-}
-
-static qy_value *unit_length(pt2_reader *r, qy_value *x, unsigned axes) {
-    qy_value *length = pt2_reduce(r->b, &qy_op_reduce_l2, x, axes, true);
-    length = pt2_clip(r->b, length, pt2_real(r, "eps", 1e-8F), INFINITY);
-    return QY_APPLY(r->b, &qy_op_div, NULL, x, length);
 }
 
 static qy_value *cosine_similarity(pt2_reader *r, qy_value *x) {
@@ -156,30 +138,29 @@ static qy_value *cosine_similarity(pt2_reader *r, qy_value *x) {
     if (y->shape.rank != x->shape.rank ||
         !pt2_same_size(r->self->declared, axis, other->declared, axis))
         return pt2_refuse(r->b, "its operands differ in rank or along dim; expand() them first");
-    x = unit_length(r, x, 1U << axis);
-    y = unit_length(r, y, 1U << axis);
-    qy_value *products = QY_APPLY(r->b, &qy_op_mul, NULL, x, y);
-    return pt2_reduce(r->b, &qy_op_reduce_sum, products, 1U << axis, false);
+    x = qy_normalize(r->b, x, 2, axis, pt2_real(r, "eps", 1e-8F));
+    y = qy_normalize(r->b, y, 2, axis, pt2_real(r, "eps", 1e-8F));
+    qy_value *products = QY_NODE(r->b, mul, x, y);
+    return qy_reduce(r->b, &qy_op_reduce_sum, products, 1U << axis, false);
 }
 
 static qy_value *log_sum_exp(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
-    qy_value *peak = pt2_reduce(b, &qy_op_reduce_max, x, pt2_axes(r, "dim", x->shape.rank), true);
-    qy_value *terms = QY_APPLY(b, &qy_op_exp, NULL, QY_APPLY(b, &qy_op_sub, NULL, x, peak));
-    qy_value *rest = QY_APPLY(b, &qy_op_log, NULL, reduce_with(r, &qy_op_reduce_sum, terms));
-    return QY_APPLY(b, &qy_op_add, NULL, rest, reduce_with(r, &qy_op_reduce_max, x));
+    qy_value *peak = qy_reduce(b, &qy_op_reduce_max, x, pt2_axes(r, "dim", x->shape.rank), true);
+    qy_value *terms = QY_NODE(b, exp, QY_NODE(b, sub, x, peak));
+    qy_value *rest = QY_NODE(b, log, reduce_with(r, &qy_op_reduce_sum, terms));
+    return QY_NODE(b, add, rest, reduce_with(r, &qy_op_reduce_max, x));
 }
 
 // n / (n - correction), for the n elements that are reduced together.
 static qy_value *bessel_factor(pt2_reader *r, unsigned axes, float correction) {
     qy_builder *b = r->b;
-    qy_value *count = pt2_whole(b, 1);
+    qy_value *count = qy_int_scalar(b, 1);
     for (int axis = 0; axis < QY_MAX_RANK; axis++)
-        if (axes >> axis & 1)
-            count = QY_APPLY(b, &qy_op_mul, NULL, count, pt2_size_of(r, r->self, axis));
-    count = pt2_cast(b, count, QY_F32);
-    qy_value *freedom = QY_APPLY(b, &qy_op_sub, NULL, count, qy_scalar(b, correction));
-    return QY_APPLY(b, &qy_op_div, NULL, count, freedom);
+        if (axes >> axis & 1) count = QY_NODE(b, mul, count, pt2_size_of(r, r->self, axis));
+    count = qy_cast(b, count, QY_F32);
+    qy_value *freedom = QY_NODE(b, sub, count, qy_scalar(b, correction));
+    return QY_NODE(b, div, count, freedom);
 }
 
 // The variance, or its root where the row has that operator. The mean may be a second result.
@@ -187,12 +168,11 @@ static qy_value *spread(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
     const unsigned axes = pt2_axes(r, "dim", x->shape.rank);
     const float correction = pt2_real(r, "correction", pt2_real(r, "unbiased", 1));
-    qy_value *mean = pt2_reduce(b, &qy_op_reduce_mean, x, axes, true);
-    qy_value *off = QY_APPLY(b, &qy_op_sub, NULL, x, mean);
-    qy_value *result = reduce_with(r, &qy_op_reduce_mean, QY_APPLY(b, &qy_op_mul, NULL, off, off));
-    if (correction != 0)
-        result = QY_APPLY(b, &qy_op_mul, NULL, result, bessel_factor(r, axes, correction));
-    pt2_give(r, 1, pt2_fresh(r, pt2_squeeze(b, mean, pt2_int(r, "keepdim", false) ? 0 : axes)));
+    qy_value *mean = qy_reduce(b, &qy_op_reduce_mean, x, axes, true);
+    qy_value *off = QY_NODE(b, sub, x, mean);
+    qy_value *result = reduce_with(r, &qy_op_reduce_mean, QY_NODE(b, mul, off, off));
+    if (correction != 0) result = QY_NODE(b, mul, result, bessel_factor(r, axes, correction));
+    pt2_give(r, 1, pt2_fresh(r, qy_squeeze(b, mean, pt2_int(r, "keepdim", false) ? 0 : axes)));
     return r->row->op ? QY_APPLY(b, r->row->op, NULL, result) : result;
 }
 

@@ -7,8 +7,8 @@
 
 static qy_value *pool_in(pt2_reader *r, const qy_window_attrs *window, qy_value *x) {
     const unsigned unbatched = x && x->shape.rank == window->rank + 1;
-    x = pt2_unsqueeze(r->b, x, unbatched);
-    return pt2_squeeze(r->b, QY_APPLY(r->b, r->row->op, window, x), unbatched);
+    x = qy_unsqueeze(r->b, x, unbatched);
+    return qy_squeeze(r->b, QY_APPLY(r->b, r->row->op, window, x), unbatched);
 }
 
 static qy_value *pool(pt2_reader *r, qy_value *x) {
@@ -27,7 +27,7 @@ static qy_value *pool(pt2_reader *r, qy_value *x) {
     if (window.ceil_mode) return pt2_refuse(r->b, "has both a divisor and ceil_mode");
     window.count_padding = true;
     const float area = (float)window.kernel[0] * (float)window.kernel[1];
-    return pt2_scale(r->b, pool_in(r, &window, x), area / (float)divisor);
+    return qy_times(r->b, pool_in(r, &window, x), area / (float)divisor);
 }
 
 // LocalResponseNorm averages over its channels so, with a window that has only a depth.
@@ -45,10 +45,10 @@ static qy_value *pool_in_depth(pt2_reader *r, qy_value *x) {
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = kernel[0];
     window.kernel[1] = 1;
-    qy_value *rows = pool_in(r, &window, pt2_reshape(b, x, QY_INTS(b, 0, 0, 0, -1)));
-    qy_value *sizes[] = {pt2_whole(b, 0), pt2_whole(b, 0), pt2_whole(b, 0),
+    qy_value *rows = pool_in(r, &window, qy_reshape(b, x, QY_INTS(b, 0, 0, 0, -1)));
+    qy_value *sizes[] = {qy_int_scalar(b, 0), qy_int_scalar(b, 0), qy_int_scalar(b, 0),
                          pt2_size_of(r, r->self, 3), pt2_size_of(r, r->self, 4)};
-    return pt2_reshape(b, rows, pt2_list(b, sizes, 5));
+    return qy_reshape(b, rows, qy_size_list(b, sizes, 5));
 }
 
 // Windows of unlike lengths along one axis: each is gathered at the longest one's length, with its
@@ -65,8 +65,8 @@ static qy_value *pool_unevenly(pt2_reader *r, qy_value *x, int axis, int64_t fro
         ((int64_t *)taps->data)[i] = start + QY_MIN(i % longest, length - 1);
         ((float *)weights->data)[i] = i % longest < length ? 1 / (float)length : 0;
     }
-    if (r->row->op == &qy_op_avg_pool) return pt2_filter(b, x, axis, taps, weights);
-    return pt2_reduce(b, &qy_op_reduce_max, pt2_gather(b, x, axis, taps), 1U << (axis + 1), false);
+    if (r->row->op == &qy_op_avg_pool) return qy_weighted_gather(b, x, axis, taps, weights);
+    return qy_reduce(b, &qy_op_reduce_max, qy_gather(b, x, axis, taps), 1U << (axis + 1), false);
 }
 
 // Whether the windows [floor(i * from / to), ceil((i + 1) * from / to)) are those of a plain pool.
@@ -101,7 +101,7 @@ static qy_value *adaptive_pool(pt2_reader *r, qy_value *x) {
         }
     }
     if (x && windowed) x = pool_in(r, &window, x);
-    return whole_axes ? pt2_reduce(b, reduction, x, whole_axes, true) : x;
+    return whole_axes ? qy_reduce(b, reduction, x, whole_axes, true) : x;
 }
 
 enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, LINEAR_SMOOTH, CUBIC_SMOOTH };
@@ -132,13 +132,13 @@ static float resampling_factor(pt2_reader *r, int axis, int rank, bool align_cor
 static qy_value *resampled_size(pt2_reader *r, int axis) {
     qy_builder *b = r->b;
     const int64_t declared = pt2_declared_size(r->declared, axis);
-    if (declared >= 0) return pt2_whole(b, declared);
+    if (declared >= 0) return qy_int_scalar(b, declared);
     if (axis < 2) return pt2_size_of(r, r->self, axis);
     const json_t *size = pt2_item(pt2_arg(r, "output_size"), axis - 2);
     if (size) return pt2_value_of(r, size);
     const float factor = pt2_real_of(r, pt2_item(pt2_arg(r, "scale_factors"), axis - 2), 1);
-    qy_value *from = pt2_cast(b, pt2_size_of(r, r->self, axis), QY_F32);
-    return pt2_cast(b, pt2_scale(b, from, factor), QY_I64);
+    qy_value *from = qy_cast(b, pt2_size_of(r, r->self, axis), QY_F32);
+    return qy_cast(b, qy_times(b, from, factor), QY_I64);
 }
 
 static qy_value *upsample(pt2_reader *r, qy_value *x) {
@@ -160,7 +160,7 @@ static qy_value *upsample(pt2_reader *r, qy_value *x) {
                         qy_constant(b, QY_F32, QY_SHAPE(rank), factors));
     qy_value *sizes[4];
     for (int axis = 0; axis < rank; axis++) sizes[axis] = resampled_size(r, axis);
-    return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, pt2_list(b, sizes, rank));
+    return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, qy_size_list(b, sizes, rank));
 }
 
 // PyTorch lists a pair for each axis, from the last one back.
@@ -170,10 +170,10 @@ static qy_value *pad_with(pt2_reader *r, qy_value *x, qy_pad_mode mode) {
     qy_value *pads[2 * QY_MAX_RANK];
     for (int i = 0; i < 2 * rank; i++) {
         const json_t *amount = pt2_item(amounts, 2 * (rank - 1 - i % rank) + i / rank);
-        pads[i] = amount ? pt2_value_of(r, amount) : pt2_whole(r->b, 0);
+        pads[i] = amount ? pt2_value_of(r, amount) : qy_int_scalar(r->b, 0);
     }
     const qy_pad_attrs attrs = {mode, pt2_real(r, "value", 0)};
-    return QY_APPLY(r->b, &qy_op_pad, &attrs, x, pt2_list(r->b, pads, 2 * rank));
+    return QY_APPLY(r->b, &qy_op_pad, &attrs, x, qy_size_list(r->b, pads, 2 * rank));
 }
 
 static qy_value *pad(pt2_reader *r, qy_value *x) {
@@ -187,17 +187,17 @@ static qy_value *pixel_shuffle(pt2_reader *r, qy_value *x) {
     const qy_block_attrs attrs = {.block = pt2_int_of(r, pt2_arg_at(r, 1), 1),
                                   .channel_major = true};
     const unsigned unbatched = x->shape.rank == 3;
-    x = pt2_unsqueeze(r->b, x, unbatched);
-    return pt2_squeeze(r->b, QY_APPLY(r->b, r->row->op, &attrs, x), unbatched);
+    x = qy_unsqueeze(r->b, x, unbatched);
+    return qy_squeeze(r->b, QY_APPLY(r->b, r->row->op, &attrs, x), unbatched);
 }
 
 static qy_value *channel_shuffle(pt2_reader *r, qy_value *x) {
     qy_builder *b = r->b;
-    qy_value *groups = pt2_whole(b, pt2_int(r, "groups", 1));
-    qy_value *each = QY_APPLY(b, &qy_op_div, NULL, pt2_size_of(r, r->self, 1), groups);
-    qy_value *sizes[] = {pt2_whole(b, 0), groups, each, pt2_whole(b, -1)};
-    qy_value *grouped = pt2_swap(b, pt2_reshape(b, x, pt2_list(b, sizes, 4)), 1, 2);
-    return pt2_reshape(b, grouped, pt2_sizes_of(r, r->self));
+    qy_value *groups = qy_int_scalar(b, pt2_int(r, "groups", 1));
+    qy_value *each = QY_NODE(b, div, pt2_size_of(r, r->self, 1), groups);
+    qy_value *sizes[] = {qy_int_scalar(b, 0), groups, each, qy_int_scalar(b, -1)};
+    qy_value *grouped = qy_swap_axes(b, qy_reshape(b, x, qy_size_list(b, sizes, 4)), 1, 2);
+    return qy_reshape(b, grouped, pt2_sizes_of(r, r->self));
 }
 
 // Where each tap of a window lies along an axis, for each of its places: [taps, places].
@@ -205,13 +205,12 @@ static qy_value *window_taps(pt2_reader *r, const qy_window_attrs *window, int i
     qy_builder *b = r->b;
     const int64_t reach = window->dilation[i] * (window->kernel[i] - 1);
     qy_value *size = pt2_size_of(r, r->self, 2 + i);
-    qy_value *end =
-        QY_APPLY(b, &qy_op_add, NULL, size, pt2_whole(b, 2 * window->pad_begin[i] - reach));
+    qy_value *end = QY_NODE(b, add, size, qy_int_scalar(b, 2 * window->pad_begin[i] - reach));
     qy_value *places =
-        QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), end, pt2_whole(b, window->stride[i]));
-    qy_value *taps = QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), pt2_whole(b, reach + 1),
-                              pt2_whole(b, window->dilation[i]));
-    return QY_APPLY(b, &qy_op_add, NULL, pt2_along(b, taps, 0, 2), places);
+        QY_NODE(b, range, qy_int_scalar(b, 0), end, qy_int_scalar(b, window->stride[i]));
+    qy_value *taps = QY_NODE(b, range, qy_int_scalar(b, 0), qy_int_scalar(b, reach + 1),
+                             qy_int_scalar(b, window->dilation[i]));
+    return QY_NODE(b, add, qy_along(b, taps, 0, 2), places);
 }
 
 // nn.Unfold: from [N, C, H, W] to [N, C * taps, places].
@@ -227,10 +226,10 @@ static qy_value *windows_as_columns(pt2_reader *r, qy_value *x) {
     if (top || left)
         x = QY_APPLY(b, &qy_op_pad, &(qy_pad_attrs){QY_PAD_CONSTANT}, x,
                      QY_INTS(b, 0, 0, top, left, 0, 0, top, left));
-    x = pt2_gather(b, x, 3, window_taps(r, &window, 1));
-    x = pt2_gather(b, x, 2, window_taps(r, &window, 0));
+    x = qy_gather(b, x, 3, window_taps(r, &window, 1));
+    x = qy_gather(b, x, 2, window_taps(r, &window, 0));
     const int64_t rows = pt2_declared_size(r->declared, 1);
-    return pt2_reshape(b, pt2_swap(b, x, 3, 4), QY_INTS(b, 0, rows, -1));
+    return qy_reshape(b, qy_swap_axes(b, x, 3, 4), QY_INTS(b, 0, rows, -1));
 }
 
 const pt2_row pt2_picture_rows[] = {

@@ -25,7 +25,7 @@ static qy_value *numbers(pt2_reader *r, const char *name, const char *plural, qy
     qy_value *value = pt2_optional(r, pt2_arg(r, name) ? name : plural);
     if (value && !qy_is_constant(value))
         return pt2_refuse(r->b, "quantizes dynamically; give Quantry the float model instead");
-    return pt2_cast(r->b, value, dtype);
+    return qy_cast(r->b, value, dtype);
 }
 
 // With its steps in the order of the arguments. Only a constant or a 16-bit tensor is taken to be
@@ -113,13 +113,13 @@ static qy_value *on_grid(qy_builder *b, qy_value *x, const qy_grid *grid) {
         if (use->node->op == &qy_op_requantize && qy_grid_equal(sibling->grid, grid))
             return sibling;
     }
-    qy_value *y = QY_APPLY(b, &qy_op_requantize, NULL, x);
+    qy_value *y = QY_NODE(b, requantize, x);
     qy_set_grid(b, y, grid);
     return y;
 }
 
 static pt2_tensor *quantize(pt2_reader *r, pt2_tensor *source) {
-    qy_value *x = pt2_cast(r->b, pt2_value(r, source), QY_F32);
+    qy_value *x = qy_cast(r->b, pt2_value(r, source), QY_F32);
     qy_grid grid;
     if (!x || !read_grid(r, x, r->dtype, &grid)) return NULL;
     pt2_tensor *codes =
@@ -143,9 +143,8 @@ static qy_value *dequantize_constant(pt2_reader *r, const qy_value *x, const qy_
 
 // Integers that are an input, or that were computed.
 static qy_value *dequantize_integers(qy_builder *b, qy_value *x, const qy_grid *grid) {
-    x = QY_APPLY(b, &qy_op_sub, NULL, pt2_cast(b, x, QY_F32),
-                 qy_scalar(b, (float)grid->qparams->zero));
-    return on_grid(b, pt2_scale(b, x, grid->qparams->scale), grid);
+    x = QY_NODE(b, sub, qy_cast(b, x, QY_F32), qy_scalar(b, (float)grid->qparams->zero));
+    return on_grid(b, qy_times(b, x, grid->qparams->scale), grid);
 }
 
 static pt2_tensor *dequantize(pt2_reader *r, pt2_tensor *source) {

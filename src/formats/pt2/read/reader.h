@@ -11,8 +11,8 @@
 
 #include "formats/formats.h"
 #include "formats/pt2/codes.h"
-#include "formats/pt2/compose.h"
 #include "formats/pt2/read/archive.h"
+#include "passes/compose.h"
 
 // One node that leads from a tensor to a view of it. Operand 0 is left open.
 typedef struct {

@@ -3,41 +3,19 @@
 
 #include "formats/pt2/read/reader.h"
 
-static qy_value *causal_mask(pt2_reader *r, int sequence_axis) {
-    qy_builder *b = r->b;
-    qy_value *queries = pt2_count_to(b, pt2_size_of(r, r->self, sequence_axis));
-    qy_value *keys =
-        pt2_count_to(b, pt2_size_of(r, pt2_tensor_of(r, pt2_arg(r, "key")), sequence_axis));
-    return QY_APPLY(b, &qy_op_less_equal, NULL, keys, pt2_along(b, queries, 0, 2));
-}
-
-// With grouped queries, each head of keys or values serves several.
-static qy_value *for_every_head(pt2_reader *r, const qy_value *query, qy_value *x) {
-    qy_builder *b = r->b;
-    const int axis = query->shape.rank - 3;
-    if (!x || axis < 0 || !pt2_int(r, "enable_gqa", false) || x->shape.dim[axis] == 0) return x;
-    const int64_t heads = query->shape.dim[axis], sharing = heads / x->shape.dim[axis];
-    if (sharing == 1) return x;
-    qy_value *all = pt2_count_to(b, pt2_whole(b, heads));
-    return pt2_gather(b, x, axis, QY_APPLY(b, &qy_op_div, NULL, all, pt2_whole(b, sharing)));
-}
-
 static qy_value *attention(pt2_reader *r, qy_value *query) {
-    qy_builder *b = r->b;
-    const int last = query->shape.rank - 1;
-    if (last < 1) return pt2_reject(b, "the query has too few axes");
-    qy_value *key = for_every_head(r, query, pt2_required(r, "key"));
-    qy_value *value = for_every_head(r, query, pt2_required(r, "value"));
-    qy_value *mask =
-        pt2_int(r, "is_causal", false) ? causal_mask(r, last - 1) : pt2_optional(r, "attn_mask");
-    if (mask && mask->dtype == QY_BOOL)
-        mask = QY_APPLY(b, &qy_op_where, NULL, mask, qy_scalar(b, 0), qy_scalar(b, -INFINITY));
-
-    query = pt2_scale(b, query, pt2_real(r, "scale", 1 / sqrtf((float)query->shape.dim[last])));
-    qy_value *scores = QY_APPLY(b, &qy_op_matmul, NULL, query, pt2_swap(b, key, last - 1, last));
-    if (mask) scores = QY_APPLY(b, &qy_op_add, NULL, scores, mask);
-    qy_value *weights = QY_APPLY(b, &qy_op_softmax, &(qy_axis_attrs){last}, scores);
-    return QY_APPLY(b, &qy_op_matmul, NULL, weights, value);
+    const int last = QY_MAX(query->shape.rank - 1, 0);
+    qy_attention a = {query, .grouped = pt2_int(r, "enable_gqa", false)};
+    a.key = pt2_required(r, "key");
+    a.value = pt2_required(r, "value");
+    a.scale = pt2_real(r, "scale", 1 / sqrtf((float)query->shape.dim[last]));
+    if (pt2_int(r, "is_causal", false)) {
+        a.queries = pt2_size_of(r, r->self, last - 1);
+        a.keys = pt2_size_of(r, pt2_tensor_of(r, pt2_arg(r, "key")), last - 1);
+    } else {
+        a.mask = pt2_optional(r, "attn_mask");
+    }
+    return qy_attend(r->b, &a);
 }
 
 // One layer's parameters, with a row for each direction, in PyTorch's order.
@@ -55,10 +33,10 @@ static qy_value *stack_directions(pt2_reader *r, const layer *l, int kind) {
     qy_value *parts[2] = {NULL};
     for (int i = 0; i < l->directions; i++) {
         qy_value *part = pt2_value_of(r, l->parameters[i][kind]);
-        part = pt2_reorder_blocks(r->b, part, is_lstm ? lstm_gates : gru_gates, is_lstm ? 4 : 3);
-        parts[i] = pt2_unsqueeze(r->b, part, 1);
+        part = qy_reorder_blocks(r->b, part, is_lstm ? lstm_gates : gru_gates, is_lstm ? 4 : 3);
+        parts[i] = qy_unsqueeze(r->b, part, 1);
     }
-    return pt2_concat(r->b, parts, l->directions, 0);
+    return qy_concat(r->b, parts, l->directions, 0);
 }
 
 // From [time, batch, features] to [time, batch, directions * hidden].
@@ -75,7 +53,7 @@ static qy_value *run_layer(pt2_reader *r, layer *l, qy_value *x) {
     if (l->parameters[0][INPUT_BIAS]) {
         qy_value *biases[] = {stack_directions(r, l, INPUT_BIAS),
                               stack_directions(r, l, HIDDEN_BIAS)};
-        in[3] = pt2_concat(b, biases, 2, 1);
+        in[3] = qy_concat(b, biases, 2, 1);
     }
     const qy_recurrent_attrs attrs = {
         .direction = l->directions == 2 ? QY_BIDIRECTIONAL : QY_FORWARD,
@@ -85,8 +63,8 @@ static qy_value *run_layer(pt2_reader *r, layer *l, qy_value *x) {
     qy_add_node(b, r->row->op, &attrs, in, 5 + n_states, out, 1 + n_states);
     l->states[0] = out[1];
     l->states[1] = out[2];
-    if (l->directions == 1) return pt2_squeeze(b, out[0], 1U << 1);
-    return pt2_reshape(b, pt2_swap(b, out[0], 1, 2), QY_INTS(b, 0, 0, -1));
+    if (l->directions == 1) return qy_squeeze(b, out[0], 1U << 1);
+    return qy_reshape(b, qy_swap_axes(b, out[0], 1, 2), QY_INTS(b, 0, 0, -1));
 }
 
 static qy_value *initial_state(pt2_reader *r, int index) {
@@ -105,7 +83,7 @@ static qy_value *recurrent(pt2_reader *r, qy_value *x) {
         return pt2_refuse(b, "has packed sequences or projections");
     const int time_axis = pt2_int(r, "batch_first", false) != 0;
     qy_value *finals[2] = {NULL};
-    x = pt2_swap(b, x, 0, time_axis);
+    x = qy_swap_axes(b, x, 0, time_axis);
     for (int64_t at = 0; at < layers && b->status == QY_OK; at++) {
         layer l = {.directions = directions};
         for (int i = 0; i < directions * kinds; i++)
@@ -114,17 +92,17 @@ static qy_value *recurrent(pt2_reader *r, qy_value *x) {
         for (int i = 0; i < r->row->variant; i++) {
             l.states[i] = initial_state(r, i);
             if (layers == 1) continue;
-            l.states[i] = pt2_slice(b, l.states[i], 0, pt2_whole(b, at * directions),
-                                    pt2_whole(b, (at + 1) * directions));
+            l.states[i] = qy_slice_between(b, l.states[i], 0, qy_int_scalar(b, at * directions),
+                                           qy_int_scalar(b, (at + 1) * directions));
         }
         x = run_layer(r, &l, x);
         for (int i = 0; i < r->row->variant; i++)
             finals[i] =
-                at ? pt2_concat(b, (qy_value *[]){finals[i], l.states[i]}, 2, 0) : l.states[i];
+                at ? qy_concat(b, (qy_value *[]){finals[i], l.states[i]}, 2, 0) : l.states[i];
     }
     for (int i = 0; i < r->row->variant && finals[i]; i++)
         pt2_give(r, 1 + i, pt2_fresh(r, finals[i]));
-    return pt2_swap(b, x, 0, time_axis);
+    return qy_swap_axes(b, x, 0, time_axis);
 }
 
 static qy_value *recurrent_cell(pt2_reader *r, qy_value *x) {
@@ -134,11 +112,10 @@ static qy_value *recurrent_cell(pt2_reader *r, qy_value *x) {
                         pt2_arg(r, "b_hh")}},
         .directions = 1,
     };
-    for (int i = 0; i < r->row->variant; i++)
-        l.states[i] = pt2_unsqueeze(b, initial_state(r, i), 1);
-    run_layer(r, &l, pt2_unsqueeze(b, x, 1));
-    if (l.states[1]) pt2_give(r, 1, pt2_fresh(r, pt2_squeeze(b, l.states[1], 1)));
-    return pt2_squeeze(b, l.states[0], 1);
+    for (int i = 0; i < r->row->variant; i++) l.states[i] = qy_unsqueeze(b, initial_state(r, i), 1);
+    run_layer(r, &l, qy_unsqueeze(b, x, 1));
+    if (l.states[1]) pt2_give(r, 1, pt2_fresh(r, qy_squeeze(b, l.states[1], 1)));
+    return qy_squeeze(b, l.states[0], 1);
 }
 
 const pt2_row pt2_sequence_rows[] = {

@@ -37,12 +37,12 @@ static pt2_tensor *convert(pt2_reader *r, pt2_tensor *x) {
     if (!pt2_int(r, "copy", false) &&
         json_equal(pt2_at(x->declared, "dtype"), pt2_at(r->declared, "dtype")))
         return contiguous(r, x);
-    return pt2_fresh(r, pt2_cast(r->b, pt2_value(r, x), r->dtype));
+    return pt2_fresh(r, qy_cast(r->b, pt2_value(r, x), r->dtype));
 }
 
 // What the arguments say about a symbolic size of the result, or NULL.
 static qy_value *argued_size(pt2_reader *r, pt2_tensor *x, int axis) {
-    if (pt2_arg(r, "other")) return pt2_size(r->b, pt2_required(r, "other"), axis);
+    if (pt2_arg(r, "other")) return qy_axis_size(r->b, pt2_required(r, "other"), axis);
     for (int i = 0; i < pt2_declared_rank(x->declared); i++)
         if (pt2_same_size(x->declared, i, r->declared, axis)) return pt2_size_of(r, x, i);
     const json_t *list = pt2_arg(r, "sizes");
@@ -71,9 +71,9 @@ static pt2_tensor *reshape(pt2_reader *r, pt2_tensor *x) {
     for (int axis = 0; axis < rank; axis++) {
         sizes[axis] = literals[axis] == REST && unknown > 1 ? argued_size(r, x, axis) : NULL;
         unknown -= sizes[axis] != NULL;
-        if (!sizes[axis]) sizes[axis] = pt2_whole(r->b, literals[axis]);
+        if (!sizes[axis]) sizes[axis] = qy_int_scalar(r->b, literals[axis]);
     }
-    const pt2_step step = {&qy_op_reshape, NULL, {NULL, pt2_list(r->b, sizes, rank)}, 2};
+    const pt2_step step = {&qy_op_reshape, NULL, {NULL, qy_size_list(r->b, sizes, rank)}, 2};
     return pt2_view(r, copy_if_packed(r, x), step);
 }
 
@@ -115,7 +115,7 @@ static pt2_tensor *transpose(pt2_reader *r, pt2_tensor *x) {
     if (rank < 2) return alias(r, x);
     const int first = pt2_axis_of(r, pt2_int_of(r, pt2_arg_at(r, 1), -2), rank);
     const int second = pt2_axis_of(r, pt2_int_of(r, pt2_arg_at(r, 2), -1), rank);
-    return permuted(r, x, pt2_exchange(rank, first, second));
+    return permuted(r, x, qy_perm_swapping(rank, first, second));
 }
 
 static pt2_tensor *move_axes(pt2_reader *r, pt2_tensor *x) {
@@ -156,8 +156,8 @@ static pt2_tensor *slice(pt2_reader *r, pt2_tensor *x) {
 // `start` may count from the end, where the slice then must not stop at 0.
 static pt2_tensor *narrowed(pt2_reader *r, pt2_tensor *x, int axis, qy_value *start,
                             qy_value *length) {
-    qy_value *end = QY_APPLY(r->b, &qy_op_add, NULL, start, length);
-    return sliced(r, x, axis, start, pt2_is_number(end, 0) ? NULL : end, 1);
+    qy_value *end = QY_NODE(r->b, add, start, length);
+    return sliced(r, x, axis, start, qy_is_int(end, 0) ? NULL : end, 1);
 }
 
 static pt2_tensor *narrow(pt2_reader *r, pt2_tensor *x) {
@@ -168,7 +168,7 @@ static pt2_tensor *narrow(pt2_reader *r, pt2_tensor *x) {
 
 static pt2_tensor *selected(pt2_reader *r, pt2_tensor *x, int axis, qy_value *index) {
     if (pt2_declared_size(x->declared, axis) != 1)
-        x = narrowed(r, x, axis, index, pt2_whole(r->b, 1));
+        x = narrowed(r, x, axis, index, qy_int_scalar(r->b, 1));
     return with_axes(r, x, &qy_op_squeeze, 1U << axis);
 }
 
@@ -180,32 +180,30 @@ static pt2_tensor *select_one(pt2_reader *r, pt2_tensor *x) {
 static pt2_tensor *unbind(pt2_reader *r, pt2_tensor *x) {
     const int axis = pt2_axis(r, "dim", 0, pt2_declared_rank(x->declared));
     for (int i = 0; i < pt2_count_results(r) && r->b->status == QY_OK; i++)
-        pt2_give(r, i, selected(r, x, axis, pt2_whole(r->b, i)));
+        pt2_give(r, i, selected(r, x, axis, qy_int_scalar(r->b, i)));
     return NULL;
 }
 
 static qy_value *piece_size(pt2_reader *r, pt2_tensor *x, int axis, int piece) {
     qy_builder *b = r->b;
     const int64_t declared = pt2_declared_size(pt2_declared_result(r, piece), axis);
-    if (declared >= 0) return pt2_whole(b, declared);
+    if (declared >= 0) return qy_int_scalar(b, declared);
     const json_t *sizes = pt2_arg_at(r, 1);
     if (strcmp(r->row->name, "tensor_split") == 0)
         return pt2_refuse(b, "splits a dynamic size; use split() or chunk()");
     if (!pt2_arg(r, "chunks"))
         return pt2_value_of(r, pt2_length(sizes) ? pt2_item(sizes, piece) : sizes);
     const int64_t chunks = pt2_int(r, "chunks", 1);
-    qy_value *padded =
-        QY_APPLY(b, &qy_op_add, NULL, pt2_size_of(r, x, axis), pt2_whole(b, chunks - 1));
-    return QY_APPLY(b, &qy_op_div, NULL, padded, pt2_whole(b, chunks));
+    qy_value *padded = QY_NODE(b, add, pt2_size_of(r, x, axis), qy_int_scalar(b, chunks - 1));
+    return QY_NODE(b, div, padded, qy_int_scalar(b, chunks));
 }
 
 static pt2_tensor *split(pt2_reader *r, pt2_tensor *x) {
     const int axis = pt2_axis(r, "dim", 0, pt2_declared_rank(x->declared));
     const int last = pt2_count_results(r) - 1;
-    qy_value *start = pt2_whole(r->b, 0);
+    qy_value *start = qy_int_scalar(r->b, 0);
     for (int i = 0; i <= last && r->b->status == QY_OK; i++) {
-        qy_value *end =
-            i < last ? QY_APPLY(r->b, &qy_op_add, NULL, start, piece_size(r, x, axis, i)) : NULL;
+        qy_value *end = i < last ? QY_NODE(r->b, add, start, piece_size(r, x, axis, i)) : NULL;
         pt2_give(r, i, last == 0 ? alias(r, x) : sliced(r, x, axis, start, end, 1));
         start = end;
     }
@@ -219,15 +217,16 @@ static pt2_tensor *expand(pt2_reader *r, pt2_tensor *x) {
     for (int axis = 0; axis < rank; axis++) {
         const int64_t declared = pt2_declared_size(r->declared, axis);
         if (pt2_same_size(x->declared, axis - added, r->declared, axis))
-            sizes[axis] = pt2_whole(r->b, 1);
+            sizes[axis] = qy_int_scalar(r->b, 1);
         else if (declared >= 0)
-            sizes[axis] = pt2_whole(r->b, declared);
+            sizes[axis] = qy_int_scalar(r->b, declared);
         else if (pt2_arg(r, "other"))
-            sizes[axis] = pt2_size(r->b, pt2_required(r, "other"), axis);
+            sizes[axis] = qy_axis_size(r->b, pt2_required(r, "other"), axis);
         else
             sizes[axis] = pt2_value_of(r, pt2_item(pt2_arg(r, "size"), axis));
     }
-    return pt2_view(r, x, (pt2_step){&qy_op_expand, NULL, {NULL, pt2_list(r->b, sizes, rank)}, 2});
+    return pt2_view(r, x,
+                    (pt2_step){&qy_op_expand, NULL, {NULL, qy_size_list(r->b, sizes, rank)}, 2});
 }
 
 static pt2_tensor *gathered(pt2_reader *r, pt2_tensor *x, int axis, qy_value *indices) {
@@ -239,12 +238,8 @@ static pt2_tensor *unfold(pt2_reader *r, pt2_tensor *x) {
     qy_builder *b = r->b;
     const int rank = pt2_declared_rank(x->declared), axis = pt2_axis(r, "dimension", 0, rank);
     if (rank == 0 || rank == QY_MAX_RANK) return pt2_refuse(b, "cannot unfold %d axes", rank);
-    const int64_t size = pt2_int(r, "size", 1);
-    qy_value *end = QY_APPLY(b, &qy_op_sub, NULL, pt2_size_of(r, x, axis), pt2_whole(b, size - 1));
-    qy_value *starts =
-        QY_APPLY(b, &qy_op_range, NULL, pt2_whole(b, 0), end, pt2_required(r, "step"));
-    qy_value *offsets = pt2_count_to(b, pt2_whole(b, size));
-    qy_value *taps = QY_APPLY(b, &qy_op_add, NULL, pt2_along(b, starts, 0, 2), offsets);
+    qy_value *size = pt2_size_of(r, x, axis), *step = pt2_required(r, "step");
+    qy_value *taps = qy_window_indices(b, size, pt2_int(r, "size", 1), step, 1);
     qy_perm perm = {.rank = rank + 1};
     for (int i = 0; i <= rank; i++) perm.axis[i] = i <= axis ? i : i < rank ? i + 1 : axis + 1;
     return permuted(r, gathered(r, x, axis, taps), perm);

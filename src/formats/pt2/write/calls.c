@@ -70,8 +70,8 @@ json_t *pt2_dtype_arg(qy_dtype dtype) {
 // Results are recorded as contiguous. PyTorch derives their true strides when it next traces.
 static json_t *new_type_record(pt2_writer *w, const pt2_type *type) {
     enum { STRIDED = 7 };
-    const qy_perm order =
-        type->channels_last ? qy_perm_channels_last(type->rank) : pt2_exchange(type->rank, 0, 0);
+    const qy_perm order = type->channels_last ? qy_perm_channels_last(type->rank)
+                                              : qy_perm_swapping(type->rank, 0, 0);
     pt2_dim strides[QY_MAX_RANK], stride = {1};
     for (int i = type->rank - 1; i >= 0; i--) {
         strides[order.axis[i]] = stride;

@@ -27,14 +27,14 @@ static qy_status raise_layer(qy_graph *graph, qy_node *layer, qy_error *err) {
     const qy_shape shape = QY_SHAPE(taps->shape.dim[0], taps->shape.dim[1], 1, taps->shape.dim[2]);
     const qy_window_attrs window = with_height(layer->attrs);
     qy_value *weight = qy_coded_constant(&b, shape, taps->grid, taps->codes);
-    qy_value *x = pt2_unsqueeze(&b, layer->in[0], HEIGHT);
+    qy_value *x = qy_unsqueeze(&b, layer->in[0], HEIGHT);
     qy_value *y = QY_APPLY(&b, layer->op, &window, x, weight, layer->in[2]);
     if (activation) {
         b.name = activation->name;
         b.scope = activation->scope;
         y = QY_APPLY(&b, activation->op, activation->attrs, y);
     }
-    qy_value *line = pt2_squeeze(&b, y, HEIGHT);
+    qy_value *line = qy_squeeze(&b, y, HEIGHT);
     QY_TRY(b.status);
     x->grid = layer->in[0]->grid;
     y->grid = line->grid = result->grid;

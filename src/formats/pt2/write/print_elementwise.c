@@ -57,7 +57,7 @@ static const char *power(pt2_writer *w, const qy_node *node, const char *signatu
 
 static const char *prelu(pt2_writer *w, const qy_node *node, const char *signature) {
     qy_value *slope = node->in[1];
-    slope = pt2_keep_grid(w->b, pt2_reshape(w->b, slope, QY_INTS(w->b, -1)), slope);
+    slope = pt2_keep_grid(w->b, qy_reshape(w->b, slope, QY_INTS(w->b, -1)), slope);
     return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_operand(w, slope)));
 }
 

@@ -20,7 +20,7 @@ static void list_tensor(pt2_writer *w, json_t *list, const char *name) {
 static void list_parameter(pt2_writer *w, json_t *list, qy_value *rows) {
     static const int lstm_gates[] = {0, 2, 3, 1}, gru_gates[] = {1, 0, 2};
     const bool is_lstm = w->node->op == &qy_op_lstm;
-    rows = pt2_reorder_blocks(w->b, rows, is_lstm ? lstm_gates : gru_gates, is_lstm ? 4 : 3);
+    rows = qy_reorder_blocks(w->b, rows, is_lstm ? lstm_gates : gru_gates, is_lstm ? 4 : 3);
     if (rows) list_tensor(w, list, pt2_tensor_for(w, rows, NULL));
 }
 
@@ -29,14 +29,14 @@ static json_t *parameters(pt2_writer *w, const qy_node *node) {
     const qy_shape *shape = &node->in[INPUT_WEIGHT]->shape;
     json_t *list = json_array();
     for (int64_t direction = 0; direction < shape->dim[0]; direction++) {
-        qy_value *index = pt2_whole(b, direction);
-        list_parameter(w, list, pt2_gather(b, node->in[INPUT_WEIGHT], 0, index));
-        list_parameter(w, list, pt2_gather(b, node->in[HIDDEN_WEIGHT], 0, index));
+        qy_value *index = qy_int_scalar(b, direction);
+        list_parameter(w, list, qy_gather(b, node->in[INPUT_WEIGHT], 0, index));
+        list_parameter(w, list, qy_gather(b, node->in[HIDDEN_WEIGHT], 0, index));
         if (!node->in[BIASES]) continue;
-        qy_value *both = pt2_gather(b, node->in[BIASES], 0, index),
-                 *half = pt2_whole(b, shape->dim[1]);
-        list_parameter(w, list, pt2_slice(b, both, 0, pt2_whole(b, 0), half));
-        list_parameter(w, list, pt2_slice(b, both, 0, half, pt2_whole(b, INT64_MAX)));
+        qy_value *both = qy_gather(b, node->in[BIASES], 0, index),
+                 *half = qy_int_scalar(b, shape->dim[1]);
+        list_parameter(w, list, qy_slice_between(b, both, 0, qy_int_scalar(b, 0), half));
+        list_parameter(w, list, qy_slice_between(b, both, 0, half, qy_int_scalar(b, INT64_MAX)));
     }
     return json_pack("{s:o}", "as_tensors", list);
 }

@@ -5,7 +5,8 @@
 #include "formats/pt2/write/writer.h"
 
 qy_value *pt2_extent(pt2_writer *w, qy_value *x, int axis) {
-    return pt2_varies(w, x, axis) ? pt2_size(w->b, x, axis) : pt2_whole(w->b, x->shape.dim[axis]);
+    return pt2_varies(w, x, axis) ? qy_axis_size(w->b, x, axis)
+                                  : qy_int_scalar(w->b, x->shape.dim[axis]);
 }
 
 // ATen has one slope. Among integer nodes a float one is spelt out too, since ExecuTorch's own
@@ -14,8 +15,8 @@ static qy_value *hard_sigmoid(pt2_writer *w, qy_node *node) {
     const qy_unary_attrs *a = node->attrs;
     const bool is_island = !node->in[0]->grid && w->frozen;
     if (fabsf(a->alpha - 1.0F / 6) < 1e-6F && a->beta == 0.5F && !is_island) return NULL;
-    qy_value *sloped = pt2_scale(w->b, node->in[0], a->alpha);
-    return pt2_clip(w->b, QY_APPLY(w->b, &qy_op_add, NULL, sloped, qy_scalar(w->b, a->beta)), 0, 1);
+    qy_value *sloped = qy_times(w->b, node->in[0], a->alpha);
+    return qy_clamp(w->b, QY_APPLY(w->b, &qy_op_add, NULL, sloped, qy_scalar(w->b, a->beta)), 0, 1);
 }
 
 static qy_value *softsign(pt2_writer *w, qy_node *node) {
@@ -34,7 +35,7 @@ static qy_value *prelu(pt2_writer *w, qy_node *node) {
     if (qy_is_constant(slope) && channels <= 1 &&
         (count == 1 || (channels >= 0 && x->shape.rank > 1 && slope->shape.dim[channels] == count)))
         return NULL;
-    qy_value *negative = QY_APPLY(b, &qy_op_mul, NULL, pt2_clip(b, x, -INFINITY, 0), slope);
+    qy_value *negative = QY_APPLY(b, &qy_op_mul, NULL, qy_clamp(b, x, -INFINITY, 0), slope);
     return QY_APPLY(b, &qy_op_add, NULL, QY_APPLY(b, &qy_op_relu, NULL, x), negative);
 }
 
@@ -65,7 +66,7 @@ static qy_value *mean_as_sum(pt2_writer *w, qy_node *node) {
     const size_t terms = qy_value_count(node->in[0]) / QY_MAX(qy_value_count(y), 1);
     qy_qparams step = {y->grid->qparams->scale * (float)terms, y->grid->qparams->zero};
     const qy_grid grid = {y->grid->format, -1, .count = 1, .qparams = &step};
-    qy_value *sum = pt2_reduce(b, &qy_op_reduce_sum, node->in[0], a->axes, a->keep_dims);
+    qy_value *sum = qy_reduce(b, &qy_op_reduce_sum, node->in[0], a->axes, a->keep_dims);
     qy_set_grid(b, sum, &grid);
     step = (qy_qparams){1 / (float)terms, 0};
     qy_value *share = qy_coded_constant(b, (qy_shape){0}, &grid, &(int32_t){1});
@@ -73,7 +74,7 @@ static qy_value *mean_as_sum(pt2_writer *w, qy_node *node) {
 }
 
 static qy_value *global_pool(pt2_writer *w, qy_value *x, bool as_pool) {
-    if (!x || !as_pool) return pt2_reduce(w->b, &qy_op_reduce_mean, x, HEIGHT | WIDTH, true);
+    if (!x || !as_pool) return qy_reduce(w->b, &qy_op_reduce_mean, x, HEIGHT | WIDTH, true);
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = x->shape.dim[2];
     window.kernel[1] = x->shape.dim[3];
@@ -94,8 +95,8 @@ static qy_value *mean(pt2_writer *w, qy_node *node) {
     const bool is_picture = x->shape.rank == 4 && a->axes == (HEIGHT | WIDTH);
     if (!is_line && (!is_picture || (a->keep_dims && !as_pool))) return NULL;
     if (pt2_count_varying(w, x) > 1) return NULL;
-    x = global_pool(w, is_line ? pt2_unsqueeze(w->b, x, HEIGHT) : x, as_pool);
-    return pt2_squeeze(w->b, x, !a->keep_dims ? HEIGHT | WIDTH : is_line ? HEIGHT : 0);
+    x = global_pool(w, is_line ? qy_unsqueeze(w->b, x, HEIGHT) : x, as_pool);
+    return qy_squeeze(w->b, x, !a->keep_dims ? HEIGHT | WIDTH : is_line ? HEIGHT : 0);
 }
 
 static qy_value *product(pt2_writer *w, qy_node *node) {
@@ -103,7 +104,7 @@ static qy_value *product(pt2_writer *w, qy_node *node) {
     if (__builtin_popcount(a->axes) <= 1) return NULL;
     qy_value *y = node->in[0];
     for (int axis = QY_MAX_RANK - 1; axis >= 0; axis--)
-        if (a->axes >> axis & 1) y = pt2_reduce(w->b, node->op, y, 1U << axis, a->keep_dims);
+        if (a->axes >> axis & 1) y = qy_reduce(w->b, node->op, y, 1U << axis, a->keep_dims);
     return y;
 }
 
@@ -114,9 +115,9 @@ static qy_value *last_extreme(pt2_writer *w, qy_node *node) {
     if (!a->last_index) return NULL;
     const int axis = __builtin_ctz(a->axes);
     qy_value *last =
-        QY_APPLY(b, &qy_op_sub, NULL, pt2_extent(w, node->in[0], axis), pt2_whole(b, 1));
+        QY_APPLY(b, &qy_op_sub, NULL, pt2_extent(w, node->in[0], axis), qy_int_scalar(b, 1));
     qy_value *from_end =
-        pt2_reduce(b, node->op, pt2_reverse(b, node->in[0], axis), a->axes, a->keep_dims);
+        qy_reduce(b, node->op, qy_reverse(b, node->in[0], axis), a->axes, a->keep_dims);
     return QY_APPLY(b, &qy_op_sub, NULL, last, from_end);
 }
 
@@ -127,18 +128,18 @@ static qy_value *view(pt2_writer *w, qy_node *node) {
     const qy_value *y = node->out[0];
     if (pt2_count_varying(w, y) <= 1) return NULL;
     if (node->op == &qy_op_flatten) {
-        sizes[0] = pt2_whole(b, 1);
+        sizes[0] = qy_int_scalar(b, 1);
         for (int axis = 0; axis < ((const qy_axis_attrs *)node->attrs)->axis; axis++)
             sizes[0] = QY_APPLY(b, &qy_op_mul, NULL, sizes[0], pt2_extent(w, x, axis));
-        sizes[1] = pt2_whole(b, -1);
-        return pt2_reshape(b, x, pt2_list(b, sizes, 2));
+        sizes[1] = qy_int_scalar(b, -1);
+        return qy_reshape(b, x, qy_size_list(b, sizes, 2));
     }
     for (int axis = 0, source = 0; axis < y->shape.rank; axis++) {
         const bool varies = pt2_varies(w, y, axis);
         while (varies && !pt2_varies(w, x, source)) source++;
-        sizes[axis] = varies ? pt2_size(b, x, source++) : pt2_whole(b, y->shape.dim[axis]);
+        sizes[axis] = varies ? qy_axis_size(b, x, source++) : qy_int_scalar(b, y->shape.dim[axis]);
     }
-    return pt2_reshape(b, x, pt2_list(b, sizes, y->shape.rank));
+    return qy_reshape(b, x, qy_size_list(b, sizes, y->shape.rank));
 }
 
 static qy_value *slice_backwards(pt2_writer *w, const qy_node *node, qy_value *x, int axis,
@@ -148,15 +149,15 @@ static qy_value *slice_backwards(pt2_writer *w, const qy_node *node, qy_value *x
     const int64_t size = node->out[0]->shape.dim[axis];
     if (!qy_is_constant(start) || !qy_is_constant(end))
         return pt2_refuse(b, "slices backwards between computed places");
-    if (a->step[axis] == -1 && size == node->in[0]->shape.dim[axis] && pt2_is_number(start, -1) &&
+    if (a->step[axis] == -1 && size == node->in[0]->shape.dim[axis] && qy_is_int(start, -1) &&
         *(const int64_t *)end->data < -QY_MAX_ELEMENTS)
-        return pt2_reverse(b, x, axis);
+        return qy_reverse(b, x, axis);
     if (pt2_varies(w, node->in[0], axis))
         return pt2_refuse(b, "slices part of a symbolic size backwards");
     qy_value *taken = qy_constant(b, QY_I64, QY_SHAPE(size), NULL);
     for (int64_t i = 0; taken && i < size; i++)
         ((int64_t *)taken->data)[i] = a->start[axis] + i * a->step[axis];
-    return pt2_gather(b, x, axis, taken);
+    return qy_gather(b, x, axis, taken);
 }
 
 // ATen slices one axis at a time, and forwards.
@@ -171,10 +172,10 @@ static qy_value *slice(pt2_writer *w, qy_node *node) {
     for (int i = 0; i < count; i++) {
         const int64_t named = node->in[AXES] ? ((const int64_t *)node->in[AXES]->data)[i] : i;
         const int axis = (int)(named < 0 ? named + rank : named);
-        qy_value *start = pt2_gather(b, node->in[STARTS], 0, QY_INTS(b, i));
-        qy_value *end = pt2_gather(b, node->in[ENDS], 0, QY_INTS(b, i));
+        qy_value *start = qy_gather(b, node->in[STARTS], 0, QY_INTS(b, i));
+        qy_value *end = qy_gather(b, node->in[ENDS], 0, QY_INTS(b, i));
         const bool is_whole =
-            pt2_is_number(start, 0) && qy_is_constant(end) && a->step[axis] == 1 &&
+            qy_is_int(start, 0) && qy_is_constant(end) && a->step[axis] == 1 &&
             *(const int64_t *)end->data >=
                 (pt2_varies(w, node->in[0], axis) ? INT32_MAX : node->in[0]->shape.dim[axis]);
         if (a->step[axis] < 0)
@@ -195,10 +196,10 @@ static qy_value *shuffle(pt2_writer *w, qy_node *node) {
     const bool spreads = node->op == &qy_op_depth_to_space;
     const int64_t depth = (spreads ? node->in[0] : node->out[0])->shape.dim[1];
     const int64_t area = attrs.block * attrs.block, rows = spreads ? area : depth / area;
-    qy_value *order = pt2_reshape(b, pt2_count_to(b, pt2_whole(b, depth)), QY_INTS(b, rows, -1));
-    order = pt2_reshape(b, pt2_swap(b, order, 0, 1), QY_INTS(b, -1));
-    if (spreads) return QY_APPLY(b, node->op, &attrs, pt2_gather(b, node->in[0], 1, order));
-    return pt2_gather(b, QY_APPLY(b, node->op, &attrs, node->in[0]), 1, order);
+    qy_value *order = qy_reshape(b, qy_iota(b, qy_int_scalar(b, depth)), QY_INTS(b, rows, -1));
+    order = qy_reshape(b, qy_swap_axes(b, order, 0, 1), QY_INTS(b, -1));
+    if (spreads) return QY_APPLY(b, node->op, &attrs, qy_gather(b, node->in[0], 1, order));
+    return qy_gather(b, QY_APPLY(b, node->op, &attrs, node->in[0]), 1, order);
 }
 
 // ATen's gather and scatter take int64, and no index that counts from the end.
@@ -207,7 +208,7 @@ static qy_value *index_from_front(pt2_writer *w, qy_node *node) {
     const int axis = node->op == &qy_op_gather_elements
                          ? ((const qy_axis_attrs *)node->attrs)->axis
                          : ((const qy_scatter_attrs *)node->attrs)->axis;
-    qy_value *indices = pt2_cast(b, node->in[1], QY_I64);
+    qy_value *indices = qy_cast(b, node->in[1], QY_I64);
     if (!w->kept)
         indices = QY_APPLY(b, &qy_op_mod, NULL, indices, pt2_extent(w, node->in[0], axis));
     if (indices) qy_set_operand(node, 1, indices);
@@ -245,15 +246,15 @@ static const struct {
 // Delegates take slices, where few take a split.
 static void split(pt2_writer *w, const qy_node *node, qy_value **parts) {
     qy_builder *b = w->b;
-    qy_value *x = node->in[0], *start = pt2_whole(b, 0);
+    qy_value *x = node->in[0], *start = qy_int_scalar(b, 0);
     const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
     qy_value *size =
-        QY_APPLY(b, &qy_op_add, NULL, pt2_extent(w, x, axis), pt2_whole(b, node->n_out - 1));
-    size = QY_APPLY(b, &qy_op_div, NULL, size, pt2_whole(b, node->n_out));
+        QY_APPLY(b, &qy_op_add, NULL, pt2_extent(w, x, axis), qy_int_scalar(b, node->n_out - 1));
+    size = QY_APPLY(b, &qy_op_div, NULL, size, qy_int_scalar(b, node->n_out));
     for (int i = 0; i < node->n_out; i++) {
-        if (node->in[1]) size = pt2_gather(b, node->in[1], 0, pt2_whole(b, i));
+        if (node->in[1]) size = qy_gather(b, node->in[1], 0, qy_int_scalar(b, i));
         qy_value *end = QY_APPLY(b, &qy_op_add, NULL, start, size);
-        parts[node->out[i]->id] = pt2_slice(b, x, axis, start, end);
+        parts[node->out[i]->id] = qy_slice_between(b, x, axis, start, end);
         start = end;
     }
 }

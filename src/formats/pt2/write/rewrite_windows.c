@@ -23,12 +23,12 @@ static void same_padding(pt2_writer *w, const qy_node *node, int i, qy_value **b
     qy_builder *b = w->b;
     const qy_window_attrs *a = node->attrs;
     qy_value *last =
-        QY_APPLY(b, &qy_op_sub, NULL, pt2_size(b, node->in[0], 2 + i), pt2_whole(b, 1));
-    qy_value *spare = QY_APPLY(b, &qy_op_mod, NULL, last, pt2_whole(b, a->stride[i]));
+        QY_APPLY(b, &qy_op_sub, NULL, qy_axis_size(b, node->in[0], 2 + i), qy_int_scalar(b, 1));
+    qy_value *spare = QY_APPLY(b, &qy_op_mod, NULL, last, qy_int_scalar(b, a->stride[i]));
     qy_value *total =
-        QY_APPLY(b, &qy_op_sub, NULL, pt2_whole(b, (a->kernel[i] - 1) * a->dilation[i]), spare);
-    total = QY_APPLY(b, &qy_op_maximum, NULL, total, pt2_whole(b, 0));
-    qy_value *less = QY_APPLY(b, &qy_op_div, NULL, total, pt2_whole(b, 2));
+        QY_APPLY(b, &qy_op_sub, NULL, qy_int_scalar(b, (a->kernel[i] - 1) * a->dilation[i]), spare);
+    total = QY_APPLY(b, &qy_op_maximum, NULL, total, qy_int_scalar(b, 0));
+    qy_value *less = QY_APPLY(b, &qy_op_div, NULL, total, qy_int_scalar(b, 2));
     qy_value *more = QY_APPLY(b, &qy_op_sub, NULL, total, less);
     *begin = a->auto_pad == QY_PAD_SAME_UPPER ? less : more;
     *end = a->auto_pad == QY_PAD_SAME_UPPER ? more : less;
@@ -43,14 +43,14 @@ static qy_value *pad_ahead(pt2_writer *w, const qy_node *node, qy_value *x, floa
     *window = *a;
     window->auto_pad = QY_PAD_AS_GIVEN;
     for (int axis = 0, i = -2; axis < rank; axis++, i++) {
-        pads[axis] = pt2_whole(w->b, i < 0 ? 0 : a->pad_begin[i]);
-        pads[rank + axis] = pt2_whole(w->b, i < 0 ? 0 : a->pad_end[i]);
+        pads[axis] = qy_int_scalar(w->b, i < 0 ? 0 : a->pad_begin[i]);
+        pads[rank + axis] = qy_int_scalar(w->b, i < 0 ? 0 : a->pad_end[i]);
         if (i < 0) continue;
         if (padding_varies(w, node, i)) same_padding(w, node, i, &pads[axis], &pads[rank + axis]);
         window->pad_begin[i] = window->pad_end[i] = 0;
     }
     const qy_pad_attrs attrs = {QY_PAD_CONSTANT, value};
-    return QY_APPLY(w->b, &qy_op_pad, &attrs, x, pt2_list(w->b, pads, 2 * rank));
+    return QY_APPLY(w->b, &qy_op_pad, &attrs, x, qy_size_list(w->b, pads, 2 * rank));
 }
 
 qy_value *pt2_rewrite_conv(pt2_writer *w, qy_node *node) {
@@ -84,8 +84,8 @@ qy_value *pt2_rewrite_conv_transpose(pt2_writer *w, qy_node *node) {
     qy_value *y = QY_APPLY(b, node->op, &window, node->in[0], node->in[1], node->in[2]);
     for (int i = 0; i < a->rank; i++)
         if (front[i] || back[i])
-            y = pt2_slice(b, y, 2 + i, pt2_whole(b, front[i]),
-                          pt2_whole(b, back[i] ? -back[i] : INT64_MAX));
+            y = qy_slice_between(b, y, 2 + i, qy_int_scalar(b, front[i]),
+                                 qy_int_scalar(b, back[i] ? -back[i] : INT64_MAX));
     return y;
 }
 
@@ -98,7 +98,8 @@ qy_value *pt2_rewrite_pool(pt2_writer *w, qy_node *node) {
     qy_builder *b = w->b;
     const qy_window_attrs *a = node->attrs;
     const bool largest = node->op == &qy_op_max_pool;
-    qy_value *x = node->in[0], *sizes[2 + QY_MAX_SPATIAL] = {pt2_whole(b, 1), pt2_whole(b, 1)};
+    qy_value *x = node->in[0],
+             *sizes[2 + QY_MAX_SPATIAL] = {qy_int_scalar(b, 1), qy_int_scalar(b, 1)};
     bool fits = pads_evenly(w, node);
     for (int i = 0; i < a->rank; i++) {
         if (!largest && a->dilation[i] != 1) return pt2_refuse(b, "ATen has no dilated average");
@@ -113,7 +114,7 @@ qy_value *pt2_rewrite_pool(pt2_writer *w, qy_node *node) {
     // Divides by the share of each window that is not padding.
     for (int i = 0; i < a->rank; i++) sizes[2 + i] = pt2_extent(w, x, 2 + i);
     qy_value *ones =
-        QY_APPLY(b, &qy_op_expand, NULL, qy_scalar(b, 1), pt2_list(b, sizes, 2 + a->rank));
+        QY_APPLY(b, &qy_op_expand, NULL, qy_scalar(b, 1), qy_size_list(b, sizes, 2 + a->rank));
     padded = pad_ahead(w, node, ones, 0, &window);
     return QY_APPLY(b, &qy_op_div, NULL, y, QY_APPLY(b, node->op, &window, padded));
 }
@@ -178,8 +179,8 @@ static qy_value *resample(pt2_writer *w, qy_value *x, const qy_resampling *r) {
         ((int64_t *)indices->data)[i] = taps[i].index;
         ((float *)weights->data)[i] = taps[i].weight;
     }
-    if (width > 1) return pt2_filter(b, x, r->axis, indices, weights);
-    return pt2_gather(b, x, r->axis, pt2_squeeze(b, indices, 1U << 1));
+    if (width > 1) return qy_weighted_gather(b, x, r->axis, indices, weights);
+    return qy_gather(b, x, r->axis, qy_squeeze(b, indices, 1U << 1));
 }
 
 // Any resize of static sizes is a weighted sum along each axis in turn.

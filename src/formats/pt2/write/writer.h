@@ -13,8 +13,8 @@
 #include "base/zip.h"
 #include "formats/formats.h"
 #include "formats/pt2/codes.h"
-#include "formats/pt2/compose.h"
 #include "formats/pt2/schema.h"
+#include "passes/compose.h"
 #include "target/rules.h"
 
 typedef struct {
