@@ -21,8 +21,8 @@ SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
 TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build packages demo test test-torch test-aarch64 sanitize lint install deb wheel clean \
-	checked-build
+.PHONY: build packages demo test test-torch test-devices test-aarch64 sanitize lint install deb \
+	wheel clean checked-build
 
 build:
 	$(CONFIGURE) -B build
@@ -49,6 +49,11 @@ test: checked-build
 test-torch: checked-build
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
 	$(TESTING) $(TORCH_VENV)/bin/pytest tests/torch
+
+# Every operator through every vendor's own tool. Too slow for every change; the tests take a sample.
+test-devices: checked-build
+	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
+	$(TESTING) PYTHONPATH=tests $(TORCH_VENV)/bin/python -m devices.sweep $(ROUTES)
 
 # The C tests again, cross-compiled and under qemu-user. Too slow for every change.
 test-aarch64:

@@ -63,13 +63,12 @@ def join(calls: Sequence[Sequence[Array]], like: Sequence[Array]) -> list[Array]
 
 
 def in_layout_of(array: Array, like: Array) -> Array:
-    """A .tflite file has its channels last."""
-    if array.shape == like.shape:
-        return array
-    for moved in (np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)):
-        if moved.shape == like.shape:
-            return moved
-    raise InputError(f"the float model gives {array.shape}, where the file gives {like.shape}")
+    """A .tflite file has its channels last. Where the shapes do not tell, the values do."""
+    layouts = array, np.moveaxis(array, 1 % array.ndim, -1), np.moveaxis(array, -1, 1 % array.ndim)
+    fitting = [layout for layout in layouts if layout.shape == like.shape]
+    if not fitting:
+        raise InputError(f"the float model gives {array.shape}, where the file gives {like.shape}")
+    return max(fitting, key=lambda layout: sqnr_db([layout], [like]))
 
 
 def accuracy(scores: Array, labels: Array) -> float:

@@ -16,11 +16,44 @@ HTP = Tool(
     "qnn",
     {"onnxruntime": "onnxruntime", "onnxruntime_qnn": "onnxruntime-qnn"},
 )
+LITERT = Tool("litert", "LiteRT", "litert", {"ai_edge_litert": "ai-edge-litert"})
+MICRO = Tool("micro", "TFLite Micro", "micro", {"tflite_micro": "tflite-micro"})
+VELA = Tool(
+    "vela",
+    "Vela with TFLite Micro",
+    "vela",
+    {"ethosu": "ethos-u-vela", **MICRO.packages, **LITERT.packages},
+)
+
+
+def backend(module: str, name: str, **packages: str) -> Tool:
+    packages = {"executorch": "executorch", **packages}
+    return Tool(f"edge_{module}", f"ExecuTorch's {name} backend", "executorch", packages)
+
+
+EDGE_ETHOS_U = backend(
+    "ethos_u", "Ethos-U", ethosu="ethos-u-vela", tosa_reference_model="tosa-tools"
+)
+
+# The configuration that stands for each Ethos-U.
+ACCELERATORS = {
+    "ethos-u55": "ethos-u55-128",
+    "ethos-u65": "ethos-u65-256",
+    "ethos-u85": "ethos-u85-256",
+}
 
 # A target's first row has the format that `Result.verify` writes, unless it is told another.
 ROUTES: dict[tuple[str, str], Tool] = {
     ("onnxruntime", "onnx"): ORT,
     ("qnn-htp", "onnx"): HTP,
+    ("qnn-htp", "pt2"): backend("qnn", "QNN", onnxruntime_qnn="onnxruntime-qnn"),
+    ("litert", "tflite"): LITERT,
+    ("cortex-m", "tflite"): MICRO,
+    ("cortex-m", "pt2"): backend("cortex_m", "Cortex-M"),
+    **{(target, "tflite"): VELA for target in ACCELERATORS},
+    **{(target, "pt2"): EDGE_ETHOS_U for target in ACCELERATORS},
+    ("neutron-c", "pt2"): backend("neutron", "Neutron"),
+    ("xnnpack", "pt2"): backend("xnnpack", "XNNPACK"),
 }
 
 
