@@ -75,3 +75,11 @@ typedef struct {
 } qy_attention;
 
 qy_value *qy_attend(qy_builder *b, const qy_attention *attention); // attention.c
+
+// Where a product has several summed, row or column labels, the flattened form reshapes them into
+// one matrix product, and the broadcasting form treats all but one of each as batch axes. A reader
+// must keep to its form: it decides which constants are weights, and so what old checkpoints hold.
+typedef enum { QY_EINSUM_FLATTENED, QY_EINSUM_BROADCASTING } qy_einsum_form;
+
+qy_value *qy_einsum(qy_builder *b, const char *equation, qy_value *const *in, int count,
+                    qy_einsum_form form); // einsum.c

@@ -125,6 +125,8 @@ def layers(m, x):
         m.plain(x.mean((2, 3))),
         line @ line.mT,
         torch.einsum("bchw,bdhw->bcd", x, x),
+        torch.einsum("bchw,bdhw,bd->bc", x, x, x.mean((2, 3))),
+        torch.einsum("bchw,oc", x, m.plain.weight),
         torch.einsum("b...w,oc->bo...", x[:, :1], m.plain.weight),
     ]
 

@@ -58,7 +58,7 @@ qy_onnx_read qy_onnx_read_conv, qy_onnx_read_conv_transpose, qy_onnx_read_pool,
 qy_onnx_write qy_onnx_write_window;
 
 // op_layers.c
-qy_onnx_read qy_onnx_read_gemm, qy_onnx_read_matmul, qy_onnx_read_recurrent;
+qy_onnx_read qy_onnx_read_gemm, qy_onnx_read_matmul, qy_onnx_read_einsum, qy_onnx_read_recurrent;
 qy_onnx_write qy_onnx_write_linear, qy_onnx_write_recurrent;
 
 // op_reductions.c
@@ -90,9 +90,6 @@ qy_onnx_read qy_onnx_read_flatten, qy_onnx_read_squeeze, qy_onnx_read_unsqueeze,
 qy_onnx_write qy_onnx_write_flatten, qy_onnx_write_squeeze, qy_onnx_write_transpose,
     qy_onnx_write_split, qy_onnx_write_pad, qy_onnx_write_depth_to_space,
     qy_onnx_write_space_to_depth, qy_onnx_write_resize;
-
-// op_einsum.c
-qy_onnx_read qy_onnx_read_einsum;
 
 // op_sequences.c
 qy_onnx_read qy_onnx_read_attention, qy_onnx_read_rotary_embedding, qy_onnx_read_stft,

@@ -56,6 +56,14 @@ qy_value *qy_onnx_read_matmul(qy_onnx_call *c) {
     return QY_NODE(c->b, linear, c->in[0], qy_onnx_transpose(c, c->in[1], swap_axes));
 }
 
+qy_value *qy_onnx_read_einsum(qy_onnx_call *c) {
+    const pb_attribute *equation = qy_pb_find(c->node, "equation");
+    char text[256] = {0};
+    if (equation && equation->s.len > 0 && equation->s.len < sizeof text)
+        memcpy(text, equation->s.data, equation->s.len);
+    return qy_einsum(c->b, text, c->in, c->n_in, QY_EINSUM_BROADCASTING);
+}
+
 // ONNX Runtime makes a reshape and a Gemm of a MatMul and a 1-D bias, which at the wide opset it
 // may then fail to load. It leaves a row alone.
 static const char *write_bias(qy_onnx_writer *w, const qy_node *node) {

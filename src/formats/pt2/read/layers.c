@@ -80,6 +80,16 @@ static qy_value *outer(pt2_reader *r, qy_value *x) {
     return QY_NODE(r->b, mul, qy_unsqueeze(r->b, x, 1U << 1), row);
 }
 
+static qy_value *einsum(pt2_reader *r) {
+    const json_t *list = pt2_arg(r, "tensors");
+    const int count = pt2_length(list);
+    qy_value *in[QY_MAX_ROLES];
+    if (count > QY_MAX_ROLES) return pt2_refuse(r->b, "the limit is %d operands", QY_MAX_ROLES);
+    for (int i = 0; i < count; i++) in[i] = pt2_value_of(r, pt2_item(list, i));
+    const char *equation = pt2_text(pt2_arg(r, "equation"), "as_string");
+    return qy_einsum(r->b, equation, in, count, QY_EINSUM_FLATTENED);
+}
+
 const pt2_row pt2_layer_rows[] = {
     {"conv1d", convolution, NULL, PLAIN},
     {"conv2d", convolution, NULL, PLAIN},
@@ -97,6 +107,6 @@ const pt2_row pt2_layer_rows[] = {
     {"addmm", addmm},
     {"baddbmm", addmm},
     {"outer", outer},
-    {"einsum", .make = pt2_einsum},
+    {"einsum", .make = einsum},
     {0},
 };

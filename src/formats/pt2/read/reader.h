@@ -129,8 +129,5 @@ bool pt2_same_sizes(const json_t *a, const json_t *b);
 qy_value *pt2_size_of(pt2_reader *r, pt2_tensor *tensor, int axis); // a constant if it can be
 qy_value *pt2_sizes_of(pt2_reader *r, pt2_tensor *tensor);
 
-// einsum.c
-qy_value *pt2_einsum(pt2_reader *r);
-
 // quantized.c. Turns what is left of quantize and dequantize into a frozen model's grids.
 qy_status pt2_settle_grids(qy_graph *graph, qy_arena *scratch, qy_error *err);
