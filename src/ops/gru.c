@@ -12,8 +12,8 @@ enum { UPDATE, RESET, CANDIDATE, GATES };
 static void project(const qy_step_in_time *s, float *y, int64_t stride, const float *x, int first,
                     int count) {
     const int64_t n = s->hidden;
-    qy_add_matmul(y, stride, qy_by_rows(x, n), qy_by_columns(s->r + first * n * n, n), s->batch,
-                  count * n, n);
+    qy_gemm(y, stride, qy_by_rows(x, n), qy_by_columns(s->r + first * n * n, n), s->batch,
+            count * n, n);
     for (int64_t b = 0; b < s->batch && s->r_bias; b++)
         qy_add_scaled(y + b * stride, 1, s->r_bias + first * n, count * n);
 }
@@ -21,8 +21,8 @@ static void project(const qy_step_in_time *s, float *y, int64_t stride, const fl
 static void project_back(const qy_step_in_time *s, float *dx, const float *dy, int64_t stride,
                          int first, int count) {
     const int64_t n = s->hidden;
-    qy_add_matmul(dx, n, qy_by_rows(dy, stride), qy_by_rows(s->r + first * n * n, n), s->batch, n,
-                  count * n);
+    qy_gemm(dx, n, qy_by_rows(dy, stride), qy_by_rows(s->r + first * n * n, n), s->batch, n,
+            count * n);
 }
 
 // y += r * memo

@@ -24,7 +24,7 @@ static void eval(const qy_call *c) {
     const qy_tensor *x = &c->in[0], *w = &c->in[1], *y = c->out, bias = qy_operand(c, 2);
     const int64_t n = w->shape.dim[0], k = w->shape.dim[1], m = x->count / k;
     qy_fill(y->data, 0, y->count);
-    qy_add_matmul(y->data, n, qy_by_rows(x->data, k), qy_by_columns(w->data, k), m, n, k);
+    qy_gemm(y->data, n, qy_by_rows(x->data, k), qy_by_columns(w->data, k), m, n, k);
     if (bias.data) qy_accumulate(y, 1, &bias);
 }
 
@@ -32,9 +32,8 @@ static void grad(const qy_call *c) {
     const qy_tensor *x = &c->in[0], *w = &c->in[1], bias = qy_operand(c, 2);
     const qy_tensor dy = qy_grad_of(c->out), db = qy_grad_of(&bias);
     const int64_t n = w->shape.dim[0], k = w->shape.dim[1], m = x->count / k;
-    if (x->grad) qy_add_matmul(x->grad, k, qy_by_rows(dy.data, n), qy_by_rows(w->data, k), m, k, n);
-    if (w->grad)
-        qy_add_matmul(w->grad, k, qy_by_columns(dy.data, n), qy_by_rows(x->data, k), n, k, m);
+    if (x->grad) qy_gemm(x->grad, k, qy_by_rows(dy.data, n), qy_by_rows(w->data, k), m, k, n);
+    if (w->grad) qy_gemm(w->grad, k, qy_by_columns(dy.data, n), qy_by_rows(x->data, k), n, k, m);
     qy_accumulate(&db, 1, &dy);
 }
 

@@ -41,8 +41,8 @@ QY_WIDE static void forward_one(const qy_step_in_time *s, int64_t b) {
 
 static void forward(const qy_step_in_time *s) {
     const int64_t n = s->hidden;
-    qy_add_matmul(s->gates, GATES * n, qy_by_rows(s->before, n), qy_by_columns(s->r, n), s->batch,
-                  GATES * n, n);
+    qy_gemm(s->gates, GATES * n, qy_by_rows(s->before, n), qy_by_columns(s->r, n), s->batch,
+            GATES * n, n);
     for (int64_t b = 0; b < s->batch; b++) forward_one(s, b);
 }
 
@@ -84,8 +84,8 @@ static void backward(const qy_step_in_time *s) {
     const int64_t n = s->hidden;
     for (int64_t b = 0; b < s->batch; b++) backward_one(s, b);
     qy_fill(s->d_before, 0, s->batch * n);
-    qy_add_matmul(s->d_before, n, qy_by_rows(s->d_gates, GATES * n), qy_by_rows(s->r, n), s->batch,
-                  n, GATES * n);
+    qy_gemm(s->d_before, n, qy_by_rows(s->d_gates, GATES * n), qy_by_rows(s->r, n), s->batch, n,
+            GATES * n);
 }
 
 static const qy_cell lstm_cell = {.gates = GATES, .states = 2, forward, backward};

@@ -55,8 +55,7 @@ static void multiply_floats(const qy_call *c, const product *p, int64_t a, int64
     const float *as = c->in[0].data, *bs = c->in[1].data;
     float *ys = c->out[0].data;
     qy_fill(ys + y, 0, p->m * p->n);
-    qy_add_matmul(ys + y, p->n, qy_by_rows(as + a, p->k), qy_by_rows(bs + b, p->n), p->m, p->n,
-                  p->k);
+    qy_gemm(ys + y, p->n, qy_by_rows(as + a, p->k), qy_by_rows(bs + b, p->n), p->m, p->n, p->k);
 }
 
 static void multiply_integers(const qy_call *c, const product *p, int64_t a, int64_t b, int64_t y) {
@@ -75,8 +74,8 @@ static void backward(const qy_call *c, const product *p, int64_t a, int64_t b, i
     const float *as = c->in[0].data, *bs = c->in[1].data;
     const qy_matrix dy = qy_by_rows(c->out[0].grad + y, p->n);
     float *da = c->in[0].grad, *db = c->in[1].grad;
-    if (da) qy_add_matmul(da + a, p->k, dy, qy_by_columns(bs + b, p->n), p->m, p->k, p->n);
-    if (db) qy_add_matmul(db + b, p->n, qy_by_columns(as + a, p->k), dy, p->k, p->n, p->m);
+    if (da) qy_gemm(da + a, p->k, dy, qy_by_columns(bs + b, p->n), p->m, p->k, p->n);
+    if (db) qy_gemm(db + b, p->n, qy_by_columns(as + a, p->k), dy, p->k, p->n, p->m);
 }
 
 static void eval(const qy_call *c) {

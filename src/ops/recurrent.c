@@ -150,8 +150,8 @@ static void record(const sweep *s) {
     const int64_t rows = s->steps * s->batch;
     const float *bias = part_of(s, BIAS);
     for (int64_t i = 0; i < rows; i++) copy_floats(s->gates + i * s->width, bias, s->width);
-    qy_add_matmul(s->gates, s->width, qy_by_rows(s->call->in[X].data, s->inputs),
-                  qy_by_columns(part_of(s, W), s->inputs), rows, s->width, s->inputs);
+    qy_gemm(s->gates, s->width, qy_by_rows(s->call->in[X].data, s->inputs),
+            qy_by_columns(part_of(s, W), s->inputs), rows, s->width, s->inputs);
     for (int k = 0; k < s->cell->states; k++)
         copy_floats(s->states + k * s->plane, part_of(s, FIRST_STATE + k), s->plane);
     for (int64_t k = 0; k < s->steps; k++) {
@@ -216,9 +216,8 @@ static void unwind(const sweep *s) {
         if (d_initial) qy_add_scaled(d_initial + part, 1, s->d_after + k * s->plane, s->plane);
     }
     if (c->in[X].grad)
-        qy_add_matmul(c->in[X].grad, s->inputs, qy_by_rows(s->d_gates, s->width),
-                      qy_by_rows(part_of(s, W), s->inputs), s->steps * s->batch, s->inputs,
-                      s->width);
+        qy_gemm(c->in[X].grad, s->inputs, qy_by_rows(s->d_gates, s->width),
+                qy_by_rows(part_of(s, W), s->inputs), s->steps * s->batch, s->inputs, s->width);
 }
 
 void qy_recurrent_grad(const qy_cell *cell, const qy_call *c) {

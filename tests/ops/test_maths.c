@@ -41,13 +41,12 @@ enum { MAX_SIDE = 20, MAX_DEPTH = 260 };
 static void check_product(qy_matrix a, qy_matrix b, int m, int n, int k) {
     float y[MAX_SIDE][MAX_SIDE];
     qy_fill(*y, 1, sizeof y / sizeof(float));
-    qy_add_matmul(*y, MAX_SIDE, a, b, m, n, k);
+    qy_gemm(*y, MAX_SIDE, a, b, m, n, k);
     for (int i = 0; i < MAX_SIDE; i++) {
         for (int j = 0; j < MAX_SIDE; j++) {
             double want = 1, magnitude = 1;
             for (int l = 0; i < m && j < n && l < k; l++) {
-                const double term =
-                    (double)a.at[i * a.row + l * a.column] * b.at[l * b.row + j * b.column];
+                const double term = (double)qy_matrix_at(a, i, l) * qy_matrix_at(b, l, j);
                 want += term;
                 magnitude += fabs(term);
             }
@@ -56,7 +55,7 @@ static void check_product(qy_matrix a, qy_matrix b, int m, int n, int k) {
     }
 }
 
-// Sizes below, at and above a tile and a panel, in each layout.
+// Sizes for the plain loop and for oneDNN, below and above its tiles, in each layout.
 static void products_match_plain_loops(void **state) {
     (void)state;
     static const int sides[] = {1, 3, 4, 5, 16, 17}, depths[] = {0, 1, 9, 256, 257};
