@@ -6,6 +6,7 @@ extends: parts/common
 sources:
   ort: onnxruntime 1.24.2, quantization/registry.py, quant_utils.py and qdq_quantizer.py
 widths: [w8a8, w4a8, w8a16, w4a16]
+onnx: [gemm, mean_as_pool, loose_clips]
 rules:
   - when: weight_bits < 8
     weights: full

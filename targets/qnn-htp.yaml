@@ -7,6 +7,7 @@ sources:
   builders: ExecuTorch cff6f4dd, backends/qualcomm/builders and partition
   provider: ONNX Runtime's QNN execution provider, onnxruntime-qnn 2.7.0
 widths: [w8a8, w4a8, w8a16, w4a16, w16a16]
+onnx: [gemm, blocked_gemm]
 rules:
   - activations: unsigned
     source: quantizer

@@ -39,7 +39,7 @@ static qy_status make_ready_to_write(const qy_job *job, qy_result *result, qy_er
     if (result->report.quantized) {
         const qy_rules *rules;
         QY_TRY(qy_open_format_rules(target, &result->formats, job->arena, &rules, err));
-        result->writing.dialect = qy_rules_dialect(rules);
+        result->writing.dialect = target ? qy_rules_dialect(rules) : 0;
         return qy_conform(result->model, rules, job->warnings, err);
     }
     if (target)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/nearest.h"
+#include "target/dialect.h"
 #include "target/layers.h"
 
 // Widths.
@@ -165,12 +166,13 @@ enum {
     DEVICE,
     EXTENDS,
     DIALECT,
+    ONNX_DIALECT,
     WIDTHS
 };
 
 static const char *const file_keys[] = {
     "bits", "block_size", "version", "rules", "summary", "sources",
-    "name", "device",     "extends", "pt2",   "widths",
+    "name", "device",     "extends", "pt2",   "onnx",    "widths",
 };
 
 static qy_status read_rules(qy_layer *layer, const qy_yaml *list, qy_arena *arena, qy_error *err) {
@@ -194,20 +196,25 @@ static qy_status read_offers(qy_layer *layer, const qy_yaml *list, qy_arena *are
     return QY_OK;
 }
 
-static qy_status read_dialect(qy_layer *layer, const qy_yaml *list, qy_error *err) {
-    static const char *const words[] = {"float_bias",    "planar", "mean_as_sum", "mean_as_pool",
-                                        "channels_last", "marked", "unfused"};
+// In the order of their bits.
+static const char *const pt2_words[] = {"float_bias",    "planar", "mean_as_sum", "mean_as_pool",
+                                        "channels_last", "marked", "unfused",     NULL};
+static const char *const onnx_words[] = {"gemm",        "blocked_gemm", "mean_as_pool",
+                                         "loose_clips", "opset_19",     NULL};
+
+static qy_status read_dialect(qy_layer *layer, const qy_yaml *list, const char *format,
+                              const char *const *words, unsigned first_bit, qy_error *err) {
     for (int i = 0; i < qy_yaml_count(list); i++) {
         const qy_yaml *item = qy_yaml_item(list, i);
         qy_nearest nearest = {0};
         QY_TRY(qy_read_text(item, &nearest.typed, err));
         size_t bit = 0;
-        for (; bit < QY_COUNT(words) && !qy_same_word(item->text, words[bit]); bit++)
+        for (; words[bit] && !qy_same_word(item->text, words[bit]); bit++)
             qy_nearest_offer(&nearest, words[bit]);
-        if (bit == QY_COUNT(words))
-            return qy_yaml_fail(err, item, "pt2 cannot be '%s'; did you mean '%s'?", item->text,
-                                nearest.best);
-        layer->dialect |= 1U << bit;
+        if (!words[bit])
+            return qy_yaml_fail(err, item, "%s cannot be '%s'; did you mean '%s'?", format,
+                                item->text, nearest.best);
+        layer->dialect |= first_bit << bit;
     }
     return QY_OK;
 }
@@ -224,7 +231,8 @@ static qy_status read_file_key(qy_layer *layer, int key, const qy_yaml *value, q
     case NAME: return qy_read_text(value, &layer->name, err);
     case DEVICE: return qy_read_text(value, &layer->device, err);
     case EXTENDS: layer->extends = value; return check_selector(value, "extends", err);
-    case DIALECT: return read_dialect(layer, value, err);
+    case DIALECT: return read_dialect(layer, value, "pt2", pt2_words, QY_PT2_FLOAT_BIAS, err);
+    case ONNX_DIALECT: return read_dialect(layer, value, "onnx", onnx_words, QY_ONNX_GEMM, err);
     case WIDTHS: return read_offers(layer, value, arena, err);
     default: return QY_OK; // the version comes first, and sources are for people
     }

@@ -59,8 +59,10 @@ def in_float(kernel: Kernel) -> bool:
     """Weights that are dequantized on every call count; converting an activation does not."""
     if kernel.op == "DequantizeLinear":
         return kernel.on_constants
-    return kernel.takes == "float" and kernel.op not in ("QuantizeLinear", "Shape")
+    return kernel.takes == "float" and not kernel.op.startswith(("Q", "Shape"))
 
 
 def run(path: Path, target: str, feeds: Sequence[Feed]) -> Outcome:
-    return execute(path, onnxruntime.SessionOptions(), feeds, in_float)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return execute(path, options, feeds, in_float)

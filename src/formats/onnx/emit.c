@@ -86,8 +86,11 @@ const char *qy_onnx_add_cast(qy_onnx_writer *w, const char *x, int to, const cha
 // Constants and DQ nodes are written when first read, so that the file has none to spare.
 const char *qy_onnx_tensor(qy_onnx_writer *w, const qy_value *value) {
     if (!value) return "";
+    // Each reader has a copy of a constant's codes. ONNX Runtime may retype them once for each, and
+    // then fails on the name that it has used twice.
     qy_onnx_names loose = {0};
-    qy_onnx_names *names = value->id < 0 ? &loose : &w->names[value->id];
+    qy_onnx_names *names =
+        value->id < 0 || (value->grid && qy_is_constant(value)) ? &loose : &w->names[value->id];
     if (names->real) return names->real;
     if (!qy_is_constant(value)) {
         const bool is_output = names->port && qy_is_float(names->port->dtype);

@@ -54,14 +54,23 @@ qy_value *qy_onnx_read_global_lp_pool(qy_onnx_call *c) {
     return qy_p_norm(c->b, c->in[0], p, axes_from(2, c->in[0]->shape.rank), true);
 }
 
+// ONNX Runtime's integer pool fails where a step of its input, spread over the pixels, is 256 steps
+// of its output or more, as for a mean that is always 0. It computes a ReduceMean in float.
+static bool steps_suit_pool(const qy_value *x, const qy_value *y) {
+    if (!x->grid || !y->grid) return true;
+    const double pixels = (double)qy_shape_span(&x->shape, 2, x->shape.rank);
+    const double ratio = x->grid->qparams[0].scale / (y->grid->qparams[0].scale * pixels);
+    return ratio >= 0x1p-31 && ratio < 255;
+}
+
 pb_node *qy_onnx_write_reduce(qy_onnx_writer *w, const qy_node *node) {
     const qy_reduce_attrs *attrs = node->attrs;
     const qy_value *x = node->in[0];
     const bool is_pool = attrs->keep_dims && attrs->axes && qy_is_float(x->dtype) &&
                          attrs->axes == axes_from(2, x->shape.rank);
-    if (is_pool && node->op == &qy_op_reduce_mean)
+    if (is_pool && node->op == &qy_op_reduce_mean && steps_suit_pool(x, node->out[0]))
         return QY_ONNX_ADD(w, "GlobalAveragePool", qy_onnx_tensor(w, x));
-    if (is_pool && node->op == &qy_op_reduce_max)
+    if (is_pool && node->op == &qy_op_reduce_max && !x->grid) // it has no integer kernel
         return QY_ONNX_ADD(w, "GlobalMaxPool", qy_onnx_tensor(w, x));
     pb_node *to = qy_onnx_add_plain(w, node, 1);
     if (attrs->axes)

@@ -64,7 +64,16 @@ qy_value *qy_onnx_read_split(qy_onnx_call *c) {
 
 pb_node *qy_onnx_write_split(qy_onnx_writer *w, const qy_node *node) {
     pb_node *to = qy_onnx_add_plain(w, node, 2);
-    if (!node->in[1]) qy_pb_set_int(qy_onnx_pb(w), to, "num_outputs", node->n_out);
+    if (node->in[1]) return to;
+    qy_pb *pb = qy_onnx_pb(w);
+    if (node->in[0]->symbolic) {
+        qy_pb_set_int(pb, to, "num_outputs", node->n_out);
+        return to;
+    }
+    const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
+    int64_t *sizes = qy_pb_alloc(pb, (size_t)node->n_out, sizeof *sizes);
+    for (int i = 0; sizes && i < node->n_out; i++) sizes[i] = node->out[i]->shape.dim[axis];
+    QY_PB_APPEND(pb, to, input, qy_onnx_int_list(w, "sizes", sizes, node->n_out));
     return to;
 }
 

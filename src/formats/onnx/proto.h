@@ -21,7 +21,9 @@ typedef Qy__Pb__Type pb_type;
 
 typedef QY_LIST(const char *) pb_names;
 
-// The opset that we write, and that older nodes are upgraded to before they are read.
+// We write the lowest opset that a model needs. This one brought a scale for each channel.
+#define QY_ONNX_LOWEST_OPSET 13
+// Older nodes are upgraded to their form at this opset before they are read.
 #define QY_ONNX_OPSET 20
 // For a file with 4-bit or 16-bit codes, blocks or GroupNormalization. It is not the rule because
 // ONNX Runtime 1.32 then fails to load an int8 DQ before a reshape that no Q follows.

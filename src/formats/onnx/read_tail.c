@@ -132,7 +132,7 @@ static qy_status keep(qy_onnx_reader *r) {
 
     pb_opset standard = QY__PB__OPSET__INIT;
     standard.has_version = true;
-    standard.version = QY_MAX(r->opset, QY_ONNX_OPSET);
+    standard.version = QY_MAX(r->opset, 18); // opset.c knows the few upgrades that need more
     QY_PB_APPEND(&r->pb, &kept, opset_import, &standard);
     import_domains(r, &kept, model->opset_import, model->n_opset_import);
     for (size_t i = 0; i < model->n_functions; i++)

@@ -1,10 +1,11 @@
 // Writes a float or a frozen model as ONNX: names, ports, the nodes in order, and the carried tail.
 #include <string.h>
 
+#include "formats/onnx/forms.h"
 #include "formats/onnx/qdq.h"
+#include "formats/onnx/rewrite.h"
 #include "formats/onnx/writer.h"
-
-#define IR_VERSION 10 // the one that came with QY_ONNX_WIDE_OPSET, and with metadata on nodes
+#include "target/dialect.h"
 
 static bool carries_codes(const qy_port *port) {
     return port->value->grid && !qy_is_float(port->dtype);
@@ -90,7 +91,6 @@ static const char *cast_if_need_be(qy_onnx_writer *w, const char *x, int from, i
 static void write_input(qy_onnx_writer *w, const qy_port *port) {
     const qy_value *value = port->value;
     QY_PB_APPEND(&w->pb, w->out, input, declare(&w->pb, port));
-    for (int a = 1; a < port->shape.rank; a++) w->has_free_sizes |= port->shape.dim[a] < 0;
     if (!value->uses && value->n_ports == 0) return;
     qy_onnx_names *names = &w->names[value->id];
     const int declared = qy_onnx_code(port->dtype);
@@ -133,12 +133,20 @@ static void write_requantize(qy_onnx_writer *w, const qy_node *node) {
     qy_onnx_quantize(w, result, names, x);
 }
 
+// Arithmetic on bytes and shorts came with opset 14, and reductions of booleans with 20.
+static int64_t opset_for_type(const qy_node *node) {
+    const qy_dtype dtype = node->out[0]->dtype;
+    if (dtype == QY_BOOL) return node->op->traits & QY_REDUCES ? 20 : 0;
+    return dtype == QY_I8 || dtype == QY_U8 || dtype == QY_I16 || dtype == QY_U16 ? 14 : 0;
+}
+
 static void write_operator(qy_onnx_writer *w, const qy_node *node) {
     const qy_onnx_op *row = qy_onnx_op_for(node->op);
     if (!row) {
         qy_pb_note(&w->pb, qy_fail(w->pb.err, QY_UNSUPPORTED, "ONNX has no such operator"));
         return;
     }
+    w->opset = QY_MAX(w->opset, opset_for_type(node));
     pb_node *to = row->write ? row->write(w, node) : qy_onnx_add_plain(w, node, node->n_in);
     for (int i = 0; i < node->n_out; i++) {
         const qy_value *result = node->out[i];
@@ -194,7 +202,23 @@ static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model
     w->out->n_output = graph->n_output;
     model->opset_import = tail->opset_import;
     model->n_opset_import = tail->n_opset_import;
-    if (w->opset > QY_ONNX_WIDE_OPSET) model->ir_version = QY_MAX(IR_VERSION, tail->ir_version);
+    if (w->opset > QY_ONNX_WIDE_OPSET) model->ir_version = tail->ir_version;
+}
+
+static qy_status settle_opset(qy_onnx_writer *w, const qy_write_options *options, pb_model *model) {
+    for (size_t i = 0; i < w->out->n_node; i++)
+        w->opset = QY_MAX(w->opset, qy_onnx_lowest_opset(w->out->node[i]));
+    qy_onnx_downgrade(&w->pb, w->out, w->opset);
+    QY_TRY(w->pb.status);
+    model->opset_import[0]->version = w->opset;
+    // The IR version that came with the opset: 7, then 8 with 15, 9 with 19, and 10 with 21.
+    const int64_t ir_version = 7 + (w->opset >= 15) + (w->opset >= 19) + (w->opset >= 21);
+    model->ir_version = QY_MAX(model->ir_version, ir_version);
+    if (w->opset <= 19 || !(options->dialect & QY_ONNX_OPSET_19)) return QY_OK;
+    return qy_warn(options->warnings, w->pb.err,
+                   "the file needs opset %" PRId64 ", and the target's tools read none above 19; "
+                   "export the model at a lower one, or cut carried nodes off with --outputs",
+                   w->opset);
 }
 
 static pb_model *start_model(qy_onnx_writer *w) {
@@ -206,8 +230,7 @@ static pb_model *start_model(qy_onnx_writer *w) {
     if (!w->out) return NULL;
     w->out->name = "main";
     opset->has_version = model->has_ir_version = true;
-
-    model->ir_version = IR_VERSION;
+    model->ir_version = 0;
     model->producer_name = "quantry";
     model->producer_version = QY_PRODUCER_VERSION;
     model->graph = w->out;
@@ -224,14 +247,15 @@ static qy_status pack(const pb_model *model, qy_buffer *out, qy_error *err) {
     return qy_buffer_status(out, err);
 }
 
-static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
+static qy_status write_graph(qy_onnx_writer *w, const qy_write_options *options, qy_buffer *out) {
     qy_pb *pb = &w->pb;
     const qy_graph *graph = w->graph;
     const qy_bytes kept = qy_graph_metadata(graph, QY_ONNX_TAIL);
     const pb_model *tail = graph->carried.count && kept.data ? QY_PB_UNPACK(pb, model, kept) : NULL;
     pb_model *model = start_model(w);
     QY_TRY(pb->status);
-    w->opset = tail ? tail->opset_import[0]->version : QY_ONNX_OPSET;
+    w->opset = tail ? tail->opset_import[0]->version : QY_ONNX_LOWEST_OPSET;
+    w->has_free_sizes = qy_onnx_has_free_sizes(graph);
     for (int i = 0; i < graph->values.count; i++)
         if (graph->values.at[i]->grid) qy_onnx_allow_grid(w, graph->values.at[i]);
     if (tail) reserve_tail_names(w, tail->graph);
@@ -246,16 +270,16 @@ static qy_status write_graph(qy_onnx_writer *w, qy_buffer *out) {
     }
     if (tail) append_tail(w, tail, model);
     QY_TRY(pb->status);
-    model->opset_import[0]->version = w->opset;
+    QY_TRY(settle_opset(w, options, model));
     return pack(model, out, pb->err);
 }
 
 qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *options,
                               qy_buffer *out, qy_error *err) {
-    (void)options;
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    qy_onnx_writer w = {{&scratch, err}, graph};
-    const qy_status status = write_graph(&w, out);
+    qy_onnx_writer w = {{&scratch, err}};
+    qy_status status = qy_onnx_choose_forms(graph, options->dialect, &scratch, &w.graph, err);
+    if (status == QY_OK) status = write_graph(&w, options, out);
     qy_arena_destroy(&scratch);
     return status;
 }
