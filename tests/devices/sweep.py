@@ -27,7 +27,7 @@ QUIET = {"progress": False, "threads": 1}
 NEAR_DB, PLENTY_DB = 3, 55  # a result agrees within the first, or above the second
 GOAL = 0.99
 WARNS_OF_FAILURE = re.compile("will not run")
-PRODUCT = re.compile("conv(?!ert)|fully|gemm|linear|matmul|mm|lstm|gru", re.I)
+PRODUCT = re.compile("conv(?!ert)|fully|gemm|(?<!bi)linear|matmul|mm|lstm|gru", re.I)
 
 
 class Verdict(NamedTuple):
