@@ -67,6 +67,19 @@ static qy_status join_gate(qy_graph *graph, qy_node *mul, qy_error *err) {
     return QY_OK;
 }
 
+// 1 / sqrt(x) = rsqrt(x), which ONNX lacks
+static qy_status join_root(qy_graph *graph, qy_node *reciprocal, qy_error *err) {
+    qy_node *root = inner_producer(reciprocal->in[0]);
+    if (!root || root->op != &qy_op_sqrt) return QY_OK;
+    qy_builder b = qy_builder_at(graph, root, err);
+    qy_value *y = QY_APPLY(&b, &qy_op_rsqrt, NULL, root->in[0]);
+    QY_TRY(b.status);
+    y->name = reciprocal->out[0]->name;
+    merge_into(graph, reciprocal, y);
+    qy_remove_node(graph, root);
+    return QY_OK;
+}
+
 static bool reads_only_grids(const qy_node *node) {
     bool any = false;
     for (int i = 0; i < node->n_in; i++) {
@@ -159,6 +172,8 @@ qy_status qy_gather_clusters(qy_graph *graph, qy_error *err) {
             QY_TRY(join_bias(graph, node, err));
         else if (node->op == &qy_op_mul)
             QY_TRY(join_gate(graph, node, err));
+        else if (node->op == &qy_op_reciprocal)
+            QY_TRY(join_root(graph, node, err));
         else if (node->op == &qy_op_requantize && node->out[0]->grid)
             take_grid(graph, node);
         else if (qy_has_weight(node) && node->in[1]->codes)

@@ -100,11 +100,30 @@ static qy_status conform_node(const conformer *c, qy_node *node, const qy_settin
     return report(c, node, "requantized, since its output's grid is fixed");
 }
 
+// Other tools leave a last sigmoid or softmax in float. Its grid is fixed, so it needs no data.
+static qy_status make_integer(const conformer *c, qy_node *node, const qy_rules *rules) {
+    const qy_node *conversion = qy_producer_if(node->in[0], &qy_op_requantize);
+    qy_value *x = conversion && !node->in[0]->grid ? conversion->in[0] : NULL;
+    if (!x || !x->grid || node->out[0]->grid) return QY_OK;
+    const qy_widths widths = {qy_rules_widths(rules).weights, x->grid->format.bits};
+    const qy_settings settings = qy_settings_at(rules, node, widths);
+    if (settings.integer != QY_INTEGER_ALWAYS || settings.step.scale == 0) return QY_OK;
+    const qy_format format = qy_activation_format(&settings, -1);
+    const qy_grid fixed = grid_of_one(&format, &settings.step);
+    qy_builder b = qy_builder_make(c->graph, c->err);
+    qy_set_operand(node, 0, x);
+    qy_set_grid(&b, node->out[0], &fixed);
+    QY_TRY(b.status);
+    return report(c, node, "quantized, since it cannot stay in float");
+}
+
 static qy_status conform(const conformer *c, const qy_rules *rules, qy_arena *scratch) {
     qy_clustered *clusters;
     QY_TRY(qy_find_clusters(c->graph, rules, scratch, &clusters, c->err));
     for (int i = 0; i < c->graph->nodes.count; i++) {
         qy_node *node = c->graph->nodes.at[i];
+        if (!clusters[i].integer)
+            QY_TRY(qy_error_at_node(c->err, make_integer(c, node, rules), node));
         if (!clusters[i].integer || !node->out[0]->grid) continue;
         const qy_settings settings = qy_settings_at(rules, node, clusters[i].widths);
         QY_TRY(qy_error_at_node(c->err, conform_node(c, node, &settings), node));

@@ -11,7 +11,7 @@ from onnxruntime import quantization
 from support.builder import Sketch, reference
 from support.command import attempt, predict, quantry, refusal, sqnr_db
 from support.litert import LiteRT, operators, unpack
-from support.program import Program, options
+from support.program import VALID, Program, options
 
 QUICK = "--effort", "fast", "--threads", 1
 GRAPHS = []
@@ -347,6 +347,54 @@ def test_another_tools_file_converts(tmp_path, kind):
     assert sqnr_db(reference(qdq, s.data), in_litert(out, s)) > 30
 
 
+def quantized_linear(s, between=lambda codes: codes):
+    def pair(x, scale):
+        step = np.float32(scale), np.uint8(128)
+        return s.DequantizeLinear(between(s.QuantizeLinear(x, *step)), *step)
+
+    codes = s.random.integers(-127, 128, (4, 8), np.int8)
+    weight = s.DequantizeLinear(codes, np.float32(0.004), np.int8(0))
+    return pair(s.Gemm(pair(s.input(8), 1 / 128), weight, transB=1), 0.02)
+
+
+def test_a_cast_of_codes_to_their_own_type_is_nothing(tmp_path):
+    s, out = Sketch(rows=16, batch=1), tmp_path / "q.tflite"
+    s.output(quantized_linear(s, lambda codes: s.Cast(codes, to=onnx.TensorProto.UINT8)))
+    quantry("convert", s.write(tmp_path)[0], "-o", out)
+    assert operators(out) == ["FULLY_CONNECTED"]
+    assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 35
+
+
+@pytest.mark.parametrize("last", ["Softmax", "Sigmoid", "Tanh", "LogSoftmax"])
+def test_a_last_function_in_float_gets_its_fixed_grid(tmp_path, last):
+    s, out = Sketch(rows=16, batch=1), tmp_path / "q.tflite"
+    s.output(s.Flatten(getattr(s, last)(quantized_linear(s), name="last")))
+    (warning,) = quantry("convert", s.write(tmp_path)[0], "-o", out)["warnings"]
+    assert "'last'" in warning
+    assert sqnr_db(reference(s.model(), s.data), in_litert(out, s)) > 30
+
+
+def test_our_own_norm_converts_from_onnx_which_has_no_rsqrt(tmp_path):
+    s, qdq, out = Sketch(rows=16, batch=1), tmp_path / "q.onnx", tmp_path / "q.tflite"
+    s.output(s.LayerNormalization(s.input(6, 32), np.ones(32)))
+    quantry("ptq", *s.write(tmp_path), *QUICK, "--target", "litert", "-o", qdq)
+    quantry("convert", qdq, "-o", out)
+    assert "RSQRT" in operators(out)
+    assert sqnr_db(reference(qdq, s.data), in_litert(out, s)) > 30
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_deep_transpose_is_written_in_steps_of_five_axes(tmp_path, seed):
+    s, out = Sketch(rows=2, batch=1, seed=seed), tmp_path / "f.tflite"
+    x = s.input(*s.random.choice([1, 2, 2, 2, 3, 3], 7).tolist())
+    s.output(s.Transpose(x, perm=[0, *(1 + s.random.permutation(7))]))
+    quantry("convert", s.write(tmp_path)[0], "-o", out)
+    main = unpack(out).subgraphs[0]
+    for name, op in zip(operators(out), main.operators, strict=True):
+        assert name == "RESHAPE" or len(main.tensors[op.inputs[0]].shape) <= 5
+    np.testing.assert_equal(in_litert(out, s), reference(s.model(), s.data))
+
+
 @pytest.mark.parametrize("rectified", [0, 1])
 def test_each_part_of_a_split_keeps_a_grid_of_its_own(tmp_path, rectified):
     """Here that grid is all that is left of a ReLU."""
@@ -481,6 +529,26 @@ def test_a_float_file_trains_and_goes_to_any_format(tmp_path):
     want, litert = LiteRT(model).predict(p.data), LiteRT(out)
     assert sqnr_db(want, litert.predict(litert.encode(p.data))) > 25
     assert sqnr_db(want, reference(qdq, p.data)) > 25
+
+
+@pytest.mark.parametrize("line", ["wide", "tall", None])
+def test_dilation_by_batches_is_read_as_one_convolution(tmp_path, line):
+    """TensorFlow spells a dilated Conv1D so, and a Conv2D that its converter fails to fuse."""
+    p, out = Program(np.float32), tmp_path / "out.tflite"
+    how = {"padding": VALID, "fusedActivationFunction": 1}
+    if line:
+        x = p.SPACE_TO_BATCH_ND(p.input(15, 6), [2], [[4, 1]])
+        x = p.RESHAPE(x, [2, 1, 10, 6] if line == "wide" else [2, 10, 1, 6])
+        weights = p.parameters(x, 8, *((1, 3) if line == "wide" else (3, 1)), 6)
+        x = p.CONV_2D(x, *weights, table=options("Conv2D", strideH=1, strideW=1, **how))
+        y = p.BATCH_TO_SPACE_ND(p.RESHAPE(x, [2, 8, 8]), [2], [[0, 1]])
+    else:
+        x = p.SPACE_TO_BATCH_ND(p.input(7, 8, 3), [2, 3], [[2, 3], [3, 4]])
+        y = p.BATCH_TO_SPACE_ND(p.conv(x, 4, width=3, **how), [2, 3], [[0, 1], [0, 1]])
+    model = p.output(y).write(tmp_path / "keras.tflite")
+    quantry("convert", model, "-o", out)
+    assert set(operators(out)) <= {"PAD", "RESHAPE", "CONV_2D"}
+    assert sqnr_db(LiteRT(model).predict(p.data), LiteRT(out).predict(p.data)) > 100
 
 
 def test_an_integer_file_goes_to_onnx_and_to_itself(tmp_path):

@@ -45,4 +45,5 @@ def isolated(function: Callable[..., T], *arguments: Any) -> T:
         except Exception as error:
             log.seek(0)
             cause = "it crashed" if isinstance(error, BrokenProcessPool) else str(error)
-            raise RuntimeError(" ".join([cause, *log.read().split()])) from error
+            printed = [line.strip() for line in log if not line.startswith(("WARNING", "INFO"))]
+            raise RuntimeError(" ".join([cause, *printed])) from error

@@ -70,7 +70,23 @@ static qy_status define_results(qy_onnx_reader *r, const qy_onnx_call *c) {
     return r->b.status;
 }
 
+// The codes that a node passes on unchanged, or NULL. PyTorch's eager mode puts a Cast to their own
+// type between each QuantizeLinear and its DequantizeLinear.
+static const qy_onnx_slot *codes_passed_on(const qy_onnx_reader *r, const pb_node *node) {
+    if (node->n_input != 1 || node->n_output != 1) return NULL;
+    const qy_onnx_slot *slot = qy_map_get(&r->slots, node->input[0]);
+    if (!slot || !slot->is_codes || slot->is_input) return NULL;
+    const bool idle = qy_pb_is(node, "Identity") ||
+                      (qy_pb_is(node, "Cast") && qy_pb_int(node, "to", 0) == slot->type);
+    return idle ? slot : NULL;
+}
+
 qy_status qy_onnx_read_by_table(qy_onnx_reader *r, const pb_node *node) {
+    const qy_onnx_slot *codes = codes_passed_on(r, node);
+    if (codes) {
+        const qy_onnx_slot same = {.type = codes->type, .value = codes->value, .is_codes = true};
+        return qy_onnx_define(r, node->output[0], same);
+    }
     qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(node->op_type), node};
     if (!c.row || !qy_pb_is_standard(node->domain))
         return qy_fail(r->b.err, QY_UNSUPPORTED, "Quantry does not implement this operator");

@@ -233,6 +233,7 @@ static const struct {
     {&qy_op_cast, lower_cast},
     {&qy_op_arg_max, lower_position},
     {&qy_op_arg_min, lower_position},
+    {&qy_op_concat, qy_tfl_lower_concat},
     {&qy_op_gather, qy_tfl_lower_gather},
     {&qy_op_gather_elements, qy_tfl_lower_by_numbers},
     {&qy_op_gather_nd, qy_tfl_lower_by_numbers},
@@ -244,7 +245,7 @@ static const struct {
     {&qy_op_pad, qy_tfl_lower_pad},
 };
 
-static qy_value *lower_by_table(qy_builder *b, const qy_node *node) {
+qy_value *qy_tfl_lower_operator(qy_builder *b, const qy_node *node) {
     for (size_t i = 0; i < QY_COUNT(lowerings); i++)
         if (lowerings[i].op == node->op) return lowerings[i].lower(b, node);
     return NULL;
@@ -261,10 +262,8 @@ static qy_status lower_node(qy_graph *graph, qy_node *node, qy_tfl_lowering *low
     return QY_OK;
 }
 
-qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err) {
-    qy_tfl_lowering *const walks[] = {lower_by_table, qy_tfl_lower_rank};
-    for (size_t i = 0; i < QY_COUNT(walks); i++)
-        for (qy_node *node = graph->first; node; node = node->next)
-            QY_TRY(qy_error_at_node(err, lower_node(graph, node, walks[i], err), node));
+qy_status qy_tfl_lower(qy_graph *graph, qy_tfl_lowering *lowering, qy_error *err) {
+    for (qy_node *node = graph->first; node; node = node->next)
+        QY_TRY(qy_error_at_node(err, lower_node(graph, node, lowering, err), node));
     return qy_graph_tidy(graph, err);
 }

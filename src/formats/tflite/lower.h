@@ -12,15 +12,18 @@
 // and every weight on a symmetric int8 grid. Warns of each weight that it must round again.
 qy_status qy_tfl_lower_grids(qy_graph *graph, qy_warnings *warnings, qy_error *err);
 
-// lower.c: the walk over the nodes.
-qy_status qy_tfl_lower_nodes(qy_graph *graph, qy_error *err);
-
 // Each of these returns what stands for the node's result, or NULL to leave the node as it is.
 typedef qy_value *qy_tfl_lowering(qy_builder *b, const qy_node *node);
 
+// lower.c: applies a lowering to every node.
+qy_status qy_tfl_lower(qy_graph *graph, qy_tfl_lowering *lowering, qy_error *err);
+// The lowering of the node's own operator.
+qy_tfl_lowering qy_tfl_lower_operator;
+// lower_limits.c: for any node, after the layout.
+qy_tfl_lowering qy_tfl_lower_limits;
 // lower_moves.c
-qy_tfl_lowering qy_tfl_lower_gather, qy_tfl_lower_by_numbers, qy_tfl_lower_split,
-    qy_tfl_lower_repeat, qy_tfl_lower_pad;
+qy_tfl_lowering qy_tfl_lower_concat, qy_tfl_lower_gather, qy_tfl_lower_by_numbers,
+    qy_tfl_lower_split, qy_tfl_lower_repeat, qy_tfl_lower_pad;
 // lower_ranks.c: for any node, after the others.
 qy_tfl_lowering qy_tfl_lower_rank;
 // lower_windows.c

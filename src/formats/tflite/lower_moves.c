@@ -4,12 +4,14 @@
 // Up to this many slices and a concat, which NPUs run, stand in for a gather or a tile.
 #define MAX_PARTS 64
 
-// The elements at `count` indices along an axis, as a concat of evenly spaced runs, or NULL.
-static qy_value *pick(qy_builder *b, qy_value *x, int axis, const int64_t *indices, int64_t count) {
+// The elements at constant indices along an axis, as a concat of runs, or NULL. Runs are contiguous
+// or, if `strided`, evenly spaced.
+static qy_value *pick(qy_builder *b, qy_value *x, int axis, const qy_value *picked, bool strided) {
+    const int64_t *indices = picked->data, count = (int64_t)qy_value_count(picked);
     qy_value *parts[MAX_PARTS];
     int n_parts = 0;
     for (int64_t first = 0, last; x && first < count; first = last + 1) {
-        const int64_t step = first + 1 < count ? indices[first + 1] - indices[first] : 0;
+        const int64_t step = strided && first + 1 < count ? indices[first + 1] - indices[first] : 1;
         last = first;
         while (step && last + 1 < count && indices[last + 1] - indices[last] == step) last++;
         if (n_parts == MAX_PARTS) return NULL;
@@ -26,7 +28,8 @@ static qy_value *pick(qy_builder *b, qy_value *x, int axis, const int64_t *indic
 // The elements at constant `indices`, none of which is negative.
 static qy_value *take(qy_builder *b, qy_value *x, int axis, qy_value *indices, qy_shape shape) {
     if (!x || !indices) return NULL;
-    qy_value *y = pick(b, x, axis, indices->data, (int64_t)qy_value_count(indices));
+    qy_value *y = pick(b, x, axis, indices, false); // NPUs take few strides
+    if (!y) y = pick(b, x, axis, indices, true);
     if (!y)
         y = qy_on_grid(b, QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){axis}, x, indices), x->grid);
     return qy_reshaped(b, y, shape);
@@ -69,6 +72,16 @@ qy_value *qy_tfl_lower_by_numbers(qy_builder *b, const qy_node *node) {
     }
     qy_value *sources = qy_apply(b, node->op, node->attrs, numbers, node->n_in);
     return take(b, qy_joined(b, rows, 1 + scatters, 0), 0, sources, node->out[0]->shape);
+}
+
+// Without its empty operands, on which TFLite Micro and Vela fail.
+qy_value *qy_tfl_lower_concat(qy_builder *b, const qy_node *node) {
+    qy_value **parts = qy_builder_alloc(b, (size_t)node->n_in, sizeof(qy_value *));
+    int count = 0;
+    for (int i = 0; parts && i < node->n_in; i++)
+        if (qy_value_count(node->in[i])) parts[count++] = node->in[i];
+    if (count == 0 || count == node->n_in) return NULL;
+    return qy_joined(b, parts, count, ((const qy_axis_attrs *)node->attrs)->axis);
 }
 
 qy_value *qy_tfl_lower_split(qy_builder *b, const qy_node *node) {

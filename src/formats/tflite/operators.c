@@ -54,7 +54,7 @@ enum { OWN, SHARED };
 
 static const qy_tfl_kind kinds[] = {
     BOTH(3,   CONV_2D,             conv,      1, 3, 4, OWN,    conv, conv, conv),
-    READ(4,   DEPTHWISE_CONV_2D,   depthwise, 1, 3, 5, OWN,    depthwise),
+    READ(4,   DEPTHWISE_CONV_2D,   depthwise, 1, 3, 5, OWN,    conv),
     BOTH(67,  TRANSPOSE_CONV,      deconv,    3, 3, 3, OWN,    conv_transpose, deconv, deconv),
     BOTH(9,   FULLY_CONNECTED,     dense,     1, 4, 7, OWN,    linear, dense, dense),
     BOTH(126, BATCH_MATMUL,        matmul,    1, 2, 3, OWN,    matmul, matmul, plain),

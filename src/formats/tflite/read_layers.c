@@ -76,19 +76,21 @@ static qy_value *filter_of(qy_tfl_reader *r, qy_perm perm) {
     return filter;
 }
 
-static void convolve(qy_tfl_reader *r, qy_perm filter_perm) {
-    qy_value *x = qy_tfl_picture(r, 0), *filter = filter_of(r, filter_perm);
-    if (!filter) return;
+qy_value *qy_tfl_convolve(qy_tfl_reader *r, qy_value *x, const int64_t *spread) {
+    const bool depthwise = !r->op->kind->op;
+    qy_value *filter =
+        filter_of(r, depthwise ? (qy_perm){4, {3, 0, 1, 2}} : (qy_perm){4, {0, 3, 1, 2}});
+    if (!filter) return NULL;
     qy_window_attrs window = window_of(r);
-    window.dilation[0] = r->op->option[QY_TFL_DILATION_H];
-    window.dilation[1] = r->op->option[QY_TFL_DILATION_W];
+    window.dilation[0] = r->op->option[QY_TFL_DILATION_H] * spread[0];
+    window.dilation[1] = r->op->option[QY_TFL_DILATION_W] * spread[1];
     window.groups = x->shape.dim[1] / filter->shape.dim[1];
-    qy_tfl_give_picture(r, layer(r, &qy_op_conv, &window, x, filter, 2));
+    return layer(r, &qy_op_conv, &window, x, filter, 2);
 }
 
-void qy_tfl_read_conv(qy_tfl_reader *r) { convolve(r, (qy_perm){4, {0, 3, 1, 2}}); }
-
-void qy_tfl_read_depthwise(qy_tfl_reader *r) { convolve(r, (qy_perm){4, {3, 0, 1, 2}}); }
+void qy_tfl_read_conv(qy_tfl_reader *r) {
+    qy_tfl_give_picture(r, qy_tfl_convolve(r, qy_tfl_picture(r, 0), (int64_t[]){1, 1}));
+}
 
 // The padding is that of the convolution that would lead from the result back to the input.
 void qy_tfl_read_deconv(qy_tfl_reader *r) {

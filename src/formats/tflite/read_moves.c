@@ -316,9 +316,72 @@ void qy_tfl_read_space_to_batch(qy_tfl_reader *r) {
     qy_tfl_give(r, 0, x);
 }
 
+// The nearby operator that gives `op` its first operand, perhaps through reshapes, or NULL.
+static const qy_tfl_operator *source_of(const qy_tfl_reader *r, const qy_tfl_operator *op) {
+    enum { NEARBY = 64 };
+    const qy_tfl_operator *const first = r->model->operators.at;
+    for (ptrdiff_t at = op - first - 1, end = at - NEARBY; at >= 0 && at > end; at--) {
+        if (!first[at].out.count || first[at].out.at[0] != op->in.at[0]) continue;
+        op = &first[at];
+        qy_tfl_reading *read = op->kind->read;
+        if (read != qy_tfl_read_reshape && read != qy_tfl_read_squeeze &&
+            read != qy_tfl_read_expand_dims)
+            return op;
+    }
+    return NULL;
+}
+
+// Whether `picture` is `x` itself or, with its height or its width 1, the line `x`.
+static bool shows(const qy_shape *picture, const qy_shape *x, int line_axis) {
+    if (x->rank == 4) return qy_shape_equal(picture, x);
+    qy_shape raised = QY_SHAPE(x->dim[0], 1, 1, x->dim[2]);
+    raised.dim[1 + line_axis] = x->dim[1];
+    return qy_shape_equal(picture, &raised);
+}
+
+// SPACE_TO_BATCH_ND, a convolution and then `after` are one dilated convolution, as TensorFlow
+// spells it. Returns whether it read them so. An integer file keeps every tensor that it has.
+static bool read_dilated(qy_tfl_reader *r, const blocking *after) {
+    const qy_tfl_operator *const last = r->op, *conv = source_of(r, last);
+    if (after->x->grid || !conv || conv->kind->read != qy_tfl_read_conv) return false;
+    const qy_tfl_operator *first = source_of(r, conv);
+    const int32_t *option = conv->option;
+    if (!first || first->kind->read != qy_tfl_read_space_to_batch || !option[QY_TFL_VALID] ||
+        option[QY_TFL_STRIDE_H] != 1 || option[QY_TFL_STRIDE_W] != 1)
+        return false;
+    blocking before;
+    r->op = first;
+    const bool known = read_blocking(r, &before);
+    r->op = last;
+    const qy_shape *in = &r->values[conv->in.at[0]]->shape;
+    const int rank = after->x->shape.rank, line = rank == 3 && in->dim[1] == 1;
+    if (!known || before.x->shape.rank != rank || before.block[0] != after->block[0] ||
+        before.block[1] != after->block[1] ||
+        !shows(in, &r->values[first->out.at[0]]->shape, line) ||
+        !shows(&r->values[conv->out.at[0]]->shape, &after->x->shape, line))
+        return false;
+
+    qy_builder *b = &r->b;
+    qy_pad_attrs margin = before.margin; // less what is cropped again, which may be more
+    for (int axis = 1; axis < rank - 1; axis++) {
+        margin.begin[axis] -= after->margin.begin[axis];
+        margin.end[axis] -= after->margin.end[axis];
+    }
+    const unsigned flat = rank == 3 ? 1U << (2 - line) : 0;
+    qy_value *x = qy_unsqueeze(b, qy_padded(b, before.x, &margin), flat);
+    qy_tfl_operator whole = *conv;
+    whole.out = last->out;
+    r->op = &whole;
+    x = qy_tfl_convolve(r, qy_transposed(b, x, (qy_perm){4, {0, 3, 1, 2}}),
+                        (int64_t[]){before.block[line], before.block[!line]});
+    qy_tfl_give(r, 0, qy_squeeze(b, qy_transposed(b, x, qy_perm_channels_last(4)), flat));
+    r->op = last;
+    return true;
+}
+
 void qy_tfl_read_batch_to_space(qy_tfl_reader *r) {
     blocking k;
-    if (!read_blocking(r, &k)) return;
+    if (!read_blocking(r, &k) || read_dilated(r, &k) || r->b.status != QY_OK) return;
     const int rank = k.x->shape.rank;
     const int64_t *dim = k.x->shape.dim, n = dim[0] / k.block[0] / k.block[1], c = dim[rank - 1];
     const int64_t h = dim[1], w = rank == 4 ? dim[2] : 1;

@@ -42,8 +42,10 @@ void qy_tfl_give_picture(qy_tfl_reader *r, qy_value *y);
 typedef void qy_tfl_reading(qy_tfl_reader *r);
 
 // read_layers.c
-qy_tfl_reading qy_tfl_read_conv, qy_tfl_read_depthwise, qy_tfl_read_deconv, qy_tfl_read_dense,
-    qy_tfl_read_matmul, qy_tfl_read_pool, qy_tfl_read_resize, qy_tfl_read_block;
+// What the convolution at hand makes of the picture `x`, with its dilation times `spread`.
+qy_value *qy_tfl_convolve(qy_tfl_reader *r, qy_value *x, const int64_t *spread);
+qy_tfl_reading qy_tfl_read_conv, qy_tfl_read_deconv, qy_tfl_read_dense, qy_tfl_read_matmul,
+    qy_tfl_read_pool, qy_tfl_read_resize, qy_tfl_read_block;
 
 // read_lstm.c
 qy_tfl_reading qy_tfl_read_lstm;

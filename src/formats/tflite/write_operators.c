@@ -183,11 +183,13 @@ void qy_tfl_write_cast(qy_tfl_writer *w) {
 }
 
 void qy_tfl_write_clamp(qy_tfl_writer *w) {
-    const int clamp = qy_tfl_clamp_of(w->node);
-    if (clamp == QY_TFL_RELU_N1_TO_1) qy_tfl_become(w, "RELU_N1_TO_1");
     if (w->node->out[0]->dtype != QY_F32)
         qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite cannot clip plain integers");
     qy_tfl_write_plain(w);
+    if (qy_tfl_clamp_of(w->node) != QY_TFL_RELU_N1_TO_1) return;
+    qy_tfl_become(w, "ADD"); // of 0, since TFLite Micro has this clamp only as a fused activation
+    qy_tfl_put(w, qy_on_grid(&w->b, qy_scalar(&w->b, 0), w->node->in[0]->grid));
+    w->op.option[QY_TFL_ACTIVATION] = QY_TFL_RELU_N1_TO_1;
 }
 
 void qy_tfl_write_leaky(qy_tfl_writer *w) {
@@ -236,7 +238,7 @@ void qy_tfl_write_transpose(qy_tfl_writer *w) {
     const qy_perm *perm = w->node->attrs;
     int64_t axes[QY_MAX_RANK];
     for (int i = 0; i < perm->rank; i++) axes[i] = perm->axis[i];
-    if (perm->rank > 4) need_version(w, perm->rank == 5 ? 4 : perm->rank == 6 ? 6 : 8);
+    if (perm->rank > 4) need_version(w, 4);
     qy_tfl_put(w, w->node->in[0]);
     qy_tfl_put_ints(w, QY_SHAPE(perm->rank), axes);
 }

@@ -153,8 +153,8 @@ static bool takes_activation(const qy_tfl_kind *kind) {
 // The result of the operator just filled in, after the activation that it can take along.
 static const qy_value *fuse_activation(qy_tfl_writer *w, const qy_value *y) {
     const qy_use *use = qy_sole_use(y);
-    if (!use || !takes_activation(w->op.kind) || !qy_tfl_clamp_of(use->node) ||
-        !qy_grid_equal(y->grid, use->node->out[0]->grid))
+    if (!use || !takes_activation(w->op.kind) || w->op.option[QY_TFL_ACTIVATION] ||
+        !qy_tfl_clamp_of(use->node) || !qy_grid_equal(y->grid, use->node->out[0]->grid))
         return y;
     w->op.option[QY_TFL_ACTIVATION] = qy_tfl_clamp_of(use->node);
     if (w->op.kind->op == &qy_op_conv_transpose) w->op.version = 4;
@@ -291,9 +291,11 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
         QY_TRY(qy_tfl_lower_grids(graph, warnings, err));
     else
         QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
-    QY_TRY(qy_tfl_lower_nodes(graph, err));
+    QY_TRY(qy_tfl_lower(graph, qy_tfl_lower_operator, err));
+    QY_TRY(qy_tfl_lower(graph, qy_tfl_lower_rank, err));
     turn_ports &= !qy_graph_metadata(graph, QY_TFL_SOURCE).data;
-    return qy_arrange(graph, turn_ports ? QY_CHANNELS_LAST_PORTS : QY_CHANNELS_LAST, err);
+    QY_TRY(qy_arrange(graph, turn_ports ? QY_CHANNELS_LAST_PORTS : QY_CHANNELS_LAST, err));
+    return qy_tfl_lower(graph, qy_tfl_lower_limits, err);
 }
 
 qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool turn_ports,
