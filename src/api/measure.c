@@ -22,10 +22,21 @@ qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, 
     return QY_OK;
 }
 
+// A model with a fixed batch takes several rows as one sample, and the last sample may be short.
+static int64_t rows_of(const qy_trial *trial) {
+    const int64_t each = qy_feed_rows_per_sample(trial->feed), all = qy_feed_rows(trial->feed);
+    int64_t rows = 0;
+    for (int64_t i = 0; i < trial->count; i++)
+        rows += QY_MIN(each, all - each * (trial->samples ? trial->samples[i] : i));
+    return rows;
+}
+
 qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_report *report,
                             qy_error *err) {
     qy_trial trial;
     QY_TRY(qy_plan_trial(job, m->set, m->most_samples, &trial, err));
+    if (m->samples) trial.samples = m->samples;
+    if (m->follows_float) trial.warnings = job->warnings;
     qy_score score;
     QY_TRY(
         qy_score_model(m->model, m->reference, m->reference_feed, &trial, job->arena, &score, err));
@@ -34,8 +45,7 @@ qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_repor
     figures[QY_FLOAT_ACCURACY] = score.reference_accuracy;
     figures[QY_AGREEMENT] = score.agreement;
     figures[QY_SQNR_DB] = score.sqnr_db;
-    const int64_t rows = trial.count * qy_feed_rows_per_sample(trial.feed);
-    figures[QY_SAMPLES] = (double)QY_MIN(rows, qy_feed_rows(trial.feed));
+    figures[QY_SAMPLES] = (double)rows_of(&trial);
     for (int i = 0; m->reference && i < report->outputs.count; i++)
         report->outputs.at[i].sqnr_db = score.output_sqnr_db[i];
     report->scored_on = qy_strdup(report->arena, m->set->origin->name);
@@ -50,6 +60,7 @@ qy_status qy_measure_layers(const qy_job *job, const qy_measurement *m, qy_repor
     const int64_t most =
         m->most_samples > 0 ? QY_MIN(m->most_samples, PROFILE_SAMPLES) : PROFILE_SAMPLES;
     QY_TRY(qy_plan_trial(job, m->set, most, &trial, err));
+    if (m->samples) trial.samples = m->samples;
     trial.labels = NULL;
     if (!m->reference_feed)
         QY_TRY(

@@ -8,7 +8,9 @@ typedef struct {
     const qy_graph *reference; // the float model, or NULL
     qy_feed *reference_feed;   // as for qy_score_model
     const qy_dataset *set;
-    int64_t most_samples; // 0 for all
+    int64_t most_samples;   // 0 for all
+    const int64_t *samples; // which those are; NULL to spread them over the dataset
+    bool follows_float;     // it was fitted to give what the reference gives
 } qy_measurement;
 
 // A trial of at most `most` samples (0 for all), spread over the whole dataset: its first ones may

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "api/inputs.h"
 #include "base/file.h"
 
 static bool same_file(const char *a, const char *b) {
@@ -86,19 +87,40 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
     return format->write(model, &options, out, err);
 }
 
-qy_status qy_rehearse_writing(const qy_job *job, const qy_graph *model, qy_error *err) {
+// `index` is the format's place in the list of qy_list_formats.
+static qy_write_options options_for(const qy_job *job, const qy_file_format *format, int index) {
     const qy_strings *files = &job->task->files;
+    return (qy_write_options){.path = index < files->count ? files->at[index] : format->name,
+                              .float_io = job->task->io == QY_IO_FLOAT,
+                              .dialect = qy_rules_dialect(job->rules)};
+}
+
+qy_status qy_rehearse_writing(const qy_job *job, const qy_graph *model, qy_error *err) {
     qy_file_formats formats;
     QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
     for (int i = 0; i < formats.count; i++) {
-        const qy_write_options options = {.path =
-                                              i < files->count ? files->at[i] : formats.at[i]->name,
-                                          .float_io = job->task->io == QY_IO_FLOAT,
-                                          .dialect = qy_rules_dialect(job->rules)};
+        const qy_write_options options = options_for(job, formats.at[i], i);
         qy_buffer bytes = qy_buffer_make(job->arena->allocator);
         const qy_status status = formats.at[i]->write(model, &options, &bytes, err);
         qy_buffer_destroy(&bytes);
         QY_TRY_AT(status, err, "%s", options.path);
+    }
+    return QY_OK;
+}
+
+qy_status qy_as_written(const qy_job *job, const qy_graph *model, qy_arena *home,
+                        const qy_graph **out, qy_error *err) {
+    *out = model;
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
+    for (int i = 0; i < formats.count; i++) {
+        if (!formats.at[i]->as_written) continue;
+        const qy_write_options options = options_for(job, formats.at[i], i);
+        qy_graph *written;
+        QY_TRY_AT(formats.at[i]->as_written(model, &options, &written, err), err, "%s",
+                  options.path);
+        *out = written;
+        return qy_keep_graph(home, written, err);
     }
     return QY_OK;
 }

@@ -21,6 +21,11 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
 // express.
 qy_status qy_rehearse_writing(const qy_job *job, const qy_graph *model, qy_error *err);
 
+// The model to score: as the file holds it, in `home`, if one of the task's formats defines its own
+// arithmetic; otherwise `model` itself.
+qy_status qy_as_written(const qy_job *job, const qy_graph *model, qy_arena *home,
+                        const qy_graph **out, qy_error *err);
+
 // Writes each --output (if the result has a model), --save-recipe and --report: all or none.
 qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err);
 

@@ -2,6 +2,7 @@
 // before the first sample is fitted.
 #include <math.h>
 
+#include "api/holdout.h"
 #include "api/outputs.h"
 #include "api/quantize.h"
 #include "passes/passes.h"
@@ -68,13 +69,32 @@ static qy_status check_eval_data(const qy_job *job, qy_error *err) {
     return QY_OK;
 }
 
+qy_status qy_resize_for_scoring(const qy_job *job, const qy_graph *frozen, qy_arena *home,
+                                const qy_graph **out, qy_error *err) {
+    *out = frozen;
+    if (job->scored->model == job->model) return QY_OK;
+    return qy_resize_model(frozen, job->scored->samples, home, out, err);
+}
+
+// Takes the model, frozen before any fitting, through all that follows the fit and could refuse it.
+static qy_status rehearse(const qy_job *job, qy_fit *fit, qy_arena *scratch, qy_error *err) {
+    qy_graph *unfitted;
+    QY_TRY(qy_fit_freeze(fit, &unfitted, err));
+    QY_TRY(qy_keep_graph(scratch, unfitted, err));
+    QY_TRY(qy_rehearse_writing(job, unfitted, err));
+    const qy_graph *scored;
+    QY_TRY(qy_resize_for_scoring(job, unfitted, scratch, &scored, err));
+    QY_TRY(qy_as_written(job, scored, scratch, &scored, err));
+    if (!scored->bit_exact) return QY_OK;
+    const qy_trial no_samples = {.feed = job->scored->feed, .threads = job->options.threads};
+    return qy_predict(scored, &no_samples, &(qy_sink){0}, err);
+}
+
 static qy_status plan_and_rehearse(const qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_fit_create(job, fit, err));
-    if (qy_job_is_quick(job)) return QY_OK;
-    qy_graph *unfitted;
-    QY_TRY(qy_fit_freeze(*fit, &unfitted, err));
-    const qy_status status = qy_rehearse_writing(job, unfitted, err);
-    qy_graph_destroy(unfitted);
+    qy_arena scratch = qy_arena_make(job->arena->allocator);
+    const qy_status status = rehearse(job, *fit, &scratch, err);
+    qy_arena_destroy(&scratch);
     return status;
 }
 
@@ -86,6 +106,8 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
                        "%s is quantized already; give its float model, or use `quantry convert` to "
                        "change its format",
                        job->task->model.name);
+    qy_hold_samples_back(job);
+    QY_TRY(qy_feed_start_audit(job->feed, job->model, err));
     QY_TRY(plan_and_rehearse(job, fit, err));
     QY_TRY(check_eval_data(job, err));
     if (!qy_job_has_goal(job)) return QY_OK;

@@ -1,12 +1,8 @@
 // The ptq and qat commands, and the way from a finished fit to a result: freeze, score, write.
 #include "api/quantize.h"
 
-#include "api/measure.h"
+#include "api/holdout.h"
 #include "api/outputs.h"
-
-// How many of the fitted samples are scored when there is no --eval. An SQNR needs fewer samples
-// than an accuracy does.
-enum { FEWEST_SCORED = 8, SCORED_FOR_SQNR = 128, SCORED_FOR_ACCURACY = 512 };
 
 qy_status qy_freeze_and_report(qy_fit *fit, bool fitted, qy_arena *home, qy_report *report,
                                qy_graph **out, qy_error *err) {
@@ -44,46 +40,29 @@ qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *hist
     return qy_report_diagnosis(report, &diagnosis, err);
 }
 
-// Where a format defines its own arithmetic, the scores are those of the file.
-static qy_status as_written(const qy_job *job, const qy_result *result, const qy_graph **model,
-                            qy_error *err) {
-    const qy_strings *files = &job->task->files;
-    for (int i = 0; i < result->formats.count; i++) {
-        const qy_file_format *format = result->formats.at[i];
-        if (!format->as_written) continue;
-        qy_write_options options = result->writing;
-        options.path = format->name;
-        qy_graph *written;
-        QY_TRY_AT(format->as_written(*model, &options, &written, err), err, "%s",
-                  i < files->count ? files->at[i] : format->name);
-        *model = written;
-        return qy_keep_graph(job->arena, written, err);
-    }
-    return QY_OK;
+// With fewer samples, later inputs often fall outside the ranges.
+#define FEWEST_SAMPLES 8
+
+static qy_status check_calibration_data(const qy_job *job, qy_error *err) {
+    int64_t rows = qy_feed_rows(job->feed);
+    if (job->options.samples)
+        rows = QY_MIN(rows, job->options.samples * qy_feed_rows_per_sample(job->feed));
+    if (rows < FEWEST_SAMPLES)
+        QY_TRY(qy_warn(job->warnings, err,
+                       "%s: calibrated on only %" PRId64 " sample%s, so other inputs may fall "
+                       "outside the ranges; a few hundred are usual",
+                       job->task->data.name, rows, rows == 1 ? "" : "s"));
+    return qy_feed_finish_audit(job->feed, job->arena, job->warnings, err);
 }
 
-// All of --eval; otherwise so few that scoring costs less than calibrating did.
-static int64_t samples_to_score(const qy_job *job) {
-    if (job->scored->feed != job->feed) return 0;
-    const int64_t asked = job->options.samples ? job->options.samples : QY_USUAL_SAMPLES;
-    const int64_t calibrated = QY_MIN(asked, qy_feed_samples(job->feed));
-    if (qy_job_is_quick(job)) return QY_CLAMP(calibrated / 16, FEWEST_SCORED, SCORED_FOR_SQNR);
-    if (job->labels || qy_job_has_goal(job)) return QY_CLAMP(asked, 32, SCORED_FOR_ACCURACY);
-    return QY_CLAMP(calibrated / 4, 32, SCORED_FOR_SQNR);
-}
-
-qy_status qy_job_deliver(const qy_job *job, qy_result *result, qy_error *err) {
-    const qy_dataset *set = job->scored;
-    result->report.scored_on_fitted = set->feed == job->feed;
-    qy_measurement m = {.model = result->model,
-                        .reference = set->model,
-                        .set = set,
-                        .most_samples = samples_to_score(job)};
-    if (set->model != job->model)
-        QY_TRY(qy_resize_model(result->model, set->samples, &result->arena, &m.model, err));
+qy_status qy_job_deliver(const qy_job *job, qy_measurement m, qy_result *result, qy_error *err) {
+    QY_TRY(qy_resize_for_scoring(job, result->model, &result->arena, &m.model, err));
     QY_TRY(qy_measure_layers(job, &m, &result->report, err));
-    QY_TRY(as_written(job, result, &m.model, err));
+    if (result->report.cross_validated) QY_TRY(qy_fit_without_scored(job, &m, err));
+    QY_TRY(qy_as_written(job, m.model, job->arena, &m.model, err));
     QY_TRY(qy_measure_scores(job, &m, &result->report, err));
+    QY_TRY(check_calibration_data(job, err));
+    QY_TRY(qy_report_verdict(&result->report, job, m.follows_float, err));
     return qy_deliver(job, result, err);
 }
 
@@ -91,10 +70,13 @@ qy_status qy_do_quantize(qy_job *job, qy_result *result, qy_error *err) {
     const bool delivers = job->ranks.rank == 0;
     qy_fit *fit;
     qy_history history;
+    qy_measurement scored;
     qy_status status = qy_job_start(job, &fit, err);
     if (status == QY_OK)
         status = job->options.train ? qy_train(fit, &history, err) : qy_fit_calibrate(fit, err);
     if (status == QY_OK && delivers) status = qy_job_conclude(job, fit, &history, result, err);
+    if (status == QY_OK && delivers)
+        status = qy_choose_scored(job, fit, &scored, &result->report, err);
     qy_fit_destroy(fit);
-    return status == QY_OK && delivers ? qy_job_deliver(job, result, err) : status;
+    return status == QY_OK && delivers ? qy_job_deliver(job, scored, result, err) : status;
 }

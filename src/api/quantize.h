@@ -2,7 +2,7 @@
 // fit, quantize.c those after it.
 #pragma once
 
-#include "api/inputs.h"
+#include "api/measure.h"
 
 // Opens the rules, the data and the model. A float model is then simplified and tied to the data.
 qy_status qy_job_open(qy_job *job, qy_error *err);
@@ -15,6 +15,10 @@ bool qy_job_has_goal(const qy_job *job);
 // `ptq --effort fast` without a goal or a report, which skips all work that is not needed.
 bool qy_job_is_quick(const qy_job *job);
 
+// The frozen model, or a copy in `home` with the sizes of the --eval data if those differ.
+qy_status qy_resize_for_scoring(const qy_job *job, const qy_graph *frozen, qy_arena *home,
+                                const qy_graph **out, qy_error *err);
+
 // Freezes the fit as it stands into a model that `home` owns, and describes that in the report.
 qy_status qy_freeze_and_report(qy_fit *fit, bool fitted, qy_arena *home, qy_report *report,
                                qy_graph **out, qy_error *err);
@@ -23,4 +27,5 @@ qy_status qy_freeze_and_report(qy_fit *fit, bool fitted, qy_arena *home, qy_repo
 // are apart so that the fit's memory can be released in between.
 qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *history,
                           qy_result *result, qy_error *err);
-qy_status qy_job_deliver(const qy_job *job, qy_result *result, qy_error *err);
+qy_status qy_job_deliver(const qy_job *job, qy_measurement scored, qy_result *result,
+                         qy_error *err);

@@ -2,6 +2,7 @@
 // so that copies of the handle can share it without counting references.
 #include <string.h>
 
+#include "api/holdout.h"
 #include "api/quantize.h"
 #include "train/trainer.h"
 
@@ -201,7 +202,9 @@ static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *re
     const qy_warnings *so_far = training->fit->job.warnings;
     for (int i = 0; i < so_far->lines.count; i++)
         QY_TRY(qy_warn(job.warnings, err, "%s", so_far->lines.at[i]));
-    return qy_job_deliver(&job, result, err);
+    qy_measurement scored;
+    QY_TRY(qy_choose_scored(&job, NULL, &scored, &result->report, err));
+    return qy_job_deliver(&job, scored, result, err);
 }
 
 qy_status qy_training_convert(qy_training *training, qy_result **out, qy_error *err) {

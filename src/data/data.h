@@ -73,6 +73,13 @@ qy_status qy_feed_read(qy_feed *feed, const int64_t *samples, int count, void *c
 // Says what the next read will ask for, so that it can be fetched and decoded meanwhile.
 void qy_feed_expect(qy_feed *feed, const int64_t *samples, int count);
 
+// From now on the feed takes notes on the rows that are read, at 4 bytes for each row of the data.
+// `graph` is the one that it was created for.
+qy_status qy_feed_start_audit(qy_feed *feed, const qy_graph *graph, qy_error *err);
+// Warns if the rows read since then are all the same, or if a few hold wild values.
+qy_status qy_feed_finish_audit(qy_feed *feed, qy_arena *scratch, qy_warnings *warnings,
+                               qy_error *err);
+
 // Labels tied to the outputs of a graph: classes for its first output, or values for its outputs.
 typedef struct qy_labels qy_labels;
 

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "data/tap.h"
+#include "data/audit.h"
 
 // A file this large may not be in the page cache, so reading it can mean waiting.
 #define LARGE_FILE (INT64_C(256) << 20)
@@ -21,6 +21,7 @@ typedef struct {
     bool plain; // y = x
     qy_channels channels;
     float shift[QY_MAX_CHANNEL_STATS], gain[QY_MAX_CHANNEL_STATS];
+    qy_audit audit;
 } inlet;
 
 typedef struct {
@@ -277,6 +278,7 @@ static qy_status read_sample(inlet *in, int64_t sample, void *out, qy_error *err
         const qy_status status = in->is_float ? read_floats(in, row, (float *)out + at, err)
                                               : read_integers(in, row, (int64_t *)out + at, err);
         if (status != QY_OK) return qy_error_at_row(err, status, in->tap.match.series, row);
+        qy_audit_row(&in->audit, row, (char *)out + (size_t)slot * in->audit.row_size);
     }
     return QY_OK;
 }
@@ -332,4 +334,34 @@ void qy_feed_expect(qy_feed *feed, const int64_t *samples, int count) {
     memcpy(ahead->samples, samples, count * sizeof *samples);
     ahead->count = count;
     ahead->running = pthread_create(&ahead->thread, NULL, read_ahead, feed) == 0;
+}
+
+qy_status qy_feed_start_audit(qy_feed *feed, const qy_graph *graph, qy_error *err) {
+    join(&feed->ahead);
+    for (int i = 0; i < feed->n_inlets; i++) {
+        inlet *in = &feed->inlets[i];
+        if (in->tap.match.series)
+            QY_TRY(qy_audit_open(&in->tap, &graph->inputs.at[i], &feed->arena, &in->audit, err));
+    }
+    return QY_OK;
+}
+
+qy_status qy_feed_finish_audit(qy_feed *feed, qy_arena *scratch, qy_warnings *warnings,
+                               qy_error *err) {
+    join(&feed->ahead);
+    const char *name = feed->data->name;
+    int64_t n_read = 0;
+    bool varies = false;
+    for (const inlet *in = feed->inlets; in < feed->inlets + feed->n_inlets; in++) {
+        n_read = QY_MAX(n_read, in->audit.n_read);
+        varies |= in->audit.varies;
+    }
+    if (n_read > 1 && !varies)
+        return qy_warn(warnings, err,
+                       "%s: all %" PRId64 " samples that were read are the same, so the ranges and "
+                       "the scores hold for no other; calibrate on real data",
+                       name, n_read);
+    for (const inlet *in = feed->inlets; in < feed->inlets + feed->n_inlets; in++)
+        QY_TRY(qy_audit_warn(&in->audit, name, scratch, warnings, err));
+    return QY_OK;
 }

@@ -170,6 +170,7 @@ static json_t *whole(const qy_report *report, bool for_page) {
     if (report->scored_on) {
         json = with(json, "scored_on", text(report->scored_on));
         json = with(json, "scored_on_fitted_data", json_boolean(report->scored_on_fitted));
+        if (report->cross_validated) json = with(json, "cross_validated", json_true());
     }
     json = with(json, "warnings", ARRAY_OF(report->warnings.lines, each_text));
     json = WITH_LIST(json, "advice", report->diagnosis.advice, each_text);

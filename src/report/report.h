@@ -83,6 +83,7 @@ typedef struct {
     const char *title, *scored_on;
     const char *device, *host; // with a target: what it calls its fast side, and the other
     bool scored_on_fitted;     // the scores come from the data that the fit saw
+    bool cross_validated;      // they are those of a second fit, made without the scored samples
     bool quantized, target_by_default;
     bool has_goal, goal_met;        // of a search for widths
     bool lists_nodes, lists_layers; // the text has those tables too
@@ -118,6 +119,11 @@ typedef struct {
 // Places a frozen model, lists its nodes, groups and partitions, and advises on them.
 qy_status qy_report_graph(qy_report *report, const qy_report_source *subject, qy_error *err);
 qy_status qy_advise_on_placement(qy_report *report, qy_arena *scratch, qy_error *err);
+
+// Once a fit's result is placed and scored: warns if it has collapsed, or if nothing was quantized.
+// Unless it `follows_float`, it was trained towards something else, and its SQNR says nothing.
+qy_status qy_report_verdict(qy_report *report, const qy_job *job, bool follows_float,
+                            qy_error *err);
 
 // "int8", "uint4".
 typedef struct {

@@ -227,9 +227,13 @@ static void print_method(const qy_report *report, qy_buffer *out) {
     const double *f = report->figures;
     if (!report->scored_on) return;
     new_paragraph(out);
-    line(out, "Scored on %.0f sample%s of %s%s", f[QY_SAMPLES], plural(f[QY_SAMPLES]),
-         report->scored_on,
-         report->scored_on_fitted ? ", the data that was fitted; --eval gives a fair score." : ".");
+    const char *fairness = report->bits ? " that were not fitted" : "";
+    if (report->cross_validated)
+        fairness = ", by a second fit that left them out; the written model is calibrated on all";
+    if (report->scored_on_fitted)
+        fairness = ", the data that was fitted; --eval gives a fair score";
+    line(out, "Scored on %.0f sample%s of %s%s.", f[QY_SAMPLES], plural(f[QY_SAMPLES]),
+         report->scored_on, fairness);
     if (isnan(f[QY_STEPS])) return;
     qy_buffer_printf(out, "Trained for %.0f step%s", f[QY_STEPS], plural(f[QY_STEPS]));
     if (!isnan(f[QY_STEP_MS])) qy_buffer_printf(out, " of %.1f ms", f[QY_STEP_MS]);

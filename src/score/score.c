@@ -4,14 +4,16 @@
 #include <math.h>
 
 #include "ops/ops.h"
+#include "score/columns.h"
 #include "score/noise.h"
 #include "score/runner.h"
 
 typedef struct {
     qy_runner model, reference;
     bool compares;
-    qy_noise *noise;   // by output
-    float *got, *want; // one sample of an output, as floats and in the model's layout
+    qy_noise *noise;     // by output
+    qy_columns *columns; // by output, of the reference; NULL unless they are checked
+    float *got, *want;   // one sample of an output, as floats and in the model's layout
 
     qy_class_layout classes; // of the model's first output; no classes if it has none
     float threshold;         // between the two classes of a single score
@@ -90,6 +92,9 @@ static void tally(scorer *s) {
             if (want) qy_noise_add(&s->noise[output], want, got, qy_value_count(value));
             if (output == 0 && s->classes.classes) count_classes(s, i, got, want);
         }
+        if (s->columns && qy_is_float(reference->outputs.at[output].value->dtype))
+            qy_columns_add(&s->columns[output], s->reference.outputs[output],
+                           (size_t)s->model.count * qy_value_count(value));
     }
 }
 
@@ -141,6 +146,11 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
         QY_TRY(check_comparable(model, reference, err));
         QY_TRY(qy_runner_open(reference, &theirs, s->model.batch, scratch, &s->reference, err));
     }
+    if (reference && trial->warnings) {
+        QY_NEW(s->columns, scratch, model->outputs.count, err);
+        for (int i = 0; i < model->outputs.count; i++)
+            QY_TRY(qy_columns_open(reference->outputs.at[i].value, scratch, &s->columns[i], err));
+    }
     return find_classes(s, trial, scratch, err);
 }
 
@@ -177,12 +187,25 @@ static qy_status sum_up(const scorer *s, qy_arena *arena, qy_score *out, qy_erro
     return QY_OK;
 }
 
+// The elements of a state are not results that anyone reads.
+static qy_status check_columns(const scorer *s, const qy_trial *trial, qy_error *err) {
+    const qy_graph *model = s->model.model;
+    for (int i = 0; s->columns && i < model->outputs.count; i++) {
+        bool is_state = false;
+        for (int k = 0; k < trial->n_feedback; k++) is_state |= trial->feedback[k].output == i;
+        if (!is_state)
+            QY_TRY(qy_columns_warn(&s->columns[i], &model->outputs.at[i], trial->warnings, err));
+    }
+    return QY_OK;
+}
+
 qy_status qy_score_model(const qy_graph *model, const qy_graph *reference, qy_feed *reference_feed,
                          const qy_trial *trial, qy_arena *arena, qy_score *out, qy_error *err) {
     qy_arena scratch = qy_arena_make(arena->allocator);
     scorer s = {0};
     qy_status status = open_scorer(&s, model, reference, reference_feed, trial, &scratch, err);
     if (status == QY_OK) status = run_through(&s, trial, err);
+    if (status == QY_OK) status = check_columns(&s, trial, err);
     if (status == QY_OK) status = sum_up(&s, arena, out, err);
     qy_arena_destroy(&scratch);
     return status;

@@ -16,6 +16,7 @@ typedef struct {
     int n_feedback;
     int threads;
     qy_progress progress;
+    qy_warnings *warnings; // optional: for outputs with columns that have too few steps
 } qy_trial;
 
 // Takes [count][the elements of output i] in outputs[i], batch after batch.

@@ -76,7 +76,7 @@ def test_the_summary_sets_float_beside_quantized_and_names_what_stayed_float(tmp
         r"float +quantized\n +accuracy +100\.00% +\d+\.\d\d%",
         r"SQNR +\d+\.\d dB",
         r"size of weights +[\d.]+ k?B +[\d.]+ k?B",
-        r"128 samples of \S+data.npz, the data that was fitted",
+        r"32 samples of \S+data.npz, by a second fit that left them out",
         r"Left in float, 1 node:\n +head \(linear\): ",
         r"Costliest tensors",
         r"Wrote \S+q.onnx",

@@ -59,10 +59,12 @@ function summary() {
   const cards = [accuracyCard, sqnrCard, weightsCard, deviceCard].map((make) => make(report));
   if (!report.scored_on) return html("div.cards", cards);
   const method = `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}`;
-  const caveat = ", the data that was fitted; --eval gives a fair score";
+  const caveat = report.cross_validated
+    ? ", by a second fit that left them out; the written model is calibrated on all"
+    : report.scored_on_fitted_data && ", the data that was fitted; --eval gives a fair score";
   return [
     html("div.cards", cards),
-    remark(method, report.scored_on_fitted_data && sentence(caveat), "."),
+    remark(method, caveat && sentence(caveat), "."),
   ];
 }
 
