@@ -1,7 +1,17 @@
-// Lends the thread the C locale, and cleans messages.
+// Lends the thread the C locale, cleans messages, and lets the program fork.
 #include "api/border.h"
 
+#include <omp.h>
+#include <pthread.h>
+
 #include "report/harmless.h"
+
+// A forked child has none of OpenMP's threads, but GCC's runtime would wait for them for ever. So
+// they are dismissed before a fork, and parent and child each start new ones when they need them.
+static void dismiss_threads(void) { omp_pause_resource_all(omp_pause_soft); }
+__attribute__((constructor)) static void expect_forks(void) {
+    pthread_atfork(dismiss_threads, NULL, NULL);
+}
 
 locale_t qy_enter(void) {
     const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);

@@ -60,10 +60,11 @@ static qy_status shape_inputs(void *context, qy_graph *graph, qy_error *err) {
 }
 
 static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy_data *data,
-                            qy_arena *mapping, qy_graph **out, qy_error *err) {
+                            qy_arena *mapping, qy_arena *home, qy_graph **out, qy_error *err) {
     const qy_task *task = job->task;
     qy_bytes bytes = origin->bytes;
     if (origin->path) QY_TRY(qy_file_map(origin->path, mapping, &bytes, err));
+    uint64_t hash = job->options.checkpoint ? qy_hash(QY_HASH_SEED, bytes.data, bytes.size) : 0;
     input_sizes sizes = {&task->shapes, data};
     const qy_read_options options = {
         .path = origin->path,
@@ -71,17 +72,19 @@ static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy
         .context = &sizes,
         .outputs = task->outputs.at,
         .n_outputs = task->outputs.count,
+        .hash = hash ? &hash : NULL,
         .warnings = job->warnings,
     };
-    return qy_read_model(bytes, &options, mapping->allocator, out, err);
+    QY_TRY(qy_read_model(bytes, &options, mapping->allocator, out, err));
+    QY_TRY(qy_keep_graph(home, *out, err));
+    return qy_graph_set_metadata(*out, QY_SOURCE_HASH, (qy_bytes){(void *)&hash, sizeof hash}, err);
 }
 
 qy_status qy_open_model(const qy_job *job, const qy_origin *origin, const qy_data *data,
                         qy_arena *home, qy_graph **out, qy_error *err) {
     qy_arena mapping = qy_arena_make(home->allocator);
-    qy_status status = read_model(job, origin, data, &mapping, out, err);
+    qy_status status = read_model(job, origin, data, &mapping, home, out, err);
     qy_arena_destroy(&mapping);
-    if (status == QY_OK) status = qy_keep_graph(home, *out, err);
     const qy_strings *outputs = &job->task->outputs;
     if (status == QY_OK && outputs->count > 0)
         status = qy_cut_outputs(*out, outputs->at, outputs->count, err);

@@ -3,29 +3,29 @@
 #include <assert.h>
 #include <string.h>
 
-qy_status qy_store_add(qy_store *state, qy_arena *arena, void *data, size_t size, qy_error *err) {
-    QY_PUSH(state->spans, arena, err, (qy_span){data, size});
-    state->size += size;
+qy_status qy_store_add(qy_store *store, qy_arena *arena, qy_span span, qy_error *err) {
+    QY_PUSH(store->spans, arena, err, span);
+    store->size += span.size;
     return QY_OK;
 }
 
-qy_status qy_store_floats(qy_store *state, qy_arena *arena, size_t count, float **out,
-                          qy_error *err) {
+qy_status qy_store_floats(qy_store *store, qy_arena *arena, const char *kind, qy_label label,
+                          size_t count, float **out, qy_error *err) {
     QY_NEW(*out, arena, count, err);
-    return qy_store_add(state, arena, *out, count * sizeof(float), err);
+    return qy_store_add(store, arena, (qy_span){kind, label, *out, count * sizeof(float)}, err);
 }
 
-void qy_store_save(const qy_store *state, uint8_t *bytes) {
-    for (int i = 0; i < state->spans.count; i++) {
-        memcpy(bytes, state->spans.at[i].data, state->spans.at[i].size);
-        bytes += state->spans.at[i].size;
+void qy_store_save(const qy_store *store, uint8_t *bytes) {
+    for (int i = 0; i < store->spans.count; i++) {
+        memcpy(bytes, store->spans.at[i].data, store->spans.at[i].size);
+        bytes += store->spans.at[i].size;
     }
 }
 
-void qy_store_load(const qy_store *state, const uint8_t *bytes) {
-    for (int i = 0; i < state->spans.count; i++) {
-        memcpy(state->spans.at[i].data, bytes, state->spans.at[i].size);
-        bytes += state->spans.at[i].size;
+void qy_store_load(const qy_store *store, const uint8_t *bytes) {
+    for (int i = 0; i < store->spans.count; i++) {
+        memcpy(store->spans.at[i].data, bytes, store->spans.at[i].size);
+        bytes += store->spans.at[i].size;
     }
 }
 

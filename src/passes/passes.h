@@ -9,6 +9,10 @@
 // arithmetic become their operators, padding joins its convolution, and copies, and transposes that
 // cancel, go. Every BatchNorm stays.
 qy_status qy_simplify(qy_graph *graph, qy_error *err);
+// The same with only the rewrites that `names` has, between spaces. A checkpoint records all names,
+// so that its run keeps its float graph when later releases add rewrites.
+qy_status qy_simplify_with(qy_graph *graph, const char *names, qy_error *err);
+const char *qy_rewrite_names(qy_arena *arena); // NULL without memory
 
 // The conv, transposed conv or linear layer that `norm` can fold into; NULL if there is none, or if
 // it is no batch_norm. Only copies and slices that keep every channel may stand between them, each

@@ -2,6 +2,7 @@
 #include "ptq/fit.h"
 
 #include "base/file.h"
+#include "passes/decompose.h"
 #include "passes/passes.h"
 
 static void fill_defaults(qy_job *job) {
@@ -66,11 +67,6 @@ qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out,
     return QY_OK;
 }
 
-// Fitting may change the constant operands from 1 up to this one.
-static int end_of_parameters(const qy_node *node) {
-    return qy_is_layer(node) || node->op == &qy_op_batch_norm ? node->n_in : 0;
-}
-
 // A bias is free where the layer is one operator with or without it, and has no BatchNorm's.
 static bool gains_a_bias(const qy_node *layer) {
     const qy_use *next = qy_sole_use(layer->out[0]);
@@ -84,7 +80,7 @@ static qy_status own_parameters(qy_graph *graph, bool add_biases, qy_error *err)
     qy_builder b = qy_builder_make(graph, err);
     for (qy_node *node = graph->first; node && b.status == QY_OK; node = node->next) {
         const bool is_layer = qy_is_layer(node);
-        for (int i = is_layer ? 2 : 1; i < end_of_parameters(node); i++) {
+        for (int i = is_layer ? 2 : 1; i < qy_end_of_parameters(node); i++) {
             const qy_value *shared = node->in[i];
             if (!qy_is_constant(shared) || qy_is_private(shared)) continue;
             qy_value *own = qy_constant(&b, shared->dtype, shared->shape, shared->data);
@@ -99,13 +95,21 @@ static qy_status own_parameters(qy_graph *graph, bool add_biases, qy_error *err)
     return qy_graph_tidy(graph, err);
 }
 
-static qy_status plan_copy(qy_fit *fit, qy_error *err) {
+static bool is_recurrent(const void *context, const qy_node *node) {
+    (void)context;
+    return node->op == &qy_op_lstm || node->op == &qy_op_gru;
+}
+
+qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
     const qy_job *job = &fit->job;
     QY_TRY(qy_graph_copy_into(job->model, &fit->arena, &fit->graph, err));
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
     QY_TRY(qy_host_batch_norms(fit->graph, err));
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
     QY_TRY(own_parameters(fit->graph, job->options.effort != QY_EFFORT_FAST, err));
+    if (unrolled) QY_TRY(qy_decompose(fit->graph, is_recurrent, NULL, err));
+    fit->keys = (qy_labeller){&fit->arena, .hashes = job->options.checkpoint != NULL};
+    QY_TRY(qy_label_parameters(&fit->keys, fit->graph, err));
     const qy_plan_request request = {
         .rules = job->rules,
         .choices = job->choices,
@@ -114,43 +118,15 @@ static qy_status plan_copy(qy_fit *fit, qy_error *err) {
         .n_feedback = job->n_feedback,
         .warnings = job->warnings,
     };
-    return qy_plan_make(fit->graph, &request, &fit->plan, err);
-}
-
-// The order is that of a checkpoint's "fitted" section.
-static qy_status list_fitted(qy_fit *fit, qy_arena *scratch, qy_error *err) {
-    qy_store *state = &fit->fitted;
-    qy_arena *arena = &fit->arena;
-    const int n_values = fit->graph->values.count;
-    bool *listed;
-    QY_NEW(listed, scratch, n_values, err);
-    for (const qy_node *node = fit->graph->first; node; node = node->next) {
-        for (int i = 1; i < end_of_parameters(node); i++) {
-            const qy_value *value = node->in[i];
-            if (!qy_is_constant(value) || listed[value->id]) continue;
-            listed[value->id] = true;
-            QY_TRY(qy_store_add(state, arena, value->data, qy_sample_size(value), err));
-        }
-    }
-    for (int i = 0; i < fit->plan->groups.count; i++) {
-        qy_group *group = &fit->plan->groups.at[i];
-        QY_TRY(qy_store_add(state, arena, &group->lo, sizeof group->lo, err));
-        QY_TRY(qy_store_add(state, arena, &group->hi, sizeof group->hi, err));
-        QY_TRY(qy_store_add(state, arena, &group->qparams, sizeof group->qparams, err));
-    }
-    for (int i = 0; i < fit->plan->encodings.count; i++) {
-        const qy_encoding *e = &fit->plan->encodings.at[i];
-        QY_TRY(qy_store_add(state, arena, e->amax, e->n_scales * sizeof *e->amax, err));
-    }
-    QY_NEW(fit->rescaled, arena, n_values, err);
-    return qy_store_add(state, arena, fit->rescaled, (size_t)n_values, err);
+    QY_TRY(qy_plan_make(fit->graph, &request, &fit->plan, err));
+    QY_NEW(fit->rescaled, &fit->arena, fit->graph->values.count, err);
+    return qy_list_fitted(&fit->keys, job->model, fit->plan, fit->rescaled, &fit->fitted, err);
 }
 
 static qy_status set_up(qy_fit *fit, qy_error *err) {
     fill_defaults(&fit->job);
-    QY_TRY(plan_copy(fit, err));
-    QY_TRY(qy_samples_order(&fit->job, &fit->arena, &fit->samples, err));
-    return qy_with_scratch(list_fitted, fit, err);
+    QY_TRY(qy_fit_plan(fit, false, err));
+    return qy_samples_order(&fit->job, &fit->arena, &fit->samples, err);
 }
 
 static qy_status keep_if_ok(qy_status status, qy_fit *fit, qy_fit **out) {

@@ -2,9 +2,9 @@
 // move until it is frozen into the integer model.
 #pragma once
 
-#include "graph/store.h"
 #include "ops/ops.h"
 #include "plan/kinds.h"
+#include "ptq/fitted.h"
 #include "ptq/samples.h"
 #include "score/runner.h"
 
@@ -17,6 +17,7 @@ typedef struct {
     qy_graph *original;
     qy_samples samples;
 
+    qy_labeller keys;
     qy_store fitted; // all that decides the frozen model
     bool *rescaled;  // by value id: equalized, so no longer the float model's tensor of that name
 } qy_fit;
@@ -24,6 +25,9 @@ typedef struct {
 // Plans a copy of the model, and reads no sample: `feed` may be NULL if none ever will be. Frozen
 // at this point, it has the final structure, for placement and for asking a format whether it can.
 qy_status qy_fit_create(const qy_job *job, qy_fit **out, qy_error *err);
+// Plans it again from `job.model`, and so forgets all that was fitted. `unrolled` has recurrent
+// layers unrolled whatever the target asks for.
+qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err);
 void qy_fit_destroy(qy_fit *fit);
 qy_status qy_fit_copy(const qy_fit *fit, qy_fit **out, qy_error *err);
 

@@ -63,6 +63,9 @@ typedef struct {
     bool resume;
 } qy_fit_options;
 
+// The key of a model's metadata that holds a hash of its files, where a checkpoint needs one.
+#define QY_SOURCE_HASH "source/hash"
+
 // Owns nothing: what it points to must outlive it and its fits. A copy is therefore a job too.
 typedef struct {
     const struct qy_task *task; // what the caller asked for; only src/api looks inside
@@ -72,7 +75,8 @@ typedef struct {
     qy_progress progress;
     qy_ranks ranks; // only rank 0 writes checkpoints
 
-    const qy_graph *model; // for a fit: float, simplified, and bound to the data's shapes
+    const qy_graph *model;  // for a fit: float, simplified, and bound to the data's shapes
+    const qy_graph *source; // with --resume: the same before it was simplified
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;

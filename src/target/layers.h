@@ -3,6 +3,7 @@
 
 #include "target/condition.h"
 #include "target/settings.h"
+#include "target/source.h"
 #include "target/yaml.h"
 
 typedef enum { QY_TARGET_LAYER, QY_FORMAT_LAYER, QY_RECIPE_LAYER } qy_layer_kind;
@@ -53,6 +54,7 @@ struct qy_rules {
     bool offered[QY_MAX_BITS + 1][QY_MAX_BITS + 1]; // by weights, then activations
     QY_LIST(const qy_layer_rule *) rules;
     const qy_layer *recipe; // or NULL
+    qy_rules_source source;
 };
 
 // A key of a rule that sets a field of the settings.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/map.h"
 #include "base/nearest.h"
 #include "target/layers.h"
 
@@ -126,7 +127,23 @@ qy_status qy_rules_require(const qy_rules *rules, qy_widths widths, bool weighte
 
 // Stacking.
 
+static qy_status note_source(qy_rules_source *source, const qy_layer *layer, qy_arena *arena,
+                             qy_error *err) {
+    const bool is_recipe = layer->kind == QY_RECIPE_LAYER;
+    if (!is_recipe && qy_builtin_file(layer->path).data) return QY_OK;
+    qy_buffer text = qy_buffer_make(arena->allocator);
+    if (layer->extends) qy_yaml_print(layer->extends, &text);
+    for (int i = 0; i < layer->rules.count; i++) qy_yaml_print(layer->rules.at[i].yaml, &text);
+    uint64_t *hash = is_recipe ? &source->recipe : &source->target;
+    *hash = qy_hash(*hash + QY_HASH_SEED, text.data, text.size);
+    source->fixes_ranges = is_recipe && strstr(qy_buffer_text(&text), "range");
+    const qy_status status = qy_buffer_status(&text, err);
+    qy_buffer_destroy(&text);
+    return status;
+}
+
 static qy_status stack(qy_rules *rules, const qy_layer *layer, qy_arena *arena, qy_error *err) {
+    QY_TRY(note_source(&rules->source, layer, arena, err));
     if (layer->device) rules->device = layer->device;
     rules->dialect |= layer->dialect;
     rules->narrowed |= layer->kind == QY_FORMAT_LAYER && layer->offers.count;
@@ -207,6 +224,7 @@ static qy_status take_options(qy_rules *rules, const qy_rules_request *request, 
     if (request->block_size < 0 || request->block_size > QY_MAX_BLOCK)
         return qy_fail(err, QY_INVALID_ARGUMENT, "a block size is from 1 to %d", QY_MAX_BLOCK);
     if (request->block_size) rules->block_size = (int)request->block_size;
+    rules->source.block_size = rules->block_size;
     if (rules->block_size && !offers_blocks(rules))
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "%s has no per-block weights at w%da%d; leave out the block size",
@@ -231,6 +249,7 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
 const char *qy_rules_target(const qy_rules *rules) { return rules->target; }
 const char *qy_rules_device(const qy_rules *rules) { return rules->device; }
 qy_widths qy_rules_widths(const qy_rules *rules) { return rules->widths; }
+qy_rules_source qy_rules_source_of(const qy_rules *rules) { return rules->source; }
 unsigned qy_rules_dialect(const qy_rules *rules) { return rules->dialect; }
 
 qy_status qy_target_describe(const char *target, qy_arena *arena, const char **text,

@@ -1,147 +1,163 @@
 #include "train/checkpoint.h"
 
-#include <dirent.h>
-#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#include <zlib.h>
 
-#include "base/file.h"
+#include "base/map.h"
+#include "base/zip.h"
+#include "train/checkpoint_v1.h"
 
+static const char manifest_name[] = "manifest.json";
+
+static void release_json(void *json) { json_decref(json); }
+
+qy_status qy_keep_json(qy_arena *arena, json_t *json, qy_error *err) {
+    return json ? qy_arena_defer(arena, release_json, json, err) : qy_no_memory(err);
+}
+
+// Stores.
+
+// The spans of one key.
 typedef struct {
-    char magic[8];
-    uint32_t version, identity_size;
-    uint64_t section_sizes[QY_CHECKPOINT_SECTIONS];
-} header;
+    qy_saved_array whole;
+    size_t done;
+    const qy_saved_array *source;
+} pieces;
 
-static const char magic[8] = {'Q', 'U', 'A', 'N', 'T', 'R', 'Y', 'C'};
-
-static qy_status make_folders(const char *folder, qy_arena *arena, qy_error *err) {
-    char *path = qy_sprintf(arena, "%s/", folder);
-    if (!path) return qy_no_memory(err);
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0777); // whether all went well shows when the folder is opened
-        *slash = '/';
+// Gives what each span is a piece of, or NULL for one without a name.
+static qy_status join_spans(const char *prefix, const qy_store *store, qy_arena *arena,
+                            pieces ***out, qy_error *err) {
+    qy_map by_key = {0};
+    QY_NEW(*out, arena, store->spans.count, err);
+    for (int i = 0; i < store->spans.count; i++) {
+        const qy_span *span = &store->spans.at[i];
+        if (!span->label.name) continue;
+        const char *key = qy_sprintf(arena, "%s%s/%s", prefix, span->kind, span->label.name);
+        if (!key) return qy_no_memory(err);
+        pieces *p = qy_map_get(&by_key, key);
+        if (!p) QY_NEW(p, arena, 1, err);
+        p->whole = (qy_saved_array){key, span->label.origin, {0, p->whole.bytes.size + span->size}};
+        QY_TRY(qy_map_put(&by_key, arena, key, (*out)[i] = p, err));
     }
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "%s: cannot keep checkpoints there: %s", folder,
-                       strerror(errno));
-    for (const struct dirent *entry = readdir(entries); entry; entry = readdir(entries))
-        if (strncmp(entry->d_name, QY_DRAFT_PREFIX, strlen(QY_DRAFT_PREFIX)) == 0)
-            unlinkat(dirfd(entries), entry->d_name, 0);
-    closedir(entries);
     return QY_OK;
 }
 
-qy_status qy_checkpoint_open(qy_checkpoint *c, const char *folder, bool resume, qy_arena *arena,
-                             qy_warnings *warnings, bool *found, qy_error *err) {
-    QY_TRY(make_folders(folder, arena, err));
-    c->allocator = arena->allocator;
-    c->path = qy_sprintf(arena, "%s/checkpoint", folder);
-    const char *aside = qy_sprintf(arena, "%s/checkpoint.previous", folder);
-    if (!c->path || !aside) return qy_no_memory(err);
-    *found = access(c->path, F_OK) == 0;
-    if (!*found || resume) return QY_OK;
-    *found = false;
-    if (rename(c->path, aside) != 0)
-        return qy_fail(err, QY_IO_ERROR, "%s: cannot set it aside: %s", c->path, strerror(errno));
-    return qy_warn(warnings, err, "starting afresh without --resume; the old checkpoint is now %s",
-                   aside);
-}
-
-static void put(FILE *stream, uLong *crc, const void *data, size_t size) {
-    fwrite(data, 1, size, stream);
-    *crc = crc32_z(*crc, data, size);
-}
-
-static qy_status save(const qy_checkpoint *c, qy_arena *scratch, qy_error *err) {
-    header head = {.version = QY_CHECKPOINT_VERSION,
-                   .identity_size = (uint32_t)strlen(c->identity)};
-    memcpy(head.magic, magic, sizeof magic);
-    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; i++) head.section_sizes[i] = c->sections[i]->size;
-    qy_draft *draft;
-    QY_TRY(qy_draft_open(c->path, scratch, &draft, err));
-    uLong crc = 0;
-    put(draft->stream, &crc, &head, sizeof head);
-    put(draft->stream, &crc, c->identity, head.identity_size);
-    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; i++) {
-        const qy_store *state = c->sections[i];
-        for (int k = 0; k < state->spans.count; k++)
-            put(draft->stream, &crc, state->spans.at[k].data, state->spans.at[k].size);
+qy_status qy_checkpoint_add(qy_checkpoint *c, const char *prefix, const qy_store *store,
+                            const uint8_t *snapshot, qy_error *err) {
+    pieces **of;
+    QY_TRY(join_spans(prefix, store, c->arena, &of, err));
+    size_t at = 0;
+    for (int i = 0; i < store->spans.count; at += store->spans.at[i++].size) {
+        if (!of[i]) continue;
+        const qy_span *span = &store->spans.at[i];
+        const uint8_t *data = snapshot ? snapshot + at : span->data;
+        qy_bytes *bytes = &of[i]->whole.bytes;
+        const bool first = !bytes->data, alone = first && span->size == bytes->size;
+        if (first) bytes->data = alone ? data : qy_alloc(c->arena, bytes->size, 1);
+        if (!bytes->data) return qy_no_memory(err);
+        if (first) QY_PUSH(c->arrays, c->arena, err, of[i]->whole);
+        if (!alone) memcpy((uint8_t *)bytes->data + of[i]->done, data, span->size);
+        of[i]->done += span->size;
     }
-    fwrite(&(uint32_t){(uint32_t)crc}, sizeof(uint32_t), 1, draft->stream);
-    return qy_draft_commit(draft, err);
+    return QY_OK;
 }
 
-qy_status qy_checkpoint_save(const qy_checkpoint *c, qy_error *err) {
-    qy_arena scratch = qy_arena_make(c->allocator);
-    const qy_status status = save(c, &scratch, err);
-    qy_arena_destroy(&scratch);
-    return qy_error_at(err, status, "%s", c->path);
+static void offer(pieces *p, qy_saved_array *saved) {
+    const qy_saved_array *wanted = &p->whole;
+    if (!saved || saved->loaded || saved->origin != wanted->origin ||
+        saved->bytes.size != wanted->bytes.size)
+        return;
+    const size_t kind = (size_t)(strrchr(wanted->key, '/') + 1 - wanted->key);
+    if (strncmp(saved->key, wanted->key, kind) != 0) return;
+    saved->loaded = true;
+    p->source = saved;
 }
 
-static int line_length(qy_bytes text) {
-    const uint8_t *end = memchr(text.data, '\n', text.size);
-    return (int)QY_MIN(end ? (size_t)(end - text.data) : text.size, 200);
-}
-
-// Lines that a later release adds at the end are not asked of older files.
-static qy_status check_identity(qy_bytes saved, const char *identity, qy_error *err) {
-    qy_bytes ours = {(const uint8_t *)identity, strlen(identity)};
-    while (saved.size > 0) {
-        const int theirs = line_length(saved), length = line_length(ours);
-        if (theirs != length || memcmp(saved.data, ours.data, (size_t)length) != 0)
+qy_status qy_checkpoint_load(qy_checkpoint *c, const char *prefix, const qy_store *store,
+                             qy_error *err) {
+    pieces **of;
+    qy_map by_key = {0};
+    QY_TRY(join_spans(prefix, store, c->arena, &of, err));
+    for (int i = 0; i < c->arrays.count; i++) {
+        c->arrays.at[i].loaded = false;
+        QY_TRY(qy_map_put(&by_key, c->arena, c->arrays.at[i].key, &c->arrays.at[i], err));
+    }
+    for (int i = 0; i < store->spans.count; i++)
+        if (of[i]) offer(of[i], qy_map_get(&by_key, of[i]->whole.key));
+    for (int i = 0; i < store->spans.count; i++) {
+        pieces *p = of[i];
+        if (!p) continue;
+        if (!p->source && !p->whole.origin)
             return qy_fail(err, QY_INVALID_DATA,
-                           "is of another run: it has %.*s where this one has %.*s; repeat that "
-                           "run's command, or choose another folder",
-                           theirs, (const char *)saved.data, length, (const char *)ours.data);
-        const size_t taken = QY_MIN((size_t)length + 1, QY_MIN(saved.size, ours.size));
-        if (taken == 0) return qy_fail(err, QY_INVALID_DATA, "is of another run");
-        saved = (qy_bytes){saved.data + taken, saved.size - taken};
-        ours = (qy_bytes){ours.data + taken, ours.size - taken};
+                           "is damaged (it lacks %s); remove it to start afresh", p->whole.key);
+        for (int k = 0; !p->source && k < c->arrays.count; k++) offer(p, &c->arrays.at[k]);
+        const qy_span *span = &store->spans.at[i];
+        if (p->source) memcpy(span->data, p->source->bytes.data + p->done, span->size);
+        p->done += span->size;
+        c->replanned |= !p->source;
     }
     return QY_OK;
 }
 
-qy_status qy_checkpoint_read(const qy_checkpoint *c, qy_bytes bytes, qy_error *err) {
-    header head;
-    uint32_t crc;
-    if (bytes.size < sizeof head + sizeof crc || memcmp(bytes.data, magic, sizeof magic) != 0)
-        return qy_fail(err, QY_INVALID_DATA,
-                       "is cut or is not a checkpoint; remove it to start afresh");
-    bytes.size -= sizeof crc;
-    memcpy(&head, bytes.data, sizeof head);
-    memcpy(&crc, bytes.data + bytes.size, sizeof crc);
-    if (crc != crc32_z(0, bytes.data, bytes.size) || head.identity_size > bytes.size - sizeof head)
-        return qy_fail(err, QY_INVALID_DATA,
-                       "is damaged (its checksum is wrong); remove it to start afresh");
-    if (head.version != QY_CHECKPOINT_VERSION)
-        return qy_fail(err, QY_INVALID_DATA,
-                       "has version %u, and this Quantry reads up to %d; upgrade Quantry",
-                       head.version, QY_CHECKPOINT_VERSION);
-    QY_TRY(
-        check_identity((qy_bytes){bytes.data + sizeof head, head.identity_size}, c->identity, err));
+// Files.
 
-    size_t at = sizeof head + head.identity_size, expected = at;
-    bool alike = true;
-    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; expected += c->sections[i++]->size)
-        alike &= head.section_sizes[i] == c->sections[i]->size;
-    if (!alike || expected != bytes.size)
-        return qy_fail(err, QY_INVALID_DATA,
-                       "holds the state of another model; choose another folder");
-    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; at += c->sections[i++]->size)
-        qy_store_load(c->sections[i], bytes.data + at);
-    return QY_OK;
+qy_status qy_checkpoint_write(const qy_checkpoint *c, qy_buffer *out, qy_error *err) {
+    qy_zip_member *members;
+    QY_NEW(members, c->arena, 1 + c->arrays.count, err);
+    json_t *manifest = json_pack("{si sO ss s{}}", "version", QY_CHECKPOINT_VERSION, "identity",
+                                 c->identity, "rewrites", c->rewrites, "arrays");
+    QY_TRY(qy_keep_json(c->arena, manifest, err));
+    for (int i = 0; i < c->arrays.count; i++) {
+        const qy_saved_array *array = &c->arrays.at[i];
+        members[1 + i] = (qy_zip_member){array->key, array->bytes};
+        if (json_object_set_new(json_object_get(manifest, "arrays"), array->key,
+                                json_sprintf("%016" PRIx64, array->origin)) != 0)
+            return qy_no_memory(err);
+    }
+    char *text = json_dumps(manifest, JSON_INDENT(1));
+    if (!text) return qy_no_memory(err);
+    members[0] = (qy_zip_member){manifest_name, {(const uint8_t *)text, strlen(text)}};
+    const qy_status status = qy_zip_write(members, 1 + c->arrays.count, out, err);
+    free(text);
+    return status;
 }
 
-qy_status qy_checkpoint_load(const qy_checkpoint *c, qy_error *err) {
-    qy_arena scratch = qy_arena_make(c->allocator);
-    qy_bytes bytes;
-    qy_status status = qy_file_map(c->path, &scratch, &bytes, err);
-    if (status == QY_OK) status = qy_checkpoint_read(c, bytes, err);
-    qy_arena_destroy(&scratch);
-    return qy_error_at(err, status, "%s", c->path);
+static qy_status read_member(qy_zip *zip, const char *name, qy_bytes *out, qy_error *err) {
+    const int64_t index = zip ? qy_zip_find(zip, name) : -1;
+    const qy_status status = index < 0 ? QY_INVALID_DATA : qy_zip_read(zip, index, out, err);
+    if (status != QY_INVALID_DATA) return status;
+    return qy_fail(err, status,
+                   "is cut, damaged or no checkpoint (%.200s cannot be read); remove it to start "
+                   "afresh",
+                   name);
+}
+
+qy_status qy_checkpoint_read(qy_bytes bytes, qy_arena *arena, qy_checkpoint *out, qy_error *err) {
+    *out = (qy_checkpoint){.arena = arena};
+    if (qy_is_version_1(bytes)) return qy_version_1_open(bytes, out, err);
+    qy_zip *zip = NULL;
+    qy_bytes text;
+    if (qy_zip_open(bytes, arena, &zip, err) == QY_OUT_OF_MEMORY) return QY_OUT_OF_MEMORY;
+    QY_TRY(read_member(zip, manifest_name, &text, err));
+    json_t *manifest = json_loadb((const char *)text.data, text.size, 0, NULL);
+    if (manifest) QY_TRY(qy_keep_json(arena, manifest, err));
+    const json_int_t version = json_integer_value(json_object_get(manifest, "version"));
+    if (version > QY_CHECKPOINT_VERSION)
+        return qy_fail(err, QY_INVALID_DATA,
+                       "has version %lld, and this Quantry reads up to %d; upgrade Quantry",
+                       version, QY_CHECKPOINT_VERSION);
+    json_t *arrays = json_object_get(manifest, "arrays"), *origin;
+    out->identity = json_object_get(manifest, "identity");
+    out->rewrites = json_string_value(json_object_get(manifest, "rewrites"));
+    if (version < 2 || !json_object_size(arrays) || !json_object_size(out->identity) ||
+        !out->rewrites)
+        return read_member(NULL, manifest_name, &text, err);
+    const char *key;
+    json_object_foreach(arrays, key, origin) {
+        const char *digits = json_string_value(origin);
+        qy_saved_array array = {key, digits ? strtoull(digits, NULL, 16) : 0};
+        QY_TRY(read_member(zip, key, &array.bytes, err));
+        QY_PUSH(out->arrays, arena, err, array);
+    }
+    return QY_OK;
 }

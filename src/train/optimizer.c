@@ -17,10 +17,11 @@ static qy_status add_slot(qy_fit *fit, qy_arena *arena, qy_store *state, qy_opti
     if (!qy_is_constant(value) || o->slots[value->id].mean) return QY_OK;
     qy_moments *slot = &o->slots[value->id];
     const size_t count = qy_value_count(value);
-    QY_TRY(qy_store_floats(state, arena, count, &slot->mean, err));
+    const qy_label label = fit->keys.parameters[value->id];
+    QY_TRY(qy_store_floats(state, arena, "mean", label, count, &slot->mean, err));
     if (fit->job.options.optimizer == QY_OPTIMIZER_ADAMW)
-        QY_TRY(qy_store_floats(state, arena, count, &slot->square, err));
-    QY_TRY(qy_store_floats(state, arena, 1, &slot->step, err));
+        QY_TRY(qy_store_floats(state, arena, "square", label, count, &slot->square, err));
+    QY_TRY(qy_store_floats(state, arena, "step_size", label, 1, &slot->step, err));
 
     const int encoding = fit->plan->encoding_of[node->id];
     if (operand == 1 && encoding >= 0) slot->encoding = &fit->plan->encodings.at[encoding];

@@ -1,4 +1,4 @@
-// How many steps a run takes, on which samples, and what makes it this run and no other.
+// How many steps a run takes, and on which samples.
 #pragma once
 
 #include "ptq/fit.h"
@@ -18,7 +18,3 @@ qy_status qy_schedule_make(const qy_fit *fit, qy_arena *arena, qy_schedule *out,
 // This process's `share` samples for a step, which depend on the seed and the step alone. They last
 // until the next call.
 const int64_t *qy_schedule_batch(qy_schedule *schedule, int64_t step);
-
-// For qy_checkpoint.identity. `run` lends its inputs, to read a sample into.
-qy_status qy_schedule_identity(const qy_schedule *schedule, qy_fit *fit, qy_run *run,
-                               qy_arena *arena, const char **out, qy_error *err);

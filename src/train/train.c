@@ -8,16 +8,15 @@
 #include <time.h>
 
 #include "train/augment.h"
-#include "train/checkpoint.h"
 #include "train/loss.h"
-#include "train/schedule.h"
+#include "train/resume.h"
 #include "train/trainer.h"
 
 enum { TRIALS = 8, CURVE_POINTS = 128, TIMED_STEPS = 1024, USUAL_CHECKPOINT_EVERY = 500 };
 enum { REESTIMATE_FROM_STEPS = 100, SETTLING_BATCHES = 16, AVERAGED_BATCHES = 48 };
 #define DIVERGED 1e4 // times the first loss
 
-// A checkpoint's third section, followed by the best model's bytes.
+// Checkpoints hold this as run/summary and run/curve, so its layout is part of their format.
 typedef struct {
     double first_loss, smooth_loss, best_loss;
     int64_t best_step, n_points;
@@ -31,10 +30,8 @@ typedef struct {
     qy_schedule schedule;
     qy_loss loss;
     qy_augmenter augmenter;
-    qy_checkpoint checkpoint; // has a path on rank 0 alone
+    qy_resumer resumer;
     record record;
-    uint8_t *best;
-    qy_store state; // the two above
     bool diverged;
     double step_ms[TIMED_STEPS];
     int64_t n_timed;
@@ -53,7 +50,10 @@ static bool is_due(const loop *l, int times) {
 
 static void add_point(loop *l, double held_out) {
     record *r = &l->record;
-    if (r->n_points >= (int64_t)QY_COUNT(r->curve) || r->n_points < 0) return;
+    if ((uint64_t)r->n_points >= QY_COUNT(r->curve)) { // the run has been extended
+        r->n_points = QY_COUNT(r->curve) / 2;
+        for (int64_t i = 0; i < r->n_points; i++) r->curve[i] = r->curve[2 * i];
+    }
     const int64_t step = l->trainer->step;
     r->curve[r->n_points++] =
         (qy_curve_point){step, step ? r->smooth_loss : NAN, qy_trainer_rate(l->trainer), held_out};
@@ -85,7 +85,7 @@ static qy_status hold_trial(loop *l, qy_error *err) {
     if (l->trainer->step > 0 && !(held_out < l->record.best_loss)) return QY_OK;
     l->record.best_loss = held_out;
     l->record.best_step = l->trainer->step;
-    qy_store_save(&l->fit->fitted, l->best);
+    qy_store_save(&l->fit->fitted, l->resumer.best);
     return QY_OK;
 }
 
@@ -145,10 +145,6 @@ static qy_status take_step(loop *l, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status save(const loop *l, qy_error *err) {
-    return l->checkpoint.path ? qy_checkpoint_save(&l->checkpoint, err) : QY_OK;
-}
-
 static qy_status after_step(loop *l, qy_error *err) {
     const qy_job *job = &l->fit->job;
     const int64_t step = l->trainer->step, steps = l->schedule.steps;
@@ -163,7 +159,8 @@ static qy_status after_step(loop *l, qy_error *err) {
         qy_any_rank(&job->ranks, qy_progress_tick(&job->progress, &tick, err) != QY_OK);
     const int64_t every =
         job->options.checkpoint_every ? job->options.checkpoint_every : USUAL_CHECKPOINT_EVERY;
-    if (stop || step == steps || step % every == 0) QY_TRY(save(l, err));
+    if (stop || step == steps || step % every == 0)
+        QY_TRY(qy_save_run(&l->resumer, &l->trainer->state, err));
     if (!stop) return QY_OK;
     return qy_fail(err, QY_INTERRUPTED, "interrupted at step %" PRId64 " of %" PRId64, step, steps);
 }
@@ -176,8 +173,9 @@ static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
     for (const qy_node *node = fit->graph->first; node; node = node->next)
         for (int i = 3; node->op == &qy_op_batch_norm && i < 5; i++)
             if (qy_is_constant(node->in[i]))
-                QY_TRY(qy_store_add(&statistics, scratch, node->in[i]->data,
-                                    qy_sample_size(node->in[i]), err));
+                QY_TRY(qy_store_add(
+                    &statistics, scratch,
+                    (qy_span){.data = node->in[i]->data, qy_sample_size(node->in[i])}, err));
     const size_t count = statistics.size / sizeof(float);
     float *latest, *mean;
     QY_NEW(latest, scratch, count, err);
@@ -223,7 +221,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
 
     const bool goes_back = l->diverged || l->schedule.n_held > 0;
     l->history->kept_step = goes_back ? l->record.best_step : l->trainer->step;
-    if (goes_back) qy_store_load(&fit->fitted, l->best);
+    if (goes_back) qy_store_load(&fit->fitted, l->resumer.best);
     if (l->diverged)
         return qy_warn(fit->job.warnings, err,
                        "the loss diverged at step %" PRId64
@@ -236,49 +234,55 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
                    "calibrated model is kept; more samples or steps may help");
 }
 
-// Calibration comes first, unless a checkpoint will replace it: the optimizer scales by its ranges.
-static qy_status open_loop(loop *l, qy_arena *scratch, bool *resumes, qy_error *err) {
+// Calibration comes first, unless a checkpoint replaces it: the optimizer scales by its ranges.
+static qy_status open_loop(loop *l, qy_arena *scratch, qy_error *err) {
     qy_fit *fit = l->fit;
-    const qy_job *job = &fit->job;
-    QY_TRY(qy_schedule_make(fit, scratch, &l->schedule, err));
+    QY_TRY(qy_resume_fit(fit, scratch, &l->schedule, &l->resumer, err));
     QY_TRY(qy_augmenter_create(fit, scratch, &l->augmenter, err));
     QY_TRY(qy_loss_create(fit, l->schedule.share, scratch, &l->loss, err));
-    *resumes = false;
-    if (job->options.checkpoint && job->ranks.rank == 0)
-        QY_TRY(qy_checkpoint_open(&l->checkpoint, job->options.checkpoint, job->options.resume,
-                                  scratch, job->warnings, resumes, err));
-    *resumes = qy_any_rank(&job->ranks, *resumes);
-    if (!*resumes) QY_TRY(qy_fit_calibrate(fit, err));
+    if (!l->resumer.resumes) QY_TRY(qy_fit_calibrate(fit, err));
 
     QY_TRY(qy_trainer_create(fit, scratch, &l->trainer, err));
+    qy_store *state = &l->trainer->state;
+    record *r = &l->record;
+    QY_TRY(qy_store_add(state, scratch, (qy_span){"run", {"summary"}, r, offsetof(record, curve)},
+                        err));
+    QY_TRY(
+        qy_store_add(state, scratch, (qy_span){"run", {"curve"}, r->curve, sizeof r->curve}, err));
+    QY_TRY(qy_resume_state(&l->resumer, state, err));
+    qy_broadcast_store(&fit->job.ranks, &fit->fitted);
+    qy_broadcast_store(&fit->job.ranks, state);
+
     l->trainer->total = l->schedule.steps;
     QY_TRY(qy_trainer_lower(l->trainer, l->schedule.share, &l->loss.results, err));
-    QY_NEW(l->best, scratch, fit->fitted.size, err);
-    QY_TRY(qy_store_add(&l->state, scratch, &l->record, sizeof l->record, err));
-    QY_TRY(qy_store_add(&l->state, scratch, l->best, fit->fitted.size, err));
-    l->checkpoint.sections[0] = &fit->fitted;
-    l->checkpoint.sections[1] = &l->trainer->state;
-    l->checkpoint.sections[2] = &l->state;
-    if (l->checkpoint.path)
-        QY_TRY(qy_schedule_identity(&l->schedule, fit, l->trainer->run, scratch,
-                                    &l->checkpoint.identity, err));
+    qy_run_refresh(l->trainer->run);
     return qy_loss_calibrate(&l->loss, l->trainer->run, err);
+}
+
+// The best model's loss under an earlier plan does not compare with those to come.
+static qy_status measure_best_again(loop *l, qy_arena *scratch, qy_error *err) {
+    uint8_t *latest;
+    QY_NEW(latest, scratch, l->fit->fitted.size, err);
+    qy_store_save(&l->fit->fitted, latest);
+    qy_store_load(&l->fit->fitted, l->resumer.best);
+    qy_run_refresh(l->trainer->run);
+    QY_TRY(measure_held_out(l, &l->record.best_loss, err));
+    qy_store_load(&l->fit->fitted, latest);
+    qy_run_refresh(l->trainer->run);
+    return QY_OK;
 }
 
 static qy_status train(qy_fit *fit, qy_arena *scratch, qy_history *out, qy_error *err) {
     loop *l;
-    bool resumes;
     QY_NEW(l, scratch, 1, err);
     l->fit = fit;
     l->history = out;
-    QY_TRY(open_loop(l, scratch, &resumes, err));
-    if (resumes && l->checkpoint.path) QY_TRY(qy_checkpoint_load(&l->checkpoint, err));
-    for (int i = 0; i < QY_CHECKPOINT_SECTIONS; i++)
-        qy_broadcast_store(&fit->job.ranks, l->checkpoint.sections[i]);
-    qy_run_refresh(l->trainer->run);
-    if (!resumes) {
+    QY_TRY(open_loop(l, scratch, err));
+    if (l->resumer.saved.replanned && l->schedule.n_held)
+        QY_TRY(measure_best_again(l, scratch, err));
+    if (!l->resumer.resumes || l->resumer.extends) {
         QY_TRY(hold_trial(l, err));
-        QY_TRY(save(l, err));
+        QY_TRY(qy_save_run(&l->resumer, &l->trainer->state, err));
     }
     while (l->trainer->step < l->schedule.steps && !l->diverged) {
         QY_TRY(take_step(l, err));

@@ -21,16 +21,23 @@ qy_status qy_trainer_create(qy_fit *fit, qy_arena *arena, qy_trainer **out, qy_e
     t->total = fit->job.options.steps;
     t->lowered = qy_arena_make(arena->allocator);
     QY_TRY(qy_arena_defer(arena, destroy_arena, &t->lowered, err));
-    QY_TRY(qy_store_add(&t->state, arena, &t->step, sizeof t->step, err));
-    QY_TRY(qy_optimizer_create(fit, arena, &t->state, &t->optimizer, err));
     QY_TRY(
-        qy_store_floats(&t->state, arena, 4 * (size_t)plan->groups.count, &t->range_moments, err));
+        qy_store_add(&t->state, arena, (qy_span){"run", {"step"}, &t->step, sizeof t->step}, err));
+    QY_TRY(qy_optimizer_create(fit, arena, &t->state, &t->optimizer, err));
+    QY_NEW(t->range_moments, arena, 4 * plan->groups.count, err);
+    for (int i = 0; i < plan->groups.count; i++) {
+        const qy_span span = {"range_moments", fit->keys.groups[i], t->range_moments + 4 * i,
+                              4 * sizeof(float)};
+        QY_TRY(qy_store_add(&t->state, arena, span, err));
+    }
     QY_NEW(t->scale_moments, arena, plan->encodings.count, err);
     int64_t channels = 0;
     for (int i = 0; i < plan->encodings.count; i++) {
         qy_encoding *e = &plan->encodings.at[i];
         channels = QY_MAX(channels, e->channels);
-        QY_TRY(qy_store_floats(&t->state, arena, 2 * e->n_scales, &t->scale_moments[i], err));
+        QY_TRY(qy_store_floats(&t->state, arena, "amax_moments",
+                               fit->keys.parameters[e->layer->in[1]->id], 2 * e->n_scales,
+                               &t->scale_moments[i], err));
         if (fit->job.options.ranges != QY_RANGES_EMA) qy_pin_scales(plan, e);
     }
     QY_NEW(t->gains, arena, 2 * channels, err);

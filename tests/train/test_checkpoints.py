@@ -1,10 +1,11 @@
 """Runs that are stopped, and the files that they leave."""
 
+import io
+import json
 import shutil
 import signal
-import struct
 import subprocess
-import zlib
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,10 @@ def saved(tmp_path):
 
 
 def from_the_future(file):
-    body = file[:8] + struct.pack("<I", 99) + file[12:-4]
-    return body + struct.pack("<I", zlib.crc32(body))
+    newer = io.BytesIO()
+    with zipfile.ZipFile(newer, "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"version": 99}))
+    return newer.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +98,7 @@ def test_other_labels_are_refused(tmp_path, saved):
     np.save(tmp_path / "y.npy", np.arange(96) % 4)
     quantry(*job)
     np.save(tmp_path / "y.npy", np.arange(96) % 3)
-    assert "classes=" in refusal(*job, "--resume")
+    assert "labels=" in refusal(*job, "--resume")
 
 
 def test_another_model_is_refused(tmp_path, saved):

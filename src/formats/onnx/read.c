@@ -239,7 +239,7 @@ qy_status qy_onnx_read_model(qy_bytes bytes, const qy_read_options *options, qy_
                              qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_onnx_reader r = {{&scratch, err}, qy_builder_make(graph, err), options};
-    r.folder.model = options->path;
+    r.folder = (qy_onnx_folder){options->path, .hash = options->hash};
     const qy_status status = read_bytes(&r, bytes);
     qy_arena_destroy(&scratch);
     return status;
