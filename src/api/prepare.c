@@ -48,9 +48,6 @@ qy_status qy_job_open(qy_job *job, qy_error *err) {
     QY_TRY(qy_open_model(job, &task->model, data->samples, job->arena, &model, err));
     job->model = model;
     if (qy_graph_is_frozen(model)) return QY_OK;
-    qy_graph *source = NULL;
-    if (job->options.resume) QY_TRY(qy_graph_copy_into(model, job->arena, &source, err));
-    job->source = source;
     QY_TRY_AT(qy_simplify(model, err), err, "%s", task->model.name);
     QY_TRY(tie_data(job, data, eval, err));
     return qy_find_feedback(job, model, &job->feedback, err);

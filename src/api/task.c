@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "api/inputs.h"
+
 qy_status qy_task_create(const char *command, qy_allocator allocator, qy_task **out,
                          qy_error *err) {
     *out = NULL;
@@ -145,8 +147,15 @@ static bool tell_caller(void *context, const qy_tick *tick) {
     return !task->on_progress || task->on_progress(task->progress_context, &info);
 }
 
+static qy_status reread_model(const qy_job *job, qy_arena *home, qy_graph **out, qy_error *err) {
+    qy_dataset data;
+    QY_TRY(qy_dataset_open(job, &job->task->data, NULL, &data, err));
+    return qy_open_model(job, &job->task->model, data.samples, home, out, err);
+}
+
 qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings) {
     qy_job job = {.task = task,
+                  .reread = reread_model,
                   .arena = arena,
                   .warnings = warnings,
                   .progress = {.tick = tell_caller, .context = (void *)task},

@@ -14,7 +14,7 @@ typedef struct {
     // Optional: the caller will cut the graph at these tensors, so what follows them need not load.
     const char *const *outputs;
     int n_outputs;
-    uint64_t *hash; // optional: the hash of each further file that is read is added to it
+    uint64_t *hash; // optional: continued over the weights that lie in other files
     qy_warnings *warnings;
 } qy_read_options;
 

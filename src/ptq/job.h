@@ -67,7 +67,7 @@ typedef struct {
 #define QY_SOURCE_HASH "source/hash"
 
 // Owns nothing: what it points to must outlive it and its fits. A copy is therefore a job too.
-typedef struct {
+typedef struct qy_job {
     const struct qy_task *task; // what the caller asked for; only src/api looks inside
     qy_fit_options options;
     qy_arena *arena; // for what the result does not keep
@@ -75,8 +75,9 @@ typedef struct {
     qy_progress progress;
     qy_ranks ranks; // only rank 0 writes checkpoints
 
-    const qy_graph *model;  // for a fit: float, simplified, and bound to the data's shapes
-    const qy_graph *source; // with --resume: the same before it was simplified
+    const qy_graph *model; // for a fit: float, simplified, and bound to the data's shapes
+    // Reads it again, as it was before it was simplified; `home` keeps it.
+    qy_status (*reread)(const struct qy_job *job, qy_arena *home, qy_graph **out, qy_error *err);
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;

@@ -88,7 +88,7 @@ static qy_status adopt_graph_and_batch(qy_resumer *r, qy_error *err) {
     if (strcmp(r->saved.rewrites, r->run.rewrites) == 0) return QY_OK;
     if (!(r->run.rewrites = qy_strdup(r->run.arena, r->saved.rewrites))) return qy_no_memory(err);
     qy_graph *model;
-    QY_TRY(qy_graph_copy_into(fit->job.source, &fit->arena, &model, err));
+    QY_TRY(fit->job.reread(&fit->job, &fit->arena, &model, err));
     QY_TRY(qy_simplify_with(model, r->run.rewrites, err));
     fit->job.model = model;
     return qy_fit_plan(fit, false, err);

@@ -59,7 +59,8 @@ def test_the_trained_model_comes_back(tmp_path, name, plan):
     assert result["steps"] == 40 and result.get("step_ms") is None and len(result["curve"]) > 30
     then = outputs(name, HERE / name / "q.onnx")
     assert sqnr_db(then, outputs(name, HERE / name / "float.onnx")) < 8  # training went far
-    assert sqnr_db(then, outputs(name, tmp_path / "q.onnx")) > 18
+    now = outputs(name, tmp_path / "q.onnx")  # whose range may no longer clip
+    assert sqnr_db(then, {k: now[k].clip(y.min(), y.max()) for k, y in then.items()}) > 18
     assert plan != "floats" or any("another plan" in line for line in result["warnings"])
 
 

@@ -226,12 +226,23 @@ static qy_status read_graph(qy_onnx_reader *r) {
     return qy_onnx_gather_clusters(r->b.graph, r->b.err);
 }
 
+static qy_status hash_external_data(qy_onnx_reader *r, const pb_graph *graph) {
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        pb_tensor tensor = *graph->initializer[i];
+        if (tensor.data_location == 0) continue;
+        QY_TRY_AT(qy_onnx_fetch(&r->pb, &r->folder, &tensor), r->b.err, "tensor '%s'", tensor.name);
+        *r->options->hash = qy_hash(*r->options->hash, tensor.raw_data.data, tensor.raw_data.len);
+    }
+    return QY_OK;
+}
+
 static qy_status read_bytes(qy_onnx_reader *r, qy_bytes bytes) {
     r->model = QY_PB_UNPACK(&r->pb, model, bytes);
     r->tail = QY_PB_NEW(&r->pb, graph);
     QY_TRY(r->pb.status);
     QY_TRY(read_header(r));
     QY_TRY(keep_metadata(r));
+    if (r->options->hash) QY_TRY(hash_external_data(r, r->model->graph));
     return read_graph(r);
 }
 
@@ -239,7 +250,7 @@ qy_status qy_onnx_read_model(qy_bytes bytes, const qy_read_options *options, qy_
                              qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_onnx_reader r = {{&scratch, err}, qy_builder_make(graph, err), options};
-    r.folder = (qy_onnx_folder){options->path, .hash = options->hash};
+    r.folder.model = options->path;
     const qy_status status = read_bytes(&r, bytes);
     qy_arena_destroy(&scratch);
     return status;

@@ -89,7 +89,6 @@ static qy_status fetch_from(qy_pb *pb, qy_onnx_folder *folder, const char *locat
     if (!file) {
         QY_NEW(file, pb->arena, 1, pb->err);
         QY_TRY(map_beside(pb, folder->model, location, file));
-        if (folder->hash) *folder->hash += qy_hash(QY_HASH_SEED, file->data, file->size);
         QY_TRY(qy_map_put(&folder->mapped, pb->arena, location, file, pb->err));
     }
     size_t offset = 0;

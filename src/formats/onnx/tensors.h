@@ -39,7 +39,6 @@ int qy_onnx_code(qy_dtype dtype);
 typedef struct {
     const char *model; // its path, or NULL
     qy_map mapped;     // by location
-    uint64_t *hash;    // as in qy_read_options
 } qy_onnx_folder;
 
 // Makes a tensor whose data lies in another file hold that data.

@@ -1,4 +1,4 @@
-"""Writes the folders beside this file. Run it from tests/, with QUANTRY naming release 0.1's command:
+"""Writes the folders beside this file. In tests/, with QUANTRY naming release 0.1's command:
 
     python -m train.released.write
 
@@ -49,7 +49,7 @@ WIDE = "--bits w8a16 --lr 0.01"  # with room in each range, so that calibrating 
 FREE = f"{WIDE} --ranges ema --without weight-ranges,compensation"  # and no weight clipped
 RUNS = {
     "pictures": (pictures, "{ops: conv, granularity: tensor}", f"{FREE} --bn train --keep last"),
-    "tokens": (tokens, "{ops: layer_norm, decompose: true}", f"{FREE} --optimizer sgd"),
+    "tokens": (tokens, "{ops: layer_norm, decompose: true}", f"{FREE} --optimizer sgd --lr 0.002"),
     "unrolled": (sequences, "{ops: [lstm, gru], decompose: true}", f"{WIDE} --keep last"),
     "half-unrolled": (sequences, "{ops: gru, decompose: true}", f"{WIDE} --keep last --bn fold"),
 }
