@@ -57,15 +57,17 @@ enum {
     QY_COMMUTES = 1 << 19, // its two operands may be swapped
     // f(s * x) = s * f(x) for s > 0, where x is operand 0 or, with QY_SUMS, both operands.
     QY_HOMOGENEOUS = 1 << 20,
+    // It divides by the spread of each sample's own values, and then applies a gain and an offset.
+    QY_NORMALIZES = 1 << 21,
 
     // How it reacts to small errors.
-    QY_JUMPS = 1 << 21,      // it is discontinuous, so an error in the last bit can show
-    QY_POLE = 1 << 22,       // it is infinite where its last activation operand is 0
-    QY_KEEPS_ZERO = 1 << 23, // it computes 0 from an operand that is 0
-    QY_GUARDS = 1 << 24,     // models use it to replace a 0, as in maximum(x, 1e-6)
+    QY_JUMPS = 1 << 22,      // it is discontinuous, so an error in the last bit can show
+    QY_POLE = 1 << 23,       // it is infinite where its last activation operand is 0
+    QY_KEEPS_ZERO = 1 << 24, // it computes 0 from an operand that is 0
+    QY_GUARDS = 1 << 25,     // models use it to replace a 0, as in maximum(x, 1e-6)
 
     // The fused fake-quant kernel computes it, as `fused_kind`.
-    QY_FUSES = 1 << 25,
+    QY_FUSES = 1 << 26,
 };
 
 #define QY_MANY INT32_MAX
@@ -76,7 +78,7 @@ typedef struct {
     const void *attrs;
     const qy_tensor *in, *out;
     int n_in, n_out;
-    void *scratch; // as many bytes as the operator asks for, aligned, holding anything
+    void *scratch; // as many bytes as the operator asks for, aligned and uninitialized
     bool *fault;   // set on an index that is out of range, or an integer division by zero
 } qy_call;
 

@@ -150,6 +150,7 @@ static bool group_permute(const qy_node *node, const qy_perm *perm, void *attrs)
                               .max_in = (operands),                                                \
                               .attrs_size = sizeof(qy_norm_attrs),                                 \
                               .roles = {QY_ACTIVATION, QY_STATE, QY_STATE},                        \
+                              .traits = QY_NORMALIZES,                                             \
                               .parameters = 1 << GAMMA | 1 << BETA,                                \
                               .scratch = scratch,                                                  \
                               .eval = op##_eval,                                                   \

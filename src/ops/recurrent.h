@@ -21,7 +21,7 @@ typedef struct {
     float *after;              // likewise
     const float *d_after;      // the gradients, from here on
     float *d_before, *d_gates; // set by the backward step; `d_gates` is by the input's share
-    float *spare;              // [batch, hidden], holding anything
+    float *spare;              // [batch, hidden], uninitialized
 } qy_step_in_time;
 
 typedef struct {

@@ -62,7 +62,7 @@ static qy_value *drop_neutral(qy_builder *b, const qy_node *node) {
     return *(float *)constant->data == neutral && constant->shape.rank <= x->shape.rank ? x : NULL;
 }
 
-static bool copies_no_size(const qy_node *reshape) {
+static bool has_no_zero_size(const qy_node *reshape) {
     const qy_value *sizes = reshape->in[1];
     for (size_t i = 0; i < qy_value_count(sizes); i++)
         if (((const int64_t *)sizes->data)[i] == 0) return false;
@@ -75,7 +75,7 @@ static qy_value *merge_views(qy_builder *b, const qy_node *outer) {
     qy_value *x = outer->in[0]->producer->in[0];
     const qy_value *y = outer->out[0];
     if (y->symbolic) {
-        const bool absolute = outer->op == &qy_op_reshape && copies_no_size(outer);
+        const bool absolute = outer->op == &qy_op_reshape && has_no_zero_size(outer);
         return absolute ? qy_apply_again(b, outer, NULL, x) : NULL;
     }
     if (qy_value_count(y) == 0) return NULL;

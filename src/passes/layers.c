@@ -66,11 +66,10 @@ static bool read_affine(const qy_node *node, affine *out) {
 static void apply_affine(const affine *a, int64_t channel, float *gain, float *bias) {
     const float k = ((const float *)a->constant->data)[a->axis < 0 ? 0 : channel];
     const qy_op *op = a->node->op;
-    const bool negates = op == &qy_op_sub && a->node->in[0] == a->constant;
-    if (op == &qy_op_mul || op == &qy_op_div) {
+    if (op->traits & QY_SCALES) {
         *gain = op == &qy_op_mul ? *gain * k : *gain / k;
         *bias = op == &qy_op_mul ? *bias * k : *bias / k;
-    } else if (negates) {
+    } else if (op == &qy_op_sub && a->node->in[0] == a->constant) {
         *gain = -*gain;
         *bias = k - *bias;
     } else {

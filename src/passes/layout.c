@@ -1,8 +1,7 @@
-// One walk adds a twin for each node. Transposes and reshapes get none: they only change how a
-// tensor is said to be held, and a node is added when some reader needs it held otherwise.
+// One walk adds a copy of each node, its "twin", in the new layout. Transposes and reshapes get no
+// copy: they only change the recorded order of a tensor's axes in memory. A real transpose is added
+// where a reader needs another order.
 #include "passes/layout.h"
-
-#include <string.h>
 
 #include "ops/infer.h"
 #include "passes/arranger.h"
@@ -14,7 +13,8 @@ static qy_perm native_order(const qy_arranger *a, const qy_value *value) {
     return turned ? qy_perm_channels_last(rank) : qy_perm_in_order(rank);
 }
 
-// The largest sampled operand, which the others follow; of equals, the one computed last.
+// The operand whose layout the others take: the largest that is no constant, and of equally large
+// ones the one computed last.
 static const qy_value *leader_of(const qy_node *node) {
     const qy_value *best = NULL;
     for (int i = 0; i < node->n_in; i++) {
@@ -36,8 +36,9 @@ static qy_perm easiest_order(const qy_arranger *a, const qy_node *node) {
     return qy_same_bytes(a, &shape, held, native_order(a, y)) ? native_order(a, y) : held;
 }
 
-// A device's limits on reductions and strides turn on which axis is its depth. Reading its program,
-// that axis goes first even where no window says so.
+// A device's limits on reductions and strides depend on which axis is the last in memory. So when
+// its own program is read, the last of four axes is taken for the channels, even with no window
+// near.
 static qy_perm order_showing_depth(const qy_arranger *a, const qy_node *node) {
     const bool reading = a->graph->bit_exact && !a->channels_last;
     return reading && node->in[0]->shape.rank == 4 ? (qy_perm){4, {0, 3, 1, 2}}
@@ -113,28 +114,16 @@ static qy_status arrange_elementwise(qy_arranger *a, const qy_node *node, qy_val
     return add_twin(a, node, node->attrs, in, order);
 }
 
-static void permute_sizes(int64_t *sizes, const qy_perm *order) {
-    int64_t old[QY_MAX_RANK];
-    memcpy(old, sizes, sizeof old);
-    for (int i = 0; i < order->rank; i++) sizes[i] = old[order->axis[i]];
-}
-
-// For operators that take their extents as operands, which `permute` cannot rewrite.
+// These take their extents as operands, so the node is built again from its permuted attributes.
 static qy_status arrange_slice_or_pad(qy_arranger *a, const qy_node *node, qy_value **in) {
     const qy_perm order = has_strides(node) ? order_showing_depth(a, node) : easiest_order(a, node);
     const qy_value *old = node->out[0];
     qy_value *y = in[0] = qy_in_order(a, node->in[0], order);
-    if (node->op == &qy_op_slice) {
-        qy_slice_attrs from = *(const qy_slice_attrs *)node->attrs;
-        permute_sizes(from.start, &order);
-        permute_sizes(from.step, &order);
-        y = qy_sliced(&a->b, y, &from, qy_shape_permute(&old->shape, &order));
-    } else {
-        qy_pad_attrs by = *(const qy_pad_attrs *)node->attrs;
-        permute_sizes(by.begin, &order);
-        permute_sizes(by.end, &order);
-        y = qy_padded(&a->b, y, &by);
-    }
+    void *attrs = qy_duplicate(a->scratch, node->attrs, node->op->attrs_size);
+    if (!attrs) return qy_no_memory(a->b.err);
+    node->op->permute(node, &order, attrs);
+    y = node->op->padding ? qy_padded(&a->b, y, attrs)
+                          : qy_sliced(&a->b, y, attrs, qy_shape_permute(&old->shape, &order));
     QY_TRY(a->b.status);
     if (y == in[0] && !qy_grid_equal(y->grid, old->grid)) return arrange_plainly(a, node, in);
     if (y != in[0]) {
@@ -174,8 +163,8 @@ static qy_perm ending_in(const qy_perm *order, int axis) {
     return moved;
 }
 
-// Shapes are inferred with the channels first, so the twin is turned once it stands. The executor
-// has no kernel for a float convolution that is turned.
+// Shapes are inferred with the channels first, so the twin is added that way and then changed to
+// channels last. The integer executor has no such kernel for a float convolution.
 static qy_status arrange_window(qy_arranger *a, const qy_node *node, qy_value **in) {
     const qy_perm order = native_order(a, node->out[0]);
     if (!a->channels_last || (a->graph->bit_exact && !node->in[0]->grid))
@@ -223,7 +212,7 @@ static qy_status arrange_node(qy_arranger *a, const qy_node *node) {
     qy_value **in;
     QY_NEW(in, a->scratch, node->n_in, a->b.err);
     if (op->traits & QY_ELEMENTWISE) return arrange_elementwise(a, node, in);
-    if (op == &qy_op_slice || op == &qy_op_pad) return arrange_slice_or_pad(a, node, in);
+    if (op->traits & QY_CROPS || op->padding) return arrange_slice_or_pad(a, node, in);
     if (op == &qy_op_resize) return arrange_resize(a, node, in);
     if (qy_is_picture_op(node)) return arrange_window(a, node, in);
     if (op->traits & QY_REDUCES) return arrange_reduction(a, node, in);

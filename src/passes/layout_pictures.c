@@ -1,5 +1,5 @@
-// Finds which tensors are pictures. Tensors are kin where an operator keeps the meaning of their
-// axes, and one window makes pictures of all its kin.
+// Finds which tensors are pictures, [N, C, H, W]. Tensors are joined into sets ("kin") across every
+// operator that keeps the meaning of their axes. If a window slides over one, all are pictures.
 #include "passes/arranger.h"
 
 // An element of a union-find over the values, by id.

@@ -70,7 +70,8 @@ static bool is_mask(const qy_value *value) {
     return masks && passes;
 }
 
-// A mask stays apart, for the planner to see. So does a constant that would make the others grow.
+// A mask is not merged with other constants, since the planner must see it. Nor are two constants
+// whose broadcast would be larger than both.
 static bool can_extend(const chain *c, const qy_node *node) {
     const qy_value *k = qy_other_operand(node, variable_of(node));
     if (!is_finite(k) || (shifts(node) && is_mask(k))) return false;
@@ -161,7 +162,7 @@ static int input_channel_axis(const qy_node *node) {
     return node->op == &qy_op_conv_transpose ? -1 : qy_layer_channel_axis(node);
 }
 
-// Gives up past a few readers, since each of them asks.
+// Each reader repeats this check, so it gives up past a few of them, to stay linear.
 static bool only_layers_read(const qy_value *value) {
     int count = 0;
     for (const qy_use *use = value->uses; use; use = use->next)
@@ -169,7 +170,8 @@ static bool only_layers_read(const qy_value *value) {
     return value->n_ports == 0;
 }
 
-// Other tensors, such as raw inputs, may lie far from 0, where a weight's error would count more.
+// Only an activation's output is known to lie near 0. Other tensors, such as raw inputs, may not,
+// and there the rounding error of the scaled weights would be multiplied by a large number.
 static bool is_activation(const qy_value *value) {
     const qy_node *node = value->producer;
     return node && qy_is_unary(node) && node->op != &qy_op_cast;

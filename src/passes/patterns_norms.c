@@ -157,7 +157,7 @@ static qy_value *join_parameter(qy_builder *b, const qy_node *node) {
     const int operand = node->op == &qy_op_mul ? 1 : 2;
     qy_value *k = node->in[!leads];
     const qy_node *norm = node->in[leads]->producer;
-    if (!norm || (norm->op != &qy_op_layer_norm && norm->op != &qy_op_rms_norm)) return NULL;
+    if (!norm || !qy_has_trait(norm, QY_NORMALIZES) || norm->op->channel_axis > 0) return NULL;
     if (!qy_sole_use(norm->out[0]) || !qy_is_plain_constant(k)) return NULL;
     qy_value *in[3] = {norm->in[0], norm->in[1], norm->n_in > 2 ? norm->in[2] : NULL};
     if (operand >= norm->n_in || in[operand] || in[2]) return NULL;
@@ -183,9 +183,7 @@ static bool restores_shape(const qy_node *reshape, const qy_value *x) {
 // Repeats each entry of a vector, which may be absent.
 static qy_value *repeated(qy_builder *b, qy_value *vector, int64_t times) {
     if (!vector) return NULL;
-    qy_value *column = QY_NODE(b, reshape, vector, QY_INTS(b, -1, 1));
-    qy_value *rows = QY_NODE(b, tile, column, QY_INTS(b, 1, times));
-    return QY_NODE(b, reshape, rows, QY_INTS(b, -1));
+    return qy_repeat_each(b, vector, 0, qy_int_scalar(b, vector->shape.dim[0] * times), times);
 }
 
 // PyTorch exports a group norm as an instance norm of [N, groups, the rest].

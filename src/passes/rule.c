@@ -11,7 +11,7 @@ typedef struct {
     qy_graph *graph;
     const qy_rewrite *const *tables;
     qy_arena scratch;
-    QY_LIST(qy_node *) suspects; // nodes that may have fallen idle
+    QY_LIST(qy_node *) maybe_dead; // nodes that may have lost their last reader
     int64_t budget;
 } driver;
 
@@ -34,13 +34,13 @@ qy_value *qy_apply_again(qy_builder *b, const qy_node *node, const void *attrs, 
     return qy_apply(b, node->op, attrs ? attrs : node->attrs, in, node->n_in);
 }
 
-static qy_status remove_idle(driver *d, qy_error *err) {
-    while (d->suspects.count > 0) {
-        qy_node *node = d->suspects.at[--d->suspects.count];
+static qy_status remove_dead(driver *d, qy_error *err) {
+    while (d->maybe_dead.count > 0) {
+        qy_node *node = d->maybe_dead.at[--d->maybe_dead.count];
         if (node->id == REMOVED || qy_is_needed(node)) continue;
         for (int i = 0; i < node->n_in; i++)
             if (node->in[i] && node->in[i]->producer)
-                QY_PUSH(d->suspects, &d->scratch, err, node->in[i]->producer);
+                QY_PUSH(d->maybe_dead, &d->scratch, err, node->in[i]->producer);
         qy_remove_node(d->graph, node);
         node->id = REMOVED;
     }
@@ -75,14 +75,14 @@ static qy_status visit(driver *d, qy_node *node, qy_node **next, qy_error *err) 
     qy_node *first_added = anchor ? anchor->next : d->graph->first;
     *next = with ? first_added : node->next;
     for (qy_node *added = first_added; added != node; added = added->next)
-        QY_PUSH(d->suspects, &d->scratch, err, added);
+        QY_PUSH(d->maybe_dead, &d->scratch, err, added);
     if (with) {
         if (*old->name && with->producer && with->n_ports == 0) with->name = old->name;
         qy_replace_value(d->graph, old, with);
-        QY_PUSH(d->suspects, &d->scratch, err, node);
+        QY_PUSH(d->maybe_dead, &d->scratch, err, node);
         d->budget--;
     }
-    return remove_idle(d, err);
+    return remove_dead(d, err);
 }
 
 static qy_status walk(driver *d, qy_error *err) {

@@ -17,8 +17,8 @@ extern const qy_rewrite qy_copy_rewrites[], qy_transpose_rewrites[], qy_layer_re
     qy_joining_rewrites[], qy_hoisting_rewrites[];
 
 // Applies the rules of `tables`, which ends in NULL, until none applies; the first that accepts a
-// node has it. A replaced value passes its name on, and nodes that fall idle go at once, so
-// qy_sole_use tells the truth.
+// node has it. A replaced value passes its name on, and nodes that lose their last reader go at
+// once, so qy_sole_use tells the truth.
 qy_status qy_rewrite_graph(qy_graph *graph, const qy_rewrite *const *tables, qy_error *err);
 
 // A float constant without a grid. False for NULL.

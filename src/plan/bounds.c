@@ -64,12 +64,13 @@ static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
     return qy_saturation(node, group->format.bits, group->fixed);
 }
 
-// The gate in x * gate(x), as a swish is once it is decomposed, or NULL.
+// The gate in x * gate(x), as in a decomposed swish: an activation onto [0, 1]. NULL if there is
+// none.
 static const qy_node *own_gate(const qy_node *node, int operand) {
     if (node->op != &qy_op_mul) return NULL;
-    const qy_node *gate = qy_producer_if(node->in[!operand], &qy_op_sigmoid);
-    if (!gate) gate = qy_producer_if(node->in[!operand], &qy_op_hard_sigmoid);
-    return gate && gate->in[0] == node->in[operand] ? gate : NULL;
+    const qy_node *gate = node->in[!operand]->producer;
+    if (!gate || !qy_is_activation(gate) || gate->in[0] != node->in[operand]) return NULL;
+    return gate->op->image.lo == 0 && gate->op->image.hi == 1 ? gate : NULL;
 }
 
 static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,

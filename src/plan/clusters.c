@@ -30,8 +30,9 @@ static bool adds_bias(const qy_node *node) {
     if (node->op != &qy_op_add) return false;
     const int at = qy_is_constant(node->in[1]);
     const qy_value *bias = node->in[at], *product = node->in[!at];
-    return qy_is_constant(bias) && !product->grid &&
-           (qy_producer_if(product, &qy_op_matmul) || qy_producer_if(product, &qy_op_linear));
+    return qy_is_constant(bias) && !product->grid && product->producer &&
+           qy_has_trait(product->producer, QY_PRODUCT) &&
+           !qy_has_trait(product->producer, QY_SLIDES);
 }
 
 // The main node of a patch is the first one that ranks highest in this order.

@@ -168,6 +168,85 @@ static void traits_keep_their_promises(void **state) {
     }
 }
 
+static bool has_floats(const trial *t) {
+    return t->node && qy_is_float(t->in[0].dtype) && qy_is_float(t->out[0].dtype);
+}
+
+static void outputs_stay_within_their_stated_bounds(void **state) {
+    (void)state;
+    FOR_EACH_USE(u) {
+        trial t;
+        trial_run(&t, u);
+        qy_range bounds = {-INFINITY, INFINITY};
+        if (has_floats(&t) && qy_stays_within(t.node)) {
+            const float padding = qy_padding_value(t.node);
+            bounds = (qy_range){fminf(0, padding), fmaxf(0, padding)};
+            for (int k = 0; k < t.call.n_in; k++) {
+                for (size_t i = 0; qy_takes_activation(t.node, k) && i < t.in[k].count; i++) {
+                    bounds.lo = fminf(bounds.lo, (float)element(&t.in[k], i));
+                    bounds.hi = fmaxf(bounds.hi, (float)element(&t.in[k], i));
+                }
+            }
+        }
+        const qy_range image = qy_op_named(u->op)->image;
+        if (image.lo < image.hi) bounds = image;
+        for (size_t i = 0; has_floats(&t) && i < t.out[0].count; i++) {
+            const double y = element(&t.out[0], i);
+            expect_near(u, "a value", y, QY_CLAMP(y, bounds.lo, bounds.hi), 1e-6);
+        }
+        trial_end(&t);
+    }
+}
+
+// Doubling is exact in floats, so the outputs must double exactly.
+static void homogeneous_operators_commute_with_a_scale(void **state) {
+    (void)state;
+    int checked = 0;
+    FOR_EACH_USE(u) {
+        trial t;
+        trial_run(&t, u);
+        const int scaled = has_floats(&t) ? qy_scaled_operands(t.node) : 0;
+        const qy_tensor *y = &t.out[0];
+        const size_t size = scaled ? y->count * sizeof(float) : 0;
+        const float *before = memcpy(trial_memory(&t, size), y->data, size);
+        for (int k = 0; k < scaled; k++)
+            for (size_t i = 0; i < t.in[k].count; i++) ((float *)t.in[k].data)[i] *= 2;
+        if (scaled) t.node->op->eval(&t.call);
+        for (size_t i = 0; scaled && i < y->count; i++)
+            expect_near(u, "a value", element(y, i), 2 * before[i], 0);
+        checked += scaled > 0;
+        trial_end(&t);
+    }
+    assert_true(checked > 20);
+}
+
+static double value_at(trial *t, float x) {
+    *(float *)t->in[0].data = x;
+    t->node->op->eval(&t->call);
+    return element(&t->out[0], 0);
+}
+
+// Past its saturation, an activation changes by less than a step of an 8-bit grid over [-1, 1].
+static void activations_are_flat_where_they_saturate(void **state) {
+    (void)state;
+    int checked = 0;
+    FOR_EACH_USE(u) {
+        trial t;
+        trial_run(&t, u);
+        const bool saturates = has_floats(&t) && t.node->op->saturation;
+        const qy_range ends = saturates ? qy_saturation(t.node, 8, true) : (qy_range){NAN, NAN};
+        if (isfinite(ends.lo))
+            expect_near(u, "the low end", value_at(&t, ends.lo), value_at(&t, ends.lo - 50),
+                        0x1p-7);
+        if (isfinite(ends.hi))
+            expect_near(u, "the high end", value_at(&t, ends.hi), value_at(&t, ends.hi + 50),
+                        0x1p-7);
+        checked += saturates;
+        trial_end(&t);
+    }
+    assert_true(checked > 10);
+}
+
 // What a damaged or odd file might hold in place of a size or an index.
 static double odd_number(qy_random *random) {
     static const double odd[] = {0, 0, 1, 1, 2, 3, -1, -2, 7, -9, 0x1p31, 0x1p63, -0x1p63};
@@ -265,6 +344,9 @@ int main(void) {
         cmocka_unit_test(unwanted_gradients_are_left_out),
         cmocka_unit_test(other_layouts_give_the_transposed_result),
         cmocka_unit_test(traits_keep_their_promises),
+        cmocka_unit_test(outputs_stay_within_their_stated_bounds),
+        cmocka_unit_test(homogeneous_operators_commute_with_a_scale),
+        cmocka_unit_test(activations_are_flat_where_they_saturate),
         cmocka_unit_test(mangled_operands_are_refused_or_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-"""Operators that exporters spell out are found, and near misses are left alone.
+"""Operators that exporters write as arithmetic are found, and near misses are left alone.
 
 Each model is converted, which simplifies it, and ONNX Runtime runs it before and after.
 """
@@ -96,8 +96,8 @@ def two_projections(s, x):
     return s.Mul(s.MatMul(y, s.weights(6, 3)), s.MatMul(y, s.weights(6, 3)))
 
 
-# How it is spelt, on an input [batch, 4, 5, 6], and the operators that must be left.
-SPELLINGS = {
+# How it is written, on an input [batch, 4, 5, 6], and the operators that must be left.
+PATTERNS = {
     "relu6 as relu and min": (lambda s, x: s.Min(s.Relu(x), 6.0), "clip"),
     "clip as max and min": (lambda s, x: s.Max(-1.0, s.Min(x, 2.0)), "clip"),
     "relu as max": (lambda s, x: s.Max(x, 0.0), "relu"),
@@ -224,11 +224,11 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
-def test_a_spelling_becomes_its_operator_and_keeps_the_function(tmp_path, name):
-    spell, operators = SPELLINGS[name]
+@pytest.mark.parametrize("name", PATTERNS)
+def test_a_pattern_becomes_its_operator_and_keeps_the_function(tmp_path, name):
+    build, operators = PATTERNS[name]
     s = Sketch(rows=4)
-    s.output(spell(s, s.input(4, 5, 6, lo=-7, hi=7)))
+    s.output(build(s, s.input(4, 5, 6, lo=-7, hi=7)))
     model = s.write(tmp_path)[0]
     found = [node["op"] for node in quantry("inspect", model)["nodes"]]
     assert [op for op in found if op != "requantize"] == operators.split()
