@@ -65,7 +65,6 @@ QY_INLINE float qy_candidate_slope(float sum, float clip, float y) {
                               .attrs_size = sizeof(qy_recurrent_attrs),                            \
                               .roles = {QY_ACTIVATION, QY_STATE, QY_STATE, QY_STATE, QY_INDEX,     \
                                         QY_STATE, QY_STATE, QY_STATE},                             \
-                              .parameters = 1 << 1 | 1 << 2 | 1 << 3,                              \
                               .infer = infer,                                                      \
                               .scratch = scratch,                                                  \
                               .eval = eval,                                                        \
