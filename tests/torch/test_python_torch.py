@@ -39,7 +39,9 @@ def test_a_module_and_a_loader_give_a_quantized_program():
     want = copy.deepcopy(model).eval()(x).detach()
     loader = DataLoader(TensorDataset(x, want.argmax(1)), batch_size=10)
 
-    result = quantry.ptq(model, loader, example_inputs=x[:2], target="xnnpack", **QUIET)
+    result = quantry.ptq(
+        model, loader, eval=loader, example_inputs=x[:2], target="xnnpack", **QUIET
+    )
     program = result.exported_program()
     assert result.float_accuracy == 1 and "dequantize_per_channel" in str(program.graph)
     measured = sqnr_db(want, program.module()(x).detach().numpy())
