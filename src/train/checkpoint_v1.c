@@ -102,6 +102,7 @@ typedef struct {
 typedef struct {
     const qy_value *value;
     size_t at, moments_at; // in the two sections; the second is 0 for a BatchNorm's statistics
+    bool is_weight;
 } parameter;
 
 typedef struct {
@@ -232,7 +233,7 @@ static qy_status place_parameters(reader *r, guess layers) {
             if (!qy_is_constant(value) || listed[value->id]) continue;
             listed[value->id] = true;
             QY_PUSH(r->parameters, r->c->arena, r->err,
-                    (parameter){value, at, i <= 2 ? moments_at : 0});
+                    (parameter){value, at, i <= 2 ? moments_at : 0, i == 1 && is_layer(node)});
             at += qy_sample_size(value);
             if (i <= 2) moments_at += (size_t)r->moments * qy_sample_size(value) + sizeof(float);
         }
@@ -347,6 +348,7 @@ static bool is_refixed(const reader *r, int index) {
 static bool has_plan(const reader *r, bool freed) {
     const qy_plan *plan = r->fit->plan;
     uint64_t hash = QY_HASH_SEED;
+    size_t scales = 0;
     if (r->n_groups != (size_t)plan->groups.count) return false;
     for (int i = 0; i < plan->groups.count; i++) {
         const qy_group *g = &plan->groups.at[i];
@@ -361,9 +363,10 @@ static bool has_plan(const reader *r, bool freed) {
     for (int i = 0; i < plan->encodings.count; i++) {
         const qy_encoding *e = &plan->encodings.at[i];
         const int64_t facts[] = {e->format.lo, e->format.hi, e->period, e->blocks};
+        scales += e->n_scales;
         hash = qy_hash(hash, facts, sizeof facts);
     }
-    return has_hash(r, "v1 target and recipe", hash);
+    return scales == r->n_scales && has_hash(r, "v1 target and recipe", hash);
 }
 
 // Keys.
@@ -399,24 +402,39 @@ static qy_status add_ranges(reader *r) {
     return QY_OK;
 }
 
-static bool was_trained(const reader *r, const qy_encoding *e) {
+// Which of the file's weights an encoding has, or -1. Of equal ones, that at `next` is preferred.
+static int weight_of(const reader *r, const qy_encoding *e, int next) {
     const uint64_t origin = r->fit->keys.parameters[e->layer->in[1]->id].origin;
-    for (int i = 0; i < r->parameters.count; i++)
-        if (r->keys.parameters[r->parameters.at[i].value->id].origin == origin) return true;
-    return false;
+    int found = -1;
+    for (int i = 0, index = 0; i < r->parameters.count && (found < 0 || index <= next); i++) {
+        const parameter *p = &r->parameters.at[i];
+        if (p->is_weight && r->keys.parameters[p->value->id].origin == origin) found = index;
+        index += p->is_weight;
+    }
+    return found;
 }
 
-// Weights keep their scales under another plan too, if those that the file has take just as many.
+// Under another plan: whether today's has all the file's weights, in order, with as many scales.
+static bool scales_line_up(const reader *r) {
+    const qy_plan *plan = r->fit->plan;
+    size_t scales = 0;
+    int next = 0;
+    for (int i = 0; i < plan->encodings.count; i++) {
+        const int index = weight_of(r, &plan->encodings.at[i], next);
+        if (index > next) return false;
+        next += index == next;
+        if (index >= 0) scales += plan->encodings.at[i].n_scales;
+    }
+    for (int i = 0; i < r->parameters.count; i++) next -= r->parameters.at[i].is_weight;
+    return next == 0 && scales == r->n_scales;
+}
+
 static qy_status add_scales(reader *r) {
     const qy_plan *plan = r->fit->plan;
-    size_t count = 0;
-    for (int i = 0; i < plan->encodings.count; i++)
-        if (was_trained(r, &plan->encodings.at[i])) count += plan->encodings.at[i].n_scales;
-    if (count != r->n_scales) return QY_OK;
     size_t at = 0;
     for (int i = 0; i < plan->encodings.count; i++) {
         const qy_encoding *e = &plan->encodings.at[i];
-        if (!was_trained(r, e)) continue;
+        if (weight_of(r, e, 0) < 0) continue;
         const qy_label label = r->fit->keys.parameters[e->layer->in[1]->id];
         const size_t size = e->n_scales * sizeof(float);
         QY_TRY(add(r, FITTED, "amax", label, r->amax_at + at, size));
@@ -437,7 +455,7 @@ static qy_status add_all(reader *r) {
     r->c->replanned |= !same_groups;
     for (int i = 0; i < r->parameters.count; i++) QY_TRY(add_parameter(r, &r->parameters.at[i]));
     if (same_groups) QY_TRY(add_ranges(r));
-    QY_TRY(add_scales(r));
+    if (same_groups || scales_line_up(r)) QY_TRY(add_scales(r));
     qy_label tensors = r->fit->keys.tensors;
     tensors.origin += !same_groups;
     QY_TRY(
