@@ -105,8 +105,7 @@ static qy_status arrange_elementwise(qy_arranger *a, const qy_node *node, qy_val
     const qy_shape *own = &node->out[0]->shape;
     qy_shape shape = a->held[leader_of(node)->id].stored->shape;
     // Devices limit the rank, so one above a picture's is not taken on.
-    if (a->channels_last && shape.rank > QY_MAX(own->rank, 4))
-        shape = qy_shape_permute(own, &order);
+    if (shape.rank > QY_MAX(own->rank, 4)) shape = qy_shape_permute(own, &order);
     for (int i = 0; i < node->n_in; i++) {
         const bool whole = qy_value_count(node->in[i]) == qy_shape_count(&shape);
         in[i] = qy_in_order_as(a, node->in[i], order, whole ? shape : (qy_shape){0});

@@ -37,6 +37,19 @@ static qy_value *merge_clips(qy_builder *b, const qy_node *node) {
     return QY_APPLY(b, op, &((qy_unary_attrs){outer.lo, outer.hi}), outer.x);
 }
 
+// where(x > t, x, softplus(x)) = softplus(x), for a t past which no float tells the two apart.
+static qy_value *drop_softplus_threshold(qy_builder *b, const qy_node *where) {
+    enum { LINEAR_FROM = 15 };
+    (void)b;
+    const qy_node *test = qy_producer_if(where->in[0], &qy_op_greater);
+    const qy_node *softplus = qy_producer_if(where->in[2], &qy_op_softplus);
+    const qy_value *x = where->in[1];
+    double threshold;
+    if (!test || !softplus || test->in[0] != x || softplus->in[0] != x) return NULL;
+    return qy_read_scalar(test->in[1], x, &threshold) && threshold >= LINEAR_FROM ? where->in[2]
+                                                                                  : NULL;
+}
+
 // max(x, alpha * x) = leaky_relu(x), for 0 < alpha < 1.
 static qy_value *find_leaky_relu(qy_builder *b, const qy_node *node) {
     for (int side = 0; side < 2; side++) {
@@ -215,6 +228,7 @@ static qy_value *find_softmax(qy_builder *b, const qy_node *quotient) {
 
 const qy_rewrite qy_activation_patterns[] = {
     {"merge-clips", NULL, merge_clips},
+    {"drop-softplus-threshold", &qy_op_where, drop_softplus_threshold},
     {"find-leaky-relu", &qy_op_maximum, find_leaky_relu},
     {"find-prelu", &qy_op_add, find_prelu},
     {"find-hard-sigmoid", NULL, find_hard_sigmoid},

@@ -99,13 +99,22 @@ static cell make_cell(qy_builder *b, const qy_node *node, int direction) {
     return s;
 }
 
+// Some exporters give lengths even where every sequence is whole.
+static bool are_whole(const qy_value *lengths, int64_t steps) {
+    if (!lengths) return true;
+    bool whole = qy_is_constant(lengths);
+    for (size_t i = 0; whole && i < qy_value_count(lengths); i++)
+        whole = ((const int64_t *)lengths->data)[i] >= steps;
+    return whole;
+}
+
 static bool can_unroll(const qy_node *node) {
     qy_value *const *in = node->in;
     const int64_t steps = in[X]->shape.dim[0];
     if (node->op == &qy_op_lstm &&
         (in[PEEPHOLES] || ((const qy_recurrent_attrs *)node->attrs)->input_forget))
         return false;
-    return !in[LENGTHS] && qy_is_constant(in[W]) && qy_is_constant(in[R]) &&
+    return are_whole(in[LENGTHS], steps) && qy_is_constant(in[W]) && qy_is_constant(in[R]) &&
            (!in[BIAS] || qy_is_constant(in[BIAS])) && steps >= 1 && steps <= MAX_STEPS;
 }
 

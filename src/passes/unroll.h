@@ -4,5 +4,5 @@
 #include "graph/builder.h"
 
 // Returns what stands for the first result of an lstm or gru node, and replaces its other results.
-// Declines, with NULL, a layer with lengths, peepholes, coupled gates or weights that vary.
+// Declines, with NULL, a layer with short sequences, peepholes, coupled gates or weights that vary.
 qy_value *qy_unroll(qy_builder *b, const qy_node *node);

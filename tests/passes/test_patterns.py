@@ -133,6 +133,11 @@ PATTERNS = {
     "silu": (lambda s, x: s.Mul(s.Sigmoid(x), x), "silu"),
     "a gate of another tensor": (lambda s, x: s.Mul(x, s.Sigmoid(s.Abs(x))), "abs sigmoid mul"),
     "mish": (lambda s, x: s.Mul(x, s.Tanh(s.Softplus(x))), "mish"),
+    "PyTorch's softplus": (lambda s, x: s.Where(s.Greater(x, 20.0), x, s.Softplus(x)), "softplus"),
+    "softplus with a low threshold": (
+        lambda s, x: s.Where(s.Greater(x, 1.0), x, s.Softplus(x)),
+        "greater softplus where",
+    ),
     "PyTorch's gelu": (
         lambda s, x: s.Mul(s.Mul(x, s.Add(s.Erf(s.Div(x, 2**0.5)), 1.0)), 0.5),
         "gelu",

@@ -190,6 +190,14 @@ def recurrent(s):
 
 
 @graph()
+def whole_sequences_with_lengths(s):
+    x = s.Transpose(s.input(3, 5), perm=[1, 0, 2])
+    weights = s.weights(1, 12, 5, fan_in=5), s.weights(1, 12, 4, fan_in=4)
+    y = s.GRU(x, *weights, None, np.array([3], np.int32), hidden_size=4)
+    return s.Transpose(y, perm=[2, 0, 1, 3])
+
+
+@graph()
 def windows_of_six_axes(s):
     x = s.input(4, 4, 3)
     tiles = s.Transpose(s.Reshape(x, [0, 2, 2, 2, 2, 3]), perm=[0, 1, 3, 2, 4, 5])
