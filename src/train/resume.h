@@ -20,7 +20,7 @@ typedef struct {
 // Locks the folder for as long as `arena` lasts, and makes the schedule. With a checkpoint to
 // resume, it may plan the fit again, and leaves it trained as far as that was, and calibrated. One
 // that is not to be resumed is set aside with a warning.
-qy_status qy_resume_fit(qy_fit *fit, qy_arena *arena, qy_schedule *schedule, qy_resumer *out,
+qy_status qy_resume_fit(qy_fit *fit, qy_arena *arena, qy_schedule *schedule, qy_resumer *r,
                         qy_error *err);
 // Loads the rest, once it has been made: the step, the moments and the history.
 qy_status qy_resume_state(qy_resumer *resumer, const qy_store *state, qy_error *err);
