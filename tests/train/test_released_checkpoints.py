@@ -64,6 +64,15 @@ def test_the_trained_model_comes_back(tmp_path, name, plan):
     assert plan != "floats" or any("another plan" in line for line in result["warnings"])
 
 
+@pytest.mark.parametrize("codes", ["signed", "unsigned"])
+def test_ranges_survive_a_change_of_signedness(tmp_path, codes):
+    rules = f"{RUNS['pictures'][1]}, {{activations: {codes}}}"
+    warnings = quantry(*resumed("pictures", tmp_path, rules=rules))["warnings"]
+    assert not any("another plan" in line for line in warnings)
+    then, now = (outputs("pictures", folder / "q.onnx") for folder in (HERE / "pictures", tmp_path))
+    assert sqnr_db(then, now) > 70
+
+
 @pytest.mark.parametrize("plan", ["its own", "htp"])
 @pytest.mark.parametrize("name", RUNS)
 def test_no_parameter_or_moment_is_lost(tmp_path, name, plan):
