@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,12 +21,8 @@ static qy_status fail_by_errno(const char *doing, qy_error *err) {
     return bad_path ? QY_INVALID_ARGUMENT : QY_IO_ERROR;
 }
 
-static void unmap(void *mapping) {
-    const qy_bytes *bytes = mapping;
-    munmap((void *)bytes->data, bytes->size);
-}
-
-static qy_status map_open_file(int fd, qy_arena *arena, qy_bytes *out, qy_error *err) {
+static qy_status map_open_file(int fd, qy_arena *arena, qy_bytes *out, qy_blob **blob,
+                               qy_error *err) {
     struct stat info;
     if (fstat(fd, &info) != 0) return fail_by_errno("read it", err);
     if (!S_ISREG(info.st_mode))
@@ -36,18 +31,22 @@ static qy_status map_open_file(int fd, qy_arena *arena, qy_bytes *out, qy_error 
     *out = (qy_bytes){(const uint8_t *)"", 0};
     if (info.st_size == 0) return QY_OK;
 
-    qy_bytes *mapping;
-    QY_NEW(mapping, arena, 1, err);
-    void *start = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (start == MAP_FAILED) return fail_by_errno("read it", err);
-    *out = *mapping = (qy_bytes){start, (size_t)info.st_size};
-    return qy_arena_defer(arena, unmap, mapping, err);
+    *blob = qy_blob_map(arena->allocator, fd, (size_t)info.st_size, QY_IN_USERS_FILE);
+    if (!*blob) return errno == ENOMEM ? qy_no_memory(err) : fail_by_errno("read it", err);
+    *out = (qy_bytes){(*blob)->data, (*blob)->size};
+    return qy_arena_defer(arena, qy_blob_release, *blob, err);
 }
 
 qy_status qy_file_map(const char *path, qy_arena *arena, qy_bytes *out, qy_error *err) {
+    return qy_file_share(path, arena, out, &(qy_blob *){0}, err);
+}
+
+qy_status qy_file_share(const char *path, qy_arena *arena, qy_bytes *out, qy_blob **blob,
+                        qy_error *err) {
+    *blob = NULL;
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a pipe must not block us
     if (fd < 0) return fail_by_errno("open it", err);
-    const qy_status status = map_open_file(fd, arena, out, err);
+    const qy_status status = map_open_file(fd, arena, out, blob, err);
     close(fd);
     QY_TRY(status);
 

@@ -3,10 +3,13 @@
 
 #include <stdio.h>
 
-#include "base/arena.h"
+#include "base/blob.h"
 
 // The mapping lasts as long as the arena. Refuses folders, pipes and Git LFS pointers.
 qy_status qy_file_map(const char *path, qy_arena *arena, qy_bytes *out, qy_error *err);
+// The same, with a blob that can be held for longer. It is NULL for an empty file.
+qy_status qy_file_share(const char *path, qy_arena *arena, qy_bytes *out, qy_blob **blob,
+                        qy_error *err);
 
 #define QY_DRAFT_PREFIX ".quantry-draft-"
 

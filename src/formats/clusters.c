@@ -18,15 +18,10 @@ static qy_node *inner_producer(const qy_value *value) {
     return is_inner(value) ? value->producer : NULL;
 }
 
-qy_value qy_view_channels(const qy_value *constant, qy_shape shape, qy_grid *grid) {
-    qy_value view = *constant;
-    view.id = -1;
-    view.shape = shape;
-    if (!constant->grid) return view;
-    *grid = *constant->grid;
-    if (grid->count > 1) grid->axis = shape.rank - 1;
-    view.grid = grid;
-    return view;
+qy_value *qy_view_channels(qy_builder *b, const qy_value *constant, qy_shape shape) {
+    qy_grid grid = constant->grid ? *constant->grid : (qy_grid){0};
+    if (grid.count > 1) grid.axis = shape.rank - 1;
+    return qy_constant_view(b, constant, shape, constant->grid ? &grid : NULL);
 }
 
 // linear(x, w) + b = linear(x, w, b)
@@ -42,12 +37,8 @@ static qy_status join_bias(qy_graph *graph, qy_node *add, qy_error *err) {
         return QY_OK;
 
     qy_builder b = qy_builder_make(graph, err);
-    qy_grid grid;
-    const qy_value view = qy_view_channels(addend, QY_SHAPE(channels), &grid);
-    qy_value *bias = view.codes ? qy_coded_constant(&b, view.shape, view.grid, view.codes)
-                                : qy_constant(&b, QY_F32, view.shape, view.data);
+    qy_value *bias = qy_view_channels(&b, addend, QY_SHAPE(channels));
     QY_TRY(b.status);
-    bias->name = addend->name;
     qy_set_operand(layer, 2, bias);
     layer->out[0]->name = add->out[0]->name;
     merge_into(graph, add, layer->out[0]);

@@ -1,7 +1,7 @@
 // Recognises the clusters of a file that spells quantization as pairs of Q and DQ nodes.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 // Takes a graph in which each pair is a `requantize` to its grid, and makes it a frozen model that
 // computes the same. A cluster is a node that reads only grids, perhaps its bias and one
@@ -9,6 +9,5 @@
 // float, and meets grids through a `requantize`. A graph without grids is only tidied.
 qy_status qy_gather_clusters(qy_graph *graph, qy_error *err);
 
-// A loose view of a constant that has all its elements along its last axis, in another such shape.
-// Its grid, if it has one, is put in `grid`.
-qy_value qy_view_channels(const qy_value *constant, qy_shape shape, qy_grid *grid);
+// A view of a constant that has all its elements along its last axis, in another such shape.
+qy_value *qy_view_channels(qy_builder *b, const qy_value *constant, qy_shape shape);

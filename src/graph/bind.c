@@ -22,12 +22,25 @@ static qy_status compute(qy_graph *graph, qy_node *node, qy_arena *scratch, qy_e
     QY_NEW(in, scratch, node->n_in + node->n_out, err);
     if (node->op->scratch) QY_NEW(room, scratch, node->op->scratch(node), err);
     out = in + node->n_in;
-    for (int i = 0; i < node->n_in; i++)
-        if (node->in[i]) in[i] = qy_tensor_of(node->in[i], node->in[i]->data);
+    for (int i = 0; i < node->n_in; i++) {
+        const qy_value *x = node->in[i];
+        if (!x) continue;
+        const bool is_read = qy_operand_role(node, i) != QY_SHAPE_ONLY;
+        in[i] = qy_tensor_of(x, is_read ? qy_elements(x, scratch) : x->data);
+        if (is_read && !in[i].data) return qy_no_memory(err);
+    }
+    qy_builder b = qy_builder_make(graph, err);
+    if (node->op->traits & QY_VIEW && node->in[0]->blob && !node->in[0]->codes &&
+        qy_is_constant(node->out[0]) && node->out[0]->dtype == node->in[0]->dtype) {
+        qy_share_elements(&b, node->out[0], node->in[0]);
+        return b.status;
+    }
     for (int i = 0; i < node->n_out; i++) {
         qy_value *value = node->out[i];
-        value->data = qy_alloc(&graph->arena, qy_value_count(value), qy_element_size(value->dtype));
-        if (!value->data) return qy_no_memory(err);
+        const size_t size = qy_element_size(value->dtype);
+        value->data = qy_is_constant(value) ? qy_allocate_elements(&b, value, size)
+                                            : qy_builder_alloc(&b, qy_value_count(value), size);
+        QY_TRY(b.status);
         out[i] = qy_tensor_of(value, value->data);
     }
     bool fault = false;

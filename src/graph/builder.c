@@ -87,11 +87,18 @@ void qy_add_output(qy_builder *b, const qy_port *declared) {
     if (qy_builder_note(b, push_port(b->graph, false, port, b->err))) port.value->n_ports++;
 }
 
-qy_value *qy_constant(qy_builder *b, qy_dtype dtype, qy_shape shape, const void *data) {
+qy_value *qy_new_constant(qy_builder *b, qy_dtype dtype, qy_shape shape) {
     qy_value *value = new_value(b, dtype, shape, "");
+    if (value) value->source = QY_CONSTANT;
+    return value;
+}
+
+qy_value *qy_constant(qy_builder *b, qy_dtype dtype, qy_shape shape, const void *data) {
+    qy_value *value = qy_new_constant(b, dtype, shape);
     if (!value) return NULL;
-    value->source = QY_CONSTANT;
-    value->data = copy_of(b, data, qy_value_count(value), qy_element_size(dtype));
+    const size_t count = qy_value_count(value), size = qy_element_size(dtype);
+    value->data = qy_allocate_elements(b, value, size);
+    if (value->data && data && count) memcpy(value->data, data, count * size);
     return value->data ? value : NULL;
 }
 
@@ -136,7 +143,6 @@ void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
     if (b->status != QY_OK) return;
     if (!grid) {
         value->grid = NULL;
-        value->codes = NULL;
         return;
     }
     if (!qy_builder_note(b, check_grid(grid, value, b->err))) return;
@@ -145,44 +151,6 @@ void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
     if (!copy || !steps) return;
     copy->qparams = steps;
     value->grid = copy;
-}
-
-qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid) {
-    qy_set_grid(b, value, grid);
-    if (b->status != QY_OK) return NULL;
-    if (!grid || !qy_is_constant(value)) return value;
-    const size_t count = qy_value_count(value);
-    int32_t *codes = qy_builder_alloc(b, count, sizeof *codes);
-    if (!codes) return NULL;
-    float *reals = value->data;
-    for (size_t i = 0; i < count; i++) {
-        const qy_qparams step = qy_grid_qparams(grid, &value->shape, i);
-        codes[i] = qy_quantize(reals[i], step, &grid->format);
-        reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
-    }
-    value->codes = codes;
-    return value;
-}
-
-qy_value *qy_coded_constant(qy_builder *b, qy_shape shape, const qy_grid *grid,
-                            const int32_t *codes) {
-    qy_value *value = qy_constant(b, QY_F32, shape, NULL);
-    if (!value) return NULL;
-    const size_t count = qy_value_count(value);
-    qy_set_grid(b, value, grid);
-    value->codes = copy_of(b, codes, count, sizeof *codes);
-    if (!value->codes) return NULL;
-
-    const size_t run = grid->count == 1   ? count
-                       : grid->block == 0 ? qy_shape_span(&shape, grid->axis + 1, shape.rank)
-                                          : 1; // elements in a row that have one step
-    float *reals = value->data;
-    for (size_t start = 0; start < count; start += run) {
-        const qy_qparams step = qy_grid_qparams(grid, &shape, start);
-        for (size_t i = start; i < start + run; i++)
-            reals[i] = (float)((double)codes[i] - step.zero) * step.scale;
-    }
-    return value;
 }
 
 void qy_set_name(qy_builder *b, qy_value *value, const char *name) {

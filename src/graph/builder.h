@@ -37,17 +37,31 @@ void qy_add_output(qy_builder *b, const qy_port *declared);
 
 // Copies `data`, which is floats or int64_t. NULL gives zeros, to be filled in.
 qy_value *qy_constant(qy_builder *b, qy_dtype dtype, qy_shape shape, const void *data);
+// From elements as a file stores them, at any alignment.
+qy_value *qy_stored_constant(qy_builder *b, qy_dtype dtype, qy_shape shape, const void *stored);
+qy_value *qy_float_copy(qy_builder *b, const qy_value *from); // to be written to; has no grid
 qy_value *qy_scalar(qy_builder *b, float x);
 qy_value *qy_ints(qy_builder *b, const int64_t *items, int count); // rank 1
 #define QY_INTS(b, ...)                                                                            \
     qy_ints(b, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
-// Copies the grid and the codes, and computes the real numbers that they stand for.
+// These copy the grid and the codes.
 qy_value *qy_coded_constant(qy_builder *b, qy_shape shape, const qy_grid *grid,
                             const int32_t *codes);
+qy_value *qy_stored_codes(qy_builder *b, qy_shape shape, const qy_grid *grid, qy_dtype dtype,
+                          const void *stored);
+
+// New constants under the name of `from`, which may be in another graph. A view shares the codes or
+// the data, and has a grid if `from` has. `gains` is NULL, or multiplies each row before rounding.
+qy_value *qy_constant_view(qy_builder *b, const qy_value *from, qy_shape shape,
+                           const qy_grid *grid);
+qy_value *qy_transposed_constant(qy_builder *b, const qy_value *from, const qy_perm *perm);
+qy_value *qy_rounded_constant(qy_builder *b, const qy_value *from, const qy_grid *grid,
+                              const float *gains);
+
 // Gives `value` a copy of `grid`, after checking it against the shape. NULL makes it float.
 void qy_set_grid(qy_builder *b, qy_value *value, const qy_grid *grid);
-// The same, but also rounds a constant to the grid and gives it its codes. Returns `value`.
+// The same, but also rounds a constant to the grid, or decodes it. Returns `value`.
 qy_value *qy_on_grid(qy_builder *b, qy_value *value, const qy_grid *grid);
 void qy_set_name(qy_builder *b, qy_value *value, const char *name);
 

@@ -1,4 +1,4 @@
-// Deep copies of a graph.
+// Copies of a graph, which share nothing with it but blobs.
 #include <string.h>
 
 #include "graph/node.h"
@@ -16,7 +16,6 @@ static const char *clone_text(qy_arena *arena, const char *text, bool *failed) {
 
 static qy_status copy_value(const qy_value *value, qy_graph *to, qy_error *err) {
     qy_arena *arena = &to->arena;
-    const size_t count = qy_value_count(value);
     bool failed = false;
     qy_value *copy;
     QY_NEW(copy, arena, 1, err);
@@ -24,15 +23,16 @@ static qy_status copy_value(const qy_value *value, qy_graph *to, qy_error *err) 
     copy->producer = NULL;
     copy->uses = NULL;
     copy->name = clone_text(arena, value->name, &failed);
-    copy->data = clone(arena, value->data, count * qy_element_size(value->dtype), &failed);
-    copy->codes = clone(arena, value->codes, count * sizeof *value->codes, &failed);
+    copy->blob = NULL;
     qy_grid *grid = clone(arena, value->grid, sizeof *grid, &failed);
     if (grid)
         grid->qparams = clone(arena, grid->qparams, grid->count * sizeof *grid->qparams, &failed);
     copy->grid = grid;
     if (failed) return qy_no_memory(err);
     QY_PUSH(to->values, arena, err, copy);
-    return QY_OK;
+    qy_builder b = qy_builder_make(to, err);
+    if (value->source != QY_SAMPLED) qy_share_elements(&b, copy, value);
+    return b.status;
 }
 
 static const qy_scope *clone_scope(qy_arena *arena, const qy_scope *scope, bool *failed) {
@@ -108,5 +108,6 @@ qy_status qy_graph_copy(const qy_graph *graph, qy_graph **out, qy_error *err) {
 qy_status qy_graph_copy_into(const qy_graph *graph, qy_arena *owner, qy_graph **out,
                              qy_error *err) {
     QY_TRY(qy_graph_copy(graph, out, err));
-    return qy_arena_defer(owner, qy_owner_destroy, *out, err);
+    QY_TRY(qy_arena_defer(owner, qy_owner_destroy, *out, err));
+    return qy_graph_own_constants(*out, false, err);
 }

@@ -5,9 +5,15 @@
 
 #include "graph/node.h"
 
+static void release_all_blobs(void *graph) { qy_release_blobs(graph, true); }
+
 qy_status qy_graph_create(qy_allocator allocator, qy_graph **out, qy_error *err) {
-    *out = qy_owner_create(allocator, sizeof **out);
-    return *out ? QY_OK : qy_no_memory(err);
+    qy_graph *graph = *out = qy_owner_create(allocator, sizeof *graph);
+    if (graph && qy_arena_defer(&graph->arena, release_all_blobs, graph, err) == QY_OK)
+        return QY_OK;
+    qy_graph_destroy(graph);
+    *out = NULL;
+    return qy_no_memory(err);
 }
 
 void qy_graph_destroy(qy_graph *graph) { qy_owner_destroy(graph); }
@@ -73,6 +79,7 @@ static qy_status number(qy_graph *graph, qy_value *value, qy_error *err) {
 qy_status qy_graph_tidy(qy_graph *graph, qy_error *err) {
     for (qy_node *node = graph->last; node; node = node->previous)
         if (!qy_is_needed(node)) qy_remove_node(graph, node);
+    qy_release_blobs(graph, false);
 
     graph->nodes.count = graph->values.count = 0;
     for (int i = 0; i < graph->inputs.count; i++)

@@ -9,9 +9,11 @@
 // 4. A float model has no grids. A frozen model has a grid on each tensor that is an integer on the
 //    device, codes for its constants, and `requantize` nodes where grids meet. A tensor without a
 //    grid is float, or lies inside a unit.
+// 5. Copies of a graph share their large constants. Only a constant that was just made may be
+//    written to, or one of a graph that has called qy_graph_own_constants and was not copied since.
 #pragma once
 
-#include "base/arena.h"
+#include "base/blob.h"
 #include "graph/grid.h"
 #include "graph/op.h"
 
@@ -34,9 +36,11 @@ typedef struct qy_value {
     qy_shape shape;
     qy_source source;
     bool symbolic;
-    void *data;           // NULL if sampled. With a grid: the real numbers that the codes stand for
-    const qy_grid *grid;  // its producer's result is rounded to this
-    const int32_t *codes; // of a constant with a grid
+    void *data;          // NULL if sampled. With codes, see qy_read_reals
+    const qy_grid *grid; // its producer's result is rounded to this
+    const void *codes;   // of a constant with a grid; see qy_code
+    qy_dtype code_type;  // the narrowest that holds them
+    qy_blob *blob;       // that a large constant's codes, or else its data, lie in
     qy_node *producer;
     qy_use *uses;
     int n_ports; // how many graph outputs show it
@@ -83,13 +87,16 @@ typedef struct {
 } qy_metadata;
 
 typedef struct {
-    qy_arena arena; // holds everything that the graph points to
+    qy_arena arena; // holds everything that the graph points to, but for blobs
     qy_node *first, *last;
     QY_LIST(qy_port) inputs, outputs;
     QY_LIST(qy_node *) nodes;   // as of the last qy_graph_tidy
     QY_LIST(qy_value *) values; // likewise: inputs, constants in use, and nodes' outputs
     QY_LIST(qy_carried) carried;
     QY_LIST(qy_metadata) metadata;
+    QY_LIST(qy_value *) holders; // the constants that have a blob
+    QY_LIST(qy_blob *) files;    // that it was read from
+    size_t allocated;            // bytes of memory that it has taken for blobs
     int n_linked;
     bool bit_exact; // a device's own program, which the integer executor runs
 } qy_graph;
@@ -97,13 +104,21 @@ typedef struct {
 qy_status qy_graph_create(qy_allocator allocator, qy_graph **out, qy_error *err);
 void qy_graph_destroy(qy_graph *graph);
 
-// A deep copy of a tidy graph, with the same ids.
+// A copy of a tidy graph, with the same ids. Either may outlive the other.
 qy_status qy_graph_copy(const qy_graph *graph, qy_graph **out, qy_error *err);
-// The same, destroyed with `owner`.
+// The same, destroyed with `owner`, and with constants of its own.
 qy_status qy_graph_copy_into(const qy_graph *graph, qy_arena *owner, qy_graph **out, qy_error *err);
+// Copies the constants that the graph shares with another graph or with the model's file. Those
+// that every step of a training changes should be `in_memory`, however large they are.
+qy_status qy_graph_own_constants(qy_graph *graph, bool in_memory, qy_error *err);
+// Lets constants that are read from this mapped file stay in it. Accepts NULL.
+qy_status qy_graph_add_file(qy_graph *graph, qy_blob *file, qy_error *err);
+// Give back the memory of constants that are mapped. They stay readable.
+void qy_graph_page_out(const qy_graph *graph);
+void qy_page_out(const qy_value *constant);
 
-// Drops the nodes that no output needs, and numbers what is left. Every function that returns a
-// graph, or changes one, leaves it tidy.
+// Drops the nodes that no output needs and the constants that nothing reads, and numbers what is
+// left. Every function that returns a graph, or changes one, leaves it tidy.
 qy_status qy_graph_tidy(qy_graph *graph, qy_error *err);
 
 // Checks the invariants above. A failure is a bug of ours.
@@ -140,6 +155,23 @@ qy_node *qy_producer_if(const qy_value *value, const qy_op *op); // NULL unless 
 // The use that alone reads the value's elements, if it is no graph output. Readers of its shape do
 // not count.
 const qy_use *qy_sole_use(const qy_value *value);
+
+// Constants.
+static inline int32_t qy_code(const qy_value *value, size_t i) {
+    switch (value->code_type) {
+    case QY_I8: return ((const int8_t *)value->codes)[i];
+    case QY_U8: return ((const uint8_t *)value->codes)[i];
+    case QY_I16: return ((const int16_t *)value->codes)[i];
+    case QY_U16: return ((const uint16_t *)value->codes)[i];
+    default: return ((const int32_t *)value->codes)[i];
+    }
+}
+// Copies elements of a float value that is not sampled, or decodes them. Of the constants with
+// codes, only scalars and vectors (with at most one axis longer than 1) have `data` too.
+void qy_read_reals(const qy_value *value, size_t first, size_t count, float *out);
+// These return what the value has, or else make it in the arena; NULL if memory runs out.
+const void *qy_elements(const qy_value *value, qy_arena *arena);                   // as in `data`
+const void *qy_codes_of_size(const qy_value *value, size_t size, qy_arena *arena); // bytes each
 
 // Prepends "node 'name' (op)", and the module path where there is one, to a failure's message.
 qy_status qy_error_at_node(qy_error *err, qy_status status, const qy_node *node);

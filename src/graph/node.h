@@ -1,4 +1,4 @@
-// What the files of this folder share about making and inferring nodes.
+// What the files of this folder share about making nodes and constants.
 #pragma once
 
 #include "graph/builder.h"
@@ -14,3 +14,13 @@ qy_status qy_node_infer(qy_graph *graph, qy_node *node, qy_error *err);
 
 // Points the strings of `port` at copies in `arena`.
 qy_status qy_port_own_strings(qy_port *port, qy_arena *arena, qy_error *err);
+
+// constant.c and codes.c
+qy_value *qy_new_constant(qy_builder *b, qy_dtype dtype, qy_shape shape); // without elements
+// Zeroed room for elements of `size` bytes, in place of any blob that the constant had.
+void *qy_allocate_elements(qy_builder *b, qy_value *value, size_t size);
+// Gives `value`, which has its shape and grid, the codes or data of `from`, in any graph.
+void qy_share_elements(qy_builder *b, qy_value *value, const qy_value *from);
+void qy_release_blobs(qy_graph *graph, bool all); // or those of the constants that nothing reads
+void qy_decode_vector(qy_builder *b, qy_value *value); // sets the `data` of a constant with codes
+bool qy_keeps_reals(const qy_value *value);

@@ -120,6 +120,15 @@ qy_status qy_resolve_axis(int64_t axis, int rank, int *out, qy_error *err) {
     return QY_OK;
 }
 
+qy_status qy_perm_check(const qy_perm *perm, const qy_shape *shape, qy_error *err) {
+    unsigned seen = 0;
+    for (int i = 0; perm->rank == shape->rank && i < perm->rank; i++)
+        if (perm->axis[i] >= 0 && perm->axis[i] < perm->rank) seen |= 1U << perm->axis[i];
+    if (perm->rank == shape->rank && __builtin_popcount(seen) == perm->rank) return QY_OK;
+    return qy_fail(err, QY_INVALID_MODEL, "the permutation must name each axis of %s once",
+                   qy_shape_text(shape).text);
+}
+
 qy_perm qy_perm_in_order(int rank) {
     qy_perm perm = {.rank = rank};
     for (int i = 0; i < rank; i++) perm.axis[i] = i;

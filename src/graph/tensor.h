@@ -72,6 +72,7 @@ typedef struct {
     int axis[QY_MAX_RANK];
 } qy_perm;
 
+qy_status qy_perm_check(const qy_perm *perm, const qy_shape *shape, qy_error *err);
 qy_perm qy_perm_in_order(int rank);
 qy_perm qy_perm_channels_last(int rank); // moves axis 1 to the end
 qy_perm qy_perm_inverse(const qy_perm *perm);

@@ -11,7 +11,8 @@ static const char *value_fault(const qy_graph *graph, const qy_value *value) {
     const bool is_input = value->id < graph->inputs.count;
     if (!value->name) return "has no name";
     if (qy_is_float(value->dtype) && value->dtype != QY_F32) return "has a stored float type";
-    if ((value->source == QY_SAMPLED) != !value->data) return "has data only if it is not sampled";
+    if ((value->source == QY_SAMPLED) != (!value->data && !value->codes))
+        return "has data or codes only if it is not sampled";
     if (!value->producer != (is_input || value->source == QY_CONSTANT))
         return "has a producer only if it is neither an input nor a constant";
     if (!value->codes == (value->grid && value->source == QY_CONSTANT))

@@ -78,11 +78,15 @@ qy_range qy_saturation(const qy_node *node, int bits, bool fixed) {
 }
 
 qy_range qy_data_range(const qy_value *value) {
-    const float *data = value->data;
     qy_range range = {INFINITY, -INFINITY};
-    for (size_t i = 0, count = qy_value_count(value); i < count; i++) {
-        if (data[i] < range.lo) range.lo = data[i];
-        if (data[i] > range.hi) range.hi = data[i];
+    float reals[256];
+    for (size_t first = 0, count = qy_value_count(value); first < count; first += QY_COUNT(reals)) {
+        const size_t n = QY_MIN(QY_COUNT(reals), count - first);
+        qy_read_reals(value, first, n, reals);
+        for (size_t i = 0; i < n; i++) {
+            if (reals[i] < range.lo) range.lo = reals[i];
+            if (reals[i] > range.hi) range.hi = reals[i];
+        }
     }
     return range;
 }

@@ -2,19 +2,9 @@
 #include "ops/infer.h"
 #include "ops/walk.h"
 
-static bool is_order_of(const qy_perm *perm, int rank) {
-    if (perm->rank != rank) return false;
-    unsigned seen = 0;
-    for (int i = 0; i < rank; i++)
-        if (perm->axis[i] >= 0 && perm->axis[i] < rank) seen |= 1U << perm->axis[i];
-    return __builtin_popcount(seen) == rank;
-}
-
 static qy_status infer(qy_node *node, qy_error *err) {
     const qy_value *x = node->in[0];
-    if (!is_order_of(node->attrs, x->shape.rank))
-        return qy_fail(err, QY_INVALID_MODEL, "the permutation must name each axis of %s once",
-                       qy_shape_text(&x->shape).text);
+    QY_TRY(qy_perm_check(node->attrs, &x->shape, err));
     return qy_set_result(node, x->dtype, qy_shape_permute(&x->shape, node->attrs), err);
 }
 

@@ -15,7 +15,7 @@ void qy_set_layer(qy_builder *b, qy_node *layer, const float *gain, qy_value *bi
     const size_t run = qy_shape_span(&weight->shape, 1, weight->shape.rank);
     bool scaled = false;
     for (int64_t c = 0; c < channels; c++) scaled |= gain[c] != 1;
-    if (scaled) weight = qy_constant(b, QY_F32, weight->shape, weight->data);
+    if (scaled) weight = qy_float_copy(b, weight);
     if (b->status != QY_OK) return;
     float *w = weight->data;
     for (int64_t c = 0; scaled && c < channels; c++)

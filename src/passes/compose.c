@@ -92,7 +92,11 @@ qy_perm qy_perm_swapping(int rank, int first, int second) {
 }
 
 qy_value *qy_transpose(qy_builder *b, qy_value *x, qy_perm perm) {
-    return qy_perm_is_identity(&perm) ? x : QY_APPLY(b, &qy_op_transpose, &perm, x);
+    if (qy_perm_is_identity(&perm)) return x;
+    if (!qy_is_constant(x) || x->grid) return QY_APPLY(b, &qy_op_transpose, &perm, x);
+    qy_value *y = qy_transposed_constant(b, x, &perm);
+    qy_set_name(b, y, b->name);
+    return y;
 }
 
 qy_value *qy_swap_axes(qy_builder *b, qy_value *x, int first, int second) {

@@ -6,9 +6,16 @@ qy_value *qy_requantized(qy_builder *b, qy_value *x, const qy_grid *grid) {
     return qy_on_grid(b, QY_NODE(b, requantize, x), grid);
 }
 
+static qy_value *named(qy_builder *b, qy_value *constant) {
+    qy_set_name(b, constant, b->name);
+    return constant;
+}
+
 qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
     if (b->status != QY_OK) return NULL;
     if (qy_shape_equal(&x->shape, &shape)) return x;
+    if (x->codes && qy_shape_count(&shape) == qy_value_count(x))
+        return named(b, qy_constant_view(b, x, shape, x->grid));
     const qy_reshape_attrs attrs = {.allow_zero = true};
     qy_value *y = QY_APPLY(b, &qy_op_reshape, &attrs, x, qy_ints(b, shape.dim, shape.rank));
     return qy_on_grid(b, y, x->grid);
@@ -17,11 +24,8 @@ qy_value *qy_reshaped(qy_builder *b, qy_value *x, qy_shape shape) {
 qy_value *qy_transposed(qy_builder *b, qy_value *x, qy_perm perm) {
     if (b->status != QY_OK) return NULL;
     if (qy_perm_is_identity(&perm)) return x;
-    qy_value *y = QY_APPLY(b, &qy_op_transpose, &perm, x);
-    if (!y || !x->grid) return y;
-    qy_grid grid = *x->grid;
-    if (grid.count > 1) grid.axis = qy_perm_inverse(&perm).axis[grid.axis];
-    return qy_on_grid(b, y, &grid);
+    if (qy_is_constant(x)) return named(b, qy_transposed_constant(b, x, &perm));
+    return qy_on_grid(b, QY_APPLY(b, &qy_op_transpose, &perm, x), x->grid);
 }
 
 qy_value *qy_sliced(qy_builder *b, qy_value *x, const qy_slice_attrs *from, qy_shape shape) {

@@ -16,10 +16,7 @@ static qy_node *copy_of(const freezer *f, const qy_node *node) {
     return f->b.graph->nodes.at[node->id];
 }
 
-static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_shape shape,
-                           const qy_grid *grid, const int32_t *codes, const char *name) {
-    qy_value *coded = qy_coded_constant(&f->b, shape, grid, codes);
-    qy_set_name(&f->b, coded, name);
+static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_value *coded) {
     QY_TRY(f->b.status);
     qy_set_operand(node, operand, coded);
     qy_arena_destroy(&f->scratch);
@@ -59,21 +56,10 @@ static qy_status weight_grid(freezer *f, const qy_encoding *e, qy_grid *grid) {
 }
 
 static qy_status freeze_weight(freezer *f, const qy_encoding *e) {
-    const qy_value *weight = e->layer->in[1];
-    const float *data = weight->data;
     qy_grid grid;
-    int32_t *codes;
     QY_TRY(weight_grid(f, e, &grid));
-    QY_NEW(codes, &f->scratch, qy_value_count(weight), f->b.err);
-    for (int64_t c = 0; c < e->channels; c++) {
-        for (int64_t block = 0; block < e->blocks; block++) {
-            const qy_qparams step = {e->scale[c % e->period * e->blocks + block]};
-            const int64_t end = c * e->row + QY_MIN((block + 1) * e->run, e->row);
-            for (int64_t i = c * e->row + block * e->run; i < end; i++)
-                codes[i] = qy_quantize(data[i] * e->gain[c], step, &e->format);
-        }
-    }
-    return set_coded(f, copy_of(f, e->layer), 1, weight->shape, &grid, codes, weight->name);
+    return set_coded(f, copy_of(f, e->layer), 1,
+                     qy_rounded_constant(&f->b, e->layer->in[1], &grid, e->gain));
 }
 
 // Biases. A float cannot count to 2^31, so they are rounded in double.
@@ -90,7 +76,9 @@ static qy_status set_bias(freezer *f, qy_node *node, const float *bias, const qy
     const char *name =
         node->in[2] ? node->in[2]->name : qy_sprintf(&f->scratch, "%s.bias", node->name);
     if (!name) return qy_no_memory(f->b.err);
-    return set_coded(f, node, 2, shape, grid, codes, name);
+    qy_value *coded = qy_coded_constant(&f->b, shape, grid, codes);
+    qy_set_name(&f->b, coded, name);
+    return set_coded(f, node, 2, coded);
 }
 
 static qy_status freeze_layer(freezer *f, qy_encoding *e) {
@@ -201,7 +189,8 @@ static qy_status freeze(freezer *f) {
             QY_TRY(qy_error_at_node(f->b.err, freeze_unit(f, unit), unit->nodes[0]));
     }
     QY_TRY(qy_graph_tidy(frozen, f->b.err));
-    return qy_fold_batch_norms(frozen, f->b.err); // those of layers that stay float
+    QY_TRY(qy_fold_batch_norms(frozen, f->b.err));          // those of layers that stay float
+    return qy_graph_own_constants(frozen, false, f->b.err); // since the fit may go on
 }
 
 qy_status qy_freeze(qy_plan *plan, qy_graph **out, qy_error *err) {

@@ -16,10 +16,8 @@ qy_status qy_code_operand(qy_graph *graph, qy_node *node, int operand, const qy_
                           qy_error *err) {
     const qy_value *constant = node->in[operand];
     qy_builder b = qy_builder_make(graph, err);
-    qy_value *coded =
-        qy_on_grid(&b, qy_constant(&b, QY_F32, constant->shape, constant->data), grid);
+    qy_value *coded = qy_rounded_constant(&b, constant, grid, NULL);
     QY_TRY(b.status);
-    coded->name = constant->name;
     qy_set_operand(node, operand, coded);
     return QY_OK;
 }

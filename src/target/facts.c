@@ -149,7 +149,7 @@ static qy_numbers weight_sum(const qy_subject *s) {
     int64_t largest = 0;
     for (size_t start = 0; start < count; start += row) {
         int64_t sum = 0;
-        for (size_t i = 0; i < row; i++) sum += llabs(weight->codes[start + i]);
+        for (size_t i = 0; i < row; i++) sum += llabs(qy_code(weight, start + i));
         largest = QY_MAX(largest, sum);
     }
     return qy_number((double)largest);

@@ -37,8 +37,8 @@ static void no_sum_can_overflow_32_bits(void **state) {
         freeze(&t);
         const qy_value *x = t.frozen->first->in[0];
         const qy_value *weight = t.frozen->first->in[1], *bias = t.frozen->first->in[2];
-        int64_t worst = llabs(bias->codes[0]);
-        for (int64_t k = 0; k < width; k++) worst += 128 * llabs(weight->codes[k]);
+        int64_t worst = llabs(qy_code(bias, 0));
+        for (int64_t k = 0; k < width; k++) worst += 128 * llabs(qy_code(weight, (size_t)k));
         if (worst > INT32_MAX) fail_msg("%s: the sum overflows", rows[i / 2].why);
 
         const float step = bias->grid->qparams[0].scale, got = *(const float *)bias->data;
@@ -61,7 +61,7 @@ static void four_bits_use_the_codes_that_the_target_has(void **state) {
         qy_encoding *e = plan_linear(&t, 8, (qy_rules_request){rows[i].target, {4, 8}});
         numbers(e, 1)[0] = -9;
         freeze(&t);
-        assert_int_equal(t.frozen->first->in[1]->codes[0], rows[i].lowest);
+        assert_int_equal(qy_code(t.frozen->first->in[1], 0), rows[i].lowest);
         rig_close(&t);
     }
 }

@@ -87,22 +87,13 @@ double qy_onnx_known(qy_onnx_call *c, int input, const char *what, double otherw
     return otherwise;
 }
 
-qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose) {
-    if (!qy_onnx_ok(c)) return NULL;
-    qy_value *value = loose->codes
-                          ? qy_coded_constant(c->b, loose->shape, loose->grid, loose->codes)
-                          : qy_constant(c->b, QY_F32, loose->shape, loose->data);
-    qy_set_name(c->b, value, loose->name);
-    return value;
-}
-
 qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm) {
     if (!qy_onnx_ok(c)) return NULL;
     if (perm.rank != x->shape.rank)
         return qy_builder_fail(c->b, QY_INVALID_MODEL, "an input has %d axes where %d are needed",
                                x->shape.rank, perm.rank);
     if (qy_is_constant(x) && qy_is_float(x->dtype) && !qy_perm_is_identity(&perm))
-        return qy_onnx_adopt(c, qy_onnx_transposed(c->pb, x, &perm));
+        return qy_transposed_constant(c->b, x, &perm);
     return qy_transpose(c->b, x, perm);
 }
 

@@ -4,6 +4,7 @@
 #include "formats/onnx/writer.h"
 
 qy_pb *qy_onnx_pb(qy_onnx_writer *w) { return &w->pb; }
+qy_builder *qy_onnx_builder(qy_onnx_writer *w) { return &w->b; }
 
 void qy_onnx_need_wide_opset(qy_onnx_writer *w) { w->opset = QY_MAX(w->opset, QY_ONNX_WIDE_OPSET); }
 

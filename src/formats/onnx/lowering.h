@@ -20,7 +20,6 @@ unsigned qy_onnx_axis_mask(qy_onnx_call *c, int input, int rank);
 // The one number in an input that must be known before the model runs.
 double qy_onnx_known(qy_onnx_call *c, int input, const char *what, double otherwise);
 qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm); // constants keep grids
-qy_value *qy_onnx_adopt(qy_onnx_call *c, const qy_value *loose);         // see qy_onnx_transposed
 // For the last two axes of `x`: each element's column minus its row.
 qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x);
 
@@ -33,6 +32,7 @@ qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x);
 // For the rows' writers (emit.c). Tensors are names; an absent one is "".
 
 qy_pb *qy_onnx_pb(qy_onnx_writer *w);
+qy_builder *qy_onnx_builder(qy_onnx_writer *w); // for constants in the file's layouts
 void qy_onnx_need_wide_opset(qy_onnx_writer *w);
 bool qy_onnx_has_wide_opset(const qy_onnx_writer *w);
 // Whether the value could have other sizes, batch apart, than it has now.

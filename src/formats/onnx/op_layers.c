@@ -14,11 +14,8 @@ static qy_value *as_bias(qy_onnx_call *c, qy_value *addend, int64_t channels) {
     const int64_t count = (int64_t)qy_shape_count(shape);
     if (shape->rank == 1 && count == channels) return addend;
     if (shape->rank > 2 || (shape->rank == 2 && shape->dim[0] != 1)) return NULL;
-    if (addend->grid) {
-        qy_grid grid;
-        const qy_value bias = qy_view_channels(addend, QY_SHAPE(count), &grid);
-        return count == channels ? qy_onnx_adopt(c, &bias) : NULL;
-    }
+    if (addend->grid)
+        return count == channels ? qy_view_channels(c->b, addend, QY_SHAPE(count)) : NULL;
     qy_value *row = QY_NODE(c->b, reshape, addend, QY_INTS(c->b, count));
     return QY_NODE(c->b, expand, row, QY_INTS(c->b, channels));
 }
@@ -70,9 +67,8 @@ static const char *write_bias(qy_onnx_writer *w, const qy_node *node) {
     const qy_value *bias = node->in[2];
     if (!qy_onnx_has_wide_opset(w) || !qy_is_constant(bias) || node->in[0]->shape.rank < 2)
         return qy_onnx_tensor(w, bias);
-    qy_grid grid;
-    const qy_value row = qy_view_channels(bias, QY_SHAPE(1, bias->shape.dim[0]), &grid);
-    return qy_onnx_tensor(w, &row);
+    return qy_onnx_tensor(
+        w, qy_view_channels(qy_onnx_builder(w), bias, QY_SHAPE(1, bias->shape.dim[0])));
 }
 
 pb_node *qy_onnx_write_linear(qy_onnx_writer *w, const qy_node *node) {
@@ -86,7 +82,7 @@ pb_node *qy_onnx_write_linear(qy_onnx_writer *w, const qy_node *node) {
     const char *x = qy_onnx_tensor(w, node->in[0]);
     const char *columns = NULL;
     if (qy_is_constant(weight))
-        columns = qy_onnx_tensor(w, qy_onnx_transposed(pb, weight, &swap_axes));
+        columns = qy_onnx_tensor(w, qy_transposed_constant(qy_onnx_builder(w), weight, &swap_axes));
     else
         columns = qy_onnx_result(w, QY_ONNX_ADD(w, "Transpose", qy_onnx_tensor(w, weight)));
     pb_node *product = QY_ONNX_ADD(w, "MatMul", x, columns);

@@ -2,6 +2,16 @@
 #include <string.h>
 
 #include "formats/onnx/lowering.h"
+#include "formats/swap.h"
+
+// The scales' axis usually changes places with the weight's. Blocks of one element can say
+// anything.
+static qy_value *swapped(qy_builder *b, const qy_value *weight, int64_t groups) {
+    const qy_grid old = weight->grid ? *weight->grid : (qy_grid){0};
+    const int axis = old.axis < 2 ? 1 - old.axis : old.axis;
+    const qy_grid_form forms[] = {{axis, old.block}, {old.axis, old.block}, {axis, 1}};
+    return qy_swap_weight(b, weight, groups, forms, QY_COUNT(forms));
+}
 #include "ops/window.h"
 #include "passes/moves.h"
 
@@ -170,7 +180,7 @@ qy_value *qy_onnx_read_conv_transpose(qy_onnx_call *c) {
     if (!qy_is_constant(weight))
         return qy_builder_fail(c->b, QY_UNSUPPORTED, "the weight is not a constant");
     pad_to_output_shape(c);
-    c->in[1] = qy_onnx_adopt(c, qy_onnx_swapped(c->pb, weight, groups));
+    c->in[1] = swapped(c->b, weight, groups);
     return qy_onnx_apply(c, 3);
 }
 
@@ -218,7 +228,7 @@ pb_node *qy_onnx_write_window(qy_onnx_writer *w, const qy_node *node) {
     if (node->op == &qy_op_conv_transpose && !qy_is_constant(in[1]))
         qy_pb_note(pb, qy_fail(pb->err, QY_UNSUPPORTED, "the weight is not a constant"));
     else if (node->op == &qy_op_conv_transpose)
-        in[1] = qy_onnx_swapped(pb, in[1], window->groups);
+        in[1] = swapped(qy_onnx_builder(w), in[1], window->groups);
 
     qy_node relaid = *node;
     relaid.in = in;

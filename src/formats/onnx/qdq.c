@@ -3,12 +3,13 @@
 
 // Only 16-bit activations are taken to be symmetric by design rather than by chance.
 qy_format qy_onnx_implied_format(const qy_onnx_type *type, const qy_grid *grid,
-                                 const int32_t *codes, size_t count) {
-    bool symmetric = type->is_signed && (codes || type->bits == 16);
+                                 const qy_value *coded) {
+    bool symmetric = type->is_signed && (coded || type->bits == 16);
     for (size_t i = 0; i < grid->count; i++) symmetric &= grid->qparams[i].zero == 0;
     const qy_format full = qy_format_make(type->bits, type->is_signed, symmetric, false);
-    bool narrow = symmetric && codes && type->bits <= 16;
-    for (size_t i = 0; narrow && i < count; i++) narrow = codes[i] != full.lo;
+    bool narrow = symmetric && coded && type->bits <= 16;
+    for (size_t i = 0, count = narrow ? qy_value_count(coded) : 0; narrow && i < count; i++)
+        narrow = qy_code(coded, i) != full.lo;
     return qy_format_make(type->bits, type->is_signed, symmetric, narrow);
 }
 

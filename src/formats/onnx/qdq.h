@@ -13,9 +13,9 @@
 // more.
 #define QY_ONNX_FORMAT_KEY "quantry.format.1"
 
-// The format that a type and the steps suggest, with the codes of a constant (or NULL).
+// The format that a type and the steps suggest, with a constant that has codes (or NULL).
 qy_format qy_onnx_implied_format(const qy_onnx_type *type, const qy_grid *grid,
-                                 const int32_t *codes, size_t count);
+                                 const qy_value *coded);
 
 // Whether the value's elements are picked from tensors on `grid`, so that it needs no Clip.
 bool qy_onnx_stays_on_grid(const qy_value *value, const qy_grid *grid);

@@ -76,37 +76,28 @@ static void read_noted_format(const pb_node *node, qy_format *format) {
         (qy_format){(int)numbers[0], (int32_t)numbers[1], (int32_t)numbers[2], numbers[3] != 0};
 }
 
-static bool covers(const qy_format *format, const int32_t *codes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (codes[i] < format->lo || codes[i] > format->hi) return false;
+static bool covers(const qy_format *format, const qy_value *coded) {
+    for (size_t i = 0, count = qy_value_count(coded); i < count; i++)
+        if (qy_code(coded, i) < format->lo || qy_code(coded, i) > format->hi) return false;
     return true;
 }
 
-static qy_value *coded_constant(qy_onnx_reader *r, conversion *c, qy_shape shape,
-                                const int32_t *codes) {
-    const size_t count = qy_shape_count(&shape);
-    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, codes, count);
+// Gives a constant on the whole range of its type the format that its codes and the node suggest.
+static qy_value *settle_format(qy_onnx_reader *r, conversion *c, qy_value *coded) {
+    if (!coded) return NULL;
+    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, coded);
     qy_format noted = c->grid.format;
     read_noted_format(c->node, &noted);
-    if (covers(&noted, codes, count)) c->grid.format = noted;
-    qy_value *value = qy_coded_constant(&r->b, shape, &c->grid, codes);
-    qy_set_name(&r->b, value, c->node->output[0]);
-    return value;
+    if (covers(&noted, coded)) c->grid.format = noted;
+    qy_set_grid(&r->b, coded, &c->grid);
+    qy_set_name(&r->b, coded, c->node->output[0]);
+    return coded;
 }
 
-static qy_status quantize_constant(qy_onnx_reader *r, conversion *c, const qy_value *x,
-                                   qy_value **out) {
-    qy_value checked = *x;
-    qy_set_grid(&r->b, &checked, &c->grid);
-    QY_TRY(r->b.status);
-    const size_t count = qy_value_count(x);
-    int32_t *codes;
-    QY_NEW(codes, r->pb.arena, count, r->b.err);
-    for (size_t i = 0; i < count; i++)
-        codes[i] = qy_quantize(((const float *)x->data)[i], qy_grid_qparams(&c->grid, &x->shape, i),
-                               &c->grid.format);
-    *out = coded_constant(r, c, x->shape, codes);
-    return r->b.status;
+static qy_value *coded_constant(qy_onnx_reader *r, conversion *c, qy_shape shape, qy_dtype dtype,
+                                const void *codes) {
+    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, NULL);
+    return settle_format(r, c, qy_stored_codes(&r->b, shape, &c->grid, dtype, codes));
 }
 
 // Takes on a noted format where the file keeps to it. A Clip that sees to that is part of the grid,
@@ -145,13 +136,13 @@ qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
     QY_TRY(find_type(c.zero ? c.zero->type : asked ? asked : ONNX_UINT8, &c, r->b.err));
     QY_TRY(qy_onnx_value(r, c.x, &x));
     QY_TRY(read_steps(r, &c, x->shape.rank));
-    c.grid.format = qy_onnx_implied_format(c.type, &c.grid, NULL, 0);
+    c.grid.format = qy_onnx_implied_format(c.type, &c.grid, NULL);
     x = qy_cast(&r->b, x, QY_F32);
     QY_TRY(r->b.status);
 
     qy_value *y = NULL;
     if (qy_is_constant(x)) {
-        QY_TRY(quantize_constant(r, &c, x, &y));
+        y = settle_format(r, &c, qy_rounded_constant(&r->b, x, &c.grid, NULL));
     } else {
         x = take_noted_format(&c, x);
         y = on_grid(r, x, &c.grid, node->output[0]);
@@ -164,8 +155,7 @@ qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
 qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype) {
     if (real->codes) {
         qy_value *codes = qy_constant(b, dtype, real->shape, NULL);
-        const size_t count = qy_value_count(real);
-        if (codes && count) qy_load_ints(QY_I32, real->codes, count, codes->data);
+        if (codes) qy_load_ints(real->code_type, real->codes, qy_value_count(real), codes->data);
         return codes;
     }
     if (!real->grid) {
@@ -186,14 +176,15 @@ static qy_status dequantize_stored(qy_onnx_reader *r, conversion *c, qy_arena *b
     QY_TRY_AT(qy_onnx_describe(c->x->stored, &c->type, &shape, err), err, "tensor '%s'",
               c->x->name);
     QY_TRY(read_steps(r, c, shape.rank));
-    const size_t count = qy_shape_count(&shape);
+    const ProtobufCBinaryData raw = c->x->stored->raw_data;
+    if (raw.len > 0 && c->type->bits >= 8) {
+        *out = coded_constant(r, c, shape, c->type->dtype, raw.data);
+        return r->b.status;
+    }
     int64_t *wide;
-    int32_t *codes;
-    QY_NEW(wide, brief, count, err);
-    QY_NEW(codes, brief, count, err);
-    qy_onnx_decode(c->x->stored, c->type, count, wide);
-    for (size_t i = 0; i < count; i++) codes[i] = (int32_t)wide[i];
-    *out = coded_constant(r, c, shape, codes);
+    QY_NEW(wide, brief, qy_shape_count(&shape), err);
+    qy_onnx_decode(c->x->stored, c->type, qy_shape_count(&shape), wide);
+    *out = coded_constant(r, c, shape, QY_I64, wide);
     return r->b.status;
 }
 
@@ -202,10 +193,7 @@ static qy_status dequantize_integers(qy_onnx_reader *r, conversion *c, qy_value 
     qy_value *x = NULL;
     QY_TRY(qy_onnx_value(r, c->x, &x));
     if (qy_is_constant(x)) {
-        int32_t *codes;
-        QY_NEW(codes, r->pb.arena, qy_value_count(x), b->err);
-        for (size_t i = 0; i < qy_value_count(x); i++) codes[i] = (int32_t)((int64_t *)x->data)[i];
-        *out = coded_constant(r, c, x->shape, codes);
+        *out = coded_constant(r, c, x->shape, QY_I64, x->data);
         return b->status;
     }
     const qy_qparams step = c->grid.qparams[0];
@@ -225,7 +213,7 @@ static bool same_steps(const qy_grid *a, qy_grid b) {
 static qy_status dequantize_computed(qy_onnx_reader *r, conversion *c, qy_value **out) {
     qy_value *x = c->x->value;
     QY_TRY(read_steps(r, c, x->shape.rank));
-    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, NULL, 0);
+    c->grid.format = qy_onnx_implied_format(c->type, &c->grid, NULL);
     if (c->x->is_codes && !x->grid) qy_set_grid(&r->b, x, &c->grid);
     QY_TRY(r->b.status);
     *out = x;

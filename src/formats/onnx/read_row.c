@@ -41,7 +41,7 @@ static qy_value *keep_grid(qy_onnx_call *c, qy_value *result) {
     const qy_grid *grid = c->in[0]->codes ? c->in[0]->grid : NULL;
     const bool moved = c->row->op && c->row->op->traits & QY_VIEW;
     if (!grid || grid->count > 1 || !moved || !qy_is_constant(result)) return result;
-    return qy_coded_constant(c->b, result->shape, grid, c->in[0]->codes);
+    return qy_constant_view(c->b, c->in[0], result->shape, grid);
 }
 
 static bool passes_an_input_on(const qy_onnx_reader *r, const pb_node *node,

@@ -24,10 +24,13 @@ static qy_status decode(qy_onnx_reader *r, qy_onnx_slot *slot) {
     const qy_onnx_type *type = NULL;
     qy_shape shape;
     QY_TRY(qy_onnx_describe(slot->stored, &type, &shape, r->b.err));
-    qy_value *value = qy_constant(&r->b, type->dtype, shape, NULL);
+    const ProtobufCBinaryData raw = slot->stored->raw_data;
+    const bool is_plain = raw.len > 0 && type->bits >= 8;
+    qy_value *value = is_plain ? qy_stored_constant(&r->b, type->dtype, shape, raw.data)
+                               : qy_constant(&r->b, type->dtype, shape, NULL);
     qy_set_name(&r->b, value, slot->name);
     QY_TRY(r->b.status);
-    qy_onnx_decode(slot->stored, type, qy_value_count(value), value->data);
+    if (!is_plain) qy_onnx_decode(slot->stored, type, qy_value_count(value), value->data);
     slot->value = value;
     return QY_OK;
 }

@@ -209,7 +209,9 @@ pb_tensor *qy_onnx_integers(qy_pb *pb, int code, const qy_shape *shape, const vo
     const size_t count = qy_shape_count(shape), bits = (size_t)type->bits;
     uint8_t *bytes = qy_pb_alloc(pb, packed_size(type, count), 1);
     for (size_t i = 0; bytes && i < count; i++) {
-        const int64_t item = size == 4 ? ((const int32_t *)items)[i] : ((const int64_t *)items)[i];
+        const int64_t item = size == 1   ? ((const int8_t *)items)[i]
+                             : size == 4 ? ((const int32_t *)items)[i]
+                                         : ((const int64_t *)items)[i];
         if (bits < 8)
             bytes[i * bits / 8] |= (uint8_t)((item & ((1 << bits) - 1)) << (i * bits % 8));
         else
@@ -222,4 +224,11 @@ pb_tensor *qy_onnx_encode(qy_pb *pb, const qy_value *value) {
     if (qy_is_float(value->dtype)) return qy_onnx_floats(pb, &value->shape, value->data);
     return qy_onnx_integers(pb, qy_onnx_code(value->dtype), &value->shape, value->data,
                             sizeof(int64_t));
+}
+
+pb_tensor *qy_onnx_encode_codes(qy_pb *pb, const qy_onnx_type *type, const qy_value *value) {
+    const void *codes = qy_codes_of_size(value, packed_size(type, 1), pb->arena);
+    if (!codes) qy_pb_note(pb, qy_no_memory(pb->err));
+    if (type->bits < 8) return qy_onnx_integers(pb, type->code, &value->shape, codes, 1);
+    return wrap(pb, type->code, &value->shape, codes, packed_size(type, qy_value_count(value)));
 }

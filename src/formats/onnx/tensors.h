@@ -1,4 +1,4 @@
-// ONNX's element types and stored tensors, and weights in its layouts.
+// ONNX's element types and stored tensors.
 #pragma once
 
 #include "formats/onnx/proto.h"
@@ -56,8 +56,4 @@ pb_tensor *qy_onnx_integers(qy_pb *pb, int code, const qy_shape *shape, const vo
                             size_t size);
 // The data of a value that has any, without its grid.
 pb_tensor *qy_onnx_encode(qy_pb *pb, const qy_value *value);
-
-// A float constant in another layout, as a loose value in the arena that has codes or data, not
-// both. Steps move with their elements; the grid is the coarsest that can say so.
-qy_value *qy_onnx_transposed(qy_pb *pb, const qy_value *constant, const qy_perm *perm);
-qy_value *qy_onnx_swapped(qy_pb *pb, const qy_value *weight, int64_t groups);
+pb_tensor *qy_onnx_encode_codes(qy_pb *pb, const qy_onnx_type *type, const qy_value *value);

@@ -167,6 +167,7 @@ static qy_status write_nodes(qy_onnx_writer *w) {
             write_requantize(w, node);
         else
             write_operator(w, node);
+        qy_pb_note(&w->pb, w->b.status);
         QY_TRY(qy_error_at_node(w->pb.err, w->pb.status, node));
     }
     return QY_OK;
@@ -276,10 +277,11 @@ static qy_status write_graph(qy_onnx_writer *w, const qy_write_options *options,
 
 qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *options,
                               qy_buffer *out, qy_error *err) {
-    qy_arena scratch = qy_arena_make(graph->arena.allocator);
-    qy_onnx_writer w = {{&scratch, err}};
-    qy_status status = qy_onnx_choose_forms(graph, options->dialect, &scratch, &w.graph, err);
+    qy_graph *scratch;
+    QY_TRY(qy_graph_create(graph->arena.allocator, &scratch, err));
+    qy_onnx_writer w = {{&scratch->arena, err}, .b = qy_builder_make(scratch, err)};
+    qy_status status = qy_onnx_choose_forms(graph, options->dialect, w.pb.arena, &w.graph, err);
     if (status == QY_OK) status = write_graph(&w, options, out);
-    qy_arena_destroy(&scratch);
+    qy_graph_destroy(scratch);
     return status;
 }

@@ -44,15 +44,13 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
 
 void qy_onnx_store_codes(qy_onnx_writer *w, const qy_value *value, qy_onnx_names *names) {
     names->codes = qy_onnx_fresh(w, names->stem, "_quantized");
-    qy_onnx_store(w, names->codes,
-                  qy_onnx_integers(&w->pb, qy_onnx_container(value)->code, &value->shape,
-                                   value->codes, sizeof *value->codes));
+    qy_onnx_store(w, names->codes, qy_onnx_encode_codes(&w->pb, qy_onnx_container(value), value));
     qy_onnx_store_steps(w, value, names);
 }
 
 static qy_format implied_format(const qy_value *value) {
-    return qy_onnx_implied_format(qy_onnx_container(value), value->grid, value->codes,
-                                  qy_value_count(value));
+    return qy_onnx_implied_format(qy_onnx_container(value), value->grid,
+                                  value->codes ? value : NULL);
 }
 
 static void note_format(qy_pb *pb, pb_node *node, const qy_value *value) {

@@ -18,6 +18,7 @@ typedef struct {
 struct qy_onnx_writer {
     qy_pb pb;
     const qy_graph *graph;
+    qy_builder b;        // on a graph of its own
     bool has_free_sizes; // an input has a symbolic size other than its batch
     int64_t opset;
     pb_graph *out;

@@ -22,5 +22,5 @@ typedef enum { PT2_TO_OURS, PT2_TO_TORCH } pt2_direction;
 
 // A transposed convolution's weight in the other layout. Scales that run along the input channels
 // have no place in ours, so such a weight becomes float.
-qy_value *pt2_swap_weight(qy_builder *b, qy_arena *scratch, const qy_value *weight, int64_t groups,
+qy_value *pt2_swap_weight(qy_builder *b, const qy_value *weight, int64_t groups,
                           pt2_direction direction);

@@ -83,21 +83,30 @@ static qy_status fit_activation(qy_builder *b, qy_value *value) {
     return b->status;
 }
 
+static bool has_int8_codes(const qy_value *weight) {
+    for (size_t i = 0; i < weight->grid->count; i++)
+        if (weight->grid->qparams[i].zero != 0) return false;
+    return weight->code_type == QY_I8;
+}
+
 static bool fits_int8(const qy_value *weight, bool per_channel) {
     const qy_grid *grid = weight->grid;
     if (grid->count > 1 && (!per_channel || grid->axis != 0 || grid->block)) return false;
+    if (has_int8_codes(weight)) return true;
     for (size_t i = 0, count = qy_value_count(weight); i < count; i++) {
         const int64_t code =
-            (int64_t)weight->codes[i] - qy_grid_qparams(grid, &weight->shape, i).zero;
+            (int64_t)qy_code(weight, i) - qy_grid_qparams(grid, &weight->shape, i).zero;
         if (code < INT8_MIN || code > INT8_MAX) return false;
     }
     return true;
 }
 
 static float row_reach(const qy_value *weight, size_t row, size_t length) {
-    const float *reals = (const float *)weight->data + row * length;
-    float reach = 0;
-    for (size_t i = 0; i < length; i++) reach = fmaxf(reach, fabsf(reals[i]));
+    float reach = 0, real;
+    for (size_t i = row * length; i < (row + 1) * length; i++) {
+        qy_read_reals(weight, i, 1, &real);
+        reach = fmaxf(reach, fabsf(real));
+    }
     return reach;
 }
 
@@ -115,9 +124,9 @@ static qy_status fit_weight(qy_builder *b, qy_node *node, qy_warnings *warnings)
         steps[i] = keeps ? (qy_qparams){old->grid->qparams[i].scale}
                          : qy_choose_qparams(&grid.format, -reach, reach);
     }
-    qy_value *weight = qy_on_grid(b, qy_constant(b, QY_F32, old->shape, old->data), &grid);
+    qy_value *weight = keeps && has_int8_codes(old) ? qy_constant_view(b, old, old->shape, &grid)
+                                                    : qy_rounded_constant(b, old, &grid, NULL);
     QY_TRY(b->status);
-    weight->name = old->name;
     qy_set_operand(node, 1, weight);
     if (keeps) return QY_OK;
     return qy_warn(warnings, b->err,

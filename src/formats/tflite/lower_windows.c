@@ -184,8 +184,8 @@ static void make_dense(qy_builder *b, window *w) {
         const int64_t out = filter / dim[1];
         const int64_t in = out / (dim[0] / groups) * dim[1] + filter % dim[1];
         const int64_t line = (out * shape.dim[1] + in) * shape.dim[2] + row * w->attrs.dilation[0];
-        ((float *)dense->data)[line * shape.dim[3] + column * w->attrs.dilation[1]] =
-            ((const float *)old->data)[i];
+        qy_read_reals(old, (size_t)i, 1,
+                      (float *)dense->data + line * shape.dim[3] + column * w->attrs.dilation[1]);
     }
     dense->name = old->name;
     w->weight = qy_on_grid(b, dense, old->grid);
@@ -240,20 +240,20 @@ static qy_status regroup_rows(qy_builder *b, qy_node *layer, int operand, int64_
     qy_value *rows = qy_constant(b, QY_F32, old->shape, NULL);
     qy_grid grid = old->grid ? *old->grid : (qy_grid){0};
     qy_qparams *steps;
-    int32_t *codes;
+    uint8_t *codes;
+    const size_t bytes = old->grid ? length * qy_stored_size(old->code_type) : 0;
     QY_TRY(b->status);
     QY_NEW(steps, &b->graph->arena, count, b->err);
-    QY_NEW(codes, &b->graph->arena, count * length, b->err);
+    QY_NEW(codes, &b->graph->arena, count * bytes, b->err);
     for (size_t to = 0; to < count; to++) {
         const size_t from = to % (size_t)outer * (size_t)inner + to / (size_t)outer;
-        memcpy((float *)rows->data + to * length, (float *)old->data + from * length,
-               length * sizeof(float));
+        qy_read_reals(old, from * length, length, (float *)rows->data + to * length);
         if (!old->grid) continue;
-        memcpy(codes + to * length, old->codes + from * length, length * sizeof *codes);
+        memcpy(codes + to * bytes, (const uint8_t *)old->codes + from * bytes, bytes);
         steps[to] = grid.qparams[from % grid.count];
     }
     grid.qparams = steps;
-    if (old->grid) rows = qy_coded_constant(b, old->shape, &grid, codes);
+    if (old->grid) rows = qy_stored_codes(b, old->shape, &grid, old->code_type, codes);
     QY_TRY(b->status);
     rows->name = old->name;
     qy_set_operand(layer, operand, rows);

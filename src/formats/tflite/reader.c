@@ -23,19 +23,15 @@ static qy_grid grid_of(const qy_tfl_tensor *tensor) {
                      tensor->n_steps > 1 ? tensor->axis : -1, 0, tensor->n_steps, tensor->steps};
 }
 
-static int32_t code_at(const qy_tfl_tensor *tensor, size_t i) {
-    if (tensor->packed) return ((tensor->data.data[i / 2] >> (i % 2 * 4) & 15) ^ 8) - 8;
-    int64_t code;
-    qy_load_ints(tensor->dtype, tensor->data.data + i * qy_stored_size(tensor->dtype), 1, &code);
-    return (int32_t)code;
-}
-
 static qy_value *coded_constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor, size_t count) {
-    int32_t *codes = qy_alloc(r->scratch, count, sizeof *codes);
-    if (!codes) qy_builder_note(&r->b, qy_no_memory(r->b.err));
-    for (size_t i = 0; codes && i < count; i++) codes[i] = code_at(tensor, i);
     const qy_grid grid = grid_of(tensor);
-    return qy_coded_constant(&r->b, tensor->shape, &grid, codes);
+    const uint8_t *stored = tensor->data.data;
+    if (!tensor->packed) return qy_stored_codes(&r->b, tensor->shape, &grid, tensor->dtype, stored);
+    int8_t *codes = qy_alloc(r->scratch, count, 1);
+    if (!codes) qy_builder_note(&r->b, qy_no_memory(r->b.err));
+    for (size_t i = 0; codes && i < count; i++)
+        codes[i] = (int8_t)(((stored[i / 2] >> (i % 2 * 4) & 15) ^ 8) - 8);
+    return qy_stored_codes(&r->b, tensor->shape, &grid, QY_I8, codes);
 }
 
 static qy_value *constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor) {
@@ -48,14 +44,7 @@ static qy_value *constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor) {
     if (r->b.status != QY_OK) return NULL;
     r->budget -= count;
     if (is_quantized(tensor)) return coded_constant(r, tensor, count);
-
-    qy_value *value = qy_constant(&r->b, tensor->dtype, tensor->shape, NULL);
-    if (!value || !count) return value;
-    if (qy_is_float(tensor->dtype))
-        qy_load_floats(tensor->dtype, tensor->data.data, count, value->data);
-    else
-        qy_load_ints(tensor->dtype, tensor->data.data, count, value->data);
-    return value;
+    return qy_stored_constant(&r->b, tensor->dtype, tensor->shape, tensor->data.data);
 }
 
 static qy_value *value_of(qy_tfl_reader *r, int index) {
@@ -90,7 +79,7 @@ qy_value *qy_tfl_operand(qy_tfl_reader *r, int operand) {
     qy_value *x = value_of(r, r->op->in.at[operand]);
     if (!qy_is_constant(x) || !x->grid || !qy_is_float(result_tensor(r, 0)->dtype)) return x;
     r->hybrid |= r->op->in.count > 1;
-    qy_value *real = qy_constant(&r->b, QY_F32, x->shape, x->data);
+    qy_value *real = qy_float_copy(&r->b, x);
     qy_set_name(&r->b, real, x->name);
     return real;
 }

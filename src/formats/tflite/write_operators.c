@@ -56,7 +56,8 @@ static qy_status put_bias(qy_tfl_writer *w) {
         steps[i].scale = in->qparams[0].scale * weight->grid->qparams[i].scale;
     for (size_t i = 0; bias && i < count; i++) {
         double code = ((const float *)bias->data)[i] / (double)steps[n_steps > 1 ? i : 0].scale;
-        if (bias->grid && fabs(code - bias->codes[i]) <= 1e-6 * fabs(code)) code = bias->codes[i];
+        if (bias->grid && fabs(code - qy_code(bias, i)) <= 1e-6 * fabs(code))
+            code = qy_code(bias, i);
         if (!(fabs(code) <= INT32_MAX + 1.0))
             return qy_fail(w->b.err, QY_UNSUPPORTED, "the bias of channel %zu overflows", i);
         memcpy(bytes + i * size, &(int64_t){QY_MIN(llrint(code), INT32_MAX)}, size);

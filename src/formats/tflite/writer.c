@@ -15,14 +15,15 @@ static qy_dtype stored_type(const qy_value *value) {
 
 static qy_status store(qy_tfl_writer *w, const qy_value *value, qy_tfl_tensor *tensor) {
     const size_t count = qy_value_count(value), size = qy_stored_size(tensor->dtype);
-    if (tensor->dtype == QY_F32) {
-        tensor->data = (qy_bytes){value->data, count * size};
-        return QY_OK;
+    if (value->dtype == QY_F32) {
+        const void *data = value->grid ? qy_codes_of_size(value, size, w->scratch) : value->data;
+        tensor->data = (qy_bytes){data, count * size};
+        return data ? QY_OK : qy_no_memory(w->b.err);
     }
     uint8_t *bytes;
     QY_NEW(bytes, w->scratch, count * size, w->b.err);
     for (size_t i = 0; i < count; i++) {
-        const int64_t wide = value->grid ? value->codes[i] : ((const int64_t *)value->data)[i];
+        const int64_t wide = ((const int64_t *)value->data)[i];
         const int32_t item = (int32_t)QY_CLAMP(wide, INT32_MIN, INT32_MAX);
         memcpy(bytes + i * size, &item, size);
     }

@@ -126,7 +126,7 @@ static qy_status place_value(qy_integer_run *run, const qy_value *value, qy_erro
         const size_t count = qy_value_count(value);
         QY_NEW(codes, &run->arena, count, err);
         for (size_t i = 0; i < count; i++)
-            codes[i] = (int16_t)(value->codes[i] - qy_grid_qparams(grid, &value->shape, i).zero);
+            codes[i] = (int16_t)(qy_code(value, i) - qy_grid_qparams(grid, &value->shape, i).zero);
         at->constant = codes;
     }
     return QY_OK;

@@ -224,16 +224,16 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
     int16_t *rows;
     QY_NEW(rows, arena, (channels + TILE) * p->stride, err);
     for (size_t c = 0; c < channels; c++) {
-        const int32_t *codes = w->codes + c * p->length;
         const int32_t zero = w->grid->qparams[c % w->grid->count].zero;
         for (size_t k = 0; k < p->length; k++) {
             const size_t at =
                 depthwise ? k * channels + c : c * p->stride + k % taps * width + k / taps;
-            rows[at] = (int16_t)(codes[k] - zero);
+            rows[at] = (int16_t)(qy_code(w, c * p->length + k) - zero);
         }
     }
     p->rows = rows;
-    if (bias) p->bias = bias->codes;
+    if (bias) p->bias = qy_codes_of_size(bias, sizeof *p->bias, arena);
+    if (!p->bias) return qy_no_memory(err);
     if (bias && bias->grid->format.bits == 32) p->rescaling = TWICE_ROUNDED;
     return QY_OK;
 }

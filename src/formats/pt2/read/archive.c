@@ -146,8 +146,11 @@ static qy_value *unpack(qy_builder *b, qy_dtype dtype, const pt2_layout *layout,
     if (count > 0 && (size_t)pt2_position(layout, count - 1) >= payload.size / size)
         return pt2_reject(b, "has fewer bytes than its shape needs; save the program again, from "
                              "a model with real weights");
-    qy_value *value = qy_constant(b, dtype, layout->shape, NULL);
     const size_t run = dense_run(layout);
+    if (count > 0 && run == count)
+        return qy_stored_constant(b, dtype, layout->shape,
+                                  payload.data + (size_t)layout->offset * size);
+    qy_value *value = qy_constant(b, dtype, layout->shape, NULL);
     for (size_t i = 0; value && i < count; i += run) {
         const uint8_t *stored = payload.data + (size_t)pt2_position(layout, i) * size;
         if (qy_is_float(dtype))

@@ -30,7 +30,7 @@ static qy_value *convolution(pt2_reader *r, qy_value *x) {
     read_padding(r, weight, &window);
     if (transposed) {
         pt2_ints(r, "output_padding", window.output_padding, rank);
-        weight = pt2_swap_weight(b, r->scratch, weight, window.groups, PT2_TO_OURS);
+        weight = pt2_swap_weight(b, weight, window.groups, PT2_TO_OURS);
     }
     const unsigned unbatched = x->shape.rank == rank + 1;
     const qy_op *op = transposed ? &qy_op_conv_transpose : &qy_op_conv;

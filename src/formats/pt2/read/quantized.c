@@ -97,10 +97,7 @@ static qy_value *quantize_constant(pt2_reader *r, const qy_value *x, const qy_gr
     int32_t *codes = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *codes));
     const qy_value *checked = codes ? coded(r, x, grid, codes) : NULL;
     if (!checked) return NULL;
-    for (size_t i = 0; i < count; i++)
-        codes[i] = qy_quantize(((const float *)x->data)[i],
-                               qy_grid_qparams(checked->grid, &x->shape, i), &grid->format);
-    return coded(r, x, grid, codes);
+    return qy_rounded_constant(r->b, x, checked->grid, NULL);
 }
 
 // Readers that each have a quantize of their own mean one tensor by them all.
@@ -133,7 +130,7 @@ static qy_value *dequantize_constant(pt2_reader *r, const qy_value *x, const qy_
     int32_t *codes = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *codes));
     if (!codes) return NULL;
     for (size_t i = 0; i < count; i++) {
-        const int64_t code = x->codes ? x->codes[i] : ((const int64_t *)x->data)[i];
+        const int64_t code = x->codes ? qy_code(x, i) : ((const int64_t *)x->data)[i];
         if (code < grid->format.lo || code > grid->format.hi)
             return pt2_reject(r->b, "a stored integer is outside quant_min..quant_max");
         codes[i] = (int32_t)code;

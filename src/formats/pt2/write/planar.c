@@ -26,7 +26,7 @@ static qy_status raise_layer(qy_graph *graph, qy_node *layer, qy_error *err) {
     const qy_value *taps = layer->in[1];
     const qy_shape shape = QY_SHAPE(taps->shape.dim[0], taps->shape.dim[1], 1, taps->shape.dim[2]);
     const qy_window_attrs window = with_height(layer->attrs);
-    qy_value *weight = qy_coded_constant(&b, shape, taps->grid, taps->codes);
+    qy_value *weight = qy_constant_view(&b, taps, shape, taps->grid);
     qy_value *x = qy_unsqueeze(&b, layer->in[0], HEIGHT);
     qy_value *y = QY_APPLY(&b, layer->op, &window, x, weight, layer->in[2]);
     if (activation) {

@@ -6,7 +6,7 @@
 static json_t *bias_of(pt2_writer *w, const qy_node *layer) {
     const qy_value *bias = layer->in[2];
     if (bias && bias->codes && w->options->dialect & QY_PT2_FLOAT_BIAS)
-        bias = qy_constant(w->b, QY_F32, bias->shape, bias->data);
+        bias = qy_float_copy(w->b, bias);
     return pt2_operand(w, bias);
 }
 
@@ -32,8 +32,7 @@ static const char *conv(pt2_writer *w, const qy_node *node, const char *signatur
 
 static const char *conv_transpose(pt2_writer *w, const qy_node *node, const char *signature) {
     const qy_window_attrs *a = node->attrs;
-    const qy_value *weight =
-        pt2_swap_weight(w->b, w->scratch, node->in[1], a->groups, PT2_TO_TORCH);
+    const qy_value *weight = pt2_swap_weight(w->b, node->in[1], a->groups, PT2_TO_TORCH);
     if (a->rank == 1)
         signature = "aten.conv_transpose1d.default(input, weight, bias, stride, padding, "
                     "output_padding, groups, dilation)";

@@ -31,7 +31,9 @@ pt2_scalar *pt2_literal(pt2_writer *w, int64_t number) {
 
 static pt2_scalar *example_element(pt2_writer *w, const qy_value *value, size_t index) {
     if (!qy_is_float(value->dtype)) return pt2_literal(w, ((const int64_t *)value->data)[index]);
-    return new_scalar(w, (pt2_scalar){true, ((const float *)value->data)[index]});
+    float real;
+    qy_read_reals(value, index, 1, &real);
+    return new_scalar(w, (pt2_scalar){true, real});
 }
 
 bool pt2_scalar_is(const pt2_scalar *scalar, int64_t number) {

@@ -90,11 +90,12 @@ static void store_steps(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
 
 static void store_constant(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
     if (value->grid && !value->codes) // computed from sizes that turned out static
-        value = pt2_keep_grid(w->b, qy_constant(w->b, QY_F32, value->shape, value->data), value);
+        value = qy_rounded_constant(w->b, value, value->grid, NULL);
     if (!value) return;
     if (value->grid) {
-        slot->tensor = store_integers(w, "frozen_param", container_of(&value->grid->format),
-                                      &value->shape, value->codes, sizeof *value->codes);
+        const qy_dtype type = container_of(&value->grid->format);
+        const void *codes = qy_codes_of_size(value, qy_stored_size(type), w->scratch);
+        slot->tensor = store(w, "frozen_param", type, &value->shape, pt2_got(w->b, (void *)codes));
         if (value->grid->count > 1) store_steps(w, value, slot);
     } else if (qy_is_float(value->dtype)) {
         slot->tensor = store(w, "param_constant", QY_F32, &value->shape, value->data);
