@@ -1,6 +1,6 @@
-// Shows where the executor's share of a training step goes, by kind of task.
-// Usage: bench_profile MODEL BATCH THREADS STEPS [BITS [WORD]], where WORD lists the tasks whose
-// kind contains it, node by node.
+// Shows where the executor's share of a training step goes, by kernel.
+// Usage: bench_profile MODEL BATCH THREADS STEPS [BITS [WORD]], where WORD lists the launches whose
+// name contains it, node by node.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@
 #include "passes/passes.h"
 #include "run/run.h"
 
-enum { MOST_TASKS = 1 << 16 };
+enum { MOST_LAUNCHES = 1 << 16 };
 
 typedef struct {
     const char *kind;
@@ -21,7 +21,7 @@ typedef struct {
 } timing;
 
 typedef struct {
-    timing tasks[MOST_TASKS];
+    timing launches[MOST_LAUNCHES];
     int count; // so far in this step
     int threads;
     double latest;
@@ -35,13 +35,13 @@ static void start(void *context) {
 static void finish(void *context, const char *kind, const qy_node *node) {
     profile *p = context;
     const double seconds = seconds_now(p->threads) - p->latest;
-    if (p->count == MOST_TASKS) return;
-    timing *task = &p->tasks[p->count++];
-    if (!task->kind || seconds < task->seconds) *task = (timing){kind, node, seconds};
+    if (p->count == MOST_LAUNCHES) return;
+    timing *launch = &p->launches[p->count++];
+    if (!launch->kind || seconds < launch->seconds) *launch = (timing){kind, node, seconds};
 }
 
-static void print_tasks(const profile *p, const char *word) {
-    for (const timing *t = p->tasks; t < p->tasks + p->count; t++) {
+static void print_launches(const profile *p, const char *word) {
+    for (const timing *t = p->launches; t < p->launches + p->count; t++) {
         if (!strstr(t->kind, word) || !t->node) continue;
         printf("%9.3f ms  %s: %s %s", 1e3 * t->seconds, t->kind, t->node->op->name,
                qy_shape_text(&t->node->in[0]->shape).text);
@@ -51,9 +51,9 @@ static void print_tasks(const profile *p, const char *word) {
 
 static void print_kinds(profile *p) {
     double total = 0;
-    for (timing *t = p->tasks; t < p->tasks + p->count; t++) {
+    for (timing *t = p->launches; t < p->launches + p->count; t++) {
         if (!t->kind) continue;
-        for (timing *later = t + 1; later < p->tasks + p->count; later++) {
+        for (timing *later = t + 1; later < p->launches + p->count; later++) {
             if (!later->kind || strcmp(later->kind, t->kind) != 0) continue;
             t->seconds += later->seconds;
             later->kind = NULL;
@@ -73,11 +73,12 @@ static void fill(float *x, size_t count, float size) {
 static qy_status step(qy_run *run, const qy_run_config *config, qy_error *err) {
     const qy_graph *graph = config->graph;
     qy_run_refresh(run);
-    QY_TRY(qy_run_forward(run, &(qy_forward_options){.live_norm = true}, err));
+    QY_TRY(qy_run_forward(run, true, err));
     for (int i = 0; i < graph->outputs.count; i++)
         fill(qy_run_output_grad(run, i),
              config->samples * qy_value_count(graph->outputs.at[i].value), 0.01f);
     QY_TRY(qy_run_backward(run, err));
+    QY_TRY(qy_run_sync(run, err));
     for (int i = 0; i < config->plan->groups.count; i++) {
         const qy_group_trace *met = &qy_run_groups(run)[i];
         if (met->lo <= met->hi) qy_group_set_range(&config->plan->groups.at[i], met->lo, met->hi);
@@ -130,7 +131,7 @@ static qy_status measure(int argc, char **argv, qy_arena *arena, qy_error *err) 
         p->count = 0;
         QY_TRY(step(run, &config, err));
     }
-    if (argc > 6) print_tasks(p, argv[6]);
+    if (argc > 6) print_launches(p, argv[6]);
     print_kinds(p);
     return QY_OK;
 }

@@ -15,6 +15,10 @@ foreach(test ${tests})
   target_link_libraries(${name} test_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  if(name MATCHES "^(run|train)_") # again, on the backend that behaves like a GPU
+    add_test(NAME ${name}_deferred COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name}_deferred PROPERTIES ENVIRONMENT QUANTRY_BACKEND=deferred)
+  endif()
 endforeach()
 
 file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)

@@ -178,8 +178,7 @@ qy_status qy_training_step(qy_training *training, qy_error *err) {
     if (training->stage != AFTER_BACKWARD)
         return qy_fail(err, QY_INVALID_ARGUMENT, "each step needs a backward pass first");
     training->stage = IDLE;
-    qy_trainer_update(training->trainer);
-    return QY_OK;
+    return qy_leave(qy_trainer_update(training->trainer, err), err);
 }
 
 void qy_training_freeze_ranges(qy_training *training, bool frozen) {
@@ -197,7 +196,6 @@ static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *re
     job.warnings = &result->report.warnings;
     const qy_trainer *trainer = training->trainer;
     const qy_history history = {.steps = trainer->step, .kept_step = trainer->step};
-    if (trainer->batch) qy_run_refresh(trainer->run);
     QY_TRY(qy_job_conclude(&job, training->fit, &history, result, err));
     const qy_warnings *so_far = training->fit->job.warnings;
     for (int i = 0; i < so_far->lines.count; i++)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ptq/fit.h"
+#include "ops/ops.h"
 
 enum { LARGEST_CHUNK = 144, FEWEST_PATCHES = 512, PATCHES_PER_ELEMENT = 8, AT_ONCE = 8 };
 

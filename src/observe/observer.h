@@ -5,15 +5,18 @@
 #include "observe/sweep.h"
 
 typedef struct {
-    qy_fit *fit;
-    qy_histogram *histograms; // by group
-    float *lo, *hi;           // by value id
-    double *sums;
     qy_sweep sweep;
-} qy_observations;
+    qy_calibrator calibrator; // for the groups that name none; may be the default too
+    bool extremes_only;       // by default
 
-qy_status qy_observe(qy_fit *fit, qy_arena *arena, qy_observations *out, qy_error *err);
+    qy_histogram *histograms; // by group
+    qy_range *extremes;       // by value id
+    double *sums;
+} qy_range_observer;
+
+// Completes an observer whose first fields are set.
+qy_status qy_observe_ranges(qy_range_observer *observer, qy_arena *arena, qy_error *err);
 
 // Sets every range. Groups whose calibrator nobody chose get the least error at `clip_weight`, or
 // the extremes if that is infinite.
-void qy_choose_ranges(qy_observations *seen, double clip_weight);
+void qy_choose_ranges(const qy_range_observer *observer, double clip_weight);

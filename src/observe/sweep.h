@@ -1,16 +1,18 @@
-// A pass of the float model over calibration samples, for whoever watches it.
+// A pass of a planned model over samples, all in float, for observers to gather statistics from.
 #pragma once
 
-#include "ptq/fit.h"
+#include "data/batches.h"
+#include "run/run.h"
 
 typedef struct {
-    const char *phase; // for the progress report
-    int64_t count;     // the first so many samples
-    qy_forward_options onlookers;
-
-    // For the onlookers to read.
-    int64_t done; // samples before the current batch
-    int valid;    // samples that count in it; the rest only fill it up
+    qy_run_config config; // without a batch or hooks
+    qy_batches batches;   // without a size or inputs, and not yet open
 } qy_sweep;
 
-qy_status qy_sweep_run(qy_fit *fit, qy_sweep *sweep, qy_error *err);
+// What the observers have gathered is the host's afterwards.
+qy_status qy_sweep_run(qy_sweep *sweep, qy_run_hooks observers, qy_error *err);
+
+// For an observer's `valid` argument.
+static inline qy_slot qy_sweep_valid(qy_sweep *sweep, qy_program *program) {
+    return QY_MIRROR(program, &sweep->batches.valid, 1, QY_FED);
+}

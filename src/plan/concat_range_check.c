@@ -11,9 +11,9 @@ enum { FEWEST_CODES = 12, LEAST_RATIO = 16 };
 
 // The width of the range that was observed, with 0 in it. Copies are not observed, so they take
 // their sources'.
-static void measure_spans(const qy_graph *graph, const float *lo, const float *hi, float *spans) {
+static void measure_spans(const qy_graph *graph, const qy_range *extremes, float *spans) {
     for (int i = 0; i < graph->values.count; i++)
-        spans[i] = lo[i] <= hi[i] ? fmaxf(hi[i], 0) - fminf(lo[i], 0) : 0;
+        spans[i] = fmaxf(extremes[i].hi, 0) - fminf(extremes[i].lo, 0);
     for (const qy_node *node = graph->first; node; node = node->next) {
         if (!qy_picks(node) || spans[node->out[0]->id] > 0) continue;
         float span = 0;
@@ -53,11 +53,11 @@ static qy_status check_concat(const qy_node *concat, const qy_group *group, cons
         spans[wide->id], floorf(codes) + 1);
 }
 
-static qy_status check_all(const qy_plan *plan, const float *lo, const float *hi, qy_arena *scratch,
+static qy_status check_all(const qy_plan *plan, const qy_range *extremes, qy_arena *scratch,
                            qy_warnings *warnings, qy_error *err) {
     float *spans;
     QY_NEW(spans, scratch, plan->graph->values.count, err);
-    measure_spans(plan->graph, lo, hi, spans);
+    measure_spans(plan->graph, extremes, spans);
     for (const qy_node *node = plan->graph->first; node; node = node->next) {
         const int group = plan->group_of[node->out[0]->id];
         if (node->op == &qy_op_concat && group >= 0)
@@ -66,10 +66,10 @@ static qy_status check_all(const qy_plan *plan, const float *lo, const float *hi
     return QY_OK;
 }
 
-qy_status qy_check_concat_ranges(const qy_plan *plan, const float *lo, const float *hi,
+qy_status qy_check_concat_ranges(const qy_plan *plan, const qy_range *extremes,
                                  qy_warnings *warnings, qy_error *err) {
     qy_arena scratch = qy_arena_make(plan->graph->arena.allocator);
-    const qy_status status = check_all(plan, lo, hi, &scratch, warnings, err);
+    const qy_status status = check_all(plan, extremes, &scratch, warnings, err);
     qy_arena_destroy(&scratch);
     return status;
 }

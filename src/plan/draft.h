@@ -62,10 +62,6 @@ qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err);
 // Members.
 qy_member *qy_member_root(qy_member *member);
 
-// Ranges.
-void qy_group_fix_range(qy_group *group, float lo, float hi);
-void qy_group_fix_qparams(qy_group *group, qy_qparams step);
-
 // Encodings.
 qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *settings,
                            qy_arena *arena, qy_encoding *out, qy_error *err);

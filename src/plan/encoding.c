@@ -1,14 +1,6 @@
-// The scales of a layer's weights: the finest that cover them and let nothing overflow.
-#include <math.h>
-
+// How many scales a layer's weight has, and which of its elements share one.
 #include "ops/ops.h"
-#include "passes/passes.h"
 #include "plan/draft.h"
-
-// No scale is finer than this share of the layer's coarsest. Such a channel adds nothing that the
-// output's grid could show, and devices cannot hold the multiplier that it would need.
-#define FINEST_SHARE 0x1p-16F
-#define FINEST_SCALE 0x1p-60F
 
 static qy_granularity granularity_of(const qy_node *layer, const qy_settings *settings) {
     qy_granularity wanted = settings->granularity;
@@ -57,93 +49,50 @@ qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *set
     return QY_OK;
 }
 
-// Covering the weights.
-
-static float covering_scale(const qy_format *format, const float *weights, int64_t count,
-                            float gain) {
-    float lo = 0, hi = 0;
-#pragma omp simd reduction(min : lo) reduction(max : hi)
-    for (int64_t i = 0; i < count; i++) {
-        lo = weights[i] < lo ? weights[i] : lo;
-        hi = weights[i] > hi ? weights[i] : hi;
-    }
-    const float below = fminf(lo * gain, hi * gain), above = fmaxf(lo * gain, hi * gain);
-    return fmaxf(below / (float)format->lo, above / (float)format->hi);
+qy_weight_layout qy_encoding_layout(const qy_encoding *e) {
+    return (qy_weight_layout){
+        .format = e->format,
+        .channels = e->channels,
+        .row = e->row,
+        .run = e->run,
+        .blocks = e->blocks,
+        .period = e->period,
+        .block_levels = e->block_levels,
+        .accumulator_bits = e->accumulator_bits,
+        .epsilon = e->norm ? ((const qy_norm_attrs *)e->norm->attrs)->epsilon : 0,
+    };
 }
 
-static void cover_weights(qy_encoding *e) {
-    const float *weights = e->layer->in[1]->data;
-    for (size_t i = 0; i < e->n_scales; i++) e->scale[i] = e->amax[i] / (float)e->format.hi;
-    for (int64_t c = 0; c < e->channels; c++) {
-        for (int64_t block = 0; block < e->blocks; block++) {
-            const int64_t i = c % e->period * e->blocks + block, start = block * e->run;
-            if (e->amax[i] > 0) continue;
-            const float scale = covering_scale(&e->format, weights + c * e->row + start,
-                                               QY_MIN(e->run, e->row - start), e->gain[c]);
-            e->scale[i] = fmaxf(e->scale[i], scale);
-        }
-    }
+static const float *operand(const qy_node *node, int index) {
+    return node && node->in[index] ? node->in[index]->data : NULL;
 }
 
-static void raise_to(float *scales, size_t count, float least) {
-    for (size_t i = 0; i < count; i++) scales[i] = fmaxf(scales[i], least);
-}
-
-static float coarsest(const float *scales, size_t count) {
-    float scale = 0;
-    for (size_t i = 0; i < count; i++) scale = fmaxf(scale, scales[i]);
-    return scale;
-}
-
-// Guarding against overflow. The bias gets half of 32 bits, and the products half of the
-// accumulator.
-
-static double sum_of_magnitudes(const float *weights, int64_t count) {
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++) sum += fabsf(weights[i]);
-    return sum;
-}
-
-// The finest that a channel's scale may be, as the accumulator sees it.
-static double safe_scale(const qy_encoding *e, int64_t channel, const qy_group *input) {
-    const double for_bias = fabs((double)e->bias[channel]) / input->qparams.scale / 0x1p30;
-    const double span =
-        QY_MAX(input->format.hi - input->qparams.zero, input->qparams.zero - input->format.lo);
-    const double room = ldexp(0.999, e->accumulator_bits - 2) / span;
-    const double largest_code = -(double)e->format.lo * QY_MAX(e->block_levels, 1);
-    if ((double)e->row * largest_code <= room) return for_bias;
-    // Rounding at most doubles a weight.
-    const float *weights = (const float *)e->layer->in[1]->data + channel * e->row;
-    return fmax(for_bias, 2 * fabsf(e->gain[channel]) * sum_of_magnitudes(weights, e->row) / room);
-}
-
-// Blocks.
-
-float qy_channel_scale(const qy_encoding *e, int64_t channel) {
-    const float scale = coarsest(e->scale + channel % e->period * e->blocks, (size_t)e->blocks);
-    return scale / (float)QY_MAX(e->block_levels, 1);
-}
-
-// Rounds each block's scale up, so that it still covers its weights. The coarsest one sets the
-// channel's scale, so it is the one that grows for the guard.
-static void guard_channel(qy_encoding *e, int64_t channel, const qy_group *input) {
-    float *scales = e->scale + channel % e->period * e->blocks;
-    const float levels = (float)QY_MAX(e->block_levels, 1);
-    const float safe = (float)fmin(safe_scale(e, channel, input), 0x1p100);
-    const float unit = qy_channel_scale(e, channel);
-    if (unit < safe) raise_to(scales, (size_t)e->blocks, safe * levels);
-    if (e->block_levels == 0 || unit < safe) return;
-    for (int64_t block = 0; block < e->blocks; block++)
-        scales[block] = unit * QY_CLAMP(ceilf(scales[block] / unit - 1e-3F), 1, levels);
+qy_weight_arrays qy_encoding_arrays(const qy_plan *plan, const qy_encoding *e) {
+    return (qy_weight_arrays){
+        .weight = operand(e->layer, 1),
+        .fold = {operand(e->layer, 2), operand(e->norm, 1), operand(e->norm, 2),
+                 operand(e->norm, 3), operand(e->norm, 4)},
+        .input = &plan->groups.at[e->input_group],
+        .amax = e->amax,
+        .gain = e->gain,
+        .bias = e->bias,
+        .scale = e->scale,
+    };
 }
 
 void qy_encoding_update(const qy_plan *plan, qy_encoding *e) {
-    qy_fold_coefficients(e->layer, e->norm, e->gain, e->bias);
-    cover_weights(e);
-    const float widest = coarsest(e->scale, e->n_scales);
-    // Weights that are all zero take any scale; this one leaves the bias its precision.
-    raise_to(e->scale, e->n_scales,
-             widest > 0 ? fmaxf(widest * FINEST_SHARE, FINEST_SCALE) : FINEST_SHARE);
-    for (int64_t c = 0; c < e->channels; c++) guard_channel(e, c, &plan->groups.at[e->input_group]);
+    const qy_weight_layout layout = qy_encoding_layout(e);
+    const qy_weight_arrays arrays = qy_encoding_arrays(plan, e);
+    qy_weight_scales_update(&layout, &arrays);
+}
+
+float qy_channel_scale(const qy_encoding *e, int64_t channel) {
+    const qy_weight_layout layout = qy_encoding_layout(e);
+    return qy_weight_channel_scale(&layout, e->scale, channel);
+}
+
+void qy_pin_scales(const qy_plan *plan, qy_encoding *e) {
+    qy_encoding_update(plan, e);
+    for (size_t i = 0; i < e->n_scales; i++)
+        if (e->amax[i] == 0) e->amax[i] = e->scale[i] * (float)e->format.hi;
 }

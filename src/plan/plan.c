@@ -55,8 +55,9 @@ static void link_masks(const qy_draft_plan *draft, qy_plan *plan) {
         if (member->parent != member || member->kind != QY_FOLLOWING) continue;
         qy_group *leader = &plan->groups.at[qy_member_root(member->leader)->group];
         group->lead = member->lead;
-        group->next_follower = leader->followers;
-        leader->followers = group;
+        if (leader->first_follower)
+            group->next_follower = (int)(leader + leader->first_follower - group);
+        leader->first_follower = (int)(group - leader);
     }
 }
 
@@ -69,6 +70,12 @@ static void start_ranges(const qy_draft_plan *draft, qy_plan *plan) {
         if (root->kind == QY_OBSERVED) qy_group_fix_range(group, -1, 1);
         if (root->kind == QY_OF_CONSTANTS) qy_group_fix_range(group, -INFINITY, INFINITY);
     }
+}
+
+bool qy_holds_fine_input(const qy_plan *plan, const qy_group *group) {
+    for (int i = 0; i < group->n_members && group->format.bits >= 8; i++)
+        if (group->members[i]->id < plan->graph->inputs.count) return true;
+    return false;
 }
 
 // Units and encodings.

@@ -3,13 +3,12 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "ptq/weights.h"
 
 // A row is the channels at one position. These many are compared, but fewer of a wide layer.
 #define MOST_ROWS 1024
 #define FEWEST_ROWS 256
 #define MOST_ELEMENTS 262144
-// So many rows, and so many samples' worth more, are taken to have shown no drift. That keeps
+// So many rows, and so many samples' worth more, are taken to have shown no shift. That keeps
 // channels that are seldom active, and a handful of samples, from being fitted to chance.
 #define PRIOR_ROWS 4.0
 #define PRIOR_SAMPLES 2.0
@@ -21,7 +20,7 @@ typedef struct {
     double r, rz;        // of the current one, since the earlier ones' are already corrected
 } sums;
 
-typedef struct qy_drifting_layer {
+typedef struct qy_corrected_layer {
     qy_encoding *encoding; // NULL if it cannot be corrected
     qy_range bounds;       // of the ReLU that follows: errors beyond them do not count
     bool scalable;
@@ -29,7 +28,7 @@ typedef struct qy_drifting_layer {
     float *wanted;        // [batches][rows / stride][channels]: the float results, clamped
     sums *sums;
     float *factor, *offset; // on the product with the weight
-} drifting_layer;
+} corrected_layer;
 
 // Under a BatchNorm the offset goes into the running mean, which then is right again.
 static qy_value *offset_holder(const qy_encoding *e) {
@@ -42,16 +41,17 @@ static qy_range bounds_after(const qy_encoding *e) {
                                         : (qy_range){-INFINITY, INFINITY};
 }
 
-static qy_status enrol(const qy_gauge *gauge, qy_encoding *e, qy_arena *arena, drifting_layer *l,
-                       qy_error *err) {
+static qy_status enrol(const qy_bias_correction *d, qy_encoding *e, qy_arena *arena,
+                       corrected_layer *l, qy_error *err) {
     const int64_t elements = (int64_t)qy_value_count(e->layer->out[0]);
     if (!qy_is_private(offset_holder(e)) || elements == 0) return QY_OK;
-    const int64_t batches = gauge->count / gauge->batch;
+    const int64_t batches = d->error.batches.count / d->error.batches.size;
     const int64_t compared = QY_CLAMP(MOST_ELEMENTS / e->channels, FEWEST_ROWS, MOST_ROWS);
-    *l = (drifting_layer){e, bounds_after(e), .rows = gauge->batch * elements / e->channels};
+    *l = (corrected_layer){e, bounds_after(e),
+                           .rows = d->error.batches.size * elements / e->channels};
     l->stride = QY_CLAMP(batches * l->rows / compared, 1, l->rows);
-    l->scalable = e->period == e->channels && qy_is_private(e->layer->in[1]) &&
-                  qy_uses(gauge->fit, QY_GAIN_CORRECTION);
+    l->scalable = e->period == e->channels && qy_is_private(e->layer->in[1]) && d->gains;
+    qy_encoding_update(d->plan, e);
     QY_NEW(l->wanted, arena, batches * (l->rows / l->stride) * e->channels, err);
     QY_NEW(l->sums, arena, e->channels, err);
     QY_NEW(l->factor, arena, e->channels, err);
@@ -60,17 +60,17 @@ static qy_status enrol(const qy_gauge *gauge, qy_encoding *e, qy_arena *arena, d
     return QY_OK;
 }
 
-typedef void row_visitor(drifting_layer *l, const float *product, float *wanted);
+typedef void row_visitor(corrected_layer *l, const float *product, float *wanted);
 
 // Both passes draw the same rows. Returns NULL for a layer that is left alone.
-static drifting_layer *visit_rows(const qy_drift *d, const qy_node *layer, const float *product,
-                                  row_visitor *visit) {
-    const int index = d->gauge->fit->plan->encoding_of[layer->id];
+static corrected_layer *visit_rows(const qy_bias_correction *d, const qy_node *layer,
+                                   const float *product, row_visitor *visit) {
+    const int index = d->plan->encoding_of[layer->id];
     if (index < 0 || !d->layers[index].encoding) return NULL;
-    drifting_layer *l = &d->layers[index];
+    corrected_layer *l = &d->layers[index];
     const int64_t channels = l->encoding->channels, count = l->rows / l->stride;
-    float *wanted = l->wanted + d->gauge->done / d->gauge->batch * count * channels;
-    qy_random random = qy_random_make((uint64_t)d->gauge->done, (uint64_t)index);
+    float *wanted = l->wanted + d->error.batches.done / d->error.batches.size * count * channels;
+    qy_random random = qy_random_make((uint64_t)d->error.batches.done, (uint64_t)index);
     for (int64_t i = 0; i < count; i++) {
         const int64_t row = i * l->stride + qy_random_below(&random, l->stride);
         visit(l, product + row * channels, wanted + i * channels);
@@ -78,35 +78,18 @@ static drifting_layer *visit_rows(const qy_drift *d, const qy_node *layer, const
     return l;
 }
 
-static float result(const drifting_layer *l, const float *product, int64_t c) {
+static float result(const corrected_layer *l, const float *product, int64_t c) {
     const float corrected = product[c] * l->factor[c] + l->offset[c];
     const float z = corrected * l->encoding->gain[c] + l->encoding->bias[c];
     return QY_CLAMP(z, l->bounds.lo, l->bounds.hi);
 }
 
-static void record_row(drifting_layer *l, const float *product, float *wanted) {
+static void record_row(corrected_layer *l, const float *product, float *wanted) {
     for (int64_t c = 0; c < l->encoding->channels; c++) wanted[c] = result(l, product, c);
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the type is the tap's
-static void record(void *context, const qy_node *layer, const float *input, float *product) {
-    (void)input;
-    visit_rows(context, layer, product, record_row);
-}
-
-qy_status qy_drift_open(qy_gauge *gauge, qy_arena *arena, qy_drift *out, qy_layer_hook *recorder,
-                        qy_error *err) {
-    const qy_plan *plan = gauge->fit->plan;
-    *out = (qy_drift){gauge};
-    *recorder = (qy_layer_hook){record, out};
-    QY_NEW(out->layers, arena, plan->encodings.count, err);
-    for (int i = 0; i < plan->encodings.count; i++)
-        QY_TRY(enrol(gauge, &plan->encodings.at[i], arena, &out->layers[i], err));
-    return QY_OK;
-}
-
 // A result that only one of the two models clamps answers to a correction half as much.
-static void compare_row(drifting_layer *l, const float *product, float *wanted) {
+static void compare_row(corrected_layer *l, const float *product, float *wanted) {
     const float lo = l->bounds.lo, hi = l->bounds.hi;
     for (int64_t c = 0; c < l->encoding->channels; c++) {
         const double z = result(l, product, c), r = wanted[c] - z;
@@ -121,14 +104,14 @@ static void compare_row(drifting_layer *l, const float *product, float *wanted) 
 }
 
 // A step of recursive least squares, for r = shift + slope * (z - mean).
-static void refine(drifting_layer *l, int64_t c, const qy_fit *fit, int samples) {
+static void refine(corrected_layer *l, int64_t c, bool shifts, int samples) {
     const sums s = l->sums[c];
     const float gain = l->encoding->gain[c], factor = l->factor[c];
     l->sums[c].r = l->sums[c].rz = 0;
     if (!(s.count > 0 && isfinite(s.zz + s.rz) && fabsf(gain) > QY_SILENT_GAIN)) return;
     const double prior = PRIOR_ROWS + PRIOR_SAMPLES * s.count / samples;
     const double mean = s.z / s.count;
-    const double shift = qy_uses(fit, QY_BIAS_CORRECTION) ? s.r / (s.count + prior) : 0;
+    const double shift = shifts ? s.r / (s.count + prior) : 0;
     // The prior's rows lie as far from the mean as the results do from 0, so that a channel which
     // hardly varied is not extrapolated from.
     const double leverage = s.zz - s.z * mean + prior * s.zz / s.count;
@@ -141,39 +124,63 @@ static void refine(drifting_layer *l, int64_t c, const qy_fit *fit, int samples)
         (float)(slope * l->offset[c] + (shift + slope * (l->encoding->bias[c] - mean)) / gain);
 }
 
-static void correct(void *context, const qy_node *layer, const float *input, float *product) {
-    (void)input;
-    const qy_drift *d = context;
-    drifting_layer *l = visit_rows(d, layer, product, compare_row);
+static void visit_layer(void *context, const qy_node *layer, void *const *arguments) {
+    const qy_bias_correction *d = context;
+    float *product = arguments[0];
+    if (d->stage == QY_RECORDING) visit_rows(d, layer, product, record_row);
+    corrected_layer *l =
+        d->stage == QY_CORRECTING ? visit_rows(d, layer, product, compare_row) : NULL;
     if (!l) return;
     const int64_t channels = l->encoding->channels;
     for (int64_t c = 0; c < channels; c++)
-        refine(l, c, d->gauge->fit, d->gauge->done + d->gauge->batch);
+        refine(l, c, d->biases, (int)d->error.batches.done + d->error.batches.size);
     for (int64_t row = 0; row < l->rows; row++, product += channels)
         for (int64_t c = 0; c < channels; c++)
             product[c] = product[c] * l->factor[c] + l->offset[c];
 }
 
+static void hook_layer(void *context, qy_program *program, const qy_node *layer, qy_slot input,
+                       qy_slot product) {
+    (void)layer, (void)input;
+    QY_EMIT(program, HOST_CALL, (&(qy_host_call){visit_layer, context}), product);
+}
+
+qy_status qy_bias_correction_open(qy_bias_correction *c, const qy_fit *fit, int64_t samples,
+                                  qy_arena *arena, qy_error *err) {
+    c->error = (qy_output_error){.on_logits = true, .hooks = {.layer = hook_layer, .context = c}};
+    QY_TRY(qy_output_error_open(&c->error, fit, 0, samples, arena, err));
+    QY_NEW(c->layers, arena, c->plan->encodings.count, err);
+    for (int i = 0; i < c->plan->encodings.count; i++)
+        QY_TRY(enrol(c, &c->plan->encodings.at[i], arena, &c->layers[i], err));
+    QY_TRY(qy_output_error_start(&c->error, err));
+    c->stage = QY_WAITING;
+    return QY_OK;
+}
+
 // A channel's weights and scales grow alike, so its codes stay.
-static void commit(const qy_plan *plan, const drifting_layer *l) {
+static void commit(const qy_plan *plan, const corrected_layer *l) {
     qy_encoding *e = l->encoding;
     float *weights = e->layer->in[1]->data, *offsets = offset_holder(e)->data;
     for (int64_t c = 0; c < e->channels; c++) offsets[c] += e->norm ? -l->offset[c] : l->offset[c];
     if (!l->scalable) return;
     qy_pin_scales(plan, e);
-    for (int64_t index = 0; index < qy_weight_runs(e); index++) {
-        const qy_weight_run run = qy_weight_run_at(e, index);
+    const qy_weight_layout layout = qy_encoding_layout(e);
+    for (int64_t index = 0; index < qy_weight_runs(&layout); index++) {
+        const qy_weight_run run = qy_weight_run_at(&layout, index);
         e->amax[run.scale] *= l->factor[run.channel];
         for (size_t i = 0; i < run.count; i++) weights[run.start + i] *= l->factor[run.channel];
     }
 }
 
-qy_status qy_drift_correct(qy_drift *d, double error, qy_error *err) {
-    const qy_plan *plan = d->gauge->fit->plan;
-    qy_reading corrected;
-    qy_run_refresh(d->gauge->run);
-    QY_TRY(qy_gauge_read(d->gauge, (qy_layer_hook){correct, d}, &corrected, err));
-    for (int i = 0; corrected.mean < error && i < plan->encodings.count; i++)
-        if (d->layers[i].encoding) commit(plan, &d->layers[i]);
+qy_status qy_correct_biases(qy_bias_correction *c, double least, qy_error *err) {
+    const qy_plan *plan = c->plan;
+    qy_error_ratios corrected;
+    for (int i = 0; i < plan->encodings.count; i++)
+        qy_encoding_update(plan, &plan->encodings.at[i]);
+    qy_run_refresh(c->error.run);
+    c->stage = QY_CORRECTING;
+    QY_TRY(qy_output_error_measure(&c->error, &corrected, err));
+    for (int i = 0; corrected.mean < least && i < plan->encodings.count; i++)
+        if (c->layers[i].encoding) commit(plan, &c->layers[i]);
     return QY_OK;
 }

@@ -7,13 +7,17 @@
 #include "ptq/output_error.h"
 
 typedef struct {
-    qy_gauge *gauge;
-    struct qy_drifting_layer *layers; // by encoding
-} qy_drift;
+    qy_plan *plan;
+    bool biases, gains; // which of the two to correct
 
-// The tap is for the gauge's pass of the float model.
-qy_status qy_drift_open(qy_gauge *gauge, qy_arena *arena, qy_drift *out, qy_layer_hook *recorder,
-                        qy_error *err);
+    qy_output_error error; // on the samples that it fits to
+    enum { QY_RECORDING, QY_WAITING, QY_CORRECTING } stage;
+    struct qy_corrected_layer *layers; // by encoding
+} qy_bias_correction;
 
-// Changes the weights and biases, if that brings the gauge's mean below `error`.
-qy_status qy_drift_correct(qy_drift *drift, double error, qy_error *err);
+// Completes one whose first fields are set, and runs the float model on the fit's first samples.
+qy_status qy_bias_correction_open(qy_bias_correction *c, const qy_fit *fit, int64_t samples,
+                                  qy_arena *arena, qy_error *err);
+
+// Changes the weights and biases, if that brings the mean error below `least`.
+qy_status qy_correct_biases(qy_bias_correction *c, double least, qy_error *err);

@@ -5,12 +5,12 @@
 #define MOST_BYTES ((size_t)2 << 30)
 
 static void release_all(void *thing) {
-    const qy_streams *s = thing;
+    const qy_block_cache *s = thing;
     for (int i = 0; i < s->fit->original->values.count; i++) qy_arena_destroy(&s->of[i].arena);
 }
 
 // Of one sample, at the block that needs most.
-static size_t peak_bytes(const qy_streams *s) {
+static size_t peak_bytes(const qy_block_cache *s) {
     const qy_graph *graph = s->fit->graph;
     size_t live = 0, peak = 1;
     for (int i = 0; i < graph->inputs.count; i++) live += qy_sample_size(graph->inputs.at[i].value);
@@ -25,18 +25,18 @@ static size_t peak_bytes(const qy_streams *s) {
     return peak;
 }
 
-static qy_status reserve(qy_streams *s, const qy_value *value, bool exact, uint8_t **out,
+static qy_status reserve(qy_block_cache *s, const qy_value *value, bool exact, uint8_t **out,
                          qy_error *err) {
-    qy_stream *stream = &s->of[value->id];
-    stream->arena.allocator = s->fit->arena.allocator;
-    QY_NEW(*out, &stream->arena, (size_t)s->count * qy_sample_size(value), err);
-    *(exact ? &stream->exact : &stream->noisy) = *out;
+    qy_cached_value *cached = &s->of[value->id];
+    cached->arena.allocator = s->fit->arena.allocator;
+    QY_NEW(*out, &cached->arena, (size_t)s->count * qy_sample_size(value), err);
+    *(exact ? &cached->exact : &cached->noisy) = (qy_cached_input){*out, qy_sample_size(value)};
     return QY_OK;
 }
 
-qy_status qy_streams_open(qy_fit *fit, qy_arena *arena, qy_streams *out, qy_error *err) {
+qy_status qy_block_cache_open(qy_fit *fit, qy_arena *arena, qy_block_cache *out, qy_error *err) {
     const qy_graph *graph = fit->graph;
-    *out = (qy_streams){fit};
+    *out = (qy_block_cache){fit};
     QY_TRY(qy_blocks_cut(fit->plan, arena, &out->cut, err));
     out->count =
         (int)QY_MIN((size_t)fit->samples.n_calibration, QY_MAX(MOST_BYTES / peak_bytes(out), 2));
@@ -47,13 +47,25 @@ qy_status qy_streams_open(qy_fit *fit, qy_arena *arena, qy_streams *out, qy_erro
     for (int i = 0; i < graph->inputs.count; i++) {
         const qy_value *value = graph->inputs.at[i].value;
         QY_TRY(reserve(out, value, true, &inputs[i], err));
-        out->of[value->id].noisy = inputs[i];
+        out->of[value->id].noisy = out->of[value->id].exact;
     }
-    return qy_samples_read(&fit->samples, fit->samples.order, out->count, out->count,
-                           (void **)inputs, err);
+    return qy_source_read(&fit->samples.source, fit->samples.order, out->count, (void **)inputs,
+                          err);
 }
 
-static qy_status in_original(const qy_streams *s, const qy_values *values, qy_arena *scratch,
+qy_status qy_block_cache_source(const qy_block_cache *cache, const qy_values *values, bool exact,
+                                qy_arena *arena, qy_sample_source *out, qy_error *err) {
+    qy_cached_input *inputs;
+    QY_NEW(inputs, arena, values->count, err);
+    for (int i = 0; i < values->count; i++) {
+        const qy_cached_value *cached = &cache->of[values->at[i]->id];
+        inputs[i] = exact ? cached->exact : cached->noisy;
+    }
+    *out = (qy_sample_source){NULL, inputs, values->count};
+    return QY_OK;
+}
+
+static qy_status in_original(const qy_block_cache *s, const qy_values *values, qy_arena *scratch,
                              qy_value *const **out, qy_error *err) {
     qy_value **twins;
     QY_NEW(twins, scratch, values->count, err);
@@ -63,7 +75,7 @@ static qy_status in_original(const qy_streams *s, const qy_values *values, qy_ar
     return QY_OK;
 }
 
-static qy_status advance(qy_streams *s, const qy_block *block, bool exact, qy_arena *scratch,
+static qy_status advance(qy_block_cache *s, const qy_block *block, bool exact, qy_arena *scratch,
                          qy_error *err) {
     qy_run_config config =
         qy_block_config(s->fit, block, qy_run_good_batch(s->fit->original, s->count));
@@ -80,34 +92,30 @@ static qy_status advance(qy_streams *s, const qy_block *block, bool exact, qy_ar
     for (int i = 0; i < block->to.count; i++)
         QY_TRY(reserve(s, block->to.at[i], exact, &results[i], err));
 
-    for (int start = 0; start < s->count; start += config.samples) {
-        const size_t count = (size_t)QY_MIN(config.samples, s->count - start);
-        for (int i = 0; i < block->from.count; i++) {
-            const qy_stream *stream = &s->of[block->from.at[i]->id];
-            const size_t size = qy_sample_size(block->from.at[i]);
-            memcpy(qy_run_input(run, i),
-                   (exact ? stream->exact : stream->noisy) + (size_t)start * size, count * size);
-        }
-        QY_TRY(qy_run_forward(run, NULL, err));
+    qy_batches batches = {.count = s->count, .size = config.samples, .inputs = qy_run_inputs(run)};
+    QY_TRY(qy_block_cache_source(s, &block->from, exact, scratch, &batches.source, err));
+    QY_TRY(qy_batches_open(&batches, scratch, err));
+    while (qy_next_batch(&batches, err)) {
+        QY_TRY(qy_run_forward(run, false, err));
         for (int i = 0; i < block->to.count; i++) {
             const size_t size = qy_sample_size(block->to.at[i]);
-            memcpy(results[i] + (size_t)start * size, qy_run_output(run, i), count * size);
+            memcpy(results[i] + batches.done * size, qy_run_output(run, i), batches.valid * size);
         }
     }
-    return QY_OK;
+    return batches.status;
 }
 
-qy_status qy_streams_advance(qy_streams *streams, const qy_block *block, bool exact,
-                             qy_error *err) {
-    qy_arena scratch = qy_arena_make(streams->fit->arena.allocator);
-    const qy_status status = advance(streams, block, exact, &scratch, err);
+qy_status qy_block_cache_advance(qy_block_cache *cache, const qy_block *block, bool exact,
+                                 qy_error *err) {
+    qy_arena scratch = qy_arena_make(cache->fit->arena.allocator);
+    const qy_status status = advance(cache, block, exact, &scratch, err);
     qy_arena_destroy(&scratch);
     return status;
 }
 
-void qy_streams_release(qy_streams *streams, const qy_block *block) {
+void qy_block_cache_release(qy_block_cache *cache, const qy_block *block) {
     for (int i = 0; i < block->from.count; i++) {
         const int id = block->from.at[i]->id;
-        if (streams->cut.last_reader[id] < block->end) qy_arena_destroy(&streams->of[id].arena);
+        if (cache->cut.last_reader[id] < block->end) qy_arena_destroy(&cache->of[id].arena);
     }
 }

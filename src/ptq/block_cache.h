@@ -6,20 +6,25 @@
 
 typedef struct {
     qy_arena arena;
-    uint8_t *exact, *noisy; // [samples][the value's bytes]
-} qy_stream;
+    qy_cached_input exact, noisy;
+} qy_cached_value;
 
 typedef struct {
     qy_fit *fit;
     qy_blocks cut;
-    qy_stream *of; // by value id
-    int count;     // of samples: as many of the calibration samples as fit in memory
-} qy_streams;
+    qy_cached_value *of; // by value id
+    int count;           // of samples: as many of the calibration samples as fit in memory
+} qy_block_cache;
 
 // Cuts the graph and reads the inputs. `arena` releases everything.
-qy_status qy_streams_open(qy_fit *fit, qy_arena *arena, qy_streams *out, qy_error *err);
+qy_status qy_block_cache_open(qy_fit *fit, qy_arena *arena, qy_block_cache *out, qy_error *err);
 
-// Fills the exact or the noisy streams of a block's results.
-qy_status qy_streams_advance(qy_streams *streams, const qy_block *block, bool exact, qy_error *err);
+// Some values, exact or noisy, as a source of samples.
+qy_status qy_block_cache_source(const qy_block_cache *cache, const qy_values *values, bool exact,
+                                qy_arena *arena, qy_sample_source *out, qy_error *err);
+
+// Fills in a block's results, exact or noisy.
+qy_status qy_block_cache_advance(qy_block_cache *cache, const qy_block *block, bool exact,
+                                 qy_error *err);
 // Releases what nothing after the block reads.
-void qy_streams_release(qy_streams *streams, const qy_block *block);
+void qy_block_cache_release(qy_block_cache *cache, const qy_block *block);

@@ -1,7 +1,5 @@
 #include "ptq/brecq.h"
 
-#include <string.h>
-
 #include "base/random.h"
 #include "ptq/adaround.h"
 #include "ptq/block_cache.h"
@@ -17,13 +15,14 @@ enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
 
 typedef struct {
     qy_fit *fit;
-    qy_streams streams;
-    int n_learn; // the first samples; the rest are held out
+    qy_block_cache cache;
+    int n_learn;   // the first samples
+    int64_t *held; // the rest
     int batch, iterations;
     qy_random random;
     uint8_t *before; // the fitted state, to go back to
     int64_t done;
-} job;
+} brecq;
 
 typedef struct {
     qy_value *value;
@@ -31,133 +30,130 @@ typedef struct {
     float *mean, *square;
 } learned_bias;
 
-typedef struct {
-    int group;
-    float moments[4];
-} learned_group;
-
 // The work on one block.
 typedef struct {
-    job *job;
+    brecq *brecq;
     const qy_block *block;
     qy_run *run;
-    int *samples;    // of the current batch
-    double *weights; // by result: the factor on its squared error
+    qy_batches held_out;    // reads the block's noisy inputs
+    qy_sample_source exact; // its results in the float model
+    void **targets;         // those of the current batch
+    qy_loss_batch *loss;    // by result
+    qy_loss_sums *sums;     // by result
     QY_LIST(qy_adaround) roundings;
     QY_LIST(learned_bias) biases;
-    QY_LIST(learned_group) groups;
+    float *range_shares, *range_moments; // see qy_ranges_arguments
+    bool learns_ranges;
     size_t n_weights;
+    qy_update update;
 } learner;
 
-static void load(const learner *l) {
-    for (int i = 0; i < l->block->from.count; i++) {
-        const qy_value *value = l->block->from.at[i];
-        const size_t size = qy_sample_size(value);
-        for (int k = 0; k < l->job->batch; k++)
-            memcpy((uint8_t *)qy_run_input(l->run, i) + (size_t)k * size,
-                   l->job->streams.of[value->id].noisy + (size_t)l->samples[k] * size, size);
-    }
-}
-
-static const float *wanted(const learner *l, int result, int position) {
-    const qy_value *value = l->block->to.at[result];
-    return (const float *)l->job->streams.of[value->id].exact +
-           (size_t)l->samples[position] * qy_value_count(value);
-}
-
-// Adds up signal and error, by result, over samples [first, end).
-static qy_status measure(learner *l, int first, int end, qy_noise *noise, qy_error *err) {
-    memset(noise, 0, (size_t)l->block->to.count * sizeof *noise);
-    qy_run_refresh(l->run);
-    for (int start = first; start < end; start += l->job->batch) {
-        for (int k = 0; k < l->job->batch; k++) l->samples[k] = QY_MIN(start + k, end - 1);
-        load(l);
-        QY_TRY(qy_run_forward(l->run, NULL, err));
-        for (int i = 0; i < l->block->to.count; i++) {
-            const size_t count = qy_value_count(l->block->to.at[i]);
-            for (int k = 0;
-                 l->block->to.at[i]->dtype == QY_F32 && k < QY_MIN(l->job->batch, end - start); k++)
-                qy_noise_add(&noise[i], wanted(l, i, k),
-                             (const float *)qy_run_output(l->run, i) + (size_t)k * count, count);
-        }
-    }
-    return QY_OK;
-}
-
-static double total_ratio(const learner *l, const qy_noise *noise) {
-    double sum = 0;
-    for (int i = 0; i < l->block->to.count; i++) sum += qy_noise_ratio(&noise[i]);
-    return sum;
-}
-
-static void set_gradients(const learner *l) {
+static void emit_loss(void *context, qy_program *program, const qy_slot *outputs,
+                      const qy_slot *grads) {
+    const learner *l = context;
     for (int i = 0; i < l->block->to.count; i++) {
-        float *grad = qy_run_output_grad(l->run, i);
-        const float *got = qy_run_output(l->run, i);
-        const size_t count = qy_value_count(l->block->to.at[i]);
-        for (int k = 0; grad && k < l->job->batch; k++, grad += count, got += count)
-            qy_noise_gradient(wanted(l, i, k), got, count, (float)l->weights[i], grad);
+        const qy_value *value = l->block->to.at[i];
+        if (value->dtype != QY_F32) continue;
+        const qy_loss_descriptor descriptor = {l->brecq->batch, (int64_t)qy_value_count(value), 1,
+                                               1};
+        const size_t size = l->brecq->batch * qy_sample_size(value);
+        QY_EMIT(program, SQUARED_ERROR, &descriptor, outputs[i],
+                qy_slot_mirror(program, l->targets[i], size, QY_FED), QY_NO_SLOT,
+                QY_MIRROR(program, &l->loss[i], 1, QY_FED), grads[i],
+                QY_MIRROR(program, &l->sums[i], 1, QY_RETURNED));
     }
 }
 
-static const float *grad_of(const learner *l, const qy_value *value) {
+static qy_slot grad_of(qy_program *program, const qy_run *run, const qy_value *value) {
     int count;
-    const qy_parameter *parameters = qy_run_parameters(l->run, &count);
+    const qy_parameter *parameters = qy_run_parameters(run, &count);
     for (int i = 0; i < count; i++)
-        if (parameters[i].value == value) return parameters[i].grad;
-    return NULL;
+        if (parameters[i].value == value)
+            return QY_MIRROR(program, parameters[i].grad, qy_value_count(value), 0);
+    return QY_NO_SLOT;
 }
 
-static void descend(learner *l, int iteration) {
-    const double elapsed = (double)iteration / l->job->iterations,
-                 cooled = fmax((elapsed - WARM_UP) / (1 - WARM_UP), 0);
-    const qy_adaround_step step = {
-        .adam = qy_adam_at(iteration),
-        .rate = ROUNDING_RATE * (float)MOST_ITERATIONS / (float)l->job->iterations,
-        .weight = elapsed < WARM_UP ? 0 : PENALTY / (float)QY_MAX(l->n_weights, 1),
-        .sharpness = 2 + (int)(18 * (1 - cooled)),
-    };
+static void emit_update(void *context, qy_program *program, const qy_run *run) {
+    learner *l = context;
+    const qy_slot update = QY_MIRROR(program, &l->update, 1, QY_FED);
     for (int i = 0; i < l->roundings.count; i++) {
-        const float *grad = grad_of(l, l->roundings.at[i].encoding->layer->in[1]);
-        if (grad) qy_adaround_descend(&l->roundings.at[i], grad, &step);
+        const qy_slot grad = grad_of(program, run, l->roundings.at[i].encoding->layer->in[1]);
+        if (grad) qy_emit_adaround(program, &l->roundings.at[i], grad, update);
     }
-    const float rate = RATE_IN_STEPS * (float)(1 + cos(M_PI * elapsed)) / 2;
     for (int i = 0; i < l->biases.count; i++) {
         const learned_bias *bias = &l->biases.at[i];
-        const float *grad = grad_of(l, bias->value);
-        float *x = bias->value->data;
-        for (size_t c = 0; grad && c < qy_value_count(bias->value); c++)
-            x[c] -= rate * bias->step *
-                    qy_adam_direction(step.adam, grad[c], bias->mean + c, bias->square + c);
+        const qy_slot grad = grad_of(program, run, bias->value);
+        const qy_optimizer_descriptor adam = {qy_value_count(bias->value), .in_steps = true};
+        if (!grad) continue;
+        QY_EMIT(program, OPTIMIZER, &adam, qy_constant_slot(program, bias->value, QY_UPDATED), grad,
+                QY_MIRROR(program, bias->mean, adam.count, QY_READ),
+                QY_MIRROR(program, bias->square, adam.count, QY_READ),
+                QY_MIRROR(program, &bias->step, 1, QY_READ), QY_NO_SLOT, QY_NO_SLOT, update);
     }
-    for (int i = 0; i < l->groups.count; i++) {
-        learned_group *g = &l->groups.at[i];
-        qy_group *group = &l->job->fit->plan->groups.at[g->group];
-        qy_learn_range(group, &qy_run_groups(l->run)[g->group], step.adam,
-                       rate * fmaxf(qy_coarseness(group->format.bits), 0.1f), g->moments);
+    qy_emit_range_update(program, QY_KERNEL_LEARN_RANGES, run, l->brecq->fit->plan, l->range_shares,
+                         l->range_moments, &l->update);
+}
+
+static qy_status load_targets(learner *l, const int64_t *samples, int valid, qy_error *err) {
+    for (int i = 0; i < l->block->to.count; i++) l->loss[i].valid = valid;
+    return qy_source_read(&l->exact, samples, l->brecq->batch, l->targets, err);
+}
+
+// Adds up signal and error on the held-out samples, by result, and gives the sum of their ratios.
+static qy_status measure(learner *l, qy_noise *noise, double *total, qy_error *err) {
+    for (int i = 0; i < l->block->to.count; i++) noise[i] = (qy_noise){0};
+    qy_run_refresh(l->run);
+    while (qy_next_batch(&l->held_out, err)) {
+        QY_TRY(load_targets(l, l->held_out.current, l->held_out.valid, err));
+        QY_TRY(qy_run_forward(l->run, false, err));
+        for (int i = 0; i < l->block->to.count; i++)
+            noise[i] =
+                (qy_noise){noise[i].signal + l->sums[i].signal, noise[i].error + l->sums[i].loss};
     }
+    *total = 0;
+    for (int i = 0; i < l->block->to.count; i++) *total += qy_noise_ratio(&noise[i]);
+    return l->held_out.status;
+}
+
+static qy_update update_at(const learner *l, int iteration) {
+    const double elapsed = (double)iteration / l->brecq->iterations,
+                 cooled = fmax((elapsed - WARM_UP) / (1 - WARM_UP), 0);
+    const float rate = RATE_IN_STEPS * (float)(1 + cos(M_PI * elapsed)) / 2;
+    return (qy_update){
+        .adam = qy_adam_at(iteration),
+        .rate = rate,
+        .moves_ranges = true,
+        .range_rate = rate,
+        .rounding_rate = ROUNDING_RATE * (float)MOST_ITERATIONS / (float)l->brecq->iterations,
+        .penalty = elapsed < WARM_UP ? 0 : PENALTY / (float)QY_MAX(l->n_weights, 1),
+        .sharpness = 2 + (int)(18 * (1 - cooled)),
+    };
 }
 
 static qy_status learn(learner *l, qy_error *err) {
-    job *j = l->job;
-    const int64_t total = (int64_t)j->streams.cut.blocks.count * j->iterations;
+    brecq *j = l->brecq;
+    const int64_t total = (int64_t)j->cache.cut.blocks.count * j->iterations;
+    int64_t samples[MOST_BATCH];
+    for (int i = 0; i < l->roundings.count; i++)
+        qy_run_quantize_weight(
+            l->run, (int)(l->roundings.at[i].encoding - j->fit->plan->encodings.at), false);
     for (int iteration = 0; iteration < j->iterations; iteration++) {
-        for (int k = 0; k < j->batch; k++)
-            l->samples[k] = (int)qy_random_below(&j->random, j->n_learn);
-        load(l);
-        qy_run_refresh(l->run);
-        QY_TRY(qy_run_forward(l->run, NULL, err));
-        set_gradients(l);
-        QY_TRY(qy_run_backward(l->run, err));
-        descend(l, iteration);
+        for (int k = 0; k < j->batch; k++) samples[k] = qy_random_below(&j->random, j->n_learn);
+        QY_TRY(qy_source_read(&l->held_out.source, samples, j->batch, qy_run_inputs(l->run), err));
+        QY_TRY(load_targets(l, samples, j->batch, err));
+        l->update = update_at(l, iteration);
+        QY_TRY(qy_run_step(l->run, false, err));
         QY_TRY(qy_progress_report(&j->fit->job.progress, "reconstructing", j->done + iteration + 1,
                                   total, err));
     }
+    QY_TRY(qy_run_sync(l->run, err));
+    for (int i = 0; i < l->roundings.count; i++) qy_adaround_settle(&l->roundings.at[i]);
+    qy_run_quantize_all(l->run, true);
     return QY_OK;
 }
 
 static qy_status enrol_layer(learner *l, qy_encoding *e, qy_arena *scratch, qy_error *err) {
-    qy_fit *fit = l->job->fit;
+    qy_fit *fit = l->brecq->fit;
     if (qy_is_private(e->layer->in[1]) && e->format.bits < QY_WIDE_BITS &&
         qy_uses(fit, QY_ADAROUND)) {
         qy_adaround rounding;
@@ -176,38 +172,61 @@ static qy_status enrol_layer(learner *l, qy_encoding *e, qy_arena *scratch, qy_e
 
 // A group is the block's if the block makes all its members. One that reaches further would be
 // fitted to only some of them.
-static qy_status enrol_group(learner *l, const qy_value *value, qy_arena *scratch, qy_error *err) {
-    const qy_fit *fit = l->job->fit;
+static void enrol_group(learner *l, const qy_value *value) {
+    const qy_fit *fit = l->brecq->fit;
     const int index = fit->plan->group_of[value->id];
-    if (index < 0 || fit->plan->groups.at[index].members[0] != value) return QY_OK;
+    if (index < 0 || fit->plan->groups.at[index].members[0] != value) return;
     const qy_group *group = &fit->plan->groups.at[index];
-    if (!qy_range_can_learn(fit, group) || !qy_uses(fit, QY_LSQ)) return QY_OK;
+    if (!qy_range_can_learn(fit->plan, group) || !qy_uses(fit, QY_LSQ)) return;
     for (int i = 0; i < group->n_members; i++) {
         const qy_node *producer = group->members[i]->producer;
-        if (!producer || producer->id < l->block->first || producer->id >= l->block->end)
-            return QY_OK;
+        if (!producer || producer->id < l->block->first || producer->id >= l->block->end) return;
     }
-    QY_PUSH(l->groups, scratch, err, (learned_group){index});
+    l->range_shares[index] = fmaxf(qy_coarseness(group->format.bits), 0.1f);
+    l->learns_ranges = true;
+}
+
+static qy_status enrol_block(learner *l, qy_arena *scratch, qy_error *err) {
+    const qy_plan *plan = l->brecq->fit->plan;
+    QY_NEW(l->range_shares, scratch, plan->groups.count, err);
+    QY_NEW(l->range_moments, scratch, 4 * plan->groups.count, err);
+    for (int id = l->block->first; id < l->block->end; id++) {
+        const qy_node *node = plan->graph->nodes.at[id];
+        const int encoding = plan->encoding_of[id];
+        if (encoding >= 0) QY_TRY(enrol_layer(l, &plan->encodings.at[encoding], scratch, err));
+        for (int i = 0; i < node->n_out; i++) enrol_group(l, node->out[i]);
+    }
     return QY_OK;
 }
 
 static qy_status open_learner(learner *l, qy_arena *scratch, qy_error *err) {
-    qy_fit *fit = l->job->fit;
-    for (int id = l->block->first; id < l->block->end; id++) {
-        const qy_node *node = fit->graph->nodes.at[id];
-        const int encoding = fit->plan->encoding_of[id];
-        if (encoding >= 0) QY_TRY(enrol_layer(l, &fit->plan->encodings.at[encoding], scratch, err));
-        for (int i = 0; i < node->n_out; i++) QY_TRY(enrol_group(l, node->out[i], scratch, err));
+    const brecq *j = l->brecq;
+    const qy_values *results = &l->block->to;
+    QY_TRY(enrol_block(l, scratch, err));
+    QY_NEW(l->loss, scratch, results->count, err);
+    QY_NEW(l->sums, scratch, results->count, err);
+    QY_NEW(l->targets, scratch, results->count, err);
+    for (int i = 0; i < results->count; i++) {
+        l->targets[i] = qy_alloc(scratch, (size_t)j->batch, qy_sample_size(results->at[i]));
+        if (!l->targets[i]) return qy_no_memory(err);
     }
-    QY_NEW(l->samples, scratch, l->job->batch, err);
-    QY_NEW(l->weights, scratch, l->block->to.count, err);
-    qy_run_config config = qy_block_config(fit, l->block, l->job->batch);
-    config.fixed_scales = l->groups.count == 0;
+    qy_run_config config = qy_block_config(j->fit, l->block, j->batch);
+    config.fixed_scales = !l->learns_ranges;
     config.train = config.only_f32 = true; // weights lie between codes while they learn
-    return qy_run_open(&config, scratch, &l->run, err);
+    config.hooks = (qy_run_hooks){.loss = emit_loss, .update = emit_update, .context = l};
+    QY_TRY(qy_run_open(&config, scratch, &l->run, err));
+
+    l->held_out = (qy_batches){.samples = j->held,
+                               .count = j->cache.count - j->n_learn,
+                               .size = j->batch,
+                               .inputs = qy_run_inputs(l->run)};
+    QY_TRY(qy_block_cache_source(&j->cache, &l->block->from, false, scratch, &l->held_out.source,
+                                 err));
+    QY_TRY(qy_block_cache_source(&j->cache, results, true, scratch, &l->exact, err));
+    return qy_batches_open(&l->held_out, scratch, err);
 }
 
-static qy_status fit_block(job *j, const qy_block *block, qy_arena *scratch, qy_error *err) {
+static qy_status fit_block(brecq *j, const qy_block *block, qy_arena *scratch, qy_error *err) {
     learner l = {j, block};
     qy_noise *noise;
     QY_NEW(noise, scratch, block->to.count, err);
@@ -215,40 +234,35 @@ static qy_status fit_block(job *j, const qy_block *block, qy_arena *scratch, qy_
     qy_store_save(&j->fit->fitted, j->before);
 
     // Each result counts relative to its power, and all together come to 1 at the start.
-    const int held = j->streams.count - j->n_learn;
-    QY_TRY(measure(&l, j->n_learn, j->streams.count, noise, err));
-    const double before = total_ratio(&l, noise);
+    double before, after;
+    QY_TRY(measure(&l, noise, &before, err));
     if (before == 0) return QY_OK;
+    const double batches = (double)l.held_out.count / j->batch;
     for (int i = 0; i < block->to.count; i++)
-        l.weights[i] = noise[i].signal > 0 ? (double)held / j->batch / noise[i].signal / before : 0;
+        l.loss[i].weight = noise[i].signal > 0 ? (float)(batches / noise[i].signal / before) : 0;
 
-    for (int i = 0; i < l.roundings.count; i++) l.roundings.at[i].encoding->off = true;
-    const qy_status status = learn(&l, err);
-    for (int i = 0; i < l.roundings.count; i++) qy_adaround_settle(&l.roundings.at[i]);
-    qy_switch_off(j->fit->plan, false);
-    QY_TRY(status);
-
-    QY_TRY(measure(&l, j->n_learn, j->streams.count, noise, err));
-    if (!(total_ratio(&l, noise) < before)) qy_store_load(&j->fit->fitted, j->before);
+    QY_TRY(learn(&l, err));
+    QY_TRY(measure(&l, noise, &after, err));
+    if (!(after < before)) qy_store_load(&j->fit->fitted, j->before);
     return QY_OK;
 }
 
-static qy_status fit_blocks(job *j, qy_error *err) {
-    for (int i = 0; i < j->streams.cut.blocks.count; i++, j->done += j->iterations) {
-        const qy_block *block = &j->streams.cut.blocks.at[i];
-        QY_TRY(qy_streams_advance(&j->streams, block, true, err));
+static qy_status fit_blocks(brecq *j, qy_error *err) {
+    for (int i = 0; i < j->cache.cut.blocks.count; i++, j->done += j->iterations) {
+        const qy_block *block = &j->cache.cut.blocks.at[i];
+        QY_TRY(qy_block_cache_advance(&j->cache, block, true, err));
         qy_arena scratch = qy_arena_make(j->fit->arena.allocator);
         const qy_status status = fit_block(j, block, &scratch, err);
         qy_arena_destroy(&scratch);
         QY_TRY(status);
-        QY_TRY(qy_streams_advance(&j->streams, block, false, err));
-        qy_streams_release(&j->streams, block);
+        QY_TRY(qy_block_cache_advance(&j->cache, block, false, err));
+        qy_block_cache_release(&j->cache, block);
     }
     return QY_OK;
 }
 
 // Large models get smaller batches first, and then fewer iterations.
-static void budget(job *j) {
+static void budget(brecq *j) {
     double cost = 1; // of one sample; moving an element costs about as much as 30 products
     for (const qy_node *node = j->fit->graph->first; node; node = node->next)
         cost += (double)(node->op->macs ? node->op->macs(node) : 0) +
@@ -256,26 +270,28 @@ static void budget(job *j) {
     const double samples = WORK / cost;
     j->batch = (int)QY_CLAMP(samples / MOST_ITERATIONS, 2, MOST_BATCH);
     j->iterations = (int)QY_CLAMP(samples / j->batch, FEWEST_ITERATIONS, MOST_ITERATIONS);
-    j->n_learn = j->streams.count - (int)qy_held_from_reconstruction(j->streams.count);
+    j->n_learn = j->cache.count - (int)qy_held_from_reconstruction(j->cache.count);
 }
 
-qy_status qy_brecq(qy_fit *fit, qy_gauge *judge, qy_arena *scratch, qy_error *err) {
-    job *j;
+qy_status qy_brecq(qy_fit *fit, qy_output_error *judge, qy_arena *scratch, qy_error *err) {
+    brecq *j;
     uint8_t *start;
     QY_NEW(j, scratch, 1, err);
     QY_NEW(start, scratch, fit->fitted.size, err);
-    *j = (job){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
+    *j = (brecq){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
     QY_NEW(j->before, scratch, fit->fitted.size, err);
-    QY_TRY(qy_streams_open(fit, scratch, &j->streams, err));
+    QY_TRY(qy_block_cache_open(fit, scratch, &j->cache, err));
     budget(j);
+    QY_NEW(j->held, scratch, j->cache.count - j->n_learn, err);
+    for (int i = j->n_learn; i < j->cache.count; i++) j->held[i - j->n_learn] = i;
 
-    qy_reading before, after;
+    qy_error_ratios before, after;
     qy_store_save(&fit->fitted, start);
     qy_run_refresh(judge->run);
-    QY_TRY(qy_gauge_read(judge, QY_NO_HOOK, &before, err));
+    QY_TRY(qy_output_error_measure(judge, &before, err));
     QY_TRY(fit_blocks(j, err));
     qy_run_refresh(judge->run);
-    QY_TRY(qy_gauge_read(judge, QY_NO_HOOK, &after, err));
+    QY_TRY(qy_output_error_measure(judge, &after, err));
     if (!(after.mean < before.mean)) qy_store_load(&fit->fitted, start);
     return QY_OK;
 }

@@ -9,4 +9,4 @@
 static inline int64_t qy_held_from_reconstruction(int64_t samples) { return (samples + 7) / 8; }
 
 // `judge` has those of the calibration samples.
-qy_status qy_brecq(qy_fit *fit, qy_gauge *judge, qy_arena *scratch, qy_error *err);
+qy_status qy_brecq(qy_fit *fit, qy_output_error *judge, qy_arena *scratch, qy_error *err);

@@ -1,9 +1,9 @@
 // Calibration: the methods of each effort, in order.
 //
 //   fast    ranges, from one pass of the float model
-//   normal  equalization before that pass; after it, the weights' ranges and compensated rounding,
+//   normal  equalization before that pass; after it, the weights' clipping and GPTQ,
 //           as much clipping of the activations as helps the outputs, and bias and gain correction
-//   best    then learned rounding, block by block
+//   best    then AdaRound and LSQ, block by block (BRECQ)
 #include <math.h>
 
 #include "observe/observer.h"
@@ -13,8 +13,7 @@
 #include "ptq/gptq.h"
 #include "ptq/weight_clipping.h"
 
-#define FEWEST_GAUGED 32
-#define MOST_GAUGED 128
+enum { FEWEST_MEASURED = 32, FEWEST_FOR_STATS = 64, MOST_MEASURED = 128 }; // samples
 #define CLEARLY_WORSE 1.25 // times the error; clipping still more is then not tried
 
 static qy_status round_weight(qy_fit *fit, qy_encoding *e, const qy_hessian *input,
@@ -31,23 +30,23 @@ static qy_status round_weight(qy_fit *fit, qy_encoding *e, const qy_hessian *inp
 // The least error in each tensor is not the least at the outputs, and how much outliers matter
 // differs from model to model, so a few weights on clipping are tried. Gives the error that is
 // left.
-static qy_status choose_clipping(qy_observations *seen, qy_gauge *gauge, double *least,
-                                 qy_error *err) {
+static qy_status choose_clipping(const qy_fit *fit, const qy_range_observer *observer,
+                                 qy_output_error *error, double *least, qy_error *err) {
     static const double clip_weights[] = {INFINITY, 16, 4, 1};
-    const bool clips = !seen->fit->job.options.calibrator && qy_uses(seen->fit, QY_CLIPPING);
+    const bool clips = !observer->calibrator && qy_uses(fit, QY_CLIPPING);
     double best = INFINITY;
     *least = INFINITY;
-    qy_run_refresh(gauge->run);
+    qy_run_refresh(error->run);
     for (size_t i = 0; i < (clips ? QY_COUNT(clip_weights) : 1); i++) {
-        qy_reading reading;
-        qy_choose_ranges(seen, clip_weights[i]);
-        QY_TRY(qy_gauge_read(gauge, QY_NO_HOOK, &reading, err));
-        if (reading.mean > CLEARLY_WORSE * *least) break;
-        if (reading.mean >= *least) continue;
-        *least = reading.mean;
+        qy_error_ratios ratios;
+        qy_choose_ranges(observer, clip_weights[i]);
+        QY_TRY(qy_output_error_measure(error, &ratios, err));
+        if (ratios.mean > CLEARLY_WORSE * *least) break;
+        if (ratios.mean >= *least) continue;
+        *least = ratios.mean;
         best = clip_weights[i];
     }
-    qy_choose_ranges(seen, best);
+    qy_choose_ranges(observer, best);
     return QY_OK;
 }
 
@@ -56,61 +55,77 @@ static bool reconstructs(const qy_fit *fit) {
     return fit->job.options.effort == QY_EFFORT_BEST && fit->samples.n_calibration > 1;
 }
 
-// What the float model gives, taken while the graph still computes its function.
-typedef struct {
-    qy_gauge gauge; // the first samples, which clipping and the corrections are fitted to
-    qy_drift drift;
-    qy_gauge judge; // the last, for reconstruction
-} references;
-
-static qy_status take_references(qy_fit *fit, qy_arena *scratch, references *out, qy_error *err) {
-    const int64_t all = fit->samples.n_calibration;
-    const int64_t judged = reconstructs(fit) ? qy_held_from_reconstruction(all) : 0;
-    const int64_t unreserved = QY_MIN(all - judged, qy_samples_fittable(&fit->samples));
-    const int64_t gauged = QY_MIN(QY_CLAMP(all / 8, FEWEST_GAUGED, MOST_GAUGED), unreserved);
-    qy_layer_hook recorder;
-    QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
-    QY_TRY(qy_gauge_open(fit, 0, gauged, true, scratch, &out->gauge, err));
-    QY_TRY(qy_drift_open(&out->gauge, scratch, &out->drift, &recorder, err));
-    QY_TRY(qy_gauge_set(&out->gauge, recorder, err));
-    if (judged == 0) return QY_OK;
-    const int64_t count = QY_MIN(judged, MOST_GAUGED);
-    QY_TRY(qy_gauge_open(fit, all - count, count, true, scratch, &out->judge, err));
-    return qy_gauge_set(&out->judge, QY_NO_HOOK, err);
-}
-
-static qy_status refine(qy_fit *fit, const qy_survey *survey, qy_observations *seen,
+// Clipping and the corrections are fitted to the first samples, and BRECQ is judged by the last.
+// What the float model gives for both is taken while the graph still computes its function.
+static qy_status refine(qy_fit *fit, const qy_layer_stats *stats, const qy_range_observer *observer,
                         qy_arena *scratch, qy_error *err) {
-    references r;
-    qy_switch_off(fit->plan, true);
-    const qy_status status = take_references(fit, scratch, &r, err);
-    qy_switch_off(fit->plan, false);
-    QY_TRY(status);
+    const int64_t all = fit->samples.n_calibration;
+    const int64_t held = reconstructs(fit) ? qy_held_from_reconstruction(all) : 0;
+    const int64_t fittable = QY_MIN(all - held, qy_samples_fittable(&fit->samples));
+    const int64_t fitted = QY_MIN(QY_CLAMP(all / 8, FEWEST_MEASURED, MOST_MEASURED), fittable);
+    const int64_t judged = QY_MIN(held, MOST_MEASURED);
+    qy_bias_correction correction = {fit->plan, qy_uses(fit, QY_BIAS_CORRECTION),
+                                     qy_uses(fit, QY_GAIN_CORRECTION)};
+    qy_output_error judge = {.on_logits = true};
+    QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
+    QY_TRY(qy_bias_correction_open(&correction, fit, fitted, scratch, err));
+    if (judged) {
+        QY_TRY(qy_output_error_open(&judge, fit, all - judged, judged, scratch, err));
+        QY_TRY(qy_output_error_start(&judge, err));
+    }
 
     double error;
     for (int i = 0; i < fit->plan->encodings.count; i++)
-        QY_TRY(round_weight(fit, &fit->plan->encodings.at[i], &survey->inputs[i], scratch, err));
-    QY_TRY(choose_clipping(seen, &r.gauge, &error, err));
-    if (qy_uses(fit, QY_BIAS_CORRECTION) || qy_uses(fit, QY_GAIN_CORRECTION))
-        QY_TRY(qy_drift_correct(&r.drift, error, err));
-    return reconstructs(fit) ? qy_brecq(fit, &r.judge, scratch, err) : QY_OK;
+        QY_TRY(round_weight(fit, &fit->plan->encodings.at[i], &stats->hessians[i], scratch, err));
+    QY_TRY(choose_clipping(fit, observer, &correction.error, &error, err));
+    if (correction.biases || correction.gains) QY_TRY(qy_correct_biases(&correction, error, err));
+    return judged ? qy_brecq(fit, &judge, scratch, err) : QY_OK;
+}
+
+// Over the first samples.
+static qy_sweep sweep_of(const qy_fit *fit, int64_t count, const char *phase) {
+    const qy_samples *samples = &fit->samples;
+    return (qy_sweep){
+        qy_fit_config(fit, 0),
+        {samples->source, samples->order, count, .progress = &fit->job.progress, .phase = phase}};
+}
+
+static qy_status gather_and_equalize(qy_fit *fit, qy_arena *scratch, qy_layer_stats *stats,
+                                     qy_error *err) {
+    const int64_t all = qy_samples_fittable(&fit->samples);
+    const int64_t count = QY_MIN(all, QY_CLAMP(all / 4, FEWEST_FOR_STATS, MOST_MEASURED));
+    qy_sweep sweep = sweep_of(fit, count, "surveying");
+    QY_TRY(qy_gather_layer_stats(&sweep, fit->job.options.seed, scratch, stats, err));
+    if (!qy_uses(fit, QY_EQUALIZATION)) return QY_OK;
+    return qy_equalize(fit->plan, stats, fit->samples.n_calibration, fit->rescaled, scratch, err);
+}
+
+qy_status qy_fit_observe_ranges(const qy_fit *fit, qy_arena *arena, qy_range_observer *out,
+                                qy_error *err) {
+    const qy_fit_options *options = &fit->job.options;
+    *out = (qy_range_observer){sweep_of(fit, fit->samples.n_calibration, "calibrating"),
+                               options->calibrator, options->effort == QY_EFFORT_FAST};
+    return qy_observe_ranges(out, arena, err);
 }
 
 static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
-    const bool thorough = fit->job.options.effort != QY_EFFORT_FAST;
-    qy_survey survey;
-    if (thorough) QY_TRY(qy_survey_take(fit, scratch, &survey, err));
-    if (thorough && qy_uses(fit, QY_EQUALIZATION)) QY_TRY(qy_equalize(fit, &survey, scratch, err));
+    const bool fast = fit->job.options.effort == QY_EFFORT_FAST;
+    qy_layer_stats stats;
+    QY_TRY(qy_samples_prepare(&fit->samples, err));
+    if (!fast) QY_TRY(gather_and_equalize(fit, scratch, &stats, err));
 
-    qy_observations seen;
-    QY_TRY(qy_observe(fit, scratch, &seen, err));
-    qy_choose_ranges(&seen, INFINITY);
-    QY_TRY(qy_check_concat_ranges(fit->plan, seen.lo, seen.hi, fit->job.warnings, err));
-    return thorough ? refine(fit, &survey, &seen, scratch, err) : QY_OK;
+    qy_range_observer observer;
+    QY_TRY(qy_fit_observe_ranges(fit, scratch, &observer, err));
+    qy_choose_ranges(&observer, INFINITY);
+    QY_TRY(qy_check_concat_ranges(fit->plan, observer.extremes, fit->job.warnings, err));
+    return fast ? QY_OK : refine(fit, &stats, &observer, scratch, err);
 }
 
 qy_status qy_fit_calibrate(qy_fit *fit, qy_error *err) {
     if (fit->samples.count == 0)
         return qy_fail(err, QY_INVALID_ARGUMENT, "calibration needs samples; give --data");
-    return qy_with_scratch(calibrate, fit, err);
+    qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const qy_status status = calibrate(fit, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
 }

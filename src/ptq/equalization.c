@@ -8,7 +8,7 @@
 
 #include "ptq/region.h"
 
-// A channel that was quiet in the survey may not always be, so it counts as this much of the
+// A channel that was quiet in the samples may not always be, so it counts as this much of the
 // loudest, at least, and as more where the samples are few.
 #define QUIETEST 0.1
 #define FEW_SAMPLES 1.5
@@ -22,6 +22,7 @@ typedef struct {
     const qy_region *region;
     qy_channel_stats *stats;
     qy_hessian *inputs;
+    bool *rescaled;
     double quietest;
     // By channel:
     double *loudness; // the largest magnitude in the region's tensors
@@ -183,14 +184,14 @@ static void make_scales(const model *m, blend b, float *s) {
     blend_in(s, m->columns, channels, 1e-2, -b.columns);
 }
 
-static void apply(qy_fit *fit, const model *m, const float *s) {
+static void apply(const model *m, const float *s) {
     qy_region_scale(m->region, s);
     for (int i = 0; i < m->region->readers.count; i++)
         qy_hessian_rescale(&m->inputs[m->region->readers.at[i] - m->plan->encodings.at], s);
     for (int i = 0; i < m->region->values.count; i++) {
         const qy_value *value = m->region->values.at[i];
         qy_channel_stats *stats = &m->stats[value->id];
-        fit->rescaled[value->id] = true;
+        m->rescaled[value->id] = true;
         if (stats->axis != 1) stats->channels = 0;
         for (int64_t c = 0; c < stats->channels; c++) {
             stats->power[c] /= square(s[c]);
@@ -200,7 +201,7 @@ static void apply(qy_fit *fit, const model *m, const float *s) {
     }
 }
 
-static qy_status equalize_region(qy_fit *fit, model *m, qy_arena *scratch, qy_error *err) {
+static qy_status equalize_region(model *m, qy_arena *scratch, qy_error *err) {
     static const blend blends[] = {
         {0.25, 0, 0},  {0.5, 0, 0},     {0.75, 0, 0},      {1, 0, 0},   {0, 0, 0.5},
         {0.5, 0, 0.5}, {0.25, 0, 0.75}, {0.75, 0, 0.25},   {0, 0.5, 0}, {0, 1, 0},
@@ -221,21 +222,21 @@ static qy_status equalize_region(qy_fit *fit, model *m, qy_arena *scratch, qy_er
     }
     if (!best) return QY_OK;
     make_scales(m, *best, s);
-    apply(fit, m, s);
+    apply(m, s);
     return QY_OK;
 }
 
-qy_status qy_equalize(qy_fit *fit, qy_survey *survey, qy_arena *scratch, qy_error *err) {
-    const double quietest = fmin(QUIETEST + FEW_SAMPLES / (double)fit->samples.n_calibration, 1);
+qy_status qy_equalize(const qy_plan *plan, qy_layer_stats *stats, int64_t samples, bool *rescaled,
+                      qy_arena *scratch, qy_error *err) {
+    const double quietest = fmin(QUIETEST + FEW_SAMPLES / (double)samples, 1);
     bool *taken;
-    QY_NEW(taken, scratch, fit->graph->values.count, err);
-    for (int i = 0; i < fit->plan->encodings.count; i++) {
+    QY_NEW(taken, scratch, plan->graph->values.count, err);
+    for (int i = 0; i < plan->encodings.count; i++) {
         qy_region region;
-        QY_TRY(
-            qy_region_find(fit->plan, &fit->plan->encodings.at[i], taken, scratch, &region, err));
+        QY_TRY(qy_region_find(plan, &plan->encodings.at[i], taken, scratch, &region, err));
         if (!region.sound || region.channels < 2) continue;
         QY_TRY(equalize_region(
-            fit, &(model){fit->plan, &region, survey->channels, survey->inputs, quietest}, scratch,
+            &(model){plan, &region, stats->channels, stats->hessians, rescaled, quietest}, scratch,
             err));
     }
     return QY_OK;

@@ -16,13 +16,6 @@ static void fill_defaults(qy_job *job) {
     job->ranks.count = QY_MAX(job->ranks.count, 1);
 }
 
-qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err) {
-    qy_arena scratch = qy_arena_make(fit->arena.allocator);
-    const qy_status status = work(fit, &scratch, err);
-    qy_arena_destroy(&scratch);
-    return status;
-}
-
 qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
     return (qy_run_config){
         .graph = fit->graph,
@@ -31,17 +24,6 @@ qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
         .threads = fit->job.options.threads,
         .only_f32 = fit->job.options.only_f32,
     };
-}
-
-void qy_switch_off(qy_plan *plan, bool off) {
-    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = off;
-    for (int i = 0; i < plan->encodings.count; i++) plan->encodings.at[i].off = off;
-}
-
-bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group) {
-    for (int i = 0; i < group->n_members && group->format.bits >= 8; i++)
-        if (group->members[i]->id < fit->graph->inputs.count) return true;
-    return false;
 }
 
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }

@@ -2,6 +2,7 @@
 // move until it is frozen into the integer model.
 #pragma once
 
+#include "observe/observer.h"
 #include "ops/ops.h"
 #include "plan/kinds.h"
 #include "ptq/fitted.h"
@@ -34,27 +35,16 @@ qy_status qy_fit_copy(const qy_fit *fit, qy_fit **out, qy_error *err);
 qy_status qy_fit_freeze(qy_fit *fit, qy_graph **out, qy_error *err);
 
 qy_status qy_fit_calibrate(qy_fit *fit, qy_error *err);
+// One part of that: the pass of the float model that finds the ranges.
+qy_status qy_fit_observe_ranges(const qy_fit *fit, qy_arena *arena, qy_range_observer *out,
+                                qy_error *err);
 
 static inline bool qy_uses(const qy_fit *fit, qy_method method) {
     return !(fit->job.options.without & method);
 }
 
-// Gives `work` an arena that lasts for the call.
-typedef qy_status qy_fit_work(qy_fit *fit, qy_arena *scratch, qy_error *err);
-qy_status qy_with_scratch(qy_fit_work *work, qy_fit *fit, qy_error *err);
-
 // A forward-only executor of the plan, for the caller to add to.
 qy_run_config qy_fit_config(const qy_fit *fit, int batch);
-
-// Simulates every group and weight in float, or none.
-void qy_switch_off(qy_plan *plan, bool off);
-
-#define QY_WIDE_BITS 12      // from here up, a format has steps to spare
-#define QY_SILENT_GAIN 1e-8f // a BatchNorm's gain below this leaves nothing of its channel
-
-// Inputs often lie on a lattice already, pixels for one. With 8 bits or more, moving their range
-// from the extremes would only disturb it.
-bool qy_holds_fine_input(const qy_fit *fit, const qy_group *group);
 
 // A constant that one node alone reads, and that can therefore be changed for its sake.
 bool qy_is_private(const qy_value *value);

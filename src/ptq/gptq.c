@@ -1,6 +1,6 @@
 #include "ptq/gptq.h"
 
-#include "ptq/weights.h"
+#include "ptq/fit.h"
 
 // The diagonal grows by this share, and by more where patches are few beside a block's size, so
 // that no correlation is trusted further than it was seen.
@@ -17,7 +17,7 @@ typedef float lanes[LANES];
 
 // Works on one block of the input's moment, and the `n` elements of each row that meet it.
 typedef struct {
-    qy_format format;
+    qy_weight_layout layout;
     int64_t n;
     double *r; // [n][n]: the block as R' D R, with D on the diagonal in place of R's ones
     lanes *weights, *steps, *errors; // by element
@@ -25,7 +25,7 @@ typedef struct {
 } rounder;
 
 static qy_status open_rounder(const qy_hessian *m, qy_arena *scratch, rounder *out, qy_error *err) {
-    *out = (rounder){m->encoding->format};
+    *out = (rounder){qy_encoding_layout(m->encoding)};
     QY_NEW(out->r, scratch, m->chunk * m->chunk, err);
     QY_NEW(out->weights, scratch, m->chunk, err);
     QY_NEW(out->steps, scratch, m->chunk, err);
@@ -55,7 +55,7 @@ static void factor(rounder *b, const qy_hessian *m, int64_t group, int64_t chunk
 
 // Moves the weights, from the last to the first, since row i of R involves only those after i.
 static void round_lanes(rounder *b) {
-    const qy_format format = b->format;
+    const qy_format format = b->layout.format;
     for (int k = 0; k < LANES; k++) b->cost[k] = 0;
     for (int64_t i = b->n - 1; i >= 0; i--) {
         const double *row = b->r + i * b->n;
@@ -81,7 +81,8 @@ static bool load_lane(rounder *b, int lane, const qy_encoding *e, int64_t channe
     for (int64_t i = 0, end_of_run = 0; i < b->n; i++) {
         if (i == end_of_run) {
             const int64_t block = (first + i) / e->run;
-            step = qy_weight_step(e, qy_weight_run_at(e, channel * e->blocks + block));
+            step = qy_weight_step(e->gain, e->scale,
+                                  qy_weight_run_at(&b->layout, channel * e->blocks + block));
             end_of_run = (block + 1) * e->run - first;
         }
         b->weights[i][lane] = step != 0 ? w[i] : 0;

@@ -1,5 +1,5 @@
-// Rounds a row's elements in turn, moving those still to come so that they make up for the errors
-// so far (Babai's nearest plane, which GPTQ also is).
+// GPTQ (Frantar et al., 2023): rounds a row's elements in turn, and moves those still to come so
+// that they make up for the errors so far.
 #pragma once
 
 #include "observe/hessian.h"

@@ -3,67 +3,62 @@
 #include <math.h>
 #include <string.h>
 
-qy_status qy_gauge_open(qy_fit *fit, int64_t first, int64_t count, bool on_logits, qy_arena *arena,
-                        qy_gauge *g, qy_error *err) {
-    const qy_graph *graph = fit->graph;
-    *g = (qy_gauge){.fit = fit, .batch = qy_run_good_batch(graph, count)};
-    g->count = (int)count / g->batch * g->batch;
-    QY_TRY(qy_find_judged(graph, arena, &g->judged, err));
-    for (int i = 0; on_logits && i < g->judged.values.count; i++)
-        g->judged.values.at[i] = qy_input_behind(g->judged.values.at[i], &qy_op_softmax);
-    QY_NEW(g->inputs, arena, graph->inputs.count, err);
-    QY_NEW(g->wanted, arena, g->judged.values.count, err);
-    QY_NEW(g->noise, arena, g->judged.values.count, err);
-    for (int i = 0; i < graph->inputs.count; i++)
-        QY_NEW(g->inputs[i], arena, (size_t)g->count * qy_sample_size(graph->inputs.at[i].value),
-               err);
-    for (int i = 0; i < g->judged.values.count; i++)
-        QY_NEW(g->wanted[i], arena, (size_t)g->count * qy_value_count(g->judged.values.at[i]), err);
-    QY_TRY(qy_samples_read(&fit->samples, fit->samples.order + first, g->count, g->count,
-                           (void **)g->inputs, err));
-
-    qy_run_config config = qy_fit_config(fit, g->batch);
-    config.to = g->judged.values.at;
-    config.n_to = g->judged.values.count;
-    return qy_run_open(&config, arena, &g->run, err);
-}
-
-static qy_status run_batch(const qy_gauge *g, qy_layer_hook tap, qy_error *err) {
-    const qy_graph *graph = g->fit->graph;
-    for (int i = 0; i < graph->inputs.count; i++) {
-        const size_t size = qy_sample_size(graph->inputs.at[i].value);
-        memcpy(qy_run_input(g->run, i), g->inputs[i] + (size_t)g->done * size,
-               (size_t)g->batch * size);
+qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t first, int64_t count,
+                               qy_arena *arena, qy_error *err) {
+    const int batch = qy_run_good_batch(fit->graph, count);
+    count -= count % batch;
+    QY_TRY(qy_find_judged(fit->graph, arena, &e->judged, err));
+    qy_value **judged = e->judged.values.at;
+    QY_NEW(e->wanted, arena, e->judged.values.count, err);
+    QY_NEW(e->noise, arena, e->judged.values.count, err);
+    for (int i = 0; i < e->judged.values.count; i++) {
+        if (e->on_logits) judged[i] = qy_input_behind(judged[i], &qy_op_softmax);
+        QY_NEW(e->wanted[i], arena, (size_t)count * qy_value_count(judged[i]), err);
     }
-    return qy_run_forward(g->run, &(qy_forward_options){.tap = tap}, err);
+    qy_cached_input *inputs;
+    QY_TRY(qy_samples_cache(&fit->samples, first, (int)count, arena, &inputs, err));
+
+    qy_run_config config = qy_fit_config(fit, batch);
+    config.to = judged;
+    config.n_to = e->judged.values.count;
+    config.original = e->original;
+    config.hooks = e->hooks;
+    QY_TRY(qy_run_open(&config, arena, &e->run, err));
+    e->batches = (qy_batches){
+        {NULL, inputs, fit->graph->inputs.count}, NULL, count, batch, qy_run_inputs(e->run)};
+    return qy_batches_open(&e->batches, arena, err);
 }
 
-qy_status qy_gauge_set(qy_gauge *g, qy_layer_hook tap, qy_error *err) {
-    for (g->done = 0; g->done < g->count; g->done += g->batch) {
-        QY_TRY(run_batch(g, tap, err));
-        for (int i = 0; i < g->judged.values.count; i++) {
-            const size_t elements = qy_value_count(g->judged.values.at[i]);
-            memcpy(g->wanted[i] + (size_t)g->done * elements, qy_run_output(g->run, i),
-                   (size_t)g->batch * elements * sizeof(float));
+static qy_status run_samples(qy_output_error *e, bool records, qy_error *err) {
+    while (qy_next_batch(&e->batches, err)) {
+        QY_TRY(qy_run_forward(e->run, false, err));
+        for (int i = 0; i < e->judged.values.count; i++) {
+            const size_t each = qy_value_count(e->judged.values.at[i]);
+            float *wanted = e->wanted[i] + (size_t)e->batches.done * each;
+            if (records)
+                memcpy(wanted, qy_run_output(e->run, i), e->batches.size * each * sizeof *wanted);
+            else
+                qy_noise_add(&e->noise[i], wanted, qy_run_output(e->run, i),
+                             e->batches.size * each);
         }
     }
+    return e->batches.status;
+}
+
+qy_status qy_output_error_start(qy_output_error *e, qy_error *err) {
+    qy_run_quantize_all(e->run, false);
+    QY_TRY(run_samples(e, true, err));
+    qy_run_quantize_all(e->run, true);
     return QY_OK;
 }
 
-qy_status qy_gauge_read(qy_gauge *g, qy_layer_hook tap, qy_reading *out, qy_error *err) {
-    const int outputs = g->judged.values.count;
-    memset(g->noise, 0, (size_t)outputs * sizeof *g->noise);
-    for (g->done = 0; g->done < g->count; g->done += g->batch) {
-        QY_TRY(run_batch(g, tap, err));
-        for (int i = 0; i < outputs; i++) {
-            const size_t elements = qy_value_count(g->judged.values.at[i]);
-            qy_noise_add(&g->noise[i], g->wanted[i] + (size_t)g->done * elements,
-                         qy_run_output(g->run, i), (size_t)g->batch * elements);
-        }
-    }
-    *out = (qy_reading){0};
+qy_status qy_output_error_measure(qy_output_error *e, qy_error_ratios *out, qy_error *err) {
+    const int outputs = e->judged.values.count;
+    memset(e->noise, 0, (size_t)outputs * sizeof *e->noise);
+    QY_TRY(run_samples(e, false, err));
+    *out = (qy_error_ratios){0};
     for (int i = 0; i < outputs; i++) {
-        const double ratio = qy_noise_ratio(&g->noise[i]);
+        const double ratio = qy_noise_ratio(&e->noise[i]);
         out->mean += ratio / outputs;
         out->worst = fmax(out->worst, ratio);
     }

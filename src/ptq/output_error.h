@@ -5,32 +5,31 @@
 #include "score/noise.h"
 
 typedef struct {
-    qy_fit *fit;
-    qy_run *run;
-    int batch, count;
-    int done; // samples before the batch that is running
-    qy_judged judged;
-    uint8_t **inputs; // by input, for `count` samples
-    float **wanted;   // by judged value, likewise
-    qy_noise *noise;
-} qy_gauge;
+    // Measures before a final softmax, which is flat for all but the few samples that are in doubt,
+    // and so tells little from a few.
+    bool on_logits;
+    const qy_graph *original; // these two as in qy_run_config
+    qy_run_hooks hooks;
 
-#define QY_NO_HOOK ((qy_layer_hook){0})
+    qy_run *run;
+    qy_batches batches; // all of them full
+    qy_judged judged;
+    float **wanted; // by judged value, for all samples
+    qy_noise *noise;
+} qy_output_error;
+
+// Completes one whose first fields are set. Takes at most `count` samples and at least one, from
+// place `first` in their order on.
+qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t first, int64_t count,
+                               qy_arena *arena, qy_error *err);
+
+// Runs the samples in float, and takes the outputs for the right ones.
+qy_status qy_output_error_start(qy_output_error *e, qy_error *err);
 
 // Ratios of error to signal.
 typedef struct {
     double mean, worst; // over the outputs
-} qy_reading;
+} qy_error_ratios;
 
-// Takes `count` samples, at least one, from place `first` in their order on. `on_logits` measures
-// before a final softmax, which is flat for all but the few samples that are in doubt, and so tells
-// little from a few.
-qy_status qy_gauge_open(qy_fit *fit, int64_t first, int64_t count, bool on_logits, qy_arena *arena,
-                        qy_gauge *g, qy_error *err);
-
-// Both of these run the samples, past `tap` if there is one. Refresh `run` first if weights, or
-// their switches, have changed.
-
-// Takes the outputs for the right ones, so the plan should be switched off.
-qy_status qy_gauge_set(qy_gauge *gauge, qy_layer_hook tap, qy_error *err);
-qy_status qy_gauge_read(qy_gauge *gauge, qy_layer_hook tap, qy_reading *out, qy_error *err);
+// Refresh `run` first if weights have changed.
+qy_status qy_output_error_measure(qy_output_error *e, qy_error_ratios *out, qy_error *err);

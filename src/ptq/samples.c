@@ -33,7 +33,7 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
     out->n_calibration = QY_MIN(out->count, job->options.samples);
     if (job->options.train && job->options.keep == QY_KEEP_BEST && out->count > 1)
         out->n_held = QY_MIN(qy_ceil_div(out->count, 10), MOST_HELD);
-    QY_NEW(out->inputs, arena, job->model->inputs.count, err);
+    out->source = (qy_sample_source){job->feed, NULL, job->model->inputs.count};
     QY_NEW(out->order, arena, out->count, err);
     for (int64_t i = 0; i < out->count; i++) out->order[i] = i;
     qy_random random = qy_random_make(job->options.seed, 0);
@@ -47,53 +47,51 @@ static qy_status stream_states(qy_samples *s, qy_arena *scratch, qy_error *err) 
                             .count = s->count,
                             .feedback = job->feedback,
                             .n_feedback = job->n_feedback,
-                            .threads = job->options.threads};
+                            .threads = job->options.threads,
+                            .progress = job->progress};
+    qy_cached_input *cached;
     uint8_t **states;
-    QY_NEW(states, s->arena, job->n_feedback, err);
-    for (int i = 0; i < job->n_feedback; i++)
+    QY_NEW(cached, s->arena, job->model->inputs.count, err);
+    QY_NEW(states, scratch, job->n_feedback, err);
+    for (int i = 0; i < job->n_feedback; i++) {
         QY_NEW(states[i], s->arena, (size_t)s->count * state_size(job, i), err);
-    qy_runner runner;
-    QY_TRY(qy_runner_open(job->model, &trial, 1, scratch, &runner, err));
-    for (int64_t sample = 0; sample < s->count; sample++) {
-        QY_TRY(qy_runner_advance(&runner, err));
+        cached[job->feedback[i].input] = (qy_cached_input){states[i], state_size(job, i)};
+    }
+    qy_runner runner = {job->model, &trial, .batches.phase = "streaming"};
+    QY_TRY(qy_runner_open(&runner, scratch, err));
+    while (qy_runner_next(&runner, err))
         for (int i = 0; i < job->n_feedback; i++)
-            memcpy(states[i] + (size_t)sample * state_size(job, i),
-                   runner.inputs[job->feedback[i].input], state_size(job, i));
-        QY_TRY(qy_progress_report(&job->progress, "streaming", sample + 1, s->count, err));
-    }
-    s->states = states;
+            memcpy(states[i] + (size_t)runner.batches.done * state_size(job, i),
+                   runner.batches.inputs[job->feedback[i].input], state_size(job, i));
+    QY_TRY(runner.batches.status);
+    s->source.cached = cached;
     return QY_OK;
 }
 
-static qy_status recall_states(qy_samples *s, int batch, void *const *inputs, qy_error *err) {
-    if (!s->states) {
-        qy_arena scratch = qy_arena_make(s->arena->allocator);
-        const qy_status status = stream_states(s, &scratch, err);
-        qy_arena_destroy(&scratch);
-        QY_TRY(status);
-    }
-    for (int i = 0; i < s->job->n_feedback; i++) {
-        const size_t size = state_size(s->job, i);
-        uint8_t *input = inputs[s->job->feedback[i].input];
-        for (int k = 0; k < batch; k++)
-            memcpy(input + (size_t)k * size, s->states[i] + (size_t)s->padded[k] * size, size);
-    }
-    return QY_OK;
+qy_status qy_samples_prepare(qy_samples *s, qy_error *err) {
+    if (!s->job->n_feedback || s->source.cached) return QY_OK;
+    qy_arena scratch = qy_arena_make(s->arena->allocator);
+    const qy_status status = stream_states(s, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
 }
 
-qy_status qy_samples_read(qy_samples *s, const int64_t *which, int count, int batch,
-                          void *const *inputs, qy_error *err) {
-    if (s->n_padded < batch) {
-        QY_NEW(s->padded, s->arena, batch, err);
-        s->n_padded = batch;
-    }
-    for (int i = 0; i < batch; i++) s->padded[i] = which[QY_MIN(i, count - 1)];
-    QY_TRY(qy_feed_read(s->job->feed, s->padded, batch, inputs, err));
-    return s->job->n_feedback ? recall_states(s, batch, inputs, err) : QY_OK;
+qy_batches qy_samples_batches(const qy_samples *s, int64_t first, int64_t count, int size,
+                              qy_run *run) {
+    return (qy_batches){s->source, s->order + first,   count,
+                        size,      qy_run_inputs(run), &s->job->progress};
 }
 
-qy_status qy_samples_load(qy_samples *s, const int64_t *which, int count, int batch, qy_run *run,
-                          qy_error *err) {
-    for (int i = 0; i < s->job->model->inputs.count; i++) s->inputs[i] = qy_run_input(run, i);
-    return qy_samples_read(s, which, count, batch, s->inputs, err);
+qy_status qy_samples_cache(const qy_samples *s, int64_t first, int count, qy_arena *arena,
+                           qy_cached_input **out, qy_error *err) {
+    void **inputs;
+    QY_NEW(inputs, arena, s->source.n_inputs, err);
+    QY_NEW(*out, arena, s->source.n_inputs, err);
+    for (int i = 0; i < s->source.n_inputs; i++) {
+        const size_t size = qy_sample_size(s->job->model->inputs.at[i].value);
+        inputs[i] = qy_alloc(arena, (size_t)count, size);
+        if (!inputs[i]) return qy_no_memory(err);
+        (*out)[i] = (qy_cached_input){inputs[i], size};
+    }
+    return qy_source_read(&s->source, s->order + first, count, inputs, err);
 }

@@ -5,6 +5,7 @@
 // closely, it fits to samples that are not held out.
 #pragma once
 
+#include "data/batches.h"
 #include "ptq/job.h"
 
 typedef struct {
@@ -12,11 +13,8 @@ typedef struct {
     qy_arena *arena;
     int64_t *order;
     int64_t count, n_calibration;
-    int64_t n_held;   // out of training, to choose the best step by
-    uint8_t **states; // by feedback: the float model's state before each sample
-    void **inputs;
-    int64_t *padded;
-    int n_padded;
+    int64_t n_held;          // out of training, to choose the best step by
+    qy_sample_source source; // see qy_samples_prepare
 } qy_samples;
 
 // Reads nothing yet. Borrows the job and the arena.
@@ -27,9 +25,19 @@ static inline int64_t qy_samples_fittable(const qy_samples *samples) {
     return QY_MIN(samples->n_calibration, samples->count - samples->n_held);
 }
 
-// Fills inputs[i] with the `count` samples at `which`, the last repeated up to `batch`.
-qy_status qy_samples_read(qy_samples *samples, const int64_t *which, int count, int batch,
-                          void *const *inputs, qy_error *err);
-// The same, into an executor that runs from the graph's inputs.
-qy_status qy_samples_load(qy_samples *samples, const int64_t *which, int count, int batch,
-                          qy_run *run, qy_error *err);
+// Completes `source` on the first call. A streaming model's samples then have the state that the
+// float model had before each.
+qy_status qy_samples_prepare(qy_samples *samples, qy_error *err);
+
+// For prepared samples: those from place `first` in their order on, read into a run's inputs.
+qy_batches qy_samples_batches(const qy_samples *samples, int64_t first, int64_t count, int size,
+                              qy_run *run);
+// Reads them into memory instead, where they are numbered from 0.
+qy_status qy_samples_cache(const qy_samples *samples, int64_t first, int count, qy_arena *arena,
+                           qy_cached_input **out, qy_error *err);
+
+static inline qy_status qy_samples_read(const qy_samples *samples, const int64_t *which, int count,
+                                        int batch, void *const *inputs, qy_error *err) {
+    (void)batch;
+    return qy_source_read(&samples->source, which, count, inputs, err);
+}

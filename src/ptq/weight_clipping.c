@@ -1,6 +1,6 @@
 #include "ptq/weight_clipping.h"
 
-#include "ptq/weights.h"
+#include "ops/ops.h"
 
 // The part of an array of [groups][row] that goes with a run.
 static const float *met_by(const qy_encoding *e, const float *by_group, qy_weight_run run) {
@@ -8,7 +8,7 @@ static const float *met_by(const qy_encoding *e, const float *by_group, qy_weigh
     return by_group + group * e->row + run.start % (size_t)e->row;
 }
 
-// The diagonal of the second moment. An input that was quiet in the survey may not always be.
+// The diagonal of the second moment. An input that was quiet in the samples may not always be.
 static qy_status list_powers(const qy_hessian *m, qy_arena *scratch, float **out, qy_error *err) {
     const int64_t row = m->encoding->row, count = m->groups * row;
     double total = 0;
@@ -50,12 +50,13 @@ qy_status qy_clip_weights(const qy_plan *plan, qy_encoding *e, const qy_hessian 
     QY_NEW(least, scratch, e->n_scales, err);
     qy_encoding_update(plan, e);
 
+    const qy_weight_layout layout = qy_encoding_layout(e);
     float share = 1.1f; // a larger scale can put a short row nearer to the grid, too
     for (int trial = 0; trial < 40; trial++, share *= 0.97f) {
         for (size_t i = 0; i < e->n_scales; i++) errors[i] = 0;
-        for (int64_t i = 0; i < qy_weight_runs(e); i++) {
-            const qy_weight_run run = qy_weight_run_at(e, i);
-            const float step = share * qy_weight_step(e, run);
+        for (int64_t i = 0; i < qy_weight_runs(&layout); i++) {
+            const qy_weight_run run = qy_weight_run_at(&layout, i);
+            const float step = share * qy_weight_step(e->gain, e->scale, run);
             if (step != 0) errors[run.scale] += run_error(e, run, step, met_by(e, power, run));
         }
         for (size_t i = 0; i < e->n_scales; i++) {

@@ -79,7 +79,7 @@ static void finish(qy_lowering *l, qy_fused f) {
 
 void qy_finish(qy_lowering *l, const qy_value *value) { finish(l, starting_at(l, value, value)); }
 
-void qy_finish_layer(qy_lowering *l, const qy_node *layer, const float *bf16_factors) {
+void qy_finish_layer(qy_lowering *l, const qy_node *layer, qy_slot bf16_factors) {
     qy_fused f = starting_at(l, layer->out[0], layer->out[0]);
     f.bias = layer->in[2];
     f.bf16_factors = bf16_factors;

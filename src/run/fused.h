@@ -12,12 +12,12 @@ typedef struct {
     const qy_value *x, *y;
     qy_memory_format layout;
     const qy_value *addend;
-    qy_value *bias;            // along the innermost axis in `layout`
-    const float *bf16_factors; // along that axis too: see qy_finish_layer
+    qy_value *bias;       // along the innermost axis in `layout`
+    qy_slot bf16_factors; // along that axis too: see qy_finish_layer
     const qy_node *norm;
     qy_activation activation;
     bool rounds;
-    bool observed; // its extremes count towards its group's range, and the observer sees it
+    bool observed; // its extremes count towards its group's range, and the `tensor` hook sees it
 } qy_fused;
 
 void qy_emit_fused(qy_lowering *l, const qy_fused *fused);

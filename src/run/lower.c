@@ -51,18 +51,17 @@ static qy_status mark_needed(qy_lowering *l, qy_error *err) {
     return QY_OK;
 }
 
-// The caller reads and writes such a slot between passes, so it is not the pool's.
-static qy_slot port_slot(qy_lowering *l, const qy_value *value) {
-    const size_t size = qy_element_size(value->dtype);
-    return qy_slot_borrow(l->program, qy_program_alloc(l->program, qy_held_count(l, value), size));
-}
-
 static void lower_forward(qy_lowering *l) {
     const qy_run_config *config = l->config;
+    const size_t groups = config->plan ? config->plan->groups.count : 0;
+    if (groups)
+        QY_EMIT(l->program, CLEAR_TRACES, &groups,
+                QY_MIRROR(l->program, l->run->traces, groups, QY_WRITTEN));
     for (int i = 0; i < n_from(config); i++) {
         const qy_value *value = from_value(config, i);
-        l->out->inputs[i].data = port_slot(l, value);
-        qy_define(l, value, QY_ROW_MAJOR, l->out->inputs[i].data, false);
+        const qy_slot slot = qy_slot_for(l, value);
+        l->run->inputs[i] = qy_slot_expose(l->program, slot, QY_FED);
+        qy_define(l, value, QY_ROW_MAJOR, slot, false);
         qy_finish(l, value);
     }
     for (qy_node *node = config->graph->first; node; node = node->next) {
@@ -73,54 +72,67 @@ static void lower_forward(qy_lowering *l) {
         for (size_t way = 0; !ways[way](l, node);) way++;
     }
     l->program->node = NULL;
-    for (int i = 0; i < n_to(config); i++) {
-        l->out->outputs[i].data = qy_fetch_samples(l, to_value(config, i));
-        qy_slot_pin(l->program, l->out->outputs[i].data);
+}
+
+// Gives each output, and its gradient, to the loss or else to the host.
+static void lower_outputs(qy_lowering *l, qy_slot *outputs, qy_slot *grads) {
+    const qy_run_hooks *hooks = &l->config->hooks;
+    for (int i = 0; i < n_to(l->config); i++) {
+        const qy_value *value = to_value(l->config, i);
+        outputs[i] = qy_fetch_samples(l, value);
+        if (!hooks->loss) l->run->outputs[i] = qy_slot_expose(l->program, outputs[i], QY_RETURNED);
+        if (!qy_held(l, value)->needs_grad) continue;
+        grads[i] = qy_slot_for(l, value);
+        if (!hooks->loss) l->run->output_grads[i] = qy_slot_expose(l->program, grads[i], QY_FED);
     }
+    if (hooks->loss && l->program->status == QY_OK)
+        hooks->loss(hooks->context, l->program, outputs, grads);
 }
 
 // The gradients of weights are large, so their first term overwrites them.
-static void lower_backward(qy_lowering *l) {
-    for (int i = 0; i < l->out->parameters.count; i++) {
-        const qy_parameter *parameter = &l->out->parameters.at[i];
-        if (parameter->role == QY_WEIGHT) continue;
-        qy_emit_clear(l, qy_slot_borrow(l->program, parameter->grad),
-                      qy_value_count(parameter->value) * sizeof(float));
+static void lower_backward(qy_lowering *l, const qy_slot *grads) {
+    for (int i = 0; i < l->run->parameters.count; i++) {
+        const qy_parameter *parameter = &l->run->parameters.at[i];
+        if (parameter->role != QY_WEIGHT)
+            qy_emit_clear(l, qy_held(l, parameter->value)->parameter_grad,
+                          qy_value_count(parameter->value) * sizeof(float));
     }
-    for (int i = 0; i < n_to(l->config); i++) {
-        const qy_value *value = to_value(l->config, i);
-        if (!qy_held(l, value)->needs_grad) continue;
-        l->out->outputs[i].grad = port_slot(l, value);
-        qy_add_grad(l, value, QY_ROW_MAJOR, l->out->outputs[i].grad);
-    }
+    for (int i = 0; i < n_to(l->config); i++)
+        qy_add_grad(l, to_value(l->config, i), QY_ROW_MAJOR, grads[i]);
     for (int i = l->tape.count - 1; i >= 0 && l->program->status == QY_OK; i--) {
         l->program->node = l->tape.at[i].node;
         l->tape.at[i].lower(l, l->tape.at[i].state);
     }
+    l->program->node = NULL;
 }
 
-static qy_status lower(qy_lowering *l, qy_arena *arena, qy_error *err) {
+static qy_status lower(qy_lowering *l, qy_error *err) {
+    qy_run *run = l->run;
     const qy_run_config *config = l->config;
+    qy_slot *outputs, *grads;
     QY_NEW(l->slots_of, l->scratch, config->graph->values.count, err);
     QY_NEW(l->pending, l->scratch, config->graph->nodes.count, err);
-    QY_NEW(l->out->inputs, arena, n_from(config), err);
-    QY_NEW(l->out->outputs, arena, n_to(config), err);
-    if (config->plan) {
-        QY_NEW(l->out->traces, arena, config->plan->groups.count, err);
-        QY_NEW(l->out->scale_grads, arena, config->plan->encodings.count, err);
-    }
+    QY_NEW(outputs, l->scratch, n_to(config), err);
+    QY_NEW(grads, l->scratch, n_to(config), err);
+    QY_NEW(run->inputs, &run->arena, n_from(config), err);
+    QY_NEW(run->outputs, &run->arena, n_to(config), err);
+    QY_NEW(run->output_grads, &run->arena, n_to(config), err);
     QY_TRY(mark_needed(l, err));
     lower_forward(l);
-    l->out->n_forward = l->program->tasks.count;
-    if (config->train) lower_backward(l);
+    lower_outputs(l, outputs, grads);
+    run->forward_end = l->program->drafts.count;
+    if (config->train) lower_backward(l, grads);
+    run->backward_end = l->program->drafts.count;
+    if (config->hooks.update && l->program->status == QY_OK)
+        config->hooks.update(config->hooks.context, l->program, run);
     return qy_program_place(l->program);
 }
 
-qy_status qy_lower(const qy_run_config *config, qy_arena *arena, qy_lowered *out, qy_error *err) {
-    *out = (qy_lowered){.program = qy_program_make(arena, err)};
-    qy_arena scratch = qy_arena_make(arena->allocator);
-    qy_lowering l = {config, out, &out->program, &scratch};
-    const qy_status status = lower(&l, arena, err);
+qy_status qy_lower(qy_run *run, qy_error *err) {
+    run->program = qy_program_make(&run->device, err);
+    qy_arena scratch = qy_arena_make(run->arena.allocator);
+    qy_lowering l = {run, &run->config, &run->program, .scratch = &scratch};
+    const qy_status status = run->program.status == QY_OK ? lower(&l, err) : run->program.status;
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -1,12 +1,14 @@
-// What the files that lower a graph share. Nodes are lowered in order; each emits its forward tasks
-// and leaves an entry on a tape, and the tape is then played backwards to emit the gradient's.
+// What the files that lower a graph share. Nodes are lowered in order; each emits its forward
+// launches and leaves an entry on a tape, and the tape is then played backwards to emit the
+// gradient's.
 //
-// A slot is written by one task (or by a few in a row, before any other sees it) and never changed
-// afterwards. So views and gradients share slots freely, and only placing decides what is in place.
+// A slot is written by one launch (or by a few in a row, before any other sees it) and never
+// changed afterwards. So views and gradients share slots freely, and only placing decides what is
+// in place.
 #pragma once
 
 #include "ops/ops.h"
-#include "run/program.h"
+#include "run/run.h"
 
 // They differ only for float values of rank 3 and up.
 typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_memory_format;
@@ -15,32 +17,36 @@ typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_memory_format;
 typedef struct {
     qy_slot data[2];       // by layout; the other one is made on demand
     qy_slot bytes[2];      // likewise, if it has any: see bytes.h
-    bool bytes_in_use;     // some task reads them
+    bool bytes_in_use;     // some launch reads them
     qy_memory_format home; // the layout that it was made in, and that its gradient has
     bool given;            // one of the run's inputs
     bool wanted;           // one of its outputs
     bool needs_grad;
-    qy_slot grad[2];       // the terms of its gradient so far; the second is optional
-    float *parameter_grad; // if it trains
-    bool grad_begun;       // of a weight: an earlier task of the backward pass has written that
+    qy_slot grad[2];        // the terms of its gradient so far; the second is optional
+    qy_slot parameter_grad; // if it trains
+    bool grad_begun;        // of a weight: an earlier launch of the backward pass has written that
 } qy_value_slots;
 
-// A run's input, output or output gradient.
-typedef struct {
-    qy_slot data, grad;
-} qy_run_port;
-
-// All that a run needs once it is lowered.
-typedef struct {
+struct qy_run {
+    qy_arena arena;
+    qy_run_config config;
+    qy_device device;
     qy_program program;
-    int n_forward; // the tasks after these are the backward pass
-    qy_run_port *inputs, *outputs;
+    int forward_end, backward_end; // in the program's drafts; the update follows
+
+    // The host's ends of mirrors.
+    void **inputs, **outputs;
+    float **output_grads;
     QY_LIST(qy_parameter) parameters;
-    QY_LIST(qy_encoding *) encodings; // those in use
-    QY_LIST(const bool *) assumed_on; // `off` flags that must stay false
-    qy_group_trace *traces;           // by group
-    float **scale_grads;              // by encoding
-} qy_lowered;
+    qy_group_trace *traces; // by group
+    float **scale_grads;    // by encoding
+    bool *quantized;        // by group, and then by encoding
+    bool live_norm;
+
+    bool stale_mirrors; // the host has changed what the device reads
+    bool stale_weights; // all must be encoded again
+    bool *stale_layers; // by node id: these at least
+};
 
 typedef struct qy_lowering qy_lowering;
 
@@ -51,9 +57,10 @@ typedef struct {
 } qy_tape_entry;
 
 struct qy_lowering {
-    const qy_run_config *config; // with the thread count and the kernels filled in
-    qy_lowered *out;
-    qy_program *program; // that of `out`
+    qy_run *run;
+    const qy_run_config *config; // these two are the run's
+    qy_program *program;
+    size_t packed_bytes; // of the weights that stay packed
 
     qy_arena *scratch;
     qy_value_slots *slots_of; // by value id
@@ -61,7 +68,7 @@ struct qy_lowering {
     QY_LIST(qy_tape_entry) tape;
 };
 
-qy_status qy_lower(const qy_run_config *config, qy_arena *arena, qy_lowered *out, qy_error *err);
+qy_status qy_lower(qy_run *run, qy_error *err);
 
 // Has `lower(l, state)` called when the backward pass is lowered.
 void qy_tape(qy_lowering *l, void (*lower)(qy_lowering *, void *), void *state);
@@ -76,6 +83,11 @@ static inline qy_value_slots *qy_held(const qy_lowering *l, const qy_value *valu
 static inline int qy_group_of(const qy_lowering *l, const qy_value *value) {
     return l->config->plan ? l->config->plan->group_of[value->id] : -1;
 }
+
+// The slots of a group, of its trace, and of a switch in `run->quantized`.
+qy_slot qy_group_slot(qy_lowering *l, int group);
+qy_slot qy_trace_slot(qy_lowering *l, int group);
+qy_slot qy_switch_slot(qy_lowering *l, int index);
 
 size_t qy_held_count(const qy_lowering *l, const qy_value *value); // over all samples
 qy_slot qy_slot_for(qy_lowering *l, const qy_value *value);
@@ -92,8 +104,8 @@ qy_slot qy_fetch_samples(qy_lowering *l, const qy_value *value);
 void qy_add_grad(qy_lowering *l, const qy_value *value, qy_memory_format layout, qy_slot term);
 // Removes the value's gradient, and returns it as one slot, or none if nothing reached it.
 qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_memory_format layout);
-// Where the gradient of a constant that trains is added up; NULL outside training.
-float *qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role);
+// Where the gradient of a constant that trains is added up; none outside training.
+qy_slot qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role);
 void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size);
 
 // The ways to lower a node, in order of preference. Each returns false to decline.
@@ -108,12 +120,9 @@ bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never de
 qy_conv_shape qy_window_shape(const qy_window_attrs *a, const qy_shape *x, const qy_shape *y,
                               int64_t samples);
 
-// tap.c: shows a layer, whose product was just defined, to the tap of each pass that has one.
-void qy_emit_layer_hook(qy_lowering *l, const qy_node *layer, qy_memory_format layout);
-
 // fuse.c: finishes a value that was just defined. One pass absorbs the BatchNorm and the activation
 // that follow, and rounds the result to its grid.
 void qy_finish(qy_lowering *l, const qy_value *value);
 // The same for a layer's output, to which the pass first adds the bias. With `bf16_factors`, one
 // for each channel, the output's gradient comes multiplied by those, and in bf16.
-void qy_finish_layer(qy_lowering *l, const qy_node *layer, const float *bf16_factors);
+void qy_finish_layer(qy_lowering *l, const qy_node *layer, qy_slot bf16_factors);

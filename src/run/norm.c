@@ -1,110 +1,10 @@
-// Statistics and normalisation are separate tasks, in both directions, and the sum over the ranks
-// of a data-parallel job stands between them.
+// Statistics and normalisation are separate launches, in both directions, and the sum over the
+// ranks of a data-parallel job stands between them.
 #include "run/norm.h"
 
-#include <math.h>
-
-#include "ops/ops.h"
+#include "run/weight.h"
 
 enum { GAMMA = 1, BETA, MEAN, VARIANCE };
-
-static float *operand(const qy_norm *norm, int index) { return norm->node->in[index]->data; }
-
-static void sum_over_ranks(qy_norm *norm, const qy_context *context) {
-    norm->sums[2 * norm->channels] = (double)norm->count / (double)norm->channels;
-    if (context->peers.sum)
-        context->peers.sum(context->peers.context, norm->sums, 2 * norm->channels + 1);
-    norm->elements = norm->sums[2 * norm->channels];
-}
-
-static qy_status run_statistics(void *state, void *const *data, const qy_context *context) {
-    qy_norm *norm = state;
-    if (!context->options.live_norm) return QY_OK;
-    context->kernels->moments(data[0], norm->count, norm->channels, norm->sums, context->team);
-    sum_over_ranks(norm, context);
-    return QY_OK;
-}
-
-// One element has no spread to speak of, so the running statistics stand in for it.
-bool qy_norm_is_live(const qy_norm *norm, const qy_context *context) {
-    return context->options.live_norm && norm->elements > 1;
-}
-
-static void update_running(const qy_norm *norm, size_t c, double mean, double variance) {
-    const qy_norm_attrs *attrs = norm->node->attrs;
-    if (!attrs->biased) variance *= norm->elements / (norm->elements - 1);
-    float *running_mean = operand(norm, MEAN) + c, *running_variance = operand(norm, VARIANCE) + c;
-    *running_mean += attrs->momentum * (mean - *running_mean);
-    *running_variance += attrs->momentum * (variance - *running_variance);
-}
-
-static qy_status run_coefficients(void *state, void *const *data, const qy_context *context) {
-    (void)data;
-    qy_norm *norm = state;
-    const qy_norm_attrs *attrs = norm->node->attrs;
-    for (size_t c = 0; c < norm->channels; c++) {
-        const double bias = norm->bias ? norm->bias[c] : 0;
-        double centre = operand(norm, MEAN)[c] - bias, variance = operand(norm, VARIANCE)[c];
-        if (qy_norm_is_live(norm, context)) {
-            centre = norm->sums[c] / norm->elements;
-            variance = norm->sums[norm->channels + c] / norm->elements - centre * centre;
-            variance = variance < 0 ? 0 : variance;
-            update_running(norm, c, centre + bias, variance);
-        }
-        const double spread = variance + attrs->epsilon;
-        norm->centre[c] = centre;
-        norm->inverse_std[c] = spread == 0 ? 0 : 1 / sqrt(spread);
-        norm->gain[c] = operand(norm, GAMMA)[c] * norm->inverse_std[c];
-        norm->offset[c] = operand(norm, BETA)[c] - centre * norm->gain[c];
-        norm->grad_gain[c] = norm->gain[c] * (norm->bf16_factors ? norm->bf16_factors[c] : 1);
-    }
-    return QY_OK;
-}
-
-static qy_status run_parameter_grads(void *state, void *const *data, const qy_context *context) {
-    (void)data;
-    qy_norm *norm = state;
-    const double *plain = norm->sums, *centred = norm->sums + norm->channels;
-    for (size_t c = 0; c < norm->channels; c++) {
-        if (norm->gamma_grad) norm->gamma_grad[c] += centred[c] * norm->inverse_std[c];
-        if (norm->beta_grad) norm->beta_grad[c] += plain[c];
-        // The batch's mean takes away whatever the bias adds.
-        if (norm->bias_grad && !qy_norm_is_live(norm, context))
-            norm->bias_grad[c] += plain[c] * norm->gain[c];
-    }
-    if (qy_norm_is_live(norm, context)) sum_over_ranks(norm, context);
-    return QY_OK;
-}
-
-// dx = gain * (dz - mean(dz) - (x - centre) * mean(dz * (x - centre)) / variance)
-static qy_status run_input_grad(void *state, void *const *data, const qy_context *context) {
-    const qy_norm *norm = state;
-    if (!qy_norm_is_live(norm, context)) return QY_OK;
-    for (size_t c = 0; c < norm->channels; c++) {
-        const double share = -norm->grad_gain[c] / norm->elements,
-                     inverse_std = norm->inverse_std[c];
-        norm->shift[c] = share * norm->sums[c];
-        norm->slope[c] = share * norm->sums[norm->channels + c] * inverse_std * inverse_std;
-    }
-    const qy_norm_grad grad = {
-        .count = norm->count,
-        .channels = norm->channels,
-        .dz = data[0],
-        .x = data[1],
-        .gain = norm->grad_gain,
-        .centre = norm->centre,
-        .slope = norm->slope,
-        .offset = norm->shift,
-        .dx = data[2] ? (qy_grad_out){.bf16 = data[2]} : (qy_grad_out){data[0]},
-    };
-    context->kernels->norm_grad(&grad, context->team);
-    return QY_OK;
-}
-
-static const qy_task_kind statistics_task = {"BatchNorm statistics", run_statistics};
-static const qy_task_kind coefficients_task = {"BatchNorm parameters", run_coefficients};
-static const qy_task_kind parameter_grads_task = {"BatchNorm parameters", run_parameter_grads};
-static const qy_task_kind input_grad_task = {"BatchNorm, gradient", run_input_grad};
 
 bool qy_is_fusable_norm(const qy_node *node) {
     if (node->op != &qy_op_batch_norm || qy_value_count(node->in[0]) == 0) return false;
@@ -113,30 +13,88 @@ bool qy_is_fusable_norm(const qy_node *node) {
     return true;
 }
 
-qy_norm *qy_lower_norm(qy_lowering *l, const qy_fused *fused, qy_slot x) {
-    const qy_node *node = fused->norm;
-    qy_norm norm = {.node = node,
-                    .count = qy_held_count(l, node->in[0]),
-                    .channels = qy_value_count(node->in[GAMMA]),
-                    .bias = fused->bias ? fused->bias->data : NULL,
-                    .bf16_factors = fused->bf16_factors,
-                    .bias_grad = qy_parameter_grad(l, fused->bias, QY_BIAS)};
-    if (!((const qy_norm_attrs *)node->attrs)->plain) {
-        norm.gamma_grad = qy_parameter_grad(l, node->in[GAMMA], QY_STATE);
-        norm.beta_grad = qy_parameter_grad(l, node->in[BETA], QY_STATE);
-    }
-    float **arrays[] = {&norm.gain,      &norm.offset, &norm.centre, &norm.inverse_std,
-                        &norm.grad_gain, &norm.slope,  &norm.shift};
-    for (size_t i = 0; i < QY_COUNT(arrays); i++)
-        *arrays[i] = qy_program_alloc(l->program, norm.channels, sizeof(float));
-    norm.sums = qy_program_alloc(l->program, 2 * norm.channels + 1, sizeof(double));
-    qy_norm *kept = qy_program_keep(l->program, &norm, sizeof norm);
-    QY_EMIT(l->program, &statistics_task, kept, x);
-    qy_emit(l->program, &coefficients_task, kept, NULL, 0);
-    return kept;
+static void emit(qy_lowering *l, qy_kernel_id kernel, const qy_norm *n, qy_slot x, qy_slot dx,
+                 qy_slot bf16) {
+    const qy_slot slots[] = {
+        x,
+        dx,
+        bf16,
+        n->bias,
+        n->bf16_factors,
+        n->gamma,
+        n->beta,
+        n->mean,
+        n->variance,
+        n->bias_grad,
+        n->gamma_grad,
+        n->beta_grad,
+        n->coefficients,
+        n->sums,
+        n->live,
+    };
+    qy_emit(l->program, kernel, &n->descriptor, sizeof n->descriptor, slots, QY_COUNT(slots));
 }
 
-void qy_lower_norm_grad(qy_lowering *l, qy_norm *norm, qy_slot x, qy_slot dx, qy_slot bf16) {
-    qy_emit(l->program, &parameter_grads_task, norm, NULL, 0);
-    QY_EMIT(l->program, &input_grad_task, norm, dx, x, bf16);
+typedef struct {
+    qy_peers peers;
+    size_t count;
+} reduction;
+
+// The arguments are the sums, and whether the BatchNorm is live.
+static void sum_over_ranks(void *context, const qy_node *node, void *const *arguments) {
+    (void)node;
+    const reduction *r = context;
+    if (*(const bool *)arguments[1]) r->peers.sum(r->peers.context, arguments[0], r->count);
+}
+
+static void emit_reduction(qy_lowering *l, const qy_norm *norm) {
+    if (l->config->peers.count < 2) return;
+    const reduction r = {l->config->peers, 2 * norm->descriptor.channels};
+    const qy_host_call call = {sum_over_ranks, qy_program_keep(l->program, &r, sizeof r)};
+    QY_EMIT(l->program, HOST_CALL, &call, norm->sums, norm->live);
+}
+
+qy_norm qy_lower_norm(qy_lowering *l, const qy_fused *fused, qy_slot x) {
+    qy_program *program = l->program;
+    qy_value *const *in = fused->norm->in;
+    const qy_norm_attrs *attrs = fused->norm->attrs;
+    const size_t count = qy_held_count(l, in[0]), channels = qy_value_count(in[GAMMA]);
+    const double elements = (double)count / (double)channels * QY_MAX(l->config->peers.count, 1);
+    // One element has no spread to speak of, so the running statistics stand in for it.
+    const bool may_be_live = l->config->train && elements > 1;
+    qy_norm norm = {
+        .descriptor = {count, channels, elements, attrs->epsilon, attrs->momentum, attrs->biased},
+        .bias = fused->bias ? qy_fetch_bias(l, fused->x->producer) : QY_NO_SLOT,
+        .bf16_factors = fused->bf16_factors,
+        .gamma = qy_constant_slot(program, in[GAMMA], QY_READ),
+        .beta = qy_constant_slot(program, in[BETA], QY_READ),
+        .mean = qy_constant_slot(program, in[MEAN], may_be_live ? QY_UPDATED : QY_READ),
+        .variance = qy_constant_slot(program, in[VARIANCE], may_be_live ? QY_UPDATED : QY_READ),
+        .bias_grad = qy_parameter_grad(l, fused->bias, QY_BIAS),
+        .coefficients = qy_slot_lasting(program, QY_NORM_COEFFICIENTS * channels * sizeof(float)),
+        .sums = qy_slot_lasting(program, 2 * channels * sizeof(double)),
+    };
+    if (!attrs->plain) {
+        norm.gamma_grad = qy_parameter_grad(l, in[GAMMA], QY_STATE);
+        norm.beta_grad = qy_parameter_grad(l, in[BETA], QY_STATE);
+    }
+    if (may_be_live) {
+        norm.live = QY_MIRROR(program, &l->run->live_norm, 1, QY_FED);
+        emit(l, QY_KERNEL_NORM_STATISTICS, &norm, x, QY_NO_SLOT, QY_NO_SLOT);
+        emit_reduction(l, &norm);
+    }
+    emit(l, QY_KERNEL_NORM_COEFFICIENTS, &norm, QY_NO_SLOT, QY_NO_SLOT, QY_NO_SLOT);
+    return norm;
+}
+
+qy_slot qy_norm_slot(qy_lowering *l, const qy_norm *norm, int row) {
+    const size_t size = norm->descriptor.channels * sizeof(float);
+    return qy_slot_part(l->program, norm->coefficients, row * size, size);
+}
+
+void qy_lower_norm_grad(qy_lowering *l, const qy_norm *norm, qy_slot x, qy_slot dx, qy_slot bf16) {
+    emit(l, QY_KERNEL_NORM_PARAMETER_GRAD, norm, QY_NO_SLOT, QY_NO_SLOT, QY_NO_SLOT);
+    if (!norm->live) return;
+    emit_reduction(l, norm);
+    emit(l, QY_KERNEL_NORM_INPUT_GRAD, norm, x, dx, bf16);
 }

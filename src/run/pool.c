@@ -5,35 +5,16 @@
 
 typedef struct {
     const qy_value *x, *y;
-    const qy_group *group; // of x
     qy_conv_shape shape;
     qy_slot winners;
 } pooling;
 
-// The slots are y, x and the winners.
-static qy_status run_forward(void *state, void *const *data, const qy_context *context) {
-    const pooling *p = state;
-    context->kernels->max_pool(&(qy_pool){p->shape, data[2]}, data[1], qy_group_rounding(p->group),
-                               data[0], context->team);
-    return QY_OK;
-}
-
-// The slots are dx, dy and the winners.
-static qy_status run_backward(void *state, void *const *data, const qy_context *context) {
-    const pooling *p = state;
-    context->kernels->max_pool_grad(&(qy_pool){p->shape, data[2]}, data[1], data[0], context->team);
-    return QY_OK;
-}
-
-static const qy_task_kind forward_task = {"max pool", run_forward};
-static const qy_task_kind backward_task = {"max pool, gradient", run_backward};
-
 static void lower_grad(qy_lowering *l, void *state) {
-    pooling *p = state;
+    const pooling *p = state;
     const qy_slot dy = qy_take_grad(l, p->y, QY_CHANNELS_LAST);
     if (!dy) return;
     const qy_slot dx = qy_slot_for(l, p->x);
-    QY_EMIT(l->program, &backward_task, p, dx, dy, p->winners);
+    QY_EMIT(l->program, MAX_POOL_GRAD, &p->shape, dx, dy, p->winners);
     qy_add_grad(l, p->x, QY_CHANNELS_LAST, dx);
 }
 
@@ -49,7 +30,7 @@ static bool has_plain_windows(const qy_conv_shape *s) {
 bool qy_lower_pool(qy_lowering *l, qy_node *node) {
     if (node->op != &qy_op_max_pool) return false;
     const qy_window_attrs *attrs = node->attrs;
-    pooling p = {node->in[0], node->out[0], qy_byte_group(l, node->in[0])};
+    pooling p = {node->in[0], node->out[0]};
     const qy_value_slots *input = qy_held(l, p.x);
     if (attrs->channels_last || !input->bytes[QY_CHANNELS_LAST]) return false;
     if (qy_value_count(p.x) == 0 || qy_value_count(p.y) == 0) return false;
@@ -58,10 +39,9 @@ bool qy_lower_pool(qy_lowering *l, qy_node *node) {
 
     p.winners = qy_slot_new(l->program, qy_held_count(l, p.y));
     const qy_slot y = qy_slot_for(l, p.y), x = qy_fetch_bytes(l, p.x, QY_CHANNELS_LAST);
-    pooling *kept = qy_program_keep(l->program, &p, sizeof p);
-    QY_EMIT(l->program, &forward_task, kept, y, x, p.winners);
+    QY_EMIT(l->program, MAX_POOL, &p.shape, y, x, p.winners, qy_group_slot(l, qy_group_of(l, p.x)));
     qy_define(l, p.y, QY_CHANNELS_LAST, y, input->needs_grad);
-    if (input->needs_grad) qy_tape(l, lower_grad, kept);
+    if (input->needs_grad) qy_tape(l, lower_grad, qy_program_keep(l->program, &p, sizeof p));
     qy_finish(l, p.y);
     return true;
 }

@@ -1,41 +1,26 @@
 // Runs a lowered program. lowering.h says how a graph becomes one.
 #include "run/run.h"
 
-#include <omp.h>
+#include <assert.h>
 #include <string.h>
 
 #include "run/lowering.h"
 
-struct qy_run {
-    qy_arena arena;
-    qy_run_config config;
-    qy_lowered lowered;
-    qy_context context;
-    bool stale;         // the weights must be encoded again
-    bool *stale_layers; // by node id: these at least
-};
-
-// oneDNN takes its thread count from the calling thread's OpenMP setting. Returns the old one.
-static int swap_threads(int threads) {
-    const int old = omp_get_max_threads();
-    omp_set_num_threads(threads);
-    return old;
-}
-
 static qy_status prepare(qy_run *run, qy_error *err) {
-    if (run->config.threads <= 0) run->config.threads = omp_get_max_threads();
-    if (!run->config.kernels) run->config.kernels = qy_kernels_best();
-    run->stale = true;
-    QY_NEW(run->stale_layers, &run->arena, run->config.graph->nodes.count, err);
-    run->context = (qy_context){.kernels = run->config.kernels,
-                                .team.threads = run->config.threads,
-                                .peers = run->config.peers};
-    const int callers = swap_threads(run->config.threads);
-    const qy_status status = qy_lower(&run->config, &run->arena, &run->lowered, err);
-    swap_threads(callers);
-    QY_TRY(status);
-    run->context.team.scratch = qy_alloc(&run->arena, run->lowered.program.scratch_size, 1);
-    return run->context.team.scratch ? QY_OK : qy_no_memory(err);
+    const qy_run_config *config = &run->config;
+    run->device = (qy_device){config->backend, &run->arena, config->threads, config->kernels,
+                              config->profiler};
+    QY_TRY(qy_device_open(&run->device, err));
+    QY_NEW(run->stale_layers, &run->arena, config->graph->nodes.count, err);
+    if (config->plan) {
+        const int groups = config->plan->groups.count, encodings = config->plan->encodings.count;
+        QY_NEW(run->traces, &run->arena, groups, err);
+        QY_NEW(run->scale_grads, &run->arena, encodings, err);
+        QY_NEW(run->quantized, &run->arena, groups + encodings, err);
+        memset(run->quantized, true, (size_t)groups + encodings);
+    }
+    qy_run_refresh(run);
+    return qy_lower(run, err);
 }
 
 qy_status qy_run_create(const qy_run_config *config, qy_run **out, qy_error *err) {
@@ -53,96 +38,82 @@ qy_status qy_run_create(const qy_run_config *config, qy_run **out, qy_error *err
 
 void qy_run_destroy(qy_run *run) { qy_owner_destroy(run); }
 
-static void *data_of(const qy_run *run, qy_slot slot) {
-    return run->lowered.program.slots.at[slot].data;
-}
-
-void *qy_run_input(qy_run *run, int index) { return data_of(run, run->lowered.inputs[index].data); }
-
-const void *qy_run_output(const qy_run *run, int index) {
-    return data_of(run, run->lowered.outputs[index].data);
-}
-
-float *qy_run_output_grad(qy_run *run, int index) {
-    return data_of(run, run->lowered.outputs[index].grad);
-}
-
-const qy_group_trace *qy_run_groups(const qy_run *run) { return run->lowered.traces; }
-
-const float *qy_run_scale_grads(const qy_run *run, int encoding) {
-    return run->lowered.scale_grads[encoding];
-}
+void *qy_run_input(qy_run *run, int index) { return run->inputs[index]; }
+void *const *qy_run_inputs(qy_run *run) { return run->inputs; }
+const void *qy_run_output(const qy_run *run, int index) { return run->outputs[index]; }
+float *qy_run_output_grad(qy_run *run, int index) { return run->output_grads[index]; }
+qy_group_trace *qy_run_groups(const qy_run *run) { return run->traces; }
+float *qy_run_scale_grads(const qy_run *run, int encoding) { return run->scale_grads[encoding]; }
 
 const qy_parameter *qy_run_parameters(const qy_run *run, int *count) {
-    *count = run->lowered.parameters.count;
-    return run->lowered.parameters.at;
+    *count = run->parameters.count;
+    return run->parameters.at;
 }
 
-void qy_run_refresh(qy_run *run) { run->stale = true; }
-
-void qy_run_refresh_encoding(qy_run *run, qy_encoding *encoding) {
-    qy_encoding_update(run->config.plan, encoding);
-    run->stale_layers[encoding->layer->id] = true;
+void qy_run_quantize_group(qy_run *run, int group, bool quantized) {
+    assert(quantized || !run->config.train || run->config.only_f32);
+    run->quantized[group] = quantized;
 }
 
-static void start(const qy_profiler *profiler) {
-    if (profiler->start) profiler->start(profiler->context);
-}
-
-static void finish(const qy_profiler *profiler, const char *kind, const qy_node *node) {
-    if (profiler->finish) profiler->finish(profiler->context, kind, node);
-}
-
-static qy_status run_task(const qy_run *run, const qy_task *task) {
-    start(&run->config.profiler);
-    const qy_status status = task->kind->run(task->state, task->data, &run->context);
-    finish(&run->config.profiler, task->kind->name, task->node);
-    if (status == QY_OK || !task->node) return status;
-    return qy_error_at_node(run->context.err, status, task->node);
-}
-
-static bool is_due(const qy_run *run, const qy_task *task) {
-    return !task->on_refresh || run->stale || run->stale_layers[task->node->id];
-}
-
-static qy_status run_tasks(qy_run *run, int begin, int end, qy_error *err) {
-    const qy_task *tasks = run->lowered.program.tasks.at;
-    run->context.err = err;
-    const int callers = swap_threads(run->config.threads);
-    qy_status status = QY_OK;
-    for (int i = begin; i < end && status == QY_OK; i++)
-        if (is_due(run, &tasks[i])) status = run_task(run, &tasks[i]);
-    swap_threads(callers);
-    return status;
-}
-
-// Layers differ much in size, so each thread takes the next one when it is free.
-static void update_encodings(const qy_run *run) {
-    start(&run->config.profiler);
-#pragma omp parallel for num_threads(run->config.threads) schedule(dynamic)
-    for (int i = run->lowered.encodings.count - 1; i >= 0; i--)
-        qy_encoding_update(run->config.plan, run->lowered.encodings.at[i]);
-    finish(&run->config.profiler, "weight scales", NULL);
-}
-
-qy_status qy_run_forward(qy_run *run, const qy_forward_options *options, qy_error *err) {
-    for (int i = 0; i < run->lowered.assumed_on.count; i++)
-        if (*run->lowered.assumed_on.at[i])
-            return qy_fail(err, QY_INTERNAL_ERROR,
-                           "a tensor that trains in int8 was switched to float");
+// Packing a large weight takes longer than running it, so only those that change are touched.
+void qy_run_quantize_weight(qy_run *run, int encoding, bool quantized) {
+    assert(quantized || !run->config.train || run->config.only_f32);
     const qy_plan *plan = run->config.plan;
-    for (int i = 0; plan && i < plan->groups.count; i++)
-        run->lowered.traces[i] = (qy_group_trace){INFINITY, -INFINITY};
-    if (plan && run->stale) update_encodings(run);
-    run->context.options = options ? *options : (qy_forward_options){0};
-    QY_TRY(run_tasks(run, 0, run->lowered.n_forward, err));
-    run->stale = false;
-    memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);
-    return QY_OK;
+    bool *flag = &run->quantized[plan->groups.count + encoding];
+    run->stale_layers[plan->encodings.at[encoding].layer->id] |= *flag != quantized;
+    *flag = quantized;
+}
+
+void qy_run_quantize_all(qy_run *run, bool quantized) {
+    const qy_plan *plan = run->config.plan;
+    for (int i = 0; i < plan->groups.count; i++) qy_run_quantize_group(run, i, quantized);
+    for (int i = 0; i < plan->encodings.count; i++) qy_run_quantize_weight(run, i, quantized);
+}
+
+void qy_run_refresh(qy_run *run) { run->stale_mirrors = run->stale_weights = true; }
+
+qy_status qy_run_sync(qy_run *run, qy_error *err) {
+    // After a refresh the host's arrays are the newer ones.
+    return run->stale_mirrors ? QY_OK : qy_program_copy(&run->program, QY_WRITTEN, err);
+}
+
+// Runs the launches from `begin` up to `end`, both counted from the end of the refreshes.
+static qy_status submit(qy_run *run, int begin, int end, qy_error *err) {
+    const qy_program *program = &run->program;
+    const int first = program->refreshes.count;
+    const bool refreshes = begin == 0 && run->stale_weights;
+    if (run->stale_mirrors) QY_TRY(qy_program_copy(program, QY_READ, err));
+    run->stale_mirrors = false;
+    QY_TRY(qy_program_copy(program, QY_FED, err));
+    for (int i = 0; begin == 0 && !refreshes && i < first; i++)
+        if (run->stale_layers[program->launches[i].node->id])
+            QY_TRY(qy_program_submit(program, i, i + 1, err));
+    QY_TRY(qy_program_submit(program, refreshes ? 0 : first + begin, first + end, err));
+    if (begin == 0) {
+        run->stale_weights = false;
+        memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);
+    }
+    run->stale_weights |= end > run->backward_end;
+    QY_TRY(qy_program_copy(program, QY_RETURNED, err));
+    return run->device.backend->wait(&run->device, err);
+}
+
+qy_status qy_run_forward(qy_run *run, bool live_norm, qy_error *err) {
+    run->live_norm = live_norm;
+    return submit(run, 0, run->forward_end, err);
 }
 
 qy_status qy_run_backward(qy_run *run, qy_error *err) {
-    return run_tasks(run, run->lowered.n_forward, run->lowered.program.tasks.count, err);
+    return submit(run, run->forward_end, run->backward_end, err);
+}
+
+qy_status qy_run_update(qy_run *run, qy_error *err) {
+    return submit(run, run->backward_end, run->program.drafts.count, err);
+}
+
+qy_status qy_run_step(qy_run *run, bool live_norm, qy_error *err) {
+    run->live_norm = live_norm;
+    return submit(run, 0, run->program.drafts.count, err);
 }
 
 // Enough samples to give each thread some and to spread the cost of a call, and few enough that a

@@ -1,46 +1,31 @@
-// Which slots hold a value and its gradient, and the tasks that only move or add them.
+// Which slots hold a value and its gradient, and the launches that only move or add them.
 #include "run/lowering.h"
 
-#include <string.h>
-
-typedef struct {
-    size_t planes, rows, columns;
-} sizes;
-
-static qy_status run_reorder(void *state, void *const *data, const qy_context *context) {
-    const sizes *s = state;
-    context->kernels->transpose(data[1], data[0], s->planes, s->rows, s->columns, context->team);
-    return QY_OK;
+qy_slot qy_constant_slot(qy_program *program, const qy_value *value, qy_transfer transfer) {
+    if (!value) return QY_NO_SLOT;
+    const size_t size = qy_value_count(value) * qy_element_size(value->dtype);
+    return qy_slot_mirror(program, value->data, size, transfer);
 }
 
-static qy_status run_repeat(void *state, void *const *data, const qy_context *context) {
-    (void)context;
-    const sizes *s = state;
-    for (size_t i = 0; i < s->rows; i++)
-        memcpy((uint8_t *)data[0] + i * s->columns, data[1], s->columns);
-    return QY_OK;
+qy_slot qy_groups_slot(qy_program *program, const qy_plan *plan, qy_transfer transfer) {
+    return QY_MIRROR(program, plan->groups.at, plan->groups.count, transfer);
 }
 
-static qy_status run_clear(void *state, void *const *data, const qy_context *context) {
-    (void)context;
-    memset(data[0], 0, *(const size_t *)state);
-    return QY_OK;
+qy_slot qy_group_slot(qy_lowering *l, int group) {
+    const qy_slot all =
+        qy_groups_slot(l->program, l->config->plan, l->config->train ? QY_READ : QY_FED);
+    return qy_slot_part(l->program, all, group * sizeof(qy_group), sizeof(qy_group));
 }
 
-static qy_status run_sum(void *state, void *const *data, const qy_context *context) {
-    const qy_fused_fake_quant pass = {.count = *(const size_t *)state,
-                                      .channels = 1,
-                                      .x = data[1],
-                                      .addend = data[2],
-                                      .activation = QY_NO_ACTIVATION};
-    context->kernels->pass(&pass, data[0], NULL, context->team);
-    return QY_OK;
+qy_slot qy_trace_slot(qy_lowering *l, int group) {
+    const qy_slot all = QY_MIRROR(l->program, l->run->traces, group + 1, QY_WRITTEN);
+    return qy_slot_part(l->program, all, group * sizeof(qy_group_trace), sizeof(qy_group_trace));
 }
 
-static const qy_task_kind reorder_task = {"reorder", run_reorder};
-static const qy_task_kind repeat_task = {"repeat", run_repeat};
-static const qy_task_kind clear_task = {"clear", run_clear};
-static const qy_task_kind sum_task = {"sum of gradients", run_sum, .in_place = true};
+qy_slot qy_switch_slot(qy_lowering *l, int index) {
+    const qy_slot all = QY_MIRROR(l->program, l->run->quantized, index + 1, QY_FED);
+    return qy_slot_part(l->program, all, index * sizeof(bool), sizeof(bool));
+}
 
 static size_t samples_of(const qy_lowering *l, const qy_value *value) {
     return value->source == QY_SAMPLED ? l->config->samples : 1;
@@ -63,11 +48,11 @@ static qy_slot convert(qy_lowering *l, const qy_value *value, qy_slot slot, qy_m
     const qy_shape *shape = &value->shape;
     if (!slot || from == to || !qy_layouts_differ(shape)) return slot;
     const size_t channels = shape->dim[1], places = qy_shape_span(shape, 2, shape->rank);
-    const sizes s = {.planes = samples_of(l, value) * shape->dim[0],
-                     .rows = from == QY_ROW_MAJOR ? channels : places,
-                     .columns = from == QY_ROW_MAJOR ? places : channels};
+    const qy_planes s = {.planes = samples_of(l, value) * shape->dim[0],
+                         .rows = from == QY_ROW_MAJOR ? channels : places,
+                         .columns = from == QY_ROW_MAJOR ? places : channels};
     const qy_slot converted = qy_slot_for(l, value);
-    QY_EMIT(l->program, &reorder_task, qy_program_keep(l->program, &s, sizeof s), converted, slot);
+    QY_EMIT(l->program, TRANSPOSE, &s, converted, slot);
     return converted;
 }
 
@@ -83,7 +68,7 @@ void qy_define(qy_lowering *l, const qy_value *value, qy_memory_format layout, q
 qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
     qy_value_slots *held = qy_held(l, value);
     if (!held->data[held->home] && value->source != QY_SAMPLED) {
-        qy_define(l, value, QY_ROW_MAJOR, qy_slot_borrow(l->program, value->data), false);
+        qy_define(l, value, QY_ROW_MAJOR, qy_constant_slot(l->program, value, QY_READ), false);
         qy_finish(l, value);
     }
     if (!held->data[layout])
@@ -94,14 +79,15 @@ qy_slot qy_fetch(qy_lowering *l, const qy_value *value, qy_memory_format layout)
 qy_slot qy_fetch_samples(qy_lowering *l, const qy_value *value) {
     const qy_slot slot = qy_fetch(l, value, QY_ROW_MAJOR);
     if (value->source == QY_SAMPLED) return slot;
-    const sizes s = {1, l->config->samples, qy_value_count(value) * qy_element_size(value->dtype)};
+    const qy_planes s = {1, l->config->samples,
+                         qy_value_count(value) * qy_element_size(value->dtype)};
     const qy_slot repeated = qy_slot_new(l->program, s.rows * s.columns);
-    QY_EMIT(l->program, &repeat_task, qy_program_keep(l->program, &s, sizeof s), repeated, slot);
+    QY_EMIT(l->program, REPEAT, &s, repeated, slot);
     return repeated;
 }
 
 void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size) {
-    QY_EMIT(l->program, &clear_task, qy_program_keep(l->program, &size, sizeof size), slot);
+    QY_EMIT(l->program, CLEAR, &size, slot);
 }
 
 static void merge_terms(qy_lowering *l, const qy_value *value) {
@@ -109,9 +95,7 @@ static void merge_terms(qy_lowering *l, const qy_value *value) {
     if (!terms[1]) return;
     const size_t count = qy_held_count(l, value);
     const qy_slot sum = qy_slot_for(l, value);
-    qy_need_scratch(l->program, qy_fake_quant_scratch(count, 1, l->config->threads));
-    QY_EMIT(l->program, &sum_task, qy_program_keep(l->program, &count, sizeof count), sum, terms[1],
-            terms[0]);
+    QY_EMIT(l->program, SUM, &count, sum, terms[1], terms[0]);
     terms[0] = sum;
     terms[1] = QY_NO_SLOT;
 }
@@ -134,17 +118,18 @@ qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_memory_format lay
 
 static qy_status push_parameter(qy_lowering *l, qy_parameter parameter) {
     QY_TRY(l->program->status);
-    QY_PUSH(l->out->parameters, l->program->arena, l->program->err, parameter);
+    QY_PUSH(l->run->parameters, &l->run->arena, l->program->err, parameter);
     return QY_OK;
 }
 
-float *qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role) {
-    if (!value || !l->config->train) return NULL;
-    qy_value_slots *held = qy_held(l, value);
-    if (!held->parameter_grad) {
-        held->parameter_grad = qy_program_alloc(l->program, qy_value_count(value), sizeof(float));
-        qy_program_note(l->program,
-                        push_parameter(l, (qy_parameter){value, role, held->parameter_grad}));
+qy_slot qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role) {
+    if (!value || !l->config->train) return QY_NO_SLOT;
+    qy_slot *slot = &qy_held(l, value)->parameter_grad;
+    if (!*slot) {
+        *slot = qy_slot_for(l, value);
+        // With an update on the device, the host has no use for it.
+        float *grad = qy_slot_expose(l->program, *slot, l->config->hooks.update ? 0 : QY_WRITTEN);
+        qy_program_note(l->program, push_parameter(l, (qy_parameter){value, role, grad}));
     }
-    return held->parameter_grad;
+    return *slot;
 }

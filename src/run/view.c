@@ -1,4 +1,4 @@
-// Nodes whose output has the bytes of their operand in some layout, and so need no task.
+// Nodes whose output has the bytes of their operand in some layout, and so need no launch.
 #include "ops/ops.h"
 #include "run/lowering.h"
 

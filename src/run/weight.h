@@ -8,18 +8,22 @@
 typedef struct {
     const qy_value *value;
     const qy_encoding *encoding; // optional
-    int64_t swap_groups;         // of a transposed convolution; otherwise 0
-    float *grad, *scale_grads;   // in training
-    float *code_sizes;           // for int8 and bf16: what 1 stands for, by channel
+    qy_pack_descriptor descriptor;
+    qy_slot data, gain, scale, quantized; // qy_pack_operands
+    qy_slot float_data;                   // of `config->original`
+    qy_slot grad, scale_grads;            // in training
+    qy_slot code_sizes;                   // for int8 and bf16
 } qy_weight;
 
-qy_weight *qy_weight_create(qy_lowering *l, const qy_node *layer);
+// Also has the weight's scales derived on refresh.
+qy_weight qy_lower_weight(qy_lowering *l, const qy_node *layer);
+qy_slot qy_fetch_bias(qy_lowering *l, const qy_node *layer);
 
 // The largest magnitude of its codes, or 0 unless it has one scale to a channel and at most 8 bits.
 int qy_largest_code(const qy_weight *weight);
 
-qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_conv *conv);
+qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_convolution *conv);
 // Takes the result of `conv` back to the gradients of the float weight and of its scales. That
 // result is still to be multiplied by `factors`, by channel, if those are given.
-void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, const qy_conv *conv, qy_slot packed,
-                           const float *factors);
+void qy_unpack_weight_grad(qy_lowering *l, qy_weight *weight, const qy_convolution *conv,
+                           qy_slot packed, qy_slot factors);

@@ -15,12 +15,6 @@ void qy_noise_add(qy_noise *noise, const float *want, const float *got, size_t c
     noise->error += error;
 }
 
-void qy_noise_gradient(const float *want, const float *got, size_t count, float weight,
-                       float *grad) {
-    for (size_t i = 0; i < count; i++)
-        grad[i] = isfinite(want[i]) ? 2 * weight * (got[i] - want[i]) : 0;
-}
-
 double qy_noise_ratio(const qy_noise *noise) {
     const double worst = pow(10, QY_EXACT_DB / 10);
     if (noise->error == 0) return 0;

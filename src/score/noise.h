@@ -12,9 +12,6 @@ typedef struct {
 
 // Elements that are not finite in `want` (a mask, say) are passed over.
 void qy_noise_add(qy_noise *noise, const float *want, const float *got, size_t count);
-// Stores the gradient, by `got`, of `weight` times the error that this would add.
-void qy_noise_gradient(const float *want, const float *got, size_t count, float weight,
-                       float *grad);
 // error / signal, always finite.
 double qy_noise_ratio(const qy_noise *noise);
 double qy_decibels(double ratio); // the SQNR of such a ratio

@@ -26,12 +26,11 @@ typedef struct {
     qy_noise noise;
 } pair;
 
-// One of the two models. Its run's outputs are the paired tensors, and then the states.
+// One of the two models.
 typedef struct {
     const qy_graph *graph;
     QY_LIST(qy_value *) watched;
-    qy_run *run;
-    void **inputs;
+    qy_runner runner;
 } side;
 
 typedef struct {
@@ -98,26 +97,12 @@ static qy_status open_pairs(profiler *p, qy_layer_profiles *out, qy_arena *arena
 }
 
 static qy_status open_side(side *s, const qy_trial *trial, qy_arena *scratch, qy_error *err) {
-    for (int i = 0; i < trial->n_feedback; i++)
-        QY_PUSH(s->watched, scratch, err, s->graph->outputs.at[trial->feedback[i].output].value);
-    const qy_run_config config = {s->graph, .samples = 1, .threads = trial->threads,
-                                  .to = s->watched.at, .n_to = s->watched.count};
-    QY_TRY(qy_run_open(&config, scratch, &s->run, err));
-    QY_NEW(s->inputs, scratch, s->graph->inputs.count, err);
-    for (int i = 0; i < s->graph->inputs.count; i++) s->inputs[i] = qy_run_input(s->run, i);
-    return QY_OK;
+    s->runner = (qy_runner){s->graph, trial, s->watched.at, s->watched.count, .batches.size = 1};
+    return qy_runner_open(&s->runner, scratch, err);
 }
 
-static qy_status run_sample(const profiler *p, const side *s, int64_t at, qy_error *err) {
-    const qy_trial *trial = p->trial;
-    const int64_t sample = trial->samples ? trial->samples[at] : at;
-    QY_TRY(qy_feed_read(trial->feed, &sample, 1, s->inputs, err));
-    for (int i = 0; at > 0 && i < trial->n_feedback; i++) {
-        const int input = trial->feedback[i].input;
-        memmove(s->inputs[input], qy_run_output(s->run, p->n_pairs + i),
-                qy_sample_size(s->graph->inputs.at[input].value));
-    }
-    return qy_run_forward(s->run, &(qy_forward_options){0}, err);
+static const float *tensor_of(const side *s, int index) {
+    return s->runner.outputs[s->graph->outputs.count + index];
 }
 
 static channel *channel_of(const pair *t, size_t row) {
@@ -183,13 +168,13 @@ typedef enum { GAINS, RANGES, ERRORS, N_PASSES } pass;
 
 static qy_status run_pass(profiler *p, pass kind, qy_error *err) {
     const int64_t count = p->trial->count;
-    for (int64_t at = 0; at < count; at++) {
-        QY_TRY(run_sample(p, &p->theirs, at, err));
-        if (kind != RANGES) QY_TRY(run_sample(p, &p->ours, at, err));
+    qy_runner *ours = &p->ours.runner, *theirs = &p->theirs.runner;
+    ours->batches.valid = 0; // it stopped on its last sample
+    for (int64_t at = 0;
+         qy_runner_next(theirs, err) && (kind == RANGES || qy_runner_next(ours, err)); at++) {
         for (int i = 0; i < p->n_pairs; i++) {
             pair *t = &p->pairs[i];
-            const float *want = qy_run_output(p->theirs.run, i),
-                        *got = qy_run_output(p->ours.run, i);
+            const float *want = tensor_of(&p->theirs, i), *got = tensor_of(&p->ours, i);
             if (kind == GAINS)
                 fit_gains(t, want, got);
             else if (kind == RANGES)
@@ -200,7 +185,8 @@ static qy_status run_pass(profiler *p, pass kind, qy_error *err) {
         QY_TRY(qy_progress_report(&p->trial->progress, "profiling", kind * count + at + 1,
                                   N_PASSES * count, err));
     }
-    return QY_OK;
+    QY_TRY(theirs->batches.status);
+    return ours->batches.status;
 }
 
 static qy_status profile(profiler *p, qy_arena *arena, qy_arena *scratch, qy_layer_profiles *out,

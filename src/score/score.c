@@ -10,6 +10,7 @@
 
 typedef struct {
     qy_runner model, reference;
+    qy_trial theirs; // the reference's
     bool compares;
     qy_noise *noise;     // by output
     qy_columns *columns; // by output, of the reference; NULL unless they are checked
@@ -86,7 +87,7 @@ static void tally(scorer *s) {
         const qy_value *value = model->outputs.at[output].value;
         const bool move = s->compares && is_moved(&reference->outputs.at[output].value->shape,
                                                   &value->shape, inputs_moved);
-        for (int i = 0; i < s->model.count; i++) {
+        for (int i = 0; i < s->model.batches.valid; i++) {
             const float *got = reals(&s->model, output, i, false, s->got);
             const float *want = s->compares ? reals(&s->reference, output, i, move, s->want) : NULL;
             if (want) qy_noise_add(&s->noise[output], want, got, qy_value_count(value));
@@ -94,7 +95,7 @@ static void tally(scorer *s) {
         }
         if (s->columns && qy_is_float(reference->outputs.at[output].value->dtype))
             qy_columns_add(&s->columns[output], s->reference.outputs[output],
-                           (size_t)s->model.count * qy_value_count(value));
+                           (size_t)s->model.batches.valid * qy_value_count(value));
     }
 }
 
@@ -122,7 +123,7 @@ static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratc
     s->threshold = qy_is_probability(first) ? 0.5f : 0;
     if (layout) {
         s->classes = *layout;
-        QY_NEW(s->labels, scratch, s->model.batch * layout->outer * layout->inner, err);
+        QY_NEW(s->labels, scratch, s->model.batches.size * layout->outer * layout->inner, err);
     } else if (first->shape.rank == 2 && first->shape.dim[1] > 1) {
         s->classes = (qy_class_layout){first->shape.dim[0], first->shape.dim[1], 1};
     }
@@ -138,13 +139,15 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
     QY_NEW(s->got, scratch, largest, err);
     QY_NEW(s->want, scratch, largest, err);
     QY_NEW(s->noise, scratch, model->outputs.count, err);
-    QY_TRY(qy_runner_open(model, trial, 0, scratch, &s->model, err));
+    s->model = (qy_runner){model, trial, .batches.phase = "scoring"};
+    QY_TRY(qy_runner_open(&s->model, scratch, err));
     s->compares = reference != NULL;
     if (reference) {
-        qy_trial theirs = *trial;
-        if (reference_feed) theirs.feed = reference_feed;
+        s->theirs = *trial;
+        if (reference_feed) s->theirs.feed = reference_feed;
         QY_TRY(check_comparable(model, reference, err));
-        QY_TRY(qy_runner_open(reference, &theirs, s->model.batch, scratch, &s->reference, err));
+        s->reference = (qy_runner){reference, &s->theirs, .batches.size = s->model.batches.size};
+        QY_TRY(qy_runner_open(&s->reference, scratch, err));
     }
     if (reference && trial->warnings) {
         QY_NEW(s->columns, scratch, model->outputs.count, err);
@@ -155,16 +158,14 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
 }
 
 static qy_status run_through(scorer *s, const qy_trial *trial, qy_error *err) {
-    while (qy_runner_has_more(&s->model)) {
-        QY_TRY(qy_runner_advance(&s->model, err));
-        if (s->compares) QY_TRY(qy_runner_advance(&s->reference, err));
+    while (qy_runner_next(&s->model, err)) {
+        if (s->compares && !qy_runner_next(&s->reference, err)) return s->reference.batches.status;
         if (s->labels)
-            QY_TRY(qy_labels_read_classes(trial->labels, s->model.samples, s->model.count,
-                                          s->labels, err));
+            QY_TRY(qy_labels_read_classes(trial->labels, s->model.batches.current,
+                                          s->model.batches.valid, s->labels, err));
         tally(s);
-        QY_TRY(qy_progress_report(&trial->progress, "scoring", s->model.done, trial->count, err));
     }
-    return QY_OK;
+    return s->model.batches.status;
 }
 
 static double share(int64_t part, int64_t whole) {

@@ -1,10 +1,10 @@
 // Runs a float or frozen model over samples, and measures it.
 #pragma once
 
+#include "base/progress.h"
 #include "data/data.h"
 #include "run/integer.h"
 #include "run/run.h"
-#include "score/progress.h"
 
 // Which samples to run, and how.
 typedef struct {

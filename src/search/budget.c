@@ -42,12 +42,12 @@ static qy_status measure_width(budget *b, int index, qy_arena *scratch, int64_t 
     const int count = b->plan->encodings.count;
     qy_search_result choices;
     qy_fit *fit;
-    qy_suspects weights;
+    qy_quantizers weights;
     qy_graph *frozen;
     for (int i = 0; i < count; i++) b->chosen[i] = index;
     QY_TRY(write_choices(b, scratch, &choices, err));
     QY_TRY(qy_candidate_fit(b->job, &choices, scratch, &fit, err));
-    QY_TRY(qy_candidate_suspects(fit, true, scratch, &weights, err));
+    QY_TRY(qy_candidate_sensitivities(fit, true, scratch, &weights, err));
     for (int i = 0; i < QY_MIN(count, weights.count); i++)
         b->errors[index * count + i] = weights.at[i].alone;
     QY_TRY(qy_fit_freeze(fit, &frozen, err));

@@ -9,10 +9,9 @@
 qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, qy_arena *arena,
                            qy_fit **out, qy_error *err);
 
-// Lists the fit's suspects, or its weights alone, with the cost of each. A failure leaves the fit
-// good only for destroying.
-qy_status qy_candidate_suspects(qy_fit *fit, bool only_weights, qy_arena *arena, qy_suspects *out,
-                                qy_error *err);
+// Lists the fit's quantized tensors, or its weights alone, with the cost of each.
+qy_status qy_candidate_sensitivities(qy_fit *fit, bool only_weights, qy_arena *arena,
+                                     qy_quantizers *out, qy_error *err);
 
 // Adds a choice of `widths` for each node of a unit, unless it has them already.
 qy_status qy_choose_for_unit(const qy_unit *unit, qy_widths widths, qy_arena *arena,

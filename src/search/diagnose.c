@@ -23,7 +23,7 @@ static allowance allowance_for(const qy_fit *fit) {
     return (allowance){5, MOST_PASSES, QY_CLAMP(known / 64, 2, 32)};
 }
 
-// Of the list of suspects.
+// Of the list of quantizers.
 typedef struct {
     int first, count;
     double ratio;
@@ -45,42 +45,43 @@ static stretch *choose_next(stretch *all, int count, int enough) {
 }
 
 // Measures the front half of `rest`, or all of it if it is one tensor.
-static qy_status split_off(qy_inquiry *inquiry, stretch *rest, stretch *front, qy_error *err) {
+static qy_status split_off(qy_sensitivity *sensitivity, stretch *rest, stretch *front,
+                           qy_error *err) {
     *front = (stretch){rest->first, (rest->count + 1) / 2, .measured = true};
-    QY_TRY(qy_inquiry_measure(inquiry, inquiry->all.at + front->first, front->count, &front->ratio,
-                              err));
+    QY_TRY(qy_sensitivity_measure(sensitivity, sensitivity->all.at + front->first, front->count,
+                                  &front->ratio, err));
     *rest = (stretch){rest->first + front->count, rest->count - front->count,
                       fmax(rest->ratio - front->ratio, rest->ratio / 8)};
     return QY_OK;
 }
 
-static qy_status narrow_down(qy_inquiry *inquiry, allowance most, double whole, qy_arena *scratch,
-                             qy_suspects *found, qy_error *err) {
-    stretch all[MOST_PASSES + 1] = {{0, inquiry->all.count, whole, true}};
+static qy_status narrow_down(qy_sensitivity *sensitivity, allowance most, double whole,
+                             qy_arena *scratch, qy_quantizers *found, qy_error *err) {
+    stretch all[MOST_PASSES + 1] = {{0, sensitivity->all.count, whole, true}};
     int count = 1;
     for (; count <= most.passes; count++) {
         stretch *next = choose_next(all, count, most.costliest);
         if (!next || next->ratio <= NEGLIGIBLE * whole) break;
-        QY_TRY(split_off(inquiry, next, &all[count], err));
-        QY_TRY(qy_progress_report(&inquiry->gauge.fit->job.progress, "diagnosing", count,
-                                  most.passes, err));
+        QY_TRY(split_off(sensitivity, next, &all[count], err));
+        QY_TRY(qy_progress_report(&sensitivity->fit->job.progress, "diagnosing", count, most.passes,
+                                  err));
     }
     for (const stretch *s = all; s < all + count; s++) {
         if (!is_settled(s) || s->ratio <= NEGLIGIBLE * whole) continue;
-        qy_suspect suspect = inquiry->all.at[s->first];
-        suspect.alone = s->ratio;
-        QY_PUSH(*found, scratch, err, suspect);
+        qy_quantizer quantizer = sensitivity->all.at[s->first];
+        quantizer.alone = s->ratio;
+        QY_PUSH(*found, scratch, err, quantizer);
     }
-    qy_suspects_sort(found);
+    qy_quantizers_sort(found);
     found->count = QY_MIN(found->count, most.costliest);
     return QY_OK;
 }
 
-static qy_status name(const qy_plan *plan, const qy_suspect *suspect, qy_arena *arena,
+static qy_status name(const qy_plan *plan, const qy_quantizer *quantizer, qy_arena *arena,
                       qy_costly_tensor *out, qy_error *err) {
     const qy_value *value =
-        suspect->group ? suspect->group->members[0] : suspect->encoding->layer->in[1];
-    const qy_node *node = suspect->group ? value->producer : suspect->encoding->layer;
+        quantizer->group ? quantizer->group->members[0] : quantizer->encoding->layer->in[1];
+    const qy_node *node = quantizer->group ? value->producer : quantizer->encoding->layer;
     // No recipe can name a requantize, whose grid is the choice of the node that reads it.
     if (node && node->op == &qy_op_requantize && value->uses) node = value->uses->node;
     if (node) node = plan->units.at[plan->unit_of[node->id]].nodes[0];
@@ -89,9 +90,9 @@ static qy_status name(const qy_plan *plan, const qy_suspect *suspect, qy_arena *
     *out = (qy_costly_tensor){
         .name = qy_strdup(arena, *value->name ? value->name : node_name),
         .node = qy_strdup(arena, node_name),
-        .is_weight = !suspect->group,
-        .bits = suspect->group ? suspect->group->format.bits : suspect->encoding->format.bits,
-        .alone_db = qy_decibels(suspect->alone),
+        .is_weight = !quantizer->group,
+        .bits = quantizer->group ? quantizer->group->format.bits : quantizer->encoding->format.bits,
+        .alone_db = qy_decibels(quantizer->alone),
     };
     return out->name && out->node ? QY_OK : qy_no_memory(err);
 }
@@ -129,18 +130,19 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
 
 static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_diagnosis *out,
                           qy_error *err) {
-    qy_inquiry inquiry;
-    qy_suspects found = {0};
+    qy_sensitivity sensitivity;
+    qy_quantizers found = {0};
     double whole;
     const allowance most = allowance_for(fit);
-    QY_TRY(qy_inquiry_open(fit, most.samples, scratch, &inquiry, err));
-    QY_TRY(qy_inquiry_measure(&inquiry, inquiry.all.at, inquiry.all.count, &whole, err));
-    QY_TRY(narrow_down(&inquiry, most, whole, scratch, &found, err));
+    QY_TRY(qy_sensitivity_open(fit, most.samples, scratch, &sensitivity, err));
+    QY_TRY(qy_sensitivity_measure(&sensitivity, sensitivity.all.at, sensitivity.all.count, &whole,
+                                  err));
+    QY_TRY(narrow_down(&sensitivity, most, whole, scratch, &found, err));
     for (int i = 0; i < found.count; i++) {
         qy_costly_tensor costly;
         double together = found.at[0].alone;
         QY_TRY(name(fit->plan, &found.at[i], arena, &costly, err));
-        if (i > 0) QY_TRY(qy_inquiry_measure(&inquiry, found.at, i + 1, &together, err));
+        if (i > 0) QY_TRY(qy_sensitivity_measure(&sensitivity, found.at, i + 1, &together, err));
         costly.cumulative_db = qy_decibels(together);
         QY_PUSH(out->costliest, arena, err, costly);
     }
@@ -151,7 +153,6 @@ qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_er
     qy_arena scratch = qy_arena_make(arena->allocator);
     *out = (qy_diagnosis){0};
     const qy_status status = diagnose(fit, arena, &scratch, out, err);
-    qy_inquiry_close(fit);
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -9,8 +9,8 @@ enum { SQNR_SAMPLES = 256, ACCURACY_SAMPLES = 4096 };
 typedef struct {
     const qy_job *job;
     const qy_goal *goal;
-    const qy_fit *narrow; // with no choices
-    qy_suspects suspects; // of that fit, costliest first
+    const qy_fit *narrow;     // with no choices
+    qy_quantizers quantizers; // of that fit, costliest first
 } search;
 
 typedef struct {
@@ -49,11 +49,11 @@ static qy_status choose(const search *s, int count, qy_arena *arena, qy_search_r
     widening *by_unit;
     QY_NEW(by_unit, arena, plan->units.count, err);
     for (int i = 0; i < count; i++) {
-        const qy_suspect *suspect = &s->suspects.at[i];
-        if (suspect->group)
-            widen_group(plan, suspect->group, by_unit);
+        const qy_quantizer *quantizer = &s->quantizers.at[i];
+        if (quantizer->group)
+            widen_group(plan, quantizer->group, by_unit);
         else
-            by_unit[plan->unit_of[suspect->encoding->layer->id]].weights = true;
+            by_unit[plan->unit_of[quantizer->encoding->layer->id]].weights = true;
     }
     *out = (qy_search_result){0};
     for (int i = 0; i < plan->units.count; i++) {
@@ -126,9 +126,9 @@ static qy_status search_quality(const qy_job *job, const qy_goal *goal, qy_arena
     if (out->met) return QY_OK;
 
     s.narrow = narrow;
-    QY_TRY(qy_candidate_suspects(narrow, false, scratch, &s.suspects, err));
-    qy_suspects_sort(&s.suspects);
-    int too_few = 0, enough = s.suspects.count;
+    QY_TRY(qy_candidate_sensitivities(narrow, false, scratch, &s.quantizers, err));
+    qy_quantizers_sort(&s.quantizers);
+    int too_few = 0, enough = s.quantizers.count;
     QY_TRY(try_count(&s, enough, &q, err));
     const bool reachable = meets(goal, q);
     if (!reachable) QY_TRY(warn_unmet(&s, q, err));

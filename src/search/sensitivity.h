@@ -7,24 +7,23 @@ typedef struct {
     qy_group *group; // or
     qy_encoding *encoding;
     double alone; // the worst output's ratio of error to signal
-} qy_suspect;
+} qy_quantizer;
 
-typedef QY_LIST(qy_suspect) qy_suspects;
+typedef QY_LIST(qy_quantizer) qy_quantizers;
 
-// Until qy_inquiry_close, which must follow even a failure, the fit serves for nothing else.
 typedef struct {
-    qy_gauge gauge;
-    qy_suspects all; // groups and then weights, each in running order
-    bool *quantized; // by encoding: room for a measurement
-} qy_inquiry;
+    const qy_fit *fit;
+    qy_output_error error;
+    qy_quantizers all; // groups and then weights, each in running order
+    bool *quantized;   // by encoding: room for a measurement
+} qy_sensitivity;
 
-qy_status qy_inquiry_open(qy_fit *fit, int64_t samples, qy_arena *arena, qy_inquiry *out,
-                          qy_error *err);
-void qy_inquiry_close(qy_fit *fit);
+qy_status qy_sensitivity_open(const qy_fit *fit, int64_t samples, qy_arena *arena,
+                              qy_sensitivity *out, qy_error *err);
 
-// Quantizes `count` suspects and nothing else.
-qy_status qy_inquiry_measure(qy_inquiry *inquiry, const qy_suspect *first, int count, double *ratio,
-                             qy_error *err);
+// Quantizes `count` tensors and nothing else.
+qy_status qy_sensitivity_measure(qy_sensitivity *s, const qy_quantizer *first, int count,
+                                 double *ratio, qy_error *err);
 
 // Costliest first.
-void qy_suspects_sort(qy_suspects *suspects);
+void qy_quantizers_sort(qy_quantizers *quantizers);

@@ -4,18 +4,11 @@
 
 #include "base/buffer.h"
 #include "graph/graph.h"
+#include "graph/group.h"
 
 #define QY_RULES_VERSION 1 // of target files and recipes
 #define QY_MAX_BITS 16
 #define QY_MAX_BLOCK 65536
-
-typedef enum {
-    QY_CALIBRATE_DEFAULT, // the effort decides
-    QY_CALIBRATE_MINMAX,
-    QY_CALIBRATE_PERCENTILE,
-    QY_CALIBRATE_MSE,
-    QY_CALIBRATE_ENTROPY,
-} qy_calibrator;
 
 typedef struct {
     int weights, activations;

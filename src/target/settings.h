@@ -12,7 +12,7 @@ typedef enum {
 } qy_integer_support;
 
 typedef enum { QY_SHARE_NEVER, QY_SHARE_LOSSLESS, QY_SHARE_ALWAYS } qy_sharing;
-typedef enum { QY_ANY_SIGN, QY_SIGNED, QY_UNSIGNED, QY_SYMMETRIC } qy_activation_kind;
+typedef enum { QY_ANY_SIGN, QY_SIGNED, QY_UNSIGNED, QY_SYMMETRIC } qy_signedness;
 typedef enum { QY_NARROW_WEIGHTS, QY_FULL_WEIGHTS } qy_weight_kind;
 typedef enum { QY_ANY_GRAIN, QY_PER_TENSOR, QY_PER_CHANNEL, QY_PER_BLOCK } qy_granularity;
 
@@ -36,7 +36,7 @@ typedef struct {
     // How the device computes.
     qy_integer_support integer;
     bool decompose;
-    qy_activation_kind activations;
+    qy_signedness activations;
     qy_weight_kind weights;
     float min_scale;
     unsigned symmetric_operands; // bit i for operand i

@@ -29,66 +29,71 @@ double qy_sum_over_ranks(const qy_ranks *ranks, double value) {
 
 bool qy_any_rank(const qy_ranks *ranks, bool value) { return qy_sum_over_ranks(ranks, value) > 0; }
 
-qy_status qy_findings_create(const qy_fit *fit, const qy_run *run, qy_arena *arena,
-                             qy_findings *out, qy_error *err) {
-    const qy_plan *plan = fit->plan;
-    int n_parameters;
-    const qy_parameter *parameters = qy_run_parameters(run, &n_parameters);
-    *out = (qy_findings){.length = 2 * (size_t)plan->groups.count};
-    for (int i = 0; i < n_parameters; i++) out->length += qy_value_count(parameters[i].value);
-    for (int i = 0; i < plan->encodings.count; i++) out->length += plan->encodings.at[i].n_scales;
-    QY_NEW(out->groups, arena, plan->groups.count, err);
-    QY_NEW(out->scale_grads, arena, plan->encodings.count, err);
-    if (fit->job.ranks.count > 1) QY_NEW(out->message, arena, out->length, err);
-    return QY_OK;
-}
+// Its arguments are the groups' traces, and then arrays of gradients.
+typedef struct {
+    const qy_fit *fit;
+    size_t *counts; // by argument
+    int n_arguments;
+    float *message; // the arrays, and then the traces' gradients
+} all_reduce;
 
-static void reduce_extremes(const qy_fit *fit, qy_findings *f) {
-    const int groups = fit->plan->groups.count;
-    for (int i = 0; i < groups; i++) {
-        f->message[2 * i] = -f->groups[i].lo;
-        f->message[2 * i + 1] = f->groups[i].hi;
+static void reduce_extremes(const all_reduce *r, qy_group_trace *traces) {
+    const qy_ranks *ranks = &r->fit->job.ranks;
+    for (size_t i = 0; i < r->counts[0]; i++) {
+        r->message[2 * i] = -traces[i].lo;
+        r->message[2 * i + 1] = traces[i].hi;
     }
-    fit->job.ranks.max_floats(fit->job.ranks.context, f->message, 2 * (size_t)groups);
-    for (int i = 0; i < groups; i++) {
-        f->groups[i].lo = -f->message[2 * i];
-        f->groups[i].hi = f->message[2 * i + 1];
+    ranks->max_floats(ranks->context, r->message, 2 * r->counts[0]);
+    for (size_t i = 0; i < r->counts[0]; i++) {
+        traces[i].lo = -r->message[2 * i];
+        traces[i].hi = r->message[2 * i + 1];
     }
 }
 
-// The message is the parameters' gradients, the groups' and then the scales'.
-static void reduce_gradients(const qy_fit *fit, const qy_run *run, qy_findings *f) {
-    const qy_plan *plan = fit->plan;
-    int n_parameters;
-    const qy_parameter *parameters = qy_run_parameters(run, &n_parameters);
-    float *at = f->message;
-    for (int i = 0; i < n_parameters; at += qy_value_count(parameters[i++].value))
-        memcpy(at, parameters[i].grad, qy_sample_size(parameters[i].value));
-    for (int i = 0; i < plan->groups.count; i++) {
-        *at++ = (float)f->groups[i].scale_grad;
-        *at++ = (float)f->groups[i].zero_grad;
+static void reduce(void *context, const qy_node *node, void *const *arguments) {
+    (void)node;
+    const all_reduce *r = context;
+    qy_group_trace *traces = arguments[0];
+    if (r->fit->job.options.ranges == QY_RANGES_EMA) reduce_extremes(r, traces);
+    float *at = r->message;
+    for (int i = 1; i < r->n_arguments; at += r->counts[i++])
+        memcpy(at, arguments[i], r->counts[i] * sizeof *at);
+    for (size_t i = 0; i < r->counts[0]; i++) {
+        *at++ = (float)traces[i].scale_grad;
+        *at++ = (float)traces[i].zero_grad;
     }
-    for (int i = 0; i < plan->encodings.count; at += plan->encodings.at[i++].n_scales) {
-        if (!f->scale_grads[i]) continue;
-        f->scale_grads[i] =
-            memcpy(at, f->scale_grads[i], plan->encodings.at[i].n_scales * sizeof *at);
-    }
-    fit->job.ranks.sum_floats(fit->job.ranks.context, f->message, f->length);
+    r->fit->job.ranks.sum_floats(r->fit->job.ranks.context, r->message, (size_t)(at - r->message));
 
-    at = f->message;
-    for (int i = 0; i < n_parameters; at += qy_value_count(parameters[i++].value))
-        memcpy(parameters[i].grad, at, qy_sample_size(parameters[i].value));
-    for (int i = 0; i < plan->groups.count; i++) {
-        f->groups[i].scale_grad = *at++;
-        f->groups[i].zero_grad = *at++;
+    at = r->message;
+    for (int i = 1; i < r->n_arguments; at += r->counts[i++])
+        memcpy(arguments[i], at, r->counts[i] * sizeof *at);
+    for (size_t i = 0; i < r->counts[0]; i++) {
+        traces[i].scale_grad = *at++;
+        traces[i].zero_grad = *at++;
     }
 }
 
-void qy_findings_gather(const qy_fit *fit, const qy_run *run, qy_findings *findings) {
-    for (int i = 0; i < fit->plan->groups.count; i++) findings->groups[i] = qy_run_groups(run)[i];
-    for (int i = 0; i < fit->plan->encodings.count; i++)
-        findings->scale_grads[i] = qy_run_scale_grads(run, i);
+void qy_emit_all_reduce(qy_program *program, const qy_fit *fit, const qy_run *run) {
     if (fit->job.ranks.count == 1) return;
-    if (fit->job.options.ranges == QY_RANGES_EMA) reduce_extremes(fit, findings);
-    reduce_gradients(fit, run, findings);
+    int n_parameters;
+    const qy_parameter *parameters = qy_run_parameters(run, &n_parameters);
+    const int most = 1 + n_parameters + fit->plan->encodings.count;
+    all_reduce r = {fit, qy_program_alloc(program, most, sizeof *r.counts), 1};
+    qy_slot *slots = qy_program_alloc(program, most, sizeof *slots);
+    if (!slots) return;
+    r.counts[0] = fit->plan->groups.count;
+    slots[0] = QY_MIRROR(program, qy_run_groups(run), r.counts[0], 0);
+    size_t length = 2 * r.counts[0];
+    for (int i = 0; i + 1 < most; i++) {
+        const int e = i - n_parameters;
+        const float *grad = e < 0 ? parameters[i].grad : qy_run_scale_grads(run, e);
+        if (!grad) continue;
+        const size_t count =
+            e < 0 ? qy_value_count(parameters[i].value) : fit->plan->encodings.at[e].n_scales;
+        length += r.counts[r.n_arguments] = count;
+        slots[r.n_arguments++] = QY_MIRROR(program, grad, count, 0);
+    }
+    r.message = qy_program_alloc(program, length, sizeof *r.message);
+    const qy_host_call call = {reduce, qy_program_keep(program, &r, sizeof r)};
+    qy_emit(program, QY_KERNEL_HOST_CALL, &call, sizeof call, slots, r.n_arguments);
 }

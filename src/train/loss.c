@@ -1,8 +1,5 @@
 #include "train/loss.h"
 
-#include <math.h>
-#include <string.h>
-
 #include "score/noise.h"
 
 // Cross-entropy is taken on logits: probabilities on an 8-bit grid are too coarse for a logarithm.
@@ -55,7 +52,6 @@ static qy_status prepare_classes(qy_loss *loss, qy_arena *arena, qy_error *err) 
     *ours = logits_behind(*ours, &loss->independent);
     *theirs = logits_behind(*theirs, &loss->independent);
     QY_NEW(loss->classes, arena, loss->batch * layout->outer * layout->inner, err);
-    QY_NEW(loss->target, arena, 2 * layout->classes, err);
     return QY_OK;
 }
 
@@ -81,126 +77,99 @@ qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, 
     for (int i = 0; i < count; i++)
         if (out->terms[i] == QY_TERM_TEACHER)
             distil_logits(&out->results.values.at[i], &out->teacher_results.values.at[i]);
-    size_t largest = 0;
+    QY_NEW(out->values, arena, count, err);
+    QY_NEW(out->batches, arena, count, err);
+    QY_NEW(out->sums, arena, count, err);
     for (int i = 0; i < count; i++)
         if (out->terms[i] == QY_TERM_VALUES)
-            largest = QY_MAX(largest, qy_value_count(out->results.values.at[i]));
-    QY_NEW(out->values, arena, (size_t)batch * largest, err);
+            QY_NEW(out->values[i], arena, batch * qy_value_count(out->results.values.at[i]), err);
     return out->has_teacher
                ? qy_teacher_open(fit, &out->teacher_results, batch, arena, &out->teacher, err)
                : QY_OK;
 }
 
-qy_status qy_loss_calibrate(qy_loss *loss, qy_run *run, qy_error *err) {
-    qy_samples *samples = &loss->fit->samples;
+qy_status qy_loss_calibrate(qy_loss *loss, qy_run *run, qy_arena *arena, qy_error *err) {
+    const qy_samples *samples = &loss->fit->samples;
     const bool relative = loss->n_terms > 1 || loss->terms[0] == QY_TERM_TEACHER;
     const int64_t total = relative ? QY_MIN(samples->n_calibration, 64) : 0;
-    for (int64_t done = 0; done < total; done += loss->batch) {
-        const int count = (int)QY_MIN(loss->batch, total - done);
-        QY_TRY(qy_samples_load(samples, samples->order + done, count, loss->batch, run, err));
-        QY_TRY(qy_teacher_run(&loss->teacher, run, samples->order + done, count, err));
+    qy_batches b = qy_samples_batches(samples, 0, total, loss->batch, run);
+    QY_TRY(qy_batches_open(&b, arena, err));
+    while (qy_next_batch(&b, err)) {
+        QY_TRY(qy_teacher_run(&loss->teacher, run, b.current, b.valid, err));
         for (int i = 0; i < loss->results.values.count; i++) {
             const size_t elements = qy_value_count(loss->results.values.at[i]);
             qy_noise noise = {0};
             qy_noise_add(&noise, loss->teacher.outputs[i], loss->teacher.outputs[i],
-                         (size_t)count * elements);
+                         (size_t)b.valid * elements);
             loss->power[i] += noise.signal / (double)total / (double)QY_MAX(elements, 1);
         }
     }
     for (int i = 0; i < loss->results.values.count; i++)
         if (loss->power[i] < 1e-20) loss->power[i] = 1;
-    return QY_OK;
+    return b.status;
 }
 
-// The scores of one position lie `stride` apart. Returns the logarithm of the softmax's divisor.
-static float to_probabilities(const float *logits, int64_t stride, int64_t classes,
-                              bool independent, float *p) {
-    if (independent) {
-        for (int64_t c = 0; c < classes; c++) p[c] = 1 / (1 + expf(-logits[c * stride]));
-        return 0;
+static void emit_term(const qy_loss *loss, qy_program *program, int i, qy_slot got, qy_slot grad) {
+    const size_t elements = qy_value_count(loss->results.values.at[i]),
+                 all = loss->batch * elements;
+    const bool taught = loss->terms[i] == QY_TERM_TEACHER ||
+                        (loss->terms[i] == QY_TERM_CLASSES && loss->teacher_share > 0);
+    const float *target = taught ? loss->teacher.outputs[i] : loss->values[i];
+    qy_slot slots[] = {got,        QY_MIRROR(program, target, all, QY_FED),
+                       QY_NO_SLOT, QY_MIRROR(program, &loss->batches[i], 1, QY_FED),
+                       grad,       QY_MIRROR(program, &loss->sums[i], 1, QY_RETURNED)};
+    qy_loss_descriptor d = {loss->batch, (int64_t)elements, 1, 1};
+    qy_kernel_id kernel = QY_KERNEL_SQUARED_ERROR;
+    if (loss->terms[i] == QY_TERM_CLASSES) {
+        const qy_class_layout *layout = qy_labels_classes(loss->fit->job.labels);
+        kernel = QY_KERNEL_CROSS_ENTROPY;
+        d = (qy_loss_descriptor){loss->batch,   layout->outer,     layout->classes,
+                                 layout->inner, loss->independent, loss->teacher_share};
+        slots[2] = QY_MIRROR(program, loss->classes, d.samples * d.outer * d.inner, QY_FED);
     }
-    float top = logits[0], sum = 0;
-    for (int64_t c = 1; c < classes; c++) top = fmaxf(top, logits[c * stride]);
-    for (int64_t c = 0; c < classes; c++) sum += p[c] = expf(logits[c * stride] - top);
-    for (int64_t c = 0; c < classes; c++) p[c] /= sum;
-    return top + logf(sum);
+    qy_emit(program, kernel, &d, sizeof d, slots, QY_COUNT(slots));
 }
 
-// Of one position, whose first score is element `at`.
-static double cross_entropy(const qy_loss *loss, const qy_class_layout *layout, const float *logits,
-                            size_t at, int32_t label, float *grad, float weight) {
-    const int64_t classes = layout->classes, stride = layout->inner;
-    float *target = loss->target, *p = target + classes;
-    if (loss->teacher_share > 0)
-        to_probabilities(loss->teacher.outputs[0] + at, stride, classes, loss->independent, target);
-    const float divisor = to_probabilities(logits + at, stride, classes, loss->independent, p);
-    double sum = 0;
-    for (int64_t c = 0; c < classes; c++) {
-        const float hard = (float)(classes == 1 ? label : label == c),
-                    x = logits[at + (size_t)(c * stride)];
-        const float t = (1 - loss->teacher_share) * hard + loss->teacher_share * target[c];
-        sum +=
-            loss->independent ? fmaxf(x, 0) + log1pf(expf(-fabsf(x))) - t * x : t * (divisor - x);
-        if (grad) grad[at + (size_t)(c * stride)] = weight * (p[c] - t);
+void qy_emit_loss(const qy_loss *loss, qy_program *program, const qy_slot *outputs,
+                  const qy_slot *grads) {
+    for (int i = 0; i < loss->results.values.count; i++) {
+        const size_t size = loss->batch * qy_sample_size(loss->results.values.at[i]);
+        if (loss->terms[i] != QY_TERM_NONE)
+            emit_term(loss, program, i, outputs[i], grads[i]);
+        else if (grads[i])
+            QY_EMIT(program, CLEAR, &size, grads[i]);
     }
-    return sum;
 }
 
-static double class_term(const qy_loss *loss, const float *logits, int count, float *grad,
-                         double weight) {
+// What a term's sum over a sample is divided by.
+static double divisor_of(const qy_loss *loss, int i) {
+    if (loss->terms[i] != QY_TERM_CLASSES)
+        return loss->power[i] * (double)QY_MAX(qy_value_count(loss->results.values.at[i]), 1);
     const qy_class_layout *layout = qy_labels_classes(loss->fit->job.labels);
-    const int64_t positions = layout->outer * layout->inner;
-    double sum = 0;
-    for (int64_t i = 0; i < count * positions; i++) {
-        if (loss->classes[i] < 0) continue;
-        const int64_t at = i / layout->inner * layout->classes * layout->inner + i % layout->inner;
-        sum += cross_entropy(loss, layout, logits, (size_t)at, loss->classes[i], grad,
-                             (float)(weight / (double)positions));
-    }
-    return sum / (double)positions;
+    return (double)(layout->outer * layout->inner);
 }
 
-static double squared_term(const float *got, const float *want, size_t count, double factor,
-                           float *grad, double weight) {
-    if (grad) qy_noise_gradient(want, got, count, (float)(factor * weight), grad);
-    qy_noise noise = {0};
-    qy_noise_add(&noise, want, got, count);
-    return factor * noise.error;
-}
-
-static qy_status add_term(qy_loss *loss, qy_run *run, const qy_batch *batch, int i, double *sum,
-                          qy_error *err) {
+qy_status qy_loss_load(qy_loss *loss, qy_run *run, const qy_batch *batch, qy_error *err) {
     qy_labels *labels = loss->fit->job.labels;
-    const size_t elements = qy_value_count(loss->results.values.at[i]);
-    const float *got = qy_run_output(run, i), *want = loss->values;
-    const double weight = batch->grad_weight / loss->n_terms;
-    float *grad = weight > 0 ? qy_run_output_grad(run, i) : NULL;
-    if (grad) memset(grad, 0, (size_t)loss->batch * elements * sizeof *grad);
-    switch (loss->terms[i]) {
-    case QY_TERM_NONE: return QY_OK;
-    case QY_TERM_CLASSES:
-        QY_TRY(qy_labels_read_classes(labels, batch->samples, batch->count, loss->classes, err));
-        *sum += class_term(loss, got, batch->count, grad, weight) / loss->n_terms;
-        return QY_OK;
-    case QY_TERM_VALUES:
-        QY_TRY(qy_labels_read_values(labels, loss->results.ports.at[i], batch->samples,
-                                     batch->count, loss->values, err));
-        break;
-    case QY_TERM_TEACHER: want = loss->teacher.outputs[i]; break;
-    }
-    const double factor = 1 / (loss->power[i] * (double)QY_MAX(elements, 1));
-    *sum += squared_term(got, want, (size_t)batch->count * elements, factor, grad, weight) /
-            loss->n_terms;
-    return QY_OK;
-}
-
-qy_status qy_loss_evaluate(qy_loss *loss, qy_run *run, const qy_batch *batch, double *sum,
-                           qy_error *err) {
     if (loss->has_teacher)
         QY_TRY(qy_teacher_run(&loss->teacher, run, batch->augmented ? NULL : batch->samples,
                               batch->count, err));
-    *sum = 0;
-    for (int i = 0; i < loss->results.values.count; i++)
-        QY_TRY(add_term(loss, run, batch, i, sum, err));
+    for (int i = 0; i < loss->results.values.count; i++) {
+        const double weight = batch->grad_weight / loss->n_terms / divisor_of(loss, i);
+        loss->batches[i] = (qy_loss_batch){batch->count, (float)weight};
+        if (loss->terms[i] == QY_TERM_CLASSES)
+            QY_TRY(
+                qy_labels_read_classes(labels, batch->samples, batch->count, loss->classes, err));
+        if (loss->terms[i] == QY_TERM_VALUES)
+            QY_TRY(qy_labels_read_values(labels, loss->results.ports.at[i], batch->samples,
+                                         batch->count, loss->values[i], err));
+    }
     return QY_OK;
+}
+
+double qy_loss_sum(const qy_loss *loss) {
+    double sum = 0;
+    for (int i = 0; i < loss->results.values.count; i++)
+        sum += loss->sums[i].loss / divisor_of(loss, i) / loss->n_terms;
+    return sum;
 }

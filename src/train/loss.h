@@ -21,22 +21,30 @@ typedef struct {
     float teacher_share; // of the classes' target
     bool has_teacher;
     qy_teacher teacher;
+
+    // What the kernels read and write. All but the first are by result.
     int32_t *classes;
-    float *values, *target;
+    float **values;
+    qy_loss_batch *batches;
+    qy_loss_sums *sums;
 } qy_loss;
 
 // Chooses the terms, and `results`, which the trainer's run must then be lowered to.
 qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, qy_error *err);
 // Measures the results' power, on the calibration samples.
-qy_status qy_loss_calibrate(qy_loss *loss, qy_run *run, qy_error *err);
+qy_status qy_loss_calibrate(qy_loss *loss, qy_run *run, qy_arena *arena, qy_error *err);
+// As the `loss` hook of that run.
+void qy_emit_loss(const qy_loss *loss, qy_program *program, const qy_slot *outputs,
+                  const qy_slot *grads);
 
 typedef struct {
     const int64_t *samples; // that stand in the run's inputs
     int count;
     bool augmented;
-    double grad_weight; // the factor on the gradients that it writes; 0 writes none
+    double grad_weight; // the factor on the gradients
 } qy_batch;
 
-// After a forward pass: the sum of the samples' losses.
-qy_status qy_loss_evaluate(qy_loss *loss, qy_run *run, const qy_batch *batch, double *sum,
-                           qy_error *err);
+// Before a forward pass: fetches the labels and the teacher's results.
+qy_status qy_loss_load(qy_loss *loss, qy_run *run, const qy_batch *batch, qy_error *err);
+// After it: the sum of the samples' losses.
+double qy_loss_sum(const qy_loss *loss);

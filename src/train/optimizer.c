@@ -1,15 +1,8 @@
 #include "train/optimizer.h"
 
-#include <omp.h>
-
-#include "ptq/adam.h"
 #include "ptq/rates.h"
-#include "ptq/weights.h"
 
-#define MOMENTUM 0.9f
-#define WEIGHT_DECAY 0.01f // AdamW's, on weights, at an absolute rate
 #define RATE_IN_STEPS 0.01
-enum { PARALLEL_FROM = 1 << 14 };
 
 static qy_status add_slot(qy_fit *fit, qy_arena *arena, qy_store *state, qy_optimizer *o,
                           const qy_node *node, int operand, qy_error *err) {
@@ -51,73 +44,23 @@ qy_status qy_optimizer_create(qy_fit *fit, qy_arena *arena, qy_store *state, qy_
     return QY_OK;
 }
 
-// One update of a parameter, applied a stretch of its elements at a time.
-typedef struct {
-    const qy_moments *slot;
-    float *x;
-    const float *grad;
-    qy_adam adam;
-    float keep; // what weight decay leaves
-} update;
-
-static void descend(const update *u, size_t start, size_t count, float rate) {
-    float *restrict x = u->x + start, *restrict mean = u->slot->mean + start;
-    const float *restrict grad = u->grad + start;
-    if (!u->slot->square) {
-        for (size_t i = 0; i < count; i++) {
-            mean[i] = MOMENTUM * mean[i] + grad[i] + 1e-30f; // never denormal
-            x[i] -= rate * mean[i];
-        }
-        return;
+void qy_emit_optimizer(const qy_optimizer *o, qy_program *program, const qy_parameter *parameter,
+                       qy_slot update) {
+    const qy_moments *m = &o->slots[parameter->value->id];
+    if (!m->mean) return;
+    qy_optimizer_descriptor d = {qy_value_count(parameter->value), o->in_steps,
+                                 .decays = !o->in_steps && parameter->role == QY_WEIGHT};
+    qy_slot gain = QY_NO_SLOT, scale = QY_NO_SLOT;
+    if (o->in_steps && m->encoding) {
+        const qy_encoding *e = m->encoding;
+        d.layout = qy_encoding_layout(e);
+        d.spare_bits = e->format.bits - qy_node_bits(o->fit->plan, e->layer);
+        gain = QY_MIRROR(program, e->gain, e->channels, QY_READ);
+        scale = QY_MIRROR(program, e->scale, e->n_scales, QY_READ);
     }
-    float *restrict square = u->slot->square + start;
-    const qy_adam adam = u->adam;
-    const float keep = u->keep;
-    for (size_t i = 0; i < count; i++)
-        x[i] = keep * x[i] - rate * qy_adam_direction(adam, grad[i], mean + i, square + i);
-}
-
-static void damp(float *restrict x, size_t count, float step, qy_format format, float pull) {
-    for (size_t i = 0; i < count; i++)
-        x[i] += pull * (qy_nearest_weight(x[i], step, &format) - x[i]);
-}
-
-static void descend_in_steps(const qy_optimizer *o, const update *u, int64_t index, float rate,
-                             float damping) {
-    const qy_encoding *e = u->slot->encoding;
-    const qy_weight_run run = qy_weight_run_at(e, index);
-    const float step = qy_weight_step(e, run);
-    if (step == 0) return;
-    // Weights make up for the activations too, so they move as if they were as narrow as those.
-    const float widened =
-        ldexpf(fabsf(step), e->format.bits - qy_node_bits(o->fit->plan, e->layer));
-    descend(u, run.start, run.count, rate * fminf(widened, 4 * *u->slot->step));
-    if (damping > 0) damp(u->x + run.start, run.count, step, e->format, rate * damping);
-}
-
-static int threads_for(const qy_optimizer *o, size_t count) {
-    const int asked = o->fit->job.options.threads;
-    if (count < PARALLEL_FROM) return 1;
-    return asked ? asked : omp_get_max_threads();
-}
-
-void qy_optimizer_step(const qy_optimizer *o, const qy_parameter *parameter, int64_t step,
-                       double pace, double damping) {
-    const qy_moments *slot = &o->slots[parameter->value->id];
-    const float rate = (float)(o->rate * pace);
-    if (!slot->mean || rate == 0) return;
-    const bool decays = !o->in_steps && parameter->role == QY_WEIGHT;
-    const update u = {slot, parameter->value->data, parameter->grad, qy_adam_at(step),
-                      decays ? 1 - rate * WEIGHT_DECAY : 1};
-    const size_t count = qy_value_count(parameter->value);
-
-    if (o->in_steps && slot->encoding) {
-#pragma omp parallel for num_threads(threads_for(o, count))
-        for (int64_t i = 0; i < qy_weight_runs(slot->encoding); i++)
-            descend_in_steps(o, &u, i, rate, (float)damping);
-        return;
-    }
-#pragma omp parallel for num_threads(threads_for(o, count))
-    for (size_t start = 0; start < count; start += 4096)
-        descend(&u, start, QY_MIN(count - start, 4096), o->in_steps ? rate * *slot->step : rate);
+    QY_EMIT(program, OPTIMIZER, &d, qy_constant_slot(program, parameter->value, QY_UPDATED),
+            QY_MIRROR(program, parameter->grad, d.count, 0),
+            QY_MIRROR(program, m->mean, d.count, QY_UPDATED),
+            QY_MIRROR(program, m->square, d.count, QY_UPDATED),
+            QY_MIRROR(program, m->step, 1, QY_READ), gain, scale, update);
 }

@@ -23,7 +23,6 @@ typedef struct {
 qy_status qy_optimizer_create(qy_fit *fit, qy_arena *arena, qy_store *state, qy_optimizer *out,
                               qy_error *err);
 
-// `pace` is the schedule's factor on the rate. `damping`, from 0 to 1, pulls each quantized weight
-// toward its grid point, which settles those that flip between two (Nagel et al., 2022).
-void qy_optimizer_step(const qy_optimizer *optimizer, const qy_parameter *parameter, int64_t step,
-                       double pace, double damping);
+// Launches one parameter's update. `update` is a qy_update.
+void qy_emit_optimizer(const qy_optimizer *optimizer, qy_program *program,
+                       const qy_parameter *parameter, qy_slot update);

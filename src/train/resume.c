@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "observe/observer.h"
 #include "passes/passes.h"
 #include "train/checkpoint_v1.h"
 #include "train/exchange.h"
@@ -149,8 +148,8 @@ static qy_status load_model(qy_resumer *r, const char *prefix, qy_error *err) {
     r->calibrated = 0;
     for (int i = 0; i < count; i++) r->calibrated += isnan(groups[i].lo) != 0;
     if (r->calibrated > 0) {
-        qy_observations seen;
-        QY_TRY(qy_observe(fit, &r->loading, &seen, err));
+        qy_range_observer seen;
+        QY_TRY(qy_fit_observe_ranges(fit, &r->loading, &seen, err));
         qy_choose_ranges(&seen, qy_rules_widths(fit->job.rules).activations < 8 ? 1 : INFINITY);
         QY_TRY(qy_checkpoint_load(&r->saved, prefix, &fit->fitted, err));
     }

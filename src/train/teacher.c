@@ -6,7 +6,7 @@
 
 qy_status qy_teacher_open(const qy_fit *fit, const qy_judged *results, int batch, qy_arena *arena,
                           qy_teacher *out, qy_error *err) {
-    *out = (qy_teacher){fit->job.model, results, .chunk = qy_run_good_batch(fit->job.model, batch)};
+    *out = (qy_teacher){fit->job.model, results};
     const int n_results = results->values.count;
     size_t bytes = 0;
     QY_NEW(out->outputs, arena, n_results, err);
@@ -22,24 +22,24 @@ qy_status qy_teacher_open(const qy_fit *fit, const qy_judged *results, int batch
                    (size_t)fit->samples.count * qy_value_count(results->values.at[i]), err);
     }
     const qy_run_config config = {.graph = out->model,
-                                  .samples = out->chunk,
+                                  .samples = qy_run_good_batch(out->model, batch),
                                   .threads = fit->job.options.threads,
                                   .to = results->values.at,
                                   .n_to = n_results};
-    return qy_run_open(&config, arena, &out->run, err);
+    QY_TRY(qy_run_open(&config, arena, &out->run, err));
+    QY_NEW(out->inputs, arena, out->model->inputs.count, err);
+    out->chunks = (qy_batches){{NULL, out->inputs, out->model->inputs.count},
+                               .size = config.samples,
+                               .inputs = qy_run_inputs(out->run)};
+    return qy_batches_open(&out->chunks, arena, err);
 }
 
-static qy_status run_chunk(qy_teacher *t, qy_run *student, int start, int count, qy_error *err) {
-    for (int i = 0; i < t->model->inputs.count; i++) {
-        const size_t size = qy_sample_size(t->model->inputs.at[i].value);
-        const uint8_t *from = qy_run_input(student, i);
-        memcpy(qy_run_input(t->run, i), from + (size_t)start * size, (size_t)count * size);
-    }
-    QY_TRY(qy_run_forward(t->run, NULL, err));
+static qy_status run_chunk(qy_teacher *t, qy_error *err) {
+    QY_TRY(qy_run_forward(t->run, false, err));
     for (int i = 0; i < t->results->values.count; i++) {
         const size_t elements = qy_value_count(t->results->values.at[i]);
-        memcpy(t->outputs[i] + (size_t)start * elements, qy_run_output(t->run, i),
-               (size_t)count * elements * sizeof(float));
+        memcpy(t->outputs[i] + t->chunks.done * elements, qy_run_output(t->run, i),
+               t->chunks.valid * elements * sizeof(float));
     }
     return QY_OK;
 }
@@ -60,12 +60,16 @@ static void keep_or_recall(qy_teacher *t, int position, int64_t sample) {
 qy_status qy_teacher_run(qy_teacher *t, qy_run *student, const int64_t *samples, int count,
                          qy_error *err) {
     const bool keeps = t->kept && samples;
-    for (int start = 0; start < count; start += t->chunk) {
-        const int end = QY_MIN(start + t->chunk, count);
+    for (int i = 0; i < t->model->inputs.count; i++)
+        t->inputs[i] = (qy_cached_input){qy_run_input(student, i),
+                                         qy_sample_size(t->model->inputs.at[i].value)};
+    t->chunks.count = count;
+    while (qy_next_batch(&t->chunks, err)) {
+        const int start = (int)t->chunks.done, end = start + t->chunks.valid;
         bool known = keeps;
         for (int i = start; known && i < end; i++) known = t->is_kept[samples[i]];
-        if (!known) QY_TRY(run_chunk(t, student, start, end - start, err));
+        if (!known) QY_TRY(run_chunk(t, err));
         for (int i = start; keeps && i < end; i++) keep_or_recall(t, i, samples[i]);
     }
-    return QY_OK;
+    return t->chunks.status;
 }

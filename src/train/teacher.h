@@ -8,10 +8,11 @@ typedef struct {
     const qy_graph *model;
     const qy_judged *results;
     qy_run *run;
-    int chunk;
-    float **outputs; // by result: [batch][its elements]
-    float **kept;    // by result: [samples][its elements]; NULL if nothing is kept
-    bool *is_kept;   // by sample
+    qy_cached_input *inputs; // the student's
+    qy_batches chunks;       // of those
+    float **outputs;         // by result: [batch][its elements]
+    float **kept;            // by result: [samples][its elements]; NULL if nothing is kept
+    bool *is_kept;           // by sample
 } qy_teacher;
 
 // `results` are values of the job's float model, and are borrowed.

@@ -8,7 +8,7 @@
 #include <time.h>
 
 #include "train/augment.h"
-#include "train/loss.h"
+#include "train/exchange.h"
 #include "train/resume.h"
 #include "train/trainer.h"
 
@@ -28,6 +28,7 @@ typedef struct {
     qy_trainer *trainer;
     qy_history *history;
     qy_schedule schedule;
+    qy_batches held_out;
     qy_loss loss;
     qy_augmenter augmenter;
     qy_resumer resumer;
@@ -60,20 +61,16 @@ static void add_point(loop *l, double held_out) {
 }
 
 static qy_status measure_held_out(loop *l, double *mean, qy_error *err) {
-    qy_fit *fit = l->fit;
-    const qy_schedule *s = &l->schedule;
-    const int64_t *held = fit->samples.order + s->n_train;
+    qy_batches *held = &l->held_out;
     double total = 0;
-    for (int64_t at = (int64_t)fit->job.ranks.rank * s->share; at < s->n_held; at += s->batch) {
-        const qy_batch batch = {held + at, (int)QY_MIN(s->share, s->n_held - at)};
-        double sum;
-        QY_TRY(qy_samples_load(&fit->samples, batch.samples, batch.count, s->share, l->trainer->run,
-                               err));
-        QY_TRY(qy_run_forward(l->trainer->run, NULL, err));
-        QY_TRY(qy_loss_evaluate(&l->loss, l->trainer->run, &batch, &sum, err));
-        total += sum;
+    while (qy_next_batch(held, err)) {
+        QY_TRY(
+            qy_loss_load(&l->loss, l->trainer->run, &(qy_batch){held->current, held->valid}, err));
+        QY_TRY(qy_run_forward(l->trainer->run, false, err));
+        total += qy_loss_sum(&l->loss);
     }
-    *mean = qy_sum_over_ranks(&fit->job.ranks, total) / (double)s->n_held;
+    QY_TRY(held->status);
+    *mean = qy_sum_over_ranks(&l->fit->job.ranks, total) / (double)held->count;
     return QY_OK;
 }
 
@@ -85,6 +82,7 @@ static qy_status hold_trial(loop *l, qy_error *err) {
     if (l->trainer->step > 0 && !(held_out < l->record.best_loss)) return QY_OK;
     l->record.best_loss = held_out;
     l->record.best_step = l->trainer->step;
+    QY_TRY(qy_run_sync(l->trainer->run, err));
     qy_store_save(&l->fit->fitted, l->resumer.best);
     return QY_OK;
 }
@@ -93,7 +91,8 @@ static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_e
     qy_fit *fit = l->fit;
     const int share = l->schedule.share;
     *samples = qy_schedule_batch(&l->schedule, step);
-    QY_TRY(qy_samples_load(&fit->samples, *samples, share, share, l->trainer->run, err));
+    QY_TRY(
+        qy_source_read(&fit->samples.source, *samples, share, qy_run_inputs(l->trainer->run), err));
     if ((step + 1) % (l->schedule.n_train / l->schedule.batch) != 0)
         qy_feed_expect(fit->job.feed, *samples + l->schedule.batch, share);
     for (int i = 0; l->augmenter.original && i < share; i++) {
@@ -122,27 +121,32 @@ static bool is_finite(const qy_trainer *trainer) {
 }
 
 static qy_status take_step(loop *l, qy_error *err) {
-    qy_fit *fit = l->fit;
+    qy_trainer *t = l->trainer;
     record *r = &l->record;
     const double start = now_ms();
     qy_batch batch = {NULL, l->schedule.share, l->augmenter.original != NULL,
                       1.0 / l->schedule.batch};
-    double sum;
-    QY_TRY(load_batch(l, l->trainer->step, &batch.samples, err));
-    QY_TRY(qy_trainer_forward(l->trainer, err));
-    QY_TRY(qy_loss_evaluate(&l->loss, l->trainer->run, &batch, &sum, err));
-    const double loss = qy_sum_over_ranks(&fit->job.ranks, sum) / l->schedule.batch;
-    if (l->trainer->step == 0) r->first_loss = r->smooth_loss = loss;
-    r->smooth_loss += (loss - r->smooth_loss) / (double)QY_MIN(l->trainer->step + 1, 20);
+    QY_TRY(load_batch(l, t->step, &batch.samples, err));
+    QY_TRY(qy_loss_load(&l->loss, t->run, &batch, err));
+    QY_TRY(qy_trainer_step(t, err));
+    const double loss =
+        qy_sum_over_ranks(&l->fit->job.ranks, qy_loss_sum(&l->loss)) / l->schedule.batch;
+    if (t->step == 1) r->first_loss = r->smooth_loss = loss;
+    r->smooth_loss += (loss - r->smooth_loss) / (double)QY_MIN(t->step, 20);
     l->diverged = !(r->smooth_loss <= DIVERGED * fmax(r->first_loss, 1));
-    if (l->diverged) return QY_OK;
-
-    QY_TRY(qy_run_backward(l->trainer->run, err));
-    qy_trainer_update(l->trainer);
-    if (is_due(l, TRIALS) || l->trainer->step == l->schedule.steps)
-        l->diverged = !is_finite(l->trainer);
+    if (l->diverged) {
+        t->step--; // that step does not count
+    } else if (is_due(l, TRIALS) || t->step == l->schedule.steps) {
+        QY_TRY(qy_run_sync(t->run, err));
+        l->diverged = !is_finite(t);
+    }
     l->step_ms[l->n_timed++ % TIMED_STEPS] = now_ms() - start;
     return QY_OK;
+}
+
+static qy_status save(const loop *l, qy_error *err) {
+    if (l->fit->job.options.checkpoint) QY_TRY(qy_run_sync(l->trainer->run, err));
+    return qy_save_run(&l->resumer, &l->trainer->state, err);
 }
 
 static qy_status after_step(loop *l, qy_error *err) {
@@ -159,8 +163,7 @@ static qy_status after_step(loop *l, qy_error *err) {
         qy_any_rank(&job->ranks, qy_progress_tick(&job->progress, &tick, err) != QY_OK);
     const int64_t every =
         job->options.checkpoint_every ? job->options.checkpoint_every : USUAL_CHECKPOINT_EVERY;
-    if (stop || step == steps || step % every == 0)
-        QY_TRY(qy_save_run(&l->resumer, &l->trainer->state, err));
+    if (stop || step == steps || step % every == 0) QY_TRY(save(l, err));
     if (!stop) return QY_OK;
     return qy_fail(err, QY_INTERRUPTED, "interrupted at step %" PRId64 " of %" PRId64, step, steps);
 }
@@ -183,7 +186,8 @@ static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
     for (int i = 0; count > 0 && i < SETTLING_BATCHES + AVERAGED_BATCHES; i++) {
         const int64_t *samples;
         QY_TRY(load_batch(l, l->schedule.steps + i, &samples, err));
-        QY_TRY(qy_trainer_forward(l->trainer, err));
+        QY_TRY(qy_run_forward(l->trainer->run, true, err));
+        QY_TRY(qy_run_sync(l->trainer->run, err));
         qy_store_save(&statistics, (uint8_t *)latest);
         for (size_t k = 0; i >= SETTLING_BATCHES && k < count; k++)
             mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - SETTLING_BATCHES);
@@ -217,6 +221,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
         l->schedule.steps >= REESTIMATE_FROM_STEPS && qy_uses(fit, QY_REESTIMATION))
         QY_TRY(reestimate(l, scratch, err));
     if (!l->diverged) QY_TRY(hold_trial(l, err));
+    QY_TRY(qy_run_sync(l->trainer->run, err));
     QY_TRY(write_history(l, err));
 
     const bool goes_back = l->diverged || l->schedule.n_held > 0;
@@ -237,6 +242,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
 // Calibration comes first, unless a checkpoint replaces it: the optimizer scales by its ranges.
 static qy_status open_loop(loop *l, qy_arena *scratch, qy_error *err) {
     qy_fit *fit = l->fit;
+    QY_TRY(qy_samples_prepare(&fit->samples, err));
     QY_TRY(qy_resume_fit(fit, scratch, &l->schedule, &l->resumer, err));
     QY_TRY(qy_augmenter_create(fit, scratch, &l->augmenter, err));
     QY_TRY(qy_loss_create(fit, l->schedule.share, scratch, &l->loss, err));
@@ -254,9 +260,14 @@ static qy_status open_loop(loop *l, qy_arena *scratch, qy_error *err) {
     qy_broadcast_store(&fit->job.ranks, state);
 
     l->trainer->total = l->schedule.steps;
-    QY_TRY(qy_trainer_lower(l->trainer, l->schedule.share, &l->loss.results, err));
-    qy_run_refresh(l->trainer->run);
-    return qy_loss_calibrate(&l->loss, l->trainer->run, err);
+    QY_TRY(qy_trainer_lower(l->trainer, l->schedule.share, &l->loss, err));
+    const qy_schedule *s = &l->schedule;
+    l->held_out =
+        qy_samples_batches(&fit->samples, s->n_train, s->n_held, s->share, l->trainer->run);
+    l->held_out.rank = fit->job.ranks.rank;
+    l->held_out.ranks = fit->job.ranks.count;
+    QY_TRY(qy_batches_open(&l->held_out, scratch, err));
+    return qy_loss_calibrate(&l->loss, l->trainer->run, scratch, err);
 }
 
 // The best model's loss under an earlier plan does not compare with those to come.
@@ -282,7 +293,7 @@ static qy_status train(qy_fit *fit, qy_arena *scratch, qy_history *out, qy_error
         QY_TRY(measure_best_again(l, scratch, err));
     if (!l->resumer.resumes || l->resumer.extends) {
         QY_TRY(hold_trial(l, err));
-        QY_TRY(qy_save_run(&l->resumer, &l->trainer->state, err));
+        QY_TRY(save(l, err));
     }
     while (l->trainer->step < l->schedule.steps && !l->diverged) {
         QY_TRY(take_step(l, err));

@@ -4,7 +4,7 @@
 
 #include "ptq/lsq.h"
 #include "ptq/rates.h"
-#include "ptq/weights.h"
+#include "train/exchange.h"
 
 #define RANGE_RATE 0.05f
 #define CHASING_RATE 0.005f // at least, where tensors may move far: at a user's rate, or live
@@ -31,16 +31,13 @@ qy_status qy_trainer_create(qy_fit *fit, qy_arena *arena, qy_trainer **out, qy_e
         QY_TRY(qy_store_add(&t->state, arena, span, err));
     }
     QY_NEW(t->scale_moments, arena, plan->encodings.count, err);
-    int64_t channels = 0;
     for (int i = 0; i < plan->encodings.count; i++) {
         qy_encoding *e = &plan->encodings.at[i];
-        channels = QY_MAX(channels, e->channels);
         QY_TRY(qy_store_floats(&t->state, arena, "amax_moments",
                                fit->keys.parameters[e->layer->in[1]->id], 2 * e->n_scales,
                                &t->scale_moments[i], err));
         if (fit->job.options.ranges != QY_RANGES_EMA) qy_pin_scales(plan, e);
     }
-    QY_NEW(t->gains, arena, 2 * channels, err);
     *out = t;
     return QY_OK;
 }
@@ -54,26 +51,71 @@ qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, 
     return QY_OK;
 }
 
-qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_judged *results, qy_error *err) {
-    const qy_fit *fit = t->fit;
-    qy_arena_destroy(&t->lowered);
-    t->batch = 0;
-    qy_run_config config = qy_fit_config(fit, batch);
-    config.train = true;
-    config.fixed_scales = fit->job.options.ranges != QY_RANGES_LEARN;
-    if (fit->job.ranks.count > 1)
-        config.peers = (qy_peers){fit->job.ranks.sum_doubles, fit->job.ranks.context};
-    config.to = results ? results->values.at : NULL;
-    config.n_to = results ? results->values.count : 0;
-    QY_TRY(qy_run_open(&config, &t->lowered, &t->run, err));
-    QY_TRY(qy_findings_create(fit, t->run, &t->lowered, &t->findings, err));
-    t->batch = batch;
-    return QY_OK;
+static void emit_loss(void *context, qy_program *program, const qy_slot *outputs,
+                      const qy_slot *grads) {
+    qy_emit_loss(((const qy_trainer *)context)->loss, program, outputs, grads);
 }
 
-qy_status qy_trainer_forward(qy_trainer *t, qy_error *err) {
-    const bool live = t->fit->job.options.norm == QY_NORM_TRAIN && !t->norms_held;
-    return qy_run_forward(t->run, &(qy_forward_options){.live_norm = live}, err);
+static void emit_lsq(qy_trainer *t, qy_program *program, const qy_run *run, qy_slot update) {
+    const qy_plan *plan = t->fit->plan;
+    const qy_fit_options *options = &t->fit->job.options;
+    const float least = options->has_rate || options->norm == QY_NORM_TRAIN ? CHASING_RATE : 0;
+    float *shares = qy_program_alloc(program, plan->groups.count, sizeof *shares);
+    for (int i = 0; shares && i < plan->groups.count; i++) {
+        // A narrow range has far to go, and a wide one is near its best already.
+        const float own = RANGE_RATE * powf(qy_coarseness(plan->groups.at[i].format.bits), 1.5f);
+        if (qy_range_can_learn(plan, &plan->groups.at[i])) shares[i] = fmaxf(own, least);
+    }
+    qy_emit_range_update(program, QY_KERNEL_LEARN_RANGES, run, plan, shares, t->range_moments,
+                         &t->update);
+    for (int i = 0; i < plan->encodings.count; i++) {
+        const qy_encoding *e = &plan->encodings.at[i];
+        const qy_scales_descriptor d = {e->n_scales,
+                                        fmaxf(SCALE_RATE / (float)e->format.hi, least)};
+        if (!qy_run_scale_grads(run, i)) continue;
+        QY_EMIT(program, LEARN_SCALES, &d, QY_MIRROR(program, e->amax, d.count, QY_UPDATED),
+                QY_MIRROR(program, e->scale, d.count, QY_WRITTEN),
+                QY_MIRROR(program, qy_run_scale_grads(run, i), d.count, 0),
+                QY_MIRROR(program, t->scale_moments[i], 2 * d.count, QY_UPDATED), update);
+    }
+}
+
+static void emit_update(void *context, qy_program *program, const qy_run *run) {
+    qy_trainer *t = context;
+    const qy_plan *plan = t->fit->plan;
+    const qy_slot update = QY_MIRROR(program, &t->update, 1, QY_FED);
+    qy_emit_all_reduce(program, t->fit, run);
+    int count;
+    const qy_parameter *parameters = qy_run_parameters(run, &count);
+    for (int i = 0; i < count; i++)
+        qy_emit_optimizer(&t->optimizer, program, &parameters[i], update);
+
+    if (t->fit->job.options.ranges == QY_RANGES_LEARN) emit_lsq(t, program, run, update);
+    if (t->fit->job.options.ranges == QY_RANGES_EMA)
+        qy_emit_range_update(program, QY_KERNEL_AVERAGE_RANGES, run, plan, NULL, NULL, &t->update);
+    for (int i = 0; i < plan->encodings.count; i++) {
+        const qy_encoding *e = &plan->encodings.at[i];
+        if (!e->norm || !qy_run_scale_grads(run, i)) continue;
+        QY_MIRROR(program, e->amax, e->n_scales, QY_UPDATED);
+        qy_emit_on_encoding(program, QY_KERNEL_FOLLOW_GAINS, plan, e);
+    }
+}
+
+qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err) {
+    const qy_job *job = &t->fit->job;
+    qy_arena_destroy(&t->lowered);
+    t->batch = 0;
+    t->loss = loss;
+    qy_run_config config = qy_fit_config(t->fit, batch);
+    config.train = true;
+    config.fixed_scales = job->options.ranges != QY_RANGES_LEARN;
+    config.peers = (qy_peers){job->ranks.count, job->ranks.sum_doubles, job->ranks.context};
+    config.hooks = (qy_run_hooks){.loss = loss ? emit_loss : NULL, emit_update, t};
+    config.to = loss ? loss->results.values.at : NULL;
+    config.n_to = loss ? loss->results.values.count : 0;
+    QY_TRY(qy_run_open(&config, &t->lowered, &t->run, err));
+    t->batch = batch;
+    return QY_OK;
 }
 
 static double elapsed(const qy_trainer *t) {
@@ -90,51 +132,34 @@ double qy_trainer_rate(const qy_trainer *trainer) {
     return trainer->optimizer.rate * pace(trainer);
 }
 
-static void learn_ranges(qy_trainer *t) {
-    const qy_fit *fit = t->fit;
-    const qy_adam adam = qy_adam_at(t->step);
-    const float rate = t->optimizer.rate > 0 ? (float)pace(t) : 0;
-    const bool chases = fit->job.options.has_rate || fit->job.options.norm == QY_NORM_TRAIN;
-    const float least = chases ? CHASING_RATE : 0;
-    for (int i = 0; i < fit->plan->groups.count; i++) {
-        qy_group *group = &fit->plan->groups.at[i];
-        if (!qy_range_can_learn(fit, group)) continue;
-        // A narrow range has far to go, and a wide one is near its best already.
-        const float own = RANGE_RATE * powf(qy_coarseness(group->format.bits), 1.5f);
-        qy_learn_range(group, &t->findings.groups[i], adam, rate * fmaxf(own, least),
-                       t->range_moments + 4 * i);
-    }
-    for (int i = 0; i < fit->plan->encodings.count; i++) {
-        qy_encoding *e = &fit->plan->encodings.at[i];
-        if (!t->findings.scale_grads[i]) continue;
-        const float own = SCALE_RATE / (float)e->format.hi;
-        qy_learn_scales(e, t->findings.scale_grads[i], adam, rate * fmaxf(own, least),
-                        t->scale_moments[i]);
-    }
+static bool is_live(const qy_trainer *t) {
+    return t->fit->job.options.norm == QY_NORM_TRAIN && !t->norms_held;
+}
+
+static void begin_update(qy_trainer *t) {
+    t->update = (qy_update){
+        .adam = qy_adam_at(t->step),
+        .rate = (float)qy_trainer_rate(t),
+        .damping = qy_uses(t->fit, QY_DAMPING) ? (float)elapsed(t) : 0,
+        .moves_ranges = !t->ranges_held,
+        .range_rate = t->optimizer.rate > 0 ? (float)pace(t) : 0,
+    };
+    t->step++;
+}
+
+qy_status qy_trainer_step(qy_trainer *t, qy_error *err) {
+    begin_update(t);
+    return qy_run_step(t->run, is_live(t), err);
 }
 
 void qy_trainer_refresh(qy_trainer *t) {
-    const qy_fit *fit = t->fit;
-    for (int i = 0; i < fit->plan->encodings.count; i++)
-        qy_follow_gains(&fit->plan->encodings.at[i], t->gains);
+    const qy_plan *plan = t->fit->plan;
+    for (int i = 0; i < plan->encodings.count; i++) {
+        const qy_weight_layout layout = qy_encoding_layout(&plan->encodings.at[i]);
+        const qy_weight_arrays arrays = qy_encoding_arrays(plan, &plan->encodings.at[i]);
+        qy_follow_gains(&layout, &arrays);
+    }
     qy_run_refresh(t->run);
-}
-
-void qy_trainer_update(qy_trainer *t) {
-    const qy_fit *fit = t->fit;
-    qy_findings_gather(fit, t->run, &t->findings);
-    const double damping = qy_uses(fit, QY_DAMPING) ? elapsed(t) : 0;
-    int count;
-    const qy_parameter *parameters = qy_run_parameters(t->run, &count);
-    for (int i = 0; i < count; i++)
-        qy_optimizer_step(&t->optimizer, &parameters[i], t->step, pace(t), damping);
-
-    const qy_range_mode ranges = t->ranges_held ? QY_RANGES_FIXED : fit->job.options.ranges;
-    if (ranges == QY_RANGES_LEARN) learn_ranges(t);
-    for (int i = 0; ranges == QY_RANGES_EMA && i < fit->plan->groups.count; i++)
-        qy_average_range(&fit->plan->groups.at[i], &t->findings.groups[i]);
-    qy_trainer_refresh(t);
-    t->step++;
 }
 
 qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
@@ -145,9 +170,9 @@ qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int sampl
     for (int i = 0; i < fit->graph->inputs.count; i++)
         memcpy(qy_run_input(t->run, i), inputs[i],
                (size_t)samples * qy_sample_size(fit->graph->inputs.at[i].value));
-    QY_TRY(qy_trainer_forward(t, err));
+    QY_TRY(qy_run_forward(t->run, is_live(t), err));
     for (int i = 0; i < fit->graph->outputs.count; i++) outputs[i] = qy_run_output(t->run, i);
-    return QY_OK;
+    return qy_run_sync(t->run, err);
 }
 
 qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err) {
@@ -166,9 +191,16 @@ qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, q
     return qy_run_backward(t->run, err);
 }
 
+qy_status qy_trainer_update(qy_trainer *t, qy_error *err) {
+    begin_update(t);
+    QY_TRY(qy_run_update(t->run, err));
+    return qy_run_sync(t->run, err);
+}
+
 void qy_trainer_hold_ranges(qy_trainer *t, bool held) {
     const qy_plan *plan = t->fit->plan;
     t->ranges_held = held;
     for (int i = 0; held && i < plan->encodings.count; i++)
         qy_pin_scales(plan, &plan->encodings.at[i]);
+    if (held && t->batch) qy_run_refresh(t->run);
 }

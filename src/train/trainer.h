@@ -1,7 +1,7 @@
 // One step of training, whoever supplies the samples and the loss.
 #pragma once
 
-#include "train/exchange.h"
+#include "train/loss.h"
 #include "train/optimizer.h"
 
 typedef struct {
@@ -13,12 +13,12 @@ typedef struct {
     qy_optimizer optimizer;
     float *range_moments;  // four for each group
     float **scale_moments; // by encoding
-    float *gains;          // room for qy_follow_gains
+    qy_update update;      // of the current step
 
     qy_arena lowered; // holds what follows, which depends on the batch
     qy_run *run;
     int batch;
-    qy_findings findings;
+    const qy_loss *loss; // NULL where it is the caller's
 } qy_trainer;
 
 // For a fit that is calibrated or is about to be loaded. `options.steps`, if set, gives the rate
@@ -28,21 +28,22 @@ qy_status qy_trainer_create(qy_fit *fit, qy_arena *arena, qy_trainer **out, qy_e
 qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, qy_trainer **out,
                           qy_error *err);
 
-// Makes `run` for this batch and these results; NULL stands for the graph's outputs.
-qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_judged *results, qy_error *err);
+// Makes `run` for this batch, and for the loss's results or else the graph's outputs.
+qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err);
 
-qy_status qy_trainer_forward(qy_trainer *t, qy_error *err);
-// After a backward pass: moves the parameters and the ranges.
-void qy_trainer_update(qy_trainer *t);
-// After BatchNorm's parameters or statistics have changed in any other way.
+// A whole step on the loss, whose batch must be loaded. The fit and the moments are the device's
+// afterwards, until qy_run_sync.
+qy_status qy_trainer_step(qy_trainer *t, qy_error *err);
+// After the host has changed BatchNorm's statistics.
 void qy_trainer_refresh(qy_trainer *t);
 void qy_trainer_hold_ranges(qy_trainer *t, bool held);
 
-// The two passes of a step on a loss of the caller's. Tensors are laid out as for qy_run_input, and
-// an output's gradient may be NULL.
+// The three parts of a step on a loss of the caller's, each of which leaves the host up to date.
+// Tensors are laid out as for qy_run_input, and an output's gradient may be NULL.
 qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
                              const void **outputs, qy_error *err);
 qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err);
+qy_status qy_trainer_update(qy_trainer *t, qy_error *err);
 
 // The learning rate of the next step: a linear warm-up over 5% of the steps, then a cosine decay.
 double qy_trainer_rate(const qy_trainer *trainer);

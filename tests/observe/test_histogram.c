@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "backend/cpu/launch.h"
 #include "base/random.h"
 #include "observe/histogram.h"
 
@@ -13,10 +14,15 @@ typedef struct {
     double counts[BINS + QY_SPARE_BINS], sums[3 * (BINS + 1)];
 } observer;
 
-static void add(observer *o, float x) {
-    qy_histogram_cover(&o->h, qy_finite_extremes(&x, 1), (qy_range){-INFINITY, INFINITY});
-    qy_histogram_count(&o->h, &x, 1, 1);
+static void add_within(qy_histogram *h, float x, qy_range bounds) {
+    const qy_histogram_descriptor descriptor = {1, 1, 1, bounds};
+    qy_range extremes = {x, x}, seen = {0};
+    void *arguments[] = {&x, &extremes, &(int){1}, &seen, h, h->counts};
+    assert_int_equal(
+        qy_cpu_HISTOGRAM.run(&(qy_cpu_call){&descriptor, arguments, QY_COUNT(arguments)}), QY_OK);
 }
+
+static void add(observer *o, float x) { add_within(&o->h, x, (qy_range){-INFINITY, INFINITY}); }
 
 static observer *observe_normal(void) {
     observer *o = test_calloc(1, sizeof *o);
@@ -73,7 +79,8 @@ static void an_outlier_widens_only_the_extremes(void **state) {
 static void values_beyond_what_matters_count_at_the_bound(void **state) {
     (void)state;
     qy_histogram h = {0};
-    qy_histogram_cover(&h, (qy_range){-1e9f, 9}, (qy_range){-8, 6});
+    add_within(&h, -1e9f, (qy_range){-8, 6});
+    add_within(&h, 9, (qy_range){-8, 6});
     assert_true(h.lo == -8 && h.hi == 6);
 }
 

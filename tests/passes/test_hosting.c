@@ -42,7 +42,7 @@ static void evaluate(qy_graph *graph, float *y) {
     qy_random random = qy_random_make(0, 0);
     float *input = qy_run_input(run, 0);
     for (size_t i = 0; i < qy_value_count(x); i++) input[i] = qy_random_normal(&random);
-    assert_ok(qy_run_forward(run, NULL, &err), &err);
+    assert_ok(qy_run_forward(run, false, &err), &err);
     memcpy(y, qy_run_output(run, 0), qy_value_count(x) * sizeof *y);
     qy_run_destroy(run);
 }

@@ -128,8 +128,7 @@ typedef struct {
     size_t count;
 } results;
 
-static inline results evaluate(rig *t, const qy_graph *graph, qy_plan *simulated,
-                               qy_observer observer) {
+static inline results evaluate(rig *t, const qy_graph *graph, qy_plan *simulated, bool calibrates) {
     qy_run *run;
     const qy_run_config config = {graph, simulated, SAMPLES, .threads = 1, .only_f32 = true};
     assert_ok(qy_run_create(&config, &run, &t->err), &t->err);
@@ -139,7 +138,13 @@ static inline results evaluate(rig *t, const qy_graph *graph, qy_plan *simulated
         for (size_t k = 0; k < SAMPLES * qy_value_count(graph->inputs.at[i].value); k++)
             data[k] = 2 * qy_random_uniform(&random) - 1;
     }
-    assert_ok(qy_run_forward(run, &(qy_forward_options){.observer = observer}, &t->err), &t->err);
+    for (int i = 0; calibrates && i < simulated->groups.count; i++)
+        qy_run_quantize_group(run, i, false);
+    assert_ok(qy_run_forward(run, false, &t->err), &t->err);
+    assert_ok(qy_run_sync(run, &t->err), &t->err);
+    for (int i = 0; calibrates && i < simulated->groups.count; i++)
+        qy_group_set_range(&simulated->groups.at[i], qy_run_groups(run)[i].lo,
+                           qy_run_groups(run)[i].hi);
     results all = {0};
     for (int i = 0; i < graph->outputs.count; i++)
         all.count += SAMPLES * qy_value_count(graph->outputs.at[i].value);
@@ -155,7 +160,7 @@ static inline results evaluate(rig *t, const qy_graph *graph, qy_plan *simulated
 }
 
 static inline results outputs_of(rig *t, const qy_graph *graph) {
-    return evaluate(t, graph, NULL, (qy_observer){0});
+    return evaluate(t, graph, NULL, false);
 }
 
 static inline double sqnr_db(results signal, results noisy) {
@@ -168,17 +173,5 @@ static inline double sqnr_db(results signal, results noisy) {
     return error == 0 ? INFINITY : 10 * log10(power / error);
 }
 
-static inline void widen_range(void *context, const qy_observation *sight) {
-    qy_group *seen = group(context, sight->value);
-    qy_group_set_range(seen, fminf(seen->lo, sight->lo), fmaxf(seen->hi, sight->hi));
-}
-
 // Sets each range to the extremes that the float model gives.
-static inline void calibrate(rig *t) {
-    for (int i = 0; i < t->plan->groups.count; i++) {
-        t->plan->groups.at[i].off = true;
-        qy_group_set_range(&t->plan->groups.at[i], 0, 0);
-    }
-    evaluate(t, t->graph, t->plan, (qy_observer){widen_range, t});
-    for (int i = 0; i < t->plan->groups.count; i++) t->plan->groups.at[i].off = false;
-}
+static inline void calibrate(rig *t) { evaluate(t, t->graph, t->plan, true); }

@@ -74,7 +74,8 @@ static void in_a_training_step_all_members_have_one_grid_and_one_trace(void **st
     for (int step = 1; step <= 3; step++) {
         qy_group_set_range(group(&t, wide), -1, 8 * (float)step);
         for (int i = 0; i < 2; i++) memcpy(qy_run_input(run, i), x + 2 * i, 2 * sizeof *x);
-        assert_ok(qy_run_forward(run, NULL, &t.err), &t.err);
+        assert_ok(qy_run_forward(run, false, &t.err), &t.err);
+        assert_ok(qy_run_sync(run, &t.err), &t.err);
         const float *y = qy_run_output(run, 0), scale = group(&t, wide)->qparams.scale;
         for (int i = 0; i < 4; i++) assert_near(y[i], rintf(x[i] / scale) * scale, 1e-6);
         assert_near(qy_run_groups(run)->lo, x[0], 0);

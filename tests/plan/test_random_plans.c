@@ -135,7 +135,7 @@ static void try_graph(int seed, const char *target, qy_widths widths, qy_widths 
     calibrate(&t);
     freeze(&t);
     const results frozen = outputs_of(&t, t.frozen);
-    const results simulated = evaluate(&t, t.graph, t.plan, (qy_observer){0});
+    const results simulated = evaluate(&t, t.graph, t.plan, false);
     // The two may round a tie differently, and that one step then spreads.
     expect_db(sqnr_db(simulated, frozen), 35, "frozen against simulated", target, seed);
     expect_db(sqnr_db(original, frozen), 20, "frozen against float", target, seed);

@@ -13,7 +13,7 @@ enum { SAMPLES = 4 };
 // The loss is the output's product with fixed random numbers.
 typedef struct {
     qy_run *run;
-    qy_forward_options options;
+    bool live_norm;
     const float *by_output;
     size_t count;
 } trainer;
@@ -23,14 +23,15 @@ static trainer trainer_make(qy_graph *graph, qy_run_config config, bool live_nor
     config.train = true;
     if (!config.samples) config.samples = SAMPLES;
     const size_t count = config.samples * qy_value_count(graph->outputs.at[0].value);
-    return (trainer){
-        net_run(graph, config), {live_norm}, normal_floats(&graph->arena, &random, count), count};
+    return (trainer){net_run(graph, config), live_norm,
+                     normal_floats(&graph->arena, &random, count), count};
 }
 
 static double loss_of(const trainer *t) {
     qy_error err;
     qy_run_refresh(t->run);
-    assert_ok(qy_run_forward(t->run, &t->options, &err), &err);
+    assert_ok(qy_run_forward(t->run, t->live_norm, &err), &err);
+    assert_ok(qy_run_sync(t->run, &err), &err);
     const float *y = qy_run_output(t->run, 0);
     double loss = 0;
     for (size_t i = 0; i < t->count; i++) loss += (double)y[i] * t->by_output[i];
@@ -42,6 +43,7 @@ static const qy_parameter *step(const trainer *t, int *n_parameters) {
     loss_of(t);
     memcpy(qy_run_output_grad(t->run, 0), t->by_output, t->count * sizeof(float));
     assert_ok(qy_run_backward(t->run, &err), &err);
+    assert_ok(qy_run_sync(t->run, &err), &err);
     return qy_run_parameters(t->run, n_parameters);
 }
 
@@ -66,8 +68,8 @@ static void check_differences(const char *why, const trainer *t) {
         for (size_t i = 0; i < elements; i += elements / 7 + 1) {
             const double want = difference(t, (float *)p->value->data + i);
             if (!(fabs(p->grad[i] - want) <= 5e-3 * fabs(want) + 1e-3 * sqrt((double)t->count)))
-                fail_msg("%s, live %d: parameter %td[%zu] has %g, not %g", why,
-                         t->options.live_norm, p - parameters, i, p->grad[i], want);
+                fail_msg("%s, live %d: parameter %td[%zu] has %g, not %g", why, t->live_norm,
+                         p - parameters, i, p->grad[i], want);
         }
     }
 }
@@ -259,11 +261,6 @@ static void a_large_batch_waits_as_bytes(void **state) {
         assert_true(relative_error(got[i].grad, want[i].grad, qy_value_count(got[i].value)) < 0.05);
         if (got[i].value == gamma) assert_true(relative_error(got[i].grad, want[i].grad, 1) < 0.1);
     }
-
-    qy_error err;
-    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = true;
-    assert_refused(qy_run_forward(tuned.run, NULL, &err), QY_INTERNAL_ERROR, &err,
-                   "switched to float");
     qy_graph_destroy(graph);
 }
 
@@ -342,7 +339,7 @@ static void statistics_are_summed_over_ranks(void **state) {
     qy_graph *graphs[2];
     for (int i = 0; i < 2; i++)
         graphs[i] = net_graph(net_named("conv and BatchNorm"), (qy_allocator){0});
-    const trainer rank = trainer_make(graphs[0], (qy_run_config){.peers.sum = twin}, true);
+    const trainer rank = trainer_make(graphs[0], (qy_run_config){.peers = {2, twin}}, true);
     const trainer both = trainer_make(graphs[1], (qy_run_config){.samples = 2 * SAMPLES}, true);
     const size_t inputs = SAMPLES * qy_value_count(graphs[0]->inputs.at[0].value);
     memcpy((float *)qy_run_input(both.run, 0) + inputs, qy_run_input(rank.run, 0),

@@ -12,13 +12,14 @@ static size_t output_count(const qy_graph *graph) {
     return SAMPLES * qy_value_count(graph->outputs.at[0].value);
 }
 
-static const float *forward(qy_run *run, qy_forward_options options) {
+static const float *forward(qy_run *run, bool live_norm) {
     qy_error err;
-    assert_ok(qy_run_forward(run, &options, &err), &err);
+    assert_ok(qy_run_forward(run, live_norm, &err), &err);
+    assert_ok(qy_run_sync(run, &err), &err);
     return qy_run_output(run, 0);
 }
 
-static const float *plain_forward(qy_run *run) { return forward(run, (qy_forward_options){0}); }
+static const float *plain_forward(qy_run *run) { return forward(run, false); }
 
 static void float_graphs_agree_with_the_reference(void **state) {
     (void)state;
@@ -82,15 +83,18 @@ static void what_is_simulated_is_what_ships(void **state) {
     }
 }
 
-static void a_plan_that_is_off_is_the_float_model(void **state) {
+static void a_run_with_nothing_quantized_is_the_float_model(void **state) {
     (void)state;
     qy_graph *graph = net_graph(net_named("pool, concat and flatten"), (qy_allocator){0});
     qy_plan *plan = net_plan(graph, (qy_widths){4, 4});
     qy_run *run = net_run(graph, (qy_run_config){.plan = plan, .samples = SAMPLES});
     plain_forward(run);
-    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = true;
-    for (int i = 0; i < plan->encodings.count; i++) plan->encodings.at[i].off = true;
-    qy_run_refresh(run);
+    qy_run *other = net_run(graph, (qy_run_config){.plan = plan, .samples = SAMPLES});
+    const float *quantized =
+        qy_duplicate(&graph->arena, plain_forward(run), output_count(graph) * sizeof(float));
+    qy_run_quantize_all(run, false);
+    assert_close("another run of the plan", plain_forward(other), quantized, output_count(graph),
+                 0);
     assert_close("off", plain_forward(run), interpret(graph, qy_run_input(run, 0), SAMPLES),
                  output_count(graph), 1e-5);
     qy_graph_destroy(graph);
@@ -101,32 +105,49 @@ typedef struct {
     qy_extremes seen[64]; // by group
 } notes;
 
-static void take_note(void *context, const qy_observation *sight) {
-    notes *n = context;
-    const int group = n->plan->group_of[sight->value->id];
+typedef struct {
+    notes *notes;
+    qy_observation tensor;
+} watch;
+
+static void take_note(void *context, const qy_node *node, void *const *arguments) {
+    (void)node;
+    const watch *w = context;
+    notes *n = w->notes;
+    const float *data = arguments[0];
+    const qy_range *extremes = arguments[1];
+    const int group = n->plan->group_of[w->tensor.value->id];
     const float scale = n->plan->groups.at[group].qparams.scale;
     qy_extremes found = {INFINITY, -INFINITY};
     bool off_the_grid = false;
-    for (size_t i = 0; i < sight->samples * qy_value_count(sight->value); i++) {
-        found = (qy_extremes){fminf(found.lo, sight->data[i]), fmaxf(found.hi, sight->data[i])};
-        off_the_grid |= fabsf(remainderf(sight->data[i], scale)) > scale / 4;
+    for (size_t i = 0; i < w->tensor.samples * qy_value_count(w->tensor.value); i++) {
+        found = (qy_extremes){fminf(found.lo, data[i]), fmaxf(found.hi, data[i])};
+        off_the_grid |= fabsf(remainderf(data[i], scale)) > scale / 4;
     }
-    assert_true(off_the_grid && found.lo == sight->lo && found.hi == sight->hi);
+    assert_true(off_the_grid && found.lo == extremes->lo && found.hi == extremes->hi);
     n->seen[group] =
         (qy_extremes){fminf(n->seen[group].lo, found.lo), fmaxf(n->seen[group].hi, found.hi)};
 }
 
-static void the_watcher_sees_values_before_rounding(void **state) {
+static void watch_tensor(void *context, qy_program *program, const qy_observation *tensor) {
+    const watch w = {context, *tensor};
+    const qy_host_call call = {take_note, qy_program_keep(program, &w, sizeof w)};
+    QY_EMIT(program, HOST_CALL, &call, tensor->data, tensor->extremes);
+}
+
+static void an_observer_sees_values_before_rounding(void **state) {
     (void)state;
     qy_graph *graph = net_graph(net_named("large enough for threads"), (qy_allocator){0});
     qy_plan *plan = net_plan(graph, (qy_widths){4, 8});
-    qy_run *run = net_run(graph, (qy_run_config){.plan = plan, .samples = SAMPLES, .train = true});
-    const size_t size = output_count(graph) * sizeof(float);
-    const float *unwatched = qy_duplicate(&graph->arena, plain_forward(run), size);
     notes n = {plan};
     for (size_t i = 0; i < QY_COUNT(n.seen); i++) n.seen[i] = (qy_extremes){INFINITY, -INFINITY};
-    const float *watched = forward(run, (qy_forward_options){.observer = {take_note, &n}});
-    assert_close("watched", watched, unwatched, output_count(graph), 0);
+    qy_run_config config = {.plan = plan, .samples = SAMPLES};
+    qy_run *unwatched = net_run(graph, config);
+    config.hooks = (qy_run_hooks){watch_tensor, .context = &n};
+    qy_run *run = net_run(graph, config);
+    qy_run_quantize_all(unwatched, false);
+    qy_run_quantize_all(run, false);
+    assert_close("watched", plain_forward(run), plain_forward(unwatched), output_count(graph), 0);
     for (int i = 0; i < plan->groups.count; i++) {
         const qy_group_trace *trace = &qy_run_groups(run)[i];
         assert_true(trace->lo < trace->hi && trace->lo == n.seen[i].lo &&
@@ -173,9 +194,9 @@ static void live_statistics_follow_the_model(void **state) {
         *(qy_norm_attrs *)graph->first->attrs = (qy_norm_attrs){0, 0.1f, rows[i].biased};
         const float start[] = {rows[i].gamma, 0, 0, 1};
         for (int j = 0; j < 4; j++) *(float *)in[j + 1]->data = start[j];
-        qy_run *run = net_run(graph, (qy_run_config){.samples = rows[i].samples});
+        qy_run *run = net_run(graph, (qy_run_config){.samples = rows[i].samples, .train = true});
         memcpy(qy_run_input(run, 0), rows[i].x, rows[i].samples * sizeof(float));
-        const float y = *forward(run, (qy_forward_options){.live_norm = true});
+        const float y = *forward(run, true);
         assert_close(rows[i].why, (float[]){y, *(float *)in[3]->data, *(float *)in[4]->data},
                      &(float[]){rows[i].want_y, rows[i].want_mean, rows[i].want_variance}[0], 3,
                      1e-6);
@@ -197,7 +218,7 @@ static void a_bad_index_names_its_node(void **state) {
     qy_run *run = net_run(graph, (qy_run_config){.samples = SAMPLES});
     plain_forward(run);
     ((float *)qy_run_input(run, 0))[7] = 9;
-    assert_refused(qy_run_forward(run, NULL, &err), QY_INVALID_DATA, &err, "node 'table'");
+    assert_refused(qy_run_forward(run, false, &err), QY_INVALID_DATA, &err, "node 'table'");
     qy_graph_destroy(graph);
 }
 
@@ -205,8 +226,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_graphs_agree_with_the_reference),
         cmocka_unit_test(what_is_simulated_is_what_ships),
-        cmocka_unit_test(a_plan_that_is_off_is_the_float_model),
-        cmocka_unit_test(the_watcher_sees_values_before_rounding),
+        cmocka_unit_test(a_run_with_nothing_quantized_is_the_float_model),
+        cmocka_unit_test(an_observer_sees_values_before_rounding),
         cmocka_unit_test(two_halves_make_the_whole),
         cmocka_unit_test(live_statistics_follow_the_model),
         cmocka_unit_test(a_bad_index_names_its_node),

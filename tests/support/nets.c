@@ -247,13 +247,13 @@ qy_plan *net_plan(qy_graph *graph, qy_widths widths) {
         &err);
     assert_ok(qy_host_batch_norms(graph, &err), &err);
     assert_ok(qy_plan_make(graph, &request, &plan, &err), &err);
-    for (int i = 0; i < plan->groups.count; i++) plan->groups.at[i].off = true;
     qy_run *run = net_run(graph, (qy_run_config){.plan = plan, .samples = 2});
-    assert_ok(qy_run_forward(run, NULL, &err), &err);
+    for (int i = 0; i < plan->groups.count; i++) qy_run_quantize_group(run, i, false);
+    assert_ok(qy_run_forward(run, false, &err), &err);
+    assert_ok(qy_run_sync(run, &err), &err);
     for (int i = 0; i < plan->groups.count; i++) {
         const qy_group_trace *met = &qy_run_groups(run)[i];
         qy_group_set_range(&plan->groups.at[i], fminf(met->lo, 0), fmaxf(met->hi, 0));
-        plan->groups.at[i].off = false;
     }
     return plan;
 }

@@ -5,37 +5,8 @@
 // in a single trip over memory, and its gradient recomputes z and a rather than store them.
 #pragma once
 
-#include <math.h>
-
 #include "backend/cpu/parallel.h"
-
-// The upper half of a float. It holds every whole number up to 256.
-typedef uint16_t qy_bf16;
-
-// `alpha` and `beta` mean what they do for the operator of the same name.
-typedef enum {
-    QY_ACT_CLIP, // also ReLU and, between infinities, no activation
-    QY_ACT_LEAKY_RELU,
-    QY_ACT_SIGMOID,
-    QY_ACT_TANH,
-    QY_ACT_SILU,
-    QY_ACT_HARD_SIGMOID,
-    QY_ACT_HARD_SWISH,
-} qy_activation_kind;
-
-typedef struct {
-    qy_activation_kind kind;
-    float alpha, beta;
-} qy_activation;
-
-#define QY_NO_ACTIVATION ((qy_activation){QY_ACT_CLIP, -INFINITY, INFINITY})
-
-// y = clamp(round(a / scale), lo, hi) * scale, with ties to even and 0 for NaN. The limits are
-// codes less the zero point.
-typedef struct {
-    float scale; // 0 for no rounding
-    float lo, hi;
-} qy_rounding;
+#include "backend/layer_kernels.h"
 
 // A tensor as an earlier pass wrote it: each byte stands for (byte + lo) * scale.
 typedef struct {

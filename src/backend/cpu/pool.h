@@ -5,8 +5,6 @@
 #include "backend/cpu/conv.h"
 #include "backend/cpu/pass.h"
 
-enum { QY_MOST_POOL_TAPS = 256 };
-
 typedef struct {
     qy_conv_shape shape; // as of a depthwise convolution; every window must meet the image
     uint8_t *winners;    // one for each output

@@ -1,7 +1,6 @@
-// From a group's range to its step.
-#include <math.h>
+#include "graph/group.h"
 
-#include "plan/draft.h"
+#include <math.h>
 
 // What stands for an infinite end of a range: the largest half-precision float, as on devices.
 #define ENDLESS 65504.0F
@@ -10,23 +9,26 @@ static float bounded(float x) { return fabsf(x) < 1e30F ? x : copysignf(ENDLESS,
 
 // Rounding the zero point can leave the lowest code up to half a step above `lo`. At a floor, that
 // error would fall on every value beyond it, and all in one direction.
-static qy_qparams step_reaching_lo(const qy_format *format, float lo, float hi) {
-    const qy_qparams step = qy_choose_qparams(format, lo, hi);
-    const int32_t below = step.zero - format->lo, above = format->hi - step.zero;
-    const float slack = step.scale / 64;
-    if (format->symmetric || below < 8 || -(float)below * step.scale <= lo + slack) return step;
+static qy_qparams qparams_reaching_lo(const qy_format *format, float lo, float hi) {
+    const qy_qparams qparams = qy_choose_qparams(format, lo, hi);
+    const int32_t below = qparams.zero - format->lo, above = format->hi - qparams.zero;
+    const float slack = qparams.scale / 64;
+    if (format->symmetric || below < 8 || -(float)below * qparams.scale <= lo + slack)
+        return qparams;
     return qy_choose_qparams(format, lo, -lo / (float)below * (float)above);
 }
 
 static void assign(qy_group *group, float lo, float hi) {
     group->lo = lo;
     group->hi = hi;
-    group->qparams = lo == group->floor ? step_reaching_lo(&group->format, lo, hi)
+    group->qparams = lo == group->floor ? qparams_reaching_lo(&group->format, lo, hi)
                                         : qy_choose_qparams(&group->format, lo, hi);
 }
 
-static void lead_followers(const qy_group *leader) {
-    for (qy_group *group = leader->followers; group; group = group->next_follower) {
+static void lead_followers(qy_group *leader) {
+    qy_group *group = leader;
+    for (int offset = leader->first_follower; offset; offset = group->next_follower) {
+        group += offset;
         const qy_lead lead = group->lead;
         if (lead.is_mask)
             assign(group, leader->lo - leader->hi - lead.below, lead.above);
@@ -43,10 +45,10 @@ void qy_group_fix_range(qy_group *group, float lo, float hi) {
     lead_followers(group);
 }
 
-void qy_group_fix_qparams(qy_group *group, qy_qparams step) {
-    group->qparams = step;
-    group->lo = (float)(group->format.lo - step.zero) * step.scale;
-    group->hi = (float)(group->format.hi - step.zero) * step.scale;
+void qy_group_fix_qparams(qy_group *group, qy_qparams qparams) {
+    group->qparams = qparams;
+    group->lo = (float)(group->format.lo - qparams.zero) * qparams.scale;
+    group->hi = (float)(group->format.hi - qparams.zero) * qparams.scale;
     lead_followers(group);
 }
 

@@ -1,4 +1,4 @@
-#include "score/progress.h"
+#include "base/progress.h"
 
 #include <math.h>
 

@@ -1,0 +1,116 @@
+// The kernels of observer_kernels.h.
+#include <float.h>
+
+#include "backend/cpu/launch.h"
+
+// With 0 between them.
+static qy_range finite_extremes(const float *x, size_t count) {
+    float lo = 0, hi = 0;
+#pragma omp simd reduction(min : lo) reduction(max : hi)
+    for (size_t i = 0; i < count; i++) {
+        const float value = x[i], finite = fabsf(value) <= FLT_MAX ? value : 0;
+        lo = finite < lo ? finite : lo;
+        hi = finite > hi ? finite : hi;
+    }
+    return (qy_range){lo, hi};
+}
+
+// Merges 2^doublings bins into one, working outwards from 0 on each side.
+static void widen(qy_histogram *h, int doublings) {
+    const int half = h->n_bins / 2;
+    double *above = h->counts + half, *below = above - 1;
+    for (int i = 1; i < half; i++) {
+        const int merged = i >> QY_MIN(doublings, 30);
+        above[merged] += above[i];
+        below[-merged] += below[-i];
+        above[i] = below[-i] = 0;
+    }
+}
+
+// Makes room for values with these finite extremes, as far as they lie within `bounds`.
+static void cover(qy_histogram *h, qy_range extremes, qy_range bounds) {
+    h->lo = fminf(h->lo, fmaxf(extremes.lo, fminf(bounds.lo, 0)));
+    h->hi = fmaxf(h->hi, fminf(extremes.hi, fmaxf(bounds.hi, 0)));
+    const float largest = QY_CLAMP(fmaxf(-h->lo, h->hi), 0x1p-60f, 0x1p120f);
+    if (h->n_bins == 0 || largest < h->amax) return;
+    const float amax = ldexpf(1, ilogbf(largest) + 1);
+    if (h->amax > 0) widen(h, ilogbf(amax) - ilogbf(h->amax));
+    h->amax = amax;
+}
+
+// Without branches, since half of a ReLU's values are 0: what is left out goes to the spare bins in
+// turn. Returns how many were 0.
+static int find_bins(const qy_histogram *h, const float *restrict x, int count,
+                     int *restrict bins) {
+    const float half = (float)h->n_bins / 2, per_unit = half / h->amax;
+    const float lo = h->lo, hi = h->hi, last = (float)h->n_bins - 1;
+    const int first_spare = h->n_bins;
+    int zeros = 0;
+    for (int i = 0; i < count; i++) {
+        const float at = x[i] * per_unit + half, above = at > 0 ? at : 0;
+        const int bin = (int)(above < last ? above : last);
+        const int binned = -((x[i] != 0) & (x[i] >= lo) & (x[i] <= hi));
+        bins[i] = (bin & binned) | ((first_spare + (i & (QY_SPARE_BINS - 1))) & ~binned);
+        zeros += x[i] == 0;
+    }
+    return zeros;
+}
+
+// In pieces, so that finding the bins vectorises, which gathering and counting do not.
+static void count_values(qy_histogram *h, const float *x, size_t count, size_t stride) {
+    enum { PIECE = 256 };
+    for (size_t start = 0; start < count; start += PIECE * stride) {
+        const int length = (int)QY_MIN((count - start - 1) / stride + 1, PIECE);
+        float values[PIECE];
+        int bins[PIECE];
+        for (int i = 0; i < length; i++) values[i] = x[start + (size_t)i * stride];
+        h->zeros += find_bins(h, values, length, bins) * (double)stride;
+        for (int i = 0; i < length; i++) h->counts[bins[i]] += (double)stride;
+    }
+}
+
+static qy_status histogram(const qy_cpu_call *call) {
+    const qy_histogram_descriptor *d = call->descriptor;
+    QY_ARGUMENTS(qy_histogram_arguments, a, call);
+    const qy_range found = *a.extremes;
+    *a.seen = (qy_range){fminf(a.seen->lo, found.lo), fmaxf(a.seen->hi, found.hi)};
+    if (!a.histogram) return QY_OK;
+    const size_t count = QY_MIN(d->samples, (size_t)*a.valid) * d->count;
+    qy_histogram h = *a.histogram;
+    h.counts = a.counts;
+    cover(&h, isfinite(found.lo) && isfinite(found.hi) ? found : finite_extremes(a.x, count),
+          d->bounds);
+    if (h.n_bins) count_values(&h, a.x, count, d->stride);
+    h.counts = a.histogram->counts;
+    *a.histogram = h;
+    return QY_OK;
+}
+
+// Adds x[c * stride] to channel c's statistics.
+static inline void add_row(const qy_channel_stats_arguments *a, size_t channels, const float *x,
+                           size_t stride) {
+    float *power = a->power, *lo = a->lo, *hi = a->hi;
+#pragma omp simd
+    for (size_t c = 0; c < channels; c++) {
+        const float value = x[c * stride], usable = fabsf(value) < 1e12f ? value : 0;
+        power[c] += usable * usable;
+        lo[c] = usable < lo[c] ? usable : lo[c];
+        hi[c] = usable > hi[c] ? usable : hi[c];
+    }
+}
+
+static qy_status channel_stats(const qy_cpu_call *call) {
+    const qy_channel_stats_descriptor *d = call->descriptor;
+    QY_ARGUMENTS(qy_channel_stats_arguments, a, call);
+    const float *end = a.x + (size_t)*a.valid * d->count;
+    for (const float *x = a.x; x < end; x += d->inner * d->channels) {
+        // The usual case stands apart, so that the compiler knows its stride.
+        if (d->inner == 1) add_row(&a, d->channels, x, 1);
+        for (size_t i = 0; d->inner > 1 && i < d->inner; i++)
+            add_row(&a, d->channels, x + i, d->inner);
+    }
+    return QY_OK;
+}
+
+const qy_cpu_kernel qy_cpu_HISTOGRAM = {histogram};
+const qy_cpu_kernel qy_cpu_CHANNEL_STATS = {channel_stats};

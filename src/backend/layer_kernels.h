@@ -1,0 +1,180 @@
+// The kernels of a forward and a backward pass. See kernel.h for how to read this.
+#pragma once
+
+#include "backend/conv.h"
+#include "graph/op.h"
+#include "graph/weight_scales.h"
+
+// Moving and adding.
+//
+//     CLEAR         (to)                     size_t: bytes
+//     REPEAT        (to, from)               qy_planes: `rows` copies of `columns` bytes
+//     CHOOSE        (to, if_set, else, bool) size_t: bytes
+//     TRANSPOSE     (to, from)               qy_planes of floats, each into [columns][rows]
+//     SUM           (to, a, b)               size_t: floats
+//     CLEAR_TRACES  (qy_group_trace[])       size_t: groups
+typedef struct {
+    size_t planes, rows, columns;
+} qy_planes;
+
+// The upper half of a float. It holds every whole number up to 256.
+typedef uint16_t qy_bf16;
+
+// `alpha` and `beta` mean what they do for the operator of the same name.
+typedef enum {
+    QY_ACT_CLIP, // also ReLU and, between infinities, no activation
+    QY_ACT_LEAKY_RELU,
+    QY_ACT_SIGMOID,
+    QY_ACT_TANH,
+    QY_ACT_SILU,
+    QY_ACT_HARD_SIGMOID,
+    QY_ACT_HARD_SWISH,
+} qy_activation_kind;
+
+typedef struct {
+    qy_activation_kind kind;
+    float alpha, beta;
+} qy_activation;
+
+#define QY_NO_ACTIVATION ((qy_activation){QY_ACT_CLIP, -INFINITY, INFINITY})
+
+// y = clamp(round(a / scale), lo, hi) * scale, with ties to even and 0 for NaN. The limits are
+// codes less the zero point.
+typedef struct {
+    float scale; // 0 for no rounding
+    float lo, hi;
+} qy_rounding;
+
+static inline qy_rounding qy_rounding_to(qy_qparams qparams, const qy_format *format) {
+    return (qy_rounding){qparams.scale, (double)format->lo - qparams.zero,
+                         (double)format->hi - qparams.zero};
+}
+
+// FAKE_QUANT and its gradient take a tensor through
+//
+//     z = x * gain[c] + offset[c] + addend,   a = activation(z),   y = a rounded to a grid
+typedef struct {
+    size_t count, channels; // element i is in channel i % channels
+    qy_activation activation;
+    qy_rounding rounding; // where there is no group
+} qy_fake_quant_descriptor;
+
+// Any of these may be left out, but for x as floats or both terms as bytes.
+typedef struct {
+    const float *x, *addend;
+    const uint8_t *x_bytes, *addend_bytes;
+    const qy_group *x_group, *addend_group; // of the bytes
+    const float *gain, *offset;
+    const qy_group *group; // of y
+    const bool *quantized; // whether to round to that group
+} qy_fake_quant_operands;
+
+typedef struct {
+    float *y;
+    qy_fake_quant_operands in;
+    uint8_t *y_bytes;      // its codes less the lowest one
+    qy_range *extremes;    // of this tensor, before rounding; lo > hi if it has no number
+    qy_group_trace *trace; // is widened to those
+} qy_fake_quant_arguments;
+
+// With dz for dL/dz, this stores dz * factors[c]: in `dx_bf16` if there is one, or else in `dx`.
+typedef struct {
+    float *dx;
+    const float *dy, *more_dy; // dL/dy is their sum
+    qy_fake_quant_operands in;
+    qy_bf16 *dx_bf16;
+    const float *factors;
+    // Receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
+    double *sums;
+    const float *centre;
+    float *bias_grad;      // the first of those sums are added to it
+    qy_group_trace *trace; // the group's gradients are added to it
+    const bool *live;      // if set, `dx` gets plain dz, for NORM_INPUT_GRAD to complete
+} qy_fake_quant_grad_arguments;
+
+// A tensor on a grid of up to 8 bits can be held as bytes. The descriptor is a size_t: elements.
+//
+//     TO_BYTES, FROM_BYTES  (to, from, qy_group)
+//     FROM_BYTES_TO_BF16    (to, from, qy_group)   gives the value over its scale, which is exact
+
+// The four NORM kernels are the per-channel arithmetic of a BatchNorm around FAKE_QUANT, and take
+// the same arguments. x is channels last, and lacks the bias of the layer before.
+typedef struct {
+    size_t count, channels;
+    double elements; // in a channel, over all ranks
+    float epsilon, momentum;
+    bool biased; // the running variance
+} qy_norm_descriptor;
+
+// z = x * gain + offset = (x - centre) * gain + beta. `grad_gain` includes the factor for bf16.
+enum { QY_GAIN, QY_OFFSET, QY_CENTRE, QY_INVERSE_STD, QY_GRAD_GAIN, QY_NORM_COEFFICIENTS };
+
+typedef struct {
+    const float *x;
+    float *dx;        // holds dz, and receives the result unless the next does
+    qy_bf16 *dx_bf16; // optional
+    const float *bias, *bf16_factors, *gamma, *beta;
+    float *mean, *variance;                    // running
+    float *bias_grad, *gamma_grad, *beta_grad; // each optional
+    float *coefficients;                       // [QY_NORM_COEFFICIENTS][channels]
+    double *sums;                              // [2][channels]: of x and x^2, or as FAKE_QUANT_GRAD
+    const bool *live;                          // optional: use the batch's statistics
+} qy_norm_arguments;
+
+// WEIGHT_SCALES is qy_weight_scales_update, on a qy_weight_layout and qy_weight_arrays.
+
+// PACK_WEIGHT rounds a weight to code * scale / gain, or to its codes for int8 and bf16, and lays
+// it out for a convolution. UNPACK_WEIGHT_GRAD takes the gradient back through both.
+typedef struct {
+    const qy_convolution *conv;
+    qy_shape shape;
+    qy_weight_layout layout; // if it has an encoding
+    int64_t swap_groups;     // of a transposed convolution; otherwise 0
+    bool adds;               // to the gradient, which another layer with this weight has begun
+} qy_pack_descriptor;
+
+typedef struct {
+    const float *weight, *gain, *scale;
+    const bool *quantized; // left out if it has no encoding
+} qy_pack_operands;
+
+typedef struct {
+    void *packed;
+    qy_pack_operands in;
+    const float *float_weight; // optional: stands in for the weight when that is not quantized
+    float *code_sizes;         // for int8 and bf16: what a code of 1 stands for, by channel
+} qy_pack_arguments;
+
+typedef struct {
+    const void *packed;
+    qy_pack_operands in;
+    const float *factors; // optional: `packed` is still to be multiplied by these, by channel
+    float *grad, *scale_grads;
+} qy_unpack_arguments;
+
+// The six CONV kernels have a qy_convolution as their descriptor. With s for the input's scale and
+// u for the code sizes, INT8 sets the factors to s * u, and WEIGHT_GRAD_BF16 to s / u.
+typedef struct {
+    void *x, *w, *y;
+    const qy_group *input; // where x is bytes or bf16
+    const float *code_sizes;
+    float *factors;
+} qy_conv_arguments;
+
+// Max pooling of channels-last bytes. The descriptor is the qy_conv_shape of a depthwise
+// convolution, in which every window meets the image. `winners` has a byte for each output.
+//
+//     MAX_POOL       (y, x, winners, qy_group)
+//     MAX_POOL_GRAD  (dx, dy, winners)
+enum { QY_MOST_POOL_TAPS = 256 };
+
+// REFERENCE and its gradient run any operator, a sample at a time. Tensors are the operands and
+// then the outputs. The arguments are their data and then, for the gradient, their gradients.
+typedef struct {
+    const qy_op *op;
+    const void *attrs;
+    const qy_tensor *tensors; // of one sample; only those that are not arguments have data
+    const bool *sampled;      // by tensor
+    int n_in, n_out;
+    size_t samples, cost, scratch_size; // the last two for one sample
+} qy_reference_descriptor;
