@@ -41,6 +41,14 @@ static qy_range bounds_after(const qy_encoding *e) {
                                         : (qy_range){-INFINITY, INFINITY};
 }
 
+static void start_over(corrected_layer *l) {
+    for (int64_t c = 0; l->encoding && c < l->encoding->channels; c++) {
+        l->sums[c] = (sums){0};
+        l->factor[c] = 1;
+        l->offset[c] = 0;
+    }
+}
+
 static qy_status enrol(const qy_bias_correction *d, qy_encoding *e, qy_arena *arena,
                        corrected_layer *l, qy_error *err) {
     const int64_t elements = (int64_t)qy_value_count(e->layer->out[0]);
@@ -56,7 +64,7 @@ static qy_status enrol(const qy_bias_correction *d, qy_encoding *e, qy_arena *ar
     QY_NEW(l->sums, arena, e->channels, err);
     QY_NEW(l->factor, arena, e->channels, err);
     QY_NEW(l->offset, arena, e->channels, err);
-    for (int64_t c = 0; c < e->channels; c++) l->factor[c] = 1;
+    start_over(l);
     return QY_OK;
 }
 
@@ -174,12 +182,15 @@ static void commit(const qy_plan *plan, const corrected_layer *l) {
 
 qy_status qy_correct_biases(qy_bias_correction *c, double least, qy_error *err) {
     const qy_plan *plan = c->plan;
+    if (!c->biases && !c->gains) return QY_OK;
     qy_error_ratios corrected;
     for (int i = 0; i < plan->encodings.count; i++)
         qy_encoding_update(plan, &plan->encodings.at[i]);
+    for (int i = 0; i < plan->encodings.count; i++) start_over(&c->layers[i]);
     qy_run_refresh(c->error.run);
     c->stage = QY_CORRECTING;
     QY_TRY(qy_output_error_measure(&c->error, &corrected, err));
+    c->stage = QY_WAITING;
     for (int i = 0; corrected.mean < least && i < plan->encodings.count; i++)
         if (c->layers[i].encoding) commit(plan, &c->layers[i]);
     return QY_OK;

@@ -5,6 +5,7 @@
 #include "ptq/block_cache.h"
 #include "ptq/lsq.h"
 #include "ptq/rates.h"
+#include "score/noise.h"
 
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
@@ -273,25 +274,14 @@ static void budget(brecq *j) {
     j->n_learn = j->cache.count - (int)qy_held_from_reconstruction(j->cache.count);
 }
 
-qy_status qy_brecq(qy_fit *fit, qy_output_error *judge, qy_arena *scratch, qy_error *err) {
+qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     brecq *j;
-    uint8_t *start;
     QY_NEW(j, scratch, 1, err);
-    QY_NEW(start, scratch, fit->fitted.size, err);
     *j = (brecq){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
     QY_NEW(j->before, scratch, fit->fitted.size, err);
     QY_TRY(qy_block_cache_open(fit, scratch, &j->cache, err));
     budget(j);
     QY_NEW(j->held, scratch, j->cache.count - j->n_learn, err);
     for (int i = j->n_learn; i < j->cache.count; i++) j->held[i - j->n_learn] = i;
-
-    qy_error_ratios before, after;
-    qy_store_save(&fit->fitted, start);
-    qy_run_refresh(judge->run);
-    QY_TRY(qy_output_error_measure(judge, &before, err));
-    QY_TRY(fit_blocks(j, err));
-    qy_run_refresh(judge->run);
-    QY_TRY(qy_output_error_measure(judge, &after, err));
-    if (!(after.mean < before.mean)) qy_store_load(&fit->fitted, start);
-    return QY_OK;
+    return fit_blocks(j, err);
 }

@@ -1,12 +1,11 @@
 // Block-wise reconstruction (BRECQ: Li et al., 2021). Block after block learns its rounding, biases
 // and ranges, so that from what the quantized blocks before it give, it gives what the float model
-// does. Samples that it does not learn from decide whether each block, and the whole, is kept.
+// does. Samples that it does not learn from decide whether each block is kept.
 #pragma once
 
-#include "ptq/output_error.h"
+#include "ptq/fit.h"
 
 // How many of the last of so many samples are held out.
 static inline int64_t qy_held_from_reconstruction(int64_t samples) { return (samples + 7) / 8; }
 
-// `judge` has those of the calibration samples.
-qy_status qy_brecq(qy_fit *fit, qy_output_error *judge, qy_arena *scratch, qy_error *err);
+qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err);

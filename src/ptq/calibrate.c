@@ -3,7 +3,7 @@
 //   fast    ranges, from one pass of the float model
 //   normal  equalization before that pass; after it, the weights' clipping and GPTQ,
 //           as much clipping of the activations as helps the outputs, and bias and gain correction
-//   best    then AdaRound and LSQ, block by block (BRECQ)
+//   best    then AdaRound and LSQ, block by block (BRECQ), and the corrections again
 #include <math.h>
 
 #include "observe/observer.h"
@@ -55,6 +55,32 @@ static bool reconstructs(const qy_fit *fit) {
     return fit->job.options.effort == QY_EFFORT_BEST && fit->samples.n_calibration > 1;
 }
 
+static qy_status measure(qy_output_error *error, double *mean, qy_error *err) {
+    qy_error_ratios ratios;
+    qy_run_refresh(error->run);
+    QY_TRY(qy_output_error_measure(error, &ratios, err));
+    *mean = ratios.mean;
+    return QY_OK;
+}
+
+// AdaRound's last weights reach their codes when the biases have all but stopped learning, and
+// leave each channel shifted and scaled anew. So the corrections run again before the result is
+// judged.
+static qy_status reconstruct(qy_fit *fit, qy_bias_correction *correction, qy_output_error *judge,
+                             qy_arena *scratch, qy_error *err) {
+    uint8_t *start;
+    double before, uncorrected, after;
+    QY_NEW(start, scratch, fit->fitted.size, err);
+    qy_store_save(&fit->fitted, start);
+    QY_TRY(measure(judge, &before, err));
+    QY_TRY(qy_brecq(fit, scratch, err));
+    QY_TRY(measure(&correction->error, &uncorrected, err));
+    QY_TRY(qy_correct_biases(correction, uncorrected, err));
+    QY_TRY(measure(judge, &after, err));
+    if (!(after < before)) qy_store_load(&fit->fitted, start);
+    return QY_OK;
+}
+
 // Clipping and the corrections are fitted to the first samples, and BRECQ is judged by the last.
 // What the float model gives for both is taken while the graph still computes its function.
 static qy_status refine(qy_fit *fit, const qy_layer_stats *stats, const qy_range_observer *observer,
@@ -78,8 +104,8 @@ static qy_status refine(qy_fit *fit, const qy_layer_stats *stats, const qy_range
     for (int i = 0; i < fit->plan->encodings.count; i++)
         QY_TRY(round_weight(fit, &fit->plan->encodings.at[i], &stats->hessians[i], scratch, err));
     QY_TRY(choose_clipping(fit, observer, &correction.error, &error, err));
-    if (correction.biases || correction.gains) QY_TRY(qy_correct_biases(&correction, error, err));
-    return judged ? qy_brecq(fit, &judge, scratch, err) : QY_OK;
+    QY_TRY(qy_correct_biases(&correction, error, err));
+    return judged ? reconstruct(fit, &correction, &judge, scratch, err) : QY_OK;
 }
 
 // Over the first samples.

@@ -44,9 +44,13 @@ def test_the_fast_effort_changes_no_weight(tmp_path):
     assert np.abs(codes - nearest).max() < 0.501
 
 
-def test_each_effort_beats_the_last_at_four_bits(tmp_path):
+@pytest.mark.parametrize("seed", [1, 2])
+def test_each_effort_beats_the_last_at_four_bits(tmp_path, seed):
+    """The network is deep and its rows are long. On a few short rows, GPTQ with a search of the
+    scales is already as good as AdaRound, and chance decides which `best` keeps."""
+    net = classifier(seed=seed, widths=[20] * 4)
     fast, normal, best = (
-        fit(classifier(), tmp_path, "ptq", "--bits", "w4a8", "--effort", effort)["db"]
+        fit(net, tmp_path, "ptq", "--bits", "w4a8", "--effort", effort)["db"]
         for effort in ("fast", "normal", "best")
     )
     assert fast + 3 < normal < best

@@ -10,12 +10,12 @@ from support.builder import Sketch, reference
 from support.command import quantry, sqnr_db
 
 
-def classifier(rows=256, seed=0):
-    """Two conv + BatchNorm layers and a head, on pictures whose neighbouring pixels are alike."""
+def classifier(rows=256, seed=0, widths=(8, 12)):
+    """Conv + BatchNorm layers and a head, on pictures whose neighbouring pixels are alike."""
     s = Sketch(rows=rows, seed=seed)
     x = s.input(3, 8, 8)
     s.data[x] = np.cumsum(np.cumsum(s.data[x], 2), 3) / 4
-    for channels in (8, 12):
+    for channels in widths:
         x = s.Relu(s.norm(s.conv(x, channels, pads=[1] * 4, bias=False)))
     return s.output(s.linear(s.Flatten(s.GlobalAveragePool(x)), 4))
 
