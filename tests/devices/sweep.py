@@ -7,6 +7,7 @@ It prints each case that differs, and then the table of agreement.
 """
 
 import argparse
+import contextlib
 import hashlib
 import json
 import multiprocessing
@@ -18,6 +19,8 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx
+
 from api.staging import import_quantry
 from devices.routes import ROUTES
 
@@ -26,6 +29,8 @@ quantry = import_quantry()
 QUIET = {"progress": False, "threads": 1}
 NEAR_DB, PLENTY_DB = 3, 55  # a result agrees within the first, or above the second
 GOAL = 0.99
+BATCH = 16  # cases in one program for ExecuTorch
+BARE = "ethos-u55", "ethos-u85", "qnn-htp", "cortex-m"
 WARNS_OF_FAILURE = re.compile("will not run")
 PRODUCT = re.compile("conv(?!ert)|fully|gemm|(?<!bi)linear|matmul|mm|lstm|gru", re.I)
 
@@ -42,18 +47,66 @@ class Verdict(NamedTuple):
         return self.kind not in ("agrees", "refused", "warned")
 
 
-def on_device(path, data, route, cache):
-    """What the tool leaves and scores, or why it fails."""
-    digest = hashlib.sha256(path.read_bytes() + route.target.encode()).hexdigest()
-    kept = Path(cache or path.parent, f"{digest}.json")
-    if not kept.exists():
-        try:
-            against = path.with_name("float.onnx")
-            found = quantry.verify(path, data, target=route.target, against=against, **QUIET)
-            kept.write_text(json.dumps({"left": found.left_on_cpu, "db": found.device_sqnr_db}))
-        except quantry.DeviceError as error:
-            kept.write_text(json.dumps({"error": str(error)}))
-    return json.loads(kept.read_text())
+def quantize(route, model, data, folder):
+    """Quantry's result. The files are in the folder."""
+    folder.mkdir()
+    onnx.save(model, folder / "float.onnx")
+    options = {"target": route.target, "bits": route.bits, "effort": "fast", **QUIET}
+    if route.block_size:
+        options["block_size"] = route.block_size
+    output = folder / f"q.{route.format}"
+    return quantry.ptq(folder / "float.onnx", data, eval=data, output=output, **options)
+
+
+def verify(route, data, folder):
+    files = {"model": folder / f"q.{route.format}", "against": folder / "float.onnx"}
+    return quantry.verify(**files, data=data, target=route.target, **QUIET)
+
+
+class Written(NamedTuple):
+    model: onnx.ModelProto
+    data: dict
+    folder: Path
+    said: quantry.Result
+    kept: Path  # for its outcome: what the tool leaves and scores, or why it fails
+
+    @property
+    def warning(self):
+        return next(filter(WARNS_OF_FAILURE.search, self.said.warnings), None)
+
+
+def run_alone(route, written):
+    try:
+        found = verify(route, written.data, written.folder)
+        outcome = {"left": found.left_on_cpu, "db": found.device_sqnr_db}
+    except quantry.DeviceError as error:
+        outcome = {"error": str(error)}
+    written.kept.write_text(json.dumps(outcome))
+
+
+def run_together(route, batch, folder):
+    """As the branches of one model, since most of ExecuTorch's time goes on each program rather
+    than on its nodes. A batch is halved if it fails, or leaves a node of no known case."""
+    if len(batch) == 1:
+        return run_alone(route, batch[0])
+    parts = {f"case{index}_": written for index, written in enumerate(batch)}
+    model, *others = (onnx.compose.add_prefix(w.model, prefix) for prefix, w in parts.items())
+    for other in others:
+        model.graph.MergeFrom(other.graph)
+    data = {prefix + name: x for prefix, w in parts.items() for name, x in w.data.items()}
+    quantize(route, model, data, folder)
+    with contextlib.suppress(quantry.DeviceError):
+        found = verify(route, data, folder)
+        left = [node for node in found.left_on_cpu if "dequantize" not in node.op]  # for a layer
+        if all(node.name.startswith(tuple(parts)) for node in left):
+            for prefix, written in parts.items():
+                scores = (found.device_output_sqnr_db or {}).items()
+                db = min((db for name, db in scores if name.startswith(prefix)), default=None)
+                own = [node for node in left if node.name.startswith(prefix)]
+                written.kept.write_text(json.dumps({"left": own, "db": db}))
+            return
+    run_together(route, batch[: len(batch) // 2], folder / "first")
+    run_together(route, batch[len(batch) // 2 :], folder / "second")
 
 
 def placed_alike(left, nodes):
@@ -65,26 +118,12 @@ def placed_alike(left, nodes):
     return bool(left) == bool(expected)
 
 
-def judge(route, case, cache=None):
-    sketch = case.sketch()
-    options = {"target": route.target, "bits": route.bits, "effort": "fast", **QUIET}
-    if route.block_size:
-        options["block_size"] = route.block_size
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        model, _, data = sketch.write(Path(folder))
-        path = Path(folder, f"q.{route.format}")
-        try:
-            said = quantry.ptq(model, data, eval=data, output=path, **options)
-        except quantry.InputError as error:
-            return Verdict("refused", str(error).replace(f"{folder}/", ""))
-        device = on_device(path, data, route, cache)
-
-    warned = [line for line in said.warnings if WARNS_OF_FAILURE.search(line)]
+def compare(route, written):
+    device, said, warning = json.loads(written.kept.read_text()), written.said, written.warning
     if "error" in device:
-        return Verdict("warned", warned[0]) if warned else Verdict("fails", device["error"])
-    if warned:
-        return Verdict("placement", f"it runs, though Quantry warns: {warned[0]}")
+        return Verdict("warned", warning) if warning else Verdict("fails", device["error"])
+    if warning:
+        return Verdict("placement", f"it runs, though Quantry warns: {warning}")
     left = [op for _, op in device["left"]]
     if route.places and not placed_alike(left, said.nodes):
         ours = {node.op: node.reason for node in said.nodes if node.placement == "cpu"}
@@ -92,6 +131,36 @@ def judge(route, case, cache=None):
     if device["db"] is not None and device["db"] < min(said.sqnr_db - NEAR_DB, PLENTY_DB):
         return Verdict("result", f"{device['db']:.1f} dB, where Quantry says {said.sqnr_db:.1f}")
     return Verdict("agrees")
+
+
+def write(route, case, folder, cache):
+    """What Quantry writes for a case, or its refusal."""
+    sketch = case._replace(
+        bare=case.bare or route.target in BARE and route.format == "pt2"
+    ).sketch()
+    try:
+        said = quantize(route, sketch.model(), sketch.data, folder)
+    except quantry.InputError as error:
+        return Verdict("refused", str(error).replace(f"{folder}/", ""))
+    digest = hashlib.sha256((folder / f"q.{route.format}").read_bytes() + route.target.encode())
+    kept = Path(cache or folder, f"{digest.hexdigest()}.json")
+    return Written(sketch.model(), sketch.data, folder, said, kept)
+
+
+def judge_all(route, cases, cache=None):
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        each = [write(route, case, Path(scratch, str(i)), cache) for i, case in enumerate(cases)]
+        new = [w for w in each if isinstance(w, Written) and not w.kept.exists()]
+        if batch := [written for written in new if not written.warning]:
+            run_together(route, batch, Path(scratch, "all"))
+        for written in (written for written in new if written.warning):
+            run_alone(route, written)
+        return [compare(route, w) if isinstance(w, Written) else w for w in each]
+
+
+def judge(route, case):
+    return judge_all(route, [case])[0]
 
 
 def sample(routes, *names):
@@ -102,22 +171,27 @@ def sample(routes, *names):
     return pairs
 
 
-def judge_by_index(route, case, cache):
-    return judge(ROUTES[route], ROUTES[route].cases[case], cache)
+def judge_by_index(route, cases, cache):
+    return judge_all(ROUTES[route], [ROUTES[route].cases[case] for case in cases], cache)
 
 
 def sweep(route, cases, cache=None):
     """A verdict for each case. One process takes them all, unless a tool crashes it."""
-    waiting = list(cases)
+    size = BATCH if route.format == "pt2" else 1
+    waiting = [cases[at : at + size] for at in range(0, len(cases), size)]
     while waiting:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             try:
                 while waiting:
-                    case = waiting.pop(0)
-                    indices = ROUTES.index(route), route.cases.index(case)
-                    yield case, child.submit(judge_by_index, *indices, cache).result()
+                    batch = waiting.pop(0)
+                    indices = ROUTES.index(route), list(map(route.cases.index, batch))
+                    verdicts = child.submit(judge_by_index, *indices, cache).result()
+                    yield from zip(batch, verdicts, strict=True)
             except BrokenProcessPool:
-                yield case, Verdict("fails", "the process crashed")
+                if len(batch) == 1:
+                    yield batch[0], Verdict("fails", "the process crashed")
+                else:
+                    waiting[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
 
 
 def print_table(kinds_by_route):

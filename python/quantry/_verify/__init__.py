@@ -107,6 +107,12 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
             floats = _commands.run(against, data, **reading).values()
             exact = [in_layout_of(*pair) for pair in zip(floats, ours, strict=True)]
             figures |= {"sqnr_db": sqnr_db(exact, ours), "device_sqnr_db": sqnr_db(exact, device)}
+            figures["device_output_sqnr_db"] = {
+                port["name"]: sqnr_db([signal], [noisy])
+                for port, signal, noisy in zip(
+                    placed.details["outputs"], exact, device, strict=True
+                )
+            }
     expected = [Left(node.name, node.op) for node in placed.nodes if node.placement == "cpu"]
     return Verification(
         str(path),

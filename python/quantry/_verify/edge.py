@@ -22,9 +22,17 @@ def load(path: Path) -> Any:
     return torch.export.load(path)
 
 
+def origin(node: Any) -> str:
+    """The name in the file of the node that lowering made this one from."""
+    name, sources = node.name, node.meta.get("from_node")
+    while sources:
+        name, sources = sources[0].name, sources[0].from_node
+    return str(name)
+
+
 def left_on_cpu(edge: Any) -> list[Left]:
     nodes = edge.exported_program().graph.nodes
-    calls = (Left(node.name, node.target.__name__) for node in nodes if node.op == "call_function")
+    calls = (Left(origin(n), n.target.__name__) for n in nodes if n.op == "call_function")
     return [call for call in calls if not any(word in call.op for word in PLUMBING)]
 
 

@@ -10,9 +10,12 @@ from executorch.exir import to_edge
 from .edge import left_on_cpu, load, run_in_python
 from .tool import Feed, Outcome
 
+# Its own kernels, and what only gives a tensor another shape or memory format.
+NO_FALLBACK = "cortex_m", "aten.view_copy", "dim_order_ops"
+
 
 def run(path: Path, target: str, feeds: Sequence[Feed]) -> Outcome:
     edge = to_edge(load(path), compile_config=cortex_m_edge_compile_config())
     edge = edge.transform(CortexMPassManager())
-    left = [call for call in left_on_cpu(edge) if not call.op.startswith("cortex_m")]
+    left = [call for call in left_on_cpu(edge) if not call.op.startswith(NO_FALLBACK)]
     return Outcome(left, run_in_python(edge, feeds))

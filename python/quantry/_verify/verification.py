@@ -24,6 +24,8 @@ class Verification:
     sqnr_db: float | None = None
     """Of Quantry's worst output against the float model's."""
     device_sqnr_db: float | None = None
+    device_output_sqnr_db: dict[str, float] | None = None
+    """The same for each output, by name."""
     match_db: float | None = None
     """Of the device's worst output against Quantry's."""
     float_accuracy: float | None = None
