@@ -2,11 +2,11 @@ version: 1
 name: cortex-m
 summary: Arm Cortex-M, with the CMSIS-NN kernels
 device: CMSIS-NN kernels
-extends: parts/common
+extends: [parts/common, parts/tflite-micro]
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/cortex_m/quantizer
 widths: [w8a8]
-pt2: [marked, unfused, mean_as_pool, channels_last]
+pt2: [marked, unfused, mean_as_pool, channels_last, planar, bmm]
 rules:
   # ExecuTorch lets weights reach -128. They stop at -127 here, which TFLite Micro takes too. Its
   # passes would hand integers to an operator that has no kernel for them, so those stay float.
@@ -38,15 +38,11 @@ rules:
     npu: true
     source: quantizer
     confirmed: ExecuTorch 1.6.0
+  - missing_kernels: [gelu, gelu_tanh, exp, log]
+    source: TFLite Micro's reference kernels
+    confirmed: TFLite Micro 0.dev20261023182759
 
   # The limits of the kernels.
-  - ops: [conv, conv_transpose]
-    when: input_rank != 4
-    integer: never
-    npu: false
-    note: ExecuTorch has no 1-D convolution for it; make it a 2-D one of height 1
-    source: quantizer
-    confirmed: no
   - ops: conv_transpose
     when: not (groups == 1 and dilation == 1 and output_padding == 0)
     integer: never
@@ -63,7 +59,7 @@ rules:
     source: quantizer
     confirmed: no
   - ops: matmul
-    when: not (input_rank == 3 and second_rank == 3 and input_shape[0] == second_shape[0])
+    when: not (input_rank == second_rank and (input_rank == 2 or input_shape[0] == second_shape[0]))
     integer: never
     npu: false
     note: it is beyond the limits of its CMSIS-NN kernel

@@ -4,6 +4,7 @@ summary: Arm Ethos-U55, through Vela
 extends: parts/ethos-u
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md
+  partitioner: ExecuTorch 1.6.0, backends/arm/operator_support
 rules:
   - ops: [conv, conv_transpose, linear]
     needs: weight_sum <= 8323072
@@ -41,11 +42,32 @@ rules:
       - axis_sizes <= 127
     source: vela
     confirmed: Vela 5.2.0
-  - ops: gather
-    needs: constant_operand
+  # Constant indices are written as up to 64 slices.
+  - ops: [gather, gather_elements, gather_nd]
+    needs: constant_operand and product(second_shape) <= 64
     source: vela
-    confirmed: no
+    confirmed: Vela 5.2.0
+  - when: activation_bits == 16
+    missing_kernels: gather
+    source: TFLite Micro's reference kernels
+    confirmed: TFLite Micro 0.dev20261023182759
+  - ops: [gelu, gelu_tanh]
+    needs: activation_bits == 8
+    source: vela
+    confirmed: Vela 5.2.0
   - ops: elu
     needs: plain_elu and activation_bits == 8
     source: vela
     confirmed: Vela 5.2.0
+
+  # Through ExecuTorch.
+  - formats: pt2
+    ops: [elu, gelu, gelu_tanh]
+    forget_limits: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: resize
+    needs: nearest_mode
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0

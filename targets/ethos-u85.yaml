@@ -4,10 +4,11 @@ summary: Arm Ethos-U85, through Vela
 extends: parts/ethos-u
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md
+  partitioner: ExecuTorch 1.6.0, backends/arm/operator_support
 rules:
   # What TFLite has no integer kernel for is written as a GATHER from a table, which the U85 runs.
   - ops: [where, celu, mish, softplus, softsign, erf, reciprocal, sign, floor, ceil, round, sin,
-          cos, tan, atan, pow]
+          cos, tan, atan, pow, sqrt]
     npu: true
     source: vela
     confirmed: Vela 5.2.0
@@ -16,3 +17,16 @@ rules:
     needs: factor >= 1 and 1024 % factor == 0
     source: vela
     confirmed: Vela 5.2.0
+
+  # Through ExecuTorch.
+  - formats: pt2
+    ops: [resize, equal, less, less_equal, greater, greater_equal]
+    npu: true
+    forget_limits: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [celu, mish, softsign, sqrt]
+    npu: false
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0

@@ -1,12 +1,12 @@
 version: 1
 name: neutron-c
 summary: NXP eIQ Neutron-C (i.MX RT700)
-extends: parts/common
+extends: [parts/common, parts/tflite-micro]
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/nxp/quantizer and aten_passes
   partitioner: ExecuTorch cff6f4dd, backends/nxp/neutron_partitioner.py and backend
 widths: [w8a8]
-pt2: [planar]
+pt2: [planar, bmm, ungrouped]
 rules:
   - activations: signed
     source: quantizer
@@ -23,6 +23,14 @@ rules:
     decompose: true
     source: partitioner
     confirmed: ExecuTorch 1.6.0's partitioner
+  - formats: pt2
+    ops: [depth_to_space, space_to_depth]
+    decompose: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0's partitioner
+  - missing_kernels: [gelu, gelu_tanh]
+    source: TFLite Micro's reference kernels
+    confirmed: no
 
   # Joint activations.
   - ops: [conv, conv_transpose]
@@ -111,7 +119,12 @@ rules:
     source: partitioner
     confirmed: no
   - ops: matmul
-    needs: input_rank == second_rank and input_rank in [2, 3]
+    needs: input_rank == second_rank
+    source: partitioner
+    confirmed: no
+  - formats: tflite # in a .pt2 file, every product is written with three axes
+    ops: matmul
+    needs: input_rank in [2, 3]
     source: partitioner
     confirmed: no
   - ops: [add, sub, mul, minimum, maximum, prelu]
@@ -133,7 +146,7 @@ rules:
     confirmed: no
   - ops: softmax
     needs:
-      - axes == 1 or axes == input_rank - 1
+      - along_depth
       - axis_sizes <= 2040
       - product(input_shape) / axis_sizes <= 4096
       - product(input_shape) <= 524288

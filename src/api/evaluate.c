@@ -29,7 +29,7 @@ static qy_status place(const qy_job *job, const qy_graph *model, qy_report *repo
     const qy_task *task = job->task;
     if (!task->rules.target && !task->report) return QY_OK;
     const qy_rules *rules;
-    QY_TRY(qy_rules_load(&task->rules, job->arena, &rules, err));
+    QY_TRY(qy_open_placement_rules(job, model, &rules, err));
     return qy_report_graph(report, &(qy_report_source){.frozen = model, .rules = rules}, err);
 }
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "api/outputs.h"
 #include "base/file.h"
 #include "base/nearest.h"
 #include "passes/passes.h"
@@ -122,6 +123,19 @@ qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats
     request.formats = names;
     request.n_formats = formats->count;
     return qy_rules_load(&request, arena, out, err);
+}
+
+qy_status qy_open_placement_rules(const qy_job *job, const qy_graph *model, const qy_rules **out,
+                                  qy_error *err) {
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
+    const char *path = job->task->model.path;
+    const qy_file_format *own;
+    qy_error unknown;
+    if (!formats.count && path && qy_graph_is_frozen(model) &&
+        qy_format_for_output(path, &own, &unknown) == QY_OK)
+        QY_PUSH(formats, job->arena, err, own);
+    return qy_open_rules(job->task->rules, &formats, job->arena, out, err);
 }
 
 qy_status qy_open_format_rules(const char *target, const qy_file_formats *formats, qy_arena *arena,

@@ -22,6 +22,10 @@ qy_status qy_resize_model(const qy_graph *model, const qy_data *data, qy_arena *
 qy_status qy_open_rules(qy_rules_request request, const qy_file_formats *formats, qy_arena *arena,
                         const qy_rules **out, qy_error *err);
 
+// The rules for placing the job's `model`. Unless a format is named, a quantized file has its own.
+qy_status qy_open_placement_rules(const qy_job *job, const qy_graph *model, const qy_rules **out,
+                                  qy_error *err);
+
 // The rules for converting a quantized model: those of the formats, and of `target` if not NULL.
 qy_status qy_open_format_rules(const char *target, const qy_file_formats *formats, qy_arena *arena,
                                const qy_rules **out, qy_error *err);

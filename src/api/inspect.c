@@ -20,7 +20,8 @@ static qy_status inspect_quantized(const qy_job *job, qy_report *report, qy_erro
     report->quantized = true;
     report->figures[QY_WEIGHT_BYTES] = (double)qy_graph_weight_bytes(job->model);
     QY_TRY(qy_report_ports(report, job->model, err));
-    const qy_report_source source = {.frozen = job->model, .rules = job->rules};
+    qy_report_source source = {.frozen = job->model};
+    QY_TRY(qy_open_placement_rules(job, job->model, &source.rules, err));
     return qy_report_graph(report, &source, err);
 }
 
@@ -39,6 +40,7 @@ static qy_status make_ready_to_write(const qy_job *job, qy_result *result, qy_er
     if (result->report.quantized) {
         const qy_rules *rules;
         QY_TRY(qy_open_format_rules(target, &result->formats, job->arena, &rules, err));
+        result->writing.missing = qy_rules_missing_kernels(rules);
         result->writing.dialect = target ? qy_rules_dialect(rules) : 0;
         return qy_conform(result->model, rules, job->warnings, err);
     }

@@ -92,6 +92,7 @@ static qy_write_options options_for(const qy_job *job, const qy_file_format *for
     const qy_strings *files = &job->task->files;
     return (qy_write_options){.path = index < files->count ? files->at[index] : format->name,
                               .float_io = job->task->io == QY_IO_FLOAT,
+                              .missing = qy_rules_missing_kernels(job->rules),
                               .dialect = qy_rules_dialect(job->rules)};
 }
 

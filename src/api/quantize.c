@@ -27,6 +27,7 @@ qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *hist
                           qy_result *result, qy_error *err) {
     qy_report *report = &result->report;
     QY_TRY(qy_freeze_and_report(fit, true, &result->arena, report, &result->model, err));
+    result->writing.missing = qy_rules_missing_kernels(job->rules);
     result->writing.dialect = qy_rules_dialect(job->rules);
     QY_TRY(qy_list_formats(job->task, &result->arena, &result->formats, err));
     report->has_goal = qy_job_has_goal(job);

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/warnings.h"
-#include "graph/graph.h"
+#include "target/host.h"
 
 typedef struct {
     const char *path; // where weights beside the model are looked for; NULL for bytes in memory
@@ -21,7 +21,8 @@ typedef struct {
 typedef struct {
     const char *path; // the file's name, which some formats repeat inside
     bool float_io;    // keep float inputs and outputs where the format's habit is integers
-    unsigned dialect; // .pt2: see qy_rules_dialect
+    qy_missing_kernels missing; // .tflite
+    unsigned dialect;           // .pt2: see qy_rules_dialect
     qy_warnings *warnings;
 } qy_write_options;
 

@@ -100,6 +100,22 @@ static qy_value *batch_norm(qy_builder *b, const qy_node *node) {
     return plus(b, times(b, in[0], per_channel(b, gain, rank)), per_channel(b, shift, rank));
 }
 
+// The axes of the deep tensor, split as [N, C, block, block, H, W] or with C after the blocks, are
+// permuted to those of the wide one, [N, C, H, block, W, block].
+static qy_value *shuffle(qy_builder *b, const qy_node *node) {
+    const qy_block_attrs *a = node->attrs;
+    const bool spreads = node->op == &qy_op_depth_to_space;
+    const qy_perm to_wide =
+        a->channel_major ? (qy_perm){6, {0, 1, 4, 2, 5, 3}} : (qy_perm){6, {0, 3, 4, 1, 5, 2}};
+    const qy_shape *wide = &(spreads ? node->out[0] : node->in[0])->shape;
+    const int64_t n = a->block;
+    qy_shape split = QY_SHAPE(wide->dim[0], wide->dim[1], wide->dim[2] / n, n, wide->dim[3] / n, n);
+    const qy_perm to_deep = qy_perm_inverse(&to_wide);
+    if (spreads) split = qy_shape_permute(&split, &to_deep);
+    qy_value *x = qy_transposed(b, qy_reshaped(b, node->in[0], split), spreads ? to_wide : to_deep);
+    return qy_reshaped(b, x, node->out[0]->shape);
+}
+
 typedef struct {
     const qy_op *op;
     qy_value *(*expand)(qy_builder *b, const qy_node *node);
@@ -117,6 +133,8 @@ static const decomposition decompositions[] = {
     {&qy_op_rms_norm, layer_norm},
     {&qy_op_batch_norm, batch_norm},
     {&qy_op_group_norm, group_norm, true},
+    {&qy_op_depth_to_space, shuffle, true},
+    {&qy_op_space_to_depth, shuffle, true},
     {&qy_op_lstm, qy_unroll, true},
     {&qy_op_gru, qy_unroll, true},
 };

@@ -4,6 +4,7 @@
 #include "ops/ops.h"
 #include "plan/clusters.h"
 #include "plan/kinds.h"
+#include "target/host.h"
 
 // What was found for a cluster, kept at its main node.
 typedef struct {
@@ -165,7 +166,12 @@ static void record(const placer *p, const qy_node *node, int partition, qy_place
         placed->reason = "it would be a partition that does no work";
     placed->macs = node->op->macs && !placed->shape_only ? node->op->macs(node) : 0;
     out->macs += placed->macs;
-    if (placed->partition < 0) return;
+    if (placed->partition < 0) {
+        const qy_clustered *cluster = &p->clusters[node->id];
+        if (cluster->integer)
+            placed->fails = qy_why_host_fails(p->rules, p->graph, node, cluster->widths);
+        return;
+    }
     out->partitions.at[partition].n_nodes++;
     out->partitions.at[partition].macs += placed->macs;
 }

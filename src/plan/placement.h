@@ -10,6 +10,7 @@ typedef struct {
     bool integer;       // false if it computes in float
     bool shape_only;    // it computes on shapes and costs the device nothing
     const char *reason; // the limit that it broke; on the NPU, a caveat or ""
+    const char *fails;  // why the file will not run with it on the CPU, or NULL
     int64_t macs;
 } qy_placed;
 

@@ -224,6 +224,20 @@ static qy_status find_folded_norms(lister *l, const qy_graph *source) {
     return QY_OK;
 }
 
+static qy_status warn_of_failures(const lister *l) {
+    const qy_placed *first = NULL;
+    int count = 0;
+    for (const qy_node *node = l->graph->first; node; node = node->next)
+        if (l->placement.nodes[node->id].fails && count++ == 0)
+            first = &l->placement.nodes[node->id];
+    if (!first) return QY_OK;
+    char others[40] = "";
+    if (count > 1) snprintf(others, sizeof others, ", like %d more,", count - 1);
+    return qy_warn(&l->report->warnings, l->err,
+                   "the file will not run: node '%s' (%s)%s is left to the CPU (%s), and %s",
+                   first->node->name, first->node->op->name, others, first->reason, first->fails);
+}
+
 static qy_status list(lister *l, const qy_report_source *subject) {
     const qy_graph *graph = l->graph;
     const qy_rules *rules = subject->rules;
@@ -241,6 +255,7 @@ static qy_status list(lister *l, const qy_report_source *subject) {
     QY_TRY(copy_text(l, qy_rules_device(rules), &l->report->device));
     l->report->host = strcmp(l->report->device, "NPU") == 0 ? "CPU" : "fallback";
     QY_TRY(list_partitions(l));
+    QY_TRY(warn_of_failures(l));
     return qy_advise_on_placement(l->report, l->scratch, l->err);
 }
 

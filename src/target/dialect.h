@@ -1,5 +1,11 @@
-// How a target's runtime wants an ONNX file spelt: bits of qy_rules_dialect. None changes a result.
+// How a target's runtime wants a file spelt: bits of qy_rules_dialect. None changes a result.
 #pragma once
+
+// The first seven for a .pt2 file are in rules.h.
+enum {
+    QY_PT2_BMM = 1 << 7,       // a product of two activations has three axes
+    QY_PT2_UNGROUPED = 1 << 8, // a convolution for each group
+};
 
 enum {
     QY_ONNX_GEMM = 1 << 24,         // a linear layer on tokens as a Gemm between two reshapes

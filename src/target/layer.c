@@ -64,11 +64,24 @@ static qy_status find_key(const qy_yaml *map, int at, const char *const *names, 
 
 // Rules.
 
-enum { OPS = QY_N_SELECTORS, WHEN, BITS, NEEDS, FORGET_LIMITS, SOURCE, CONFIRMED, N_RULE_KEYS };
+enum {
+    OPS = QY_N_SELECTORS,
+    WHEN,
+    FORMATS,
+    BITS,
+    NEEDS,
+    FORGET_LIMITS,
+    MISSING_KERNELS,
+    FAILS,
+    SOURCE,
+    CONFIRMED,
+    N_RULE_KEYS
+};
 
 static const char *const rule_keys[N_RULE_KEYS] = {
-    "names", "modules", "types", "inputs",        "outputs", "ops",
-    "when",  "bits",    "needs", "forget_limits", "source",  "confirmed",
+    "names", "modules", "types",     "inputs", "outputs",       "ops",
+    "when",  "formats", "bits",      "needs",  "forget_limits", "missing_kernels",
+    "fails", "source",  "confirmed",
 };
 
 static qy_status read_condition(const qy_yaml *yaml, qy_arena *arena, const qy_condition **out,
@@ -97,6 +110,18 @@ static qy_status check_selector(const qy_yaml *list, const char *key, qy_error *
     return QY_OK;
 }
 
+static qy_status check_formats(const qy_yaml *list, qy_error *err) {
+    QY_TRY(check_selector(list, "formats", err));
+    for (int i = 0; i < qy_yaml_count(list); i++) {
+        const qy_yaml *item = qy_yaml_item(list, i);
+        const char *name = item->text;
+        if (!qy_same_word(name, "onnx") && !qy_same_word(name, "pt2") &&
+            !qy_same_word(name, "tflite"))
+            return qy_yaml_fail(err, item, "formats are onnx, pt2 and tflite, not '%s'", name);
+    }
+    return QY_OK;
+}
+
 static qy_status read_rule_key(qy_layer_rule *rule, int key, const qy_yaml *value, qy_arena *arena,
                                qy_error *err) {
     if (key >= N_RULE_KEYS) {
@@ -108,6 +133,7 @@ static qy_status read_rule_key(qy_layer_rule *rule, int key, const qy_yaml *valu
     switch (key) {
     case OPS: rule->op_names = value; return qy_read_ops(value, &rule->ops, err);
     case WHEN: return read_condition(value, arena, &rule->when, err);
+    case FORMATS: rule->formats = value; return check_formats(value, err);
     case BITS:
         if (scan_widths(value->text, &rule->values.widths)) return QY_OK;
         return qy_yaml_fail(err, value,
@@ -115,6 +141,8 @@ static qy_status read_rule_key(qy_layer_rule *rule, int key, const qy_yaml *valu
                             value->text);
     case NEEDS: return read_needs(rule, value, arena, err);
     case FORGET_LIMITS: return qy_read_flag(value, &rule->forgets_limits, err);
+    case MISSING_KERNELS: return qy_read_ops(value, &rule->missing_kernels, err);
+    case FAILS: return qy_read_text(value, &rule->fails, err);
     case SOURCE:
     case CONFIRMED: return QY_OK; // for people
     default: rule->patterns[key] = value; return QY_OK;
@@ -123,8 +151,9 @@ static qy_status read_rule_key(qy_layer_rule *rule, int key, const qy_yaml *valu
 
 static qy_status check_rule(const qy_layer_rule *rule, qy_error *err) {
     const qy_widths widths = rule->values.widths;
-    const bool acts = rule->given || widths.weights || widths.activations || rule->needs.count ||
-                      rule->forgets_limits;
+    const bool lacks = memcmp(&rule->missing_kernels, &(qy_op_set){0}, sizeof(qy_op_set)) != 0;
+    const bool acts = lacks || rule->fails || rule->given || widths.weights || widths.activations ||
+                      rule->needs.count || rule->forgets_limits;
     if (!acts)
         return qy_yaml_fail(err, rule->yaml,
                             "this rule sets nothing; give it bits, float or another setting");
@@ -198,7 +227,8 @@ static qy_status read_offers(qy_layer *layer, const qy_yaml *list, qy_arena *are
 
 // In the order of their bits.
 static const char *const pt2_words[] = {"float_bias",    "planar", "mean_as_sum", "mean_as_pool",
-                                        "channels_last", "marked", "unfused",     NULL};
+                                        "channels_last", "marked", "unfused",     "bmm",
+                                        "ungrouped",     NULL};
 static const char *const onnx_words[] = {"gemm",        "blocked_gemm", "mean_as_pool",
                                          "loose_clips", "opset_19",     NULL};
 

@@ -19,11 +19,14 @@ typedef struct {
     qy_op_set ops;
     const qy_yaml *patterns[QY_N_SELECTORS];
     const qy_condition *when;
+    const qy_yaml *formats; // the rule counts only for a job that writes one of these
 
     uint64_t given; // bit i for qy_keys[i]
     qy_settings values;
     QY_LIST(const qy_condition *) needs;
     bool forgets_limits;
+    qy_op_set missing_kernels;
+    const char *fails;
 } qy_layer_rule;
 
 // Every pair of widths from `least` to `most`.
@@ -48,7 +51,8 @@ typedef struct {
 struct qy_rules {
     const char *target, *device;
     unsigned dialect;
-    bool narrowed; // a format has a say in the widths
+    const qy_rules_request *request; // while they are being loaded
+    bool narrowed;                   // a format has a say in the widths
     qy_widths widths;
     int block_size;
     bool offered[QY_MAX_BITS + 1][QY_MAX_BITS + 1]; // by weights, then activations

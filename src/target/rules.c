@@ -142,6 +142,14 @@ static qy_status note_source(qy_rules_source *source, const qy_layer *layer, qy_
     return status;
 }
 
+static bool is_for_these_formats(const qy_layer_rule *rule, const qy_rules_request *request) {
+    for (int i = 0; rule->formats && i < qy_yaml_count(rule->formats); i++)
+        for (int k = 0; k < request->n_formats; k++)
+            if (qy_same_word(qy_yaml_item(rule->formats, i)->text, request->formats[k]))
+                return true;
+    return !rule->formats;
+}
+
 static qy_status stack(qy_rules *rules, const qy_layer *layer, qy_arena *arena, qy_error *err) {
     QY_TRY(note_source(&rules->source, layer, arena, err));
     if (layer->device) rules->device = layer->device;
@@ -149,7 +157,8 @@ static qy_status stack(qy_rules *rules, const qy_layer *layer, qy_arena *arena, 
     rules->narrowed |= layer->kind == QY_FORMAT_LAYER && layer->offers.count;
     take_offers(rules, layer);
     for (int i = 0; i < layer->rules.count; i++)
-        QY_PUSH(rules->rules, arena, err, &layer->rules.at[i]);
+        if (is_for_these_formats(&layer->rules.at[i], rules->request))
+            QY_PUSH(rules->rules, arena, err, &layer->rules.at[i]);
     return QY_OK;
 }
 
@@ -237,11 +246,13 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
     qy_rules *rules;
     QY_NEW(rules, arena, 1, err);
     rules->device = "NPU";
+    rules->request = request;
     QY_TRY(stack_target(rules, request->target ? request->target : default_target, arena, err));
     for (int i = 0; i < request->n_formats; i++)
         QY_TRY(stack_format(rules, request->formats[i], arena, err));
     if (request->recipe) QY_TRY(stack_recipe(rules, request->recipe, arena, err));
     QY_TRY(take_options(rules, request, err));
+    rules->request = NULL;
     *out = rules;
     return QY_OK;
 }

@@ -1,20 +1,22 @@
 version: 1
 summary: what Ethos-U55, U65 and U85 have in common
 device: NPU
-extends: litert
+extends: [litert, parts/tflite-micro]
 sources:
   vela: Vela 5.2.0, SUPPORTED_OPS.md
+  partitioner: ExecuTorch 1.6.0, backends/arm/operator_support
 widths: [w8a8, w4a8, w8a16]
-pt2: [marked, unfused, mean_as_sum]
+pt2: [marked, unfused, mean_as_sum, planar, bmm]
 rules:
   - npu: false
     source: vela
     confirmed: Vela 5.2.0
-  - ops: [views, transpose, concat, split, slice, gather, scatter_nd, pad, tile, expand, depth_to_space,
-          space_to_depth, resize, conv, conv_transpose, linear, matmul, add, sub, mul, minimum,
-          maximum, prelu, avg_pool, max_pool, reduce_mean, reduce_sum, reduce_max, reduce_min,
-          softmax, arg_max, relu, clip, leaky_relu, sigmoid, tanh, hard_swish, hard_sigmoid, silu,
-          elu, gelu, gelu_tanh, abs, neg, exp, log, rsqrt, requantize]
+  - ops: [views, transpose, concat, split, slice, gather, gather_elements, gather_nd, scatter_nd,
+          pad, tile, expand, depth_to_space, space_to_depth, resize, conv, conv_transpose, linear,
+          matmul, add, sub, mul, minimum, maximum, prelu, avg_pool, max_pool, reduce_mean,
+          reduce_sum, reduce_max, reduce_min, softmax, arg_max, relu, clip, leaky_relu, sigmoid,
+          tanh, hard_swish, hard_sigmoid, silu, elu, gelu, gelu_tanh, abs, neg, exp, log, rsqrt,
+          requantize]
     npu: true
     source: vela
     confirmed: Vela 5.2.0
@@ -62,7 +64,48 @@ rules:
     needs: activation_bits == 16 # where it is written as a transpose
     source: vela
     confirmed: Vela 5.2.0
-  - ops: [gelu, gelu_tanh]
-    needs: activation_bits == 8
-    source: vela
-    confirmed: Vela 5.2.0
+
+  # Through ExecuTorch, which hands Vela a TOSA graph, and has tables of its own.
+  - formats: pt2
+    ops: [erf, softplus, reciprocal, floor, ceil, round, sin, cos, tan, atan, pow, cumsum]
+    npu: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [reduce_mean, slice, gelu, gelu_tanh]
+    forget_limits: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [prelu, log_softmax, depth_to_space, space_to_depth]
+    decompose: true
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: conv_transpose
+    when: groups > 1
+    finest: tensor
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: conv_transpose
+    needs: dilation == 1
+    source: partitioner
+    confirmed: no
+  - formats: pt2
+    ops: matmul
+    needs: input_rank == second_rank
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [softmax, arg_max]
+    npu: false
+    note: ExecuTorch leaves it to the CPU; in a .tflite file, Vela takes it
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: sign # its lowering fails on an integer one
+    integer: never
+    note: ExecuTorch cannot lower it
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0

@@ -146,7 +146,7 @@ static const qy_tfl_kind kinds[] = {
     READ(100, MIRROR_PAD,          mirror,    1, 2, 3, SHARED, mirror_pad),
     BOTH(69,  TILE,                none,      1, 3, 0, SHARED, tile, plain, plain),
     BOTH(130, BROADCAST_TO,        none,      2, 3, 3, SHARED, expand, plain, reshape),
-    BOTH(36,  GATHER,              gather,    1, 2, 4, SHARED, gather, gather, along_axis),
+    BOTH(36,  GATHER,              gather,    1, 2, 4, SHARED, gather, gather, gather),
     BOTH(107, GATHER_ND,           none,      1, 1, 3, SHARED, gather_nd, plain, gather_nd),
     READ(7,   EMBEDDING_LOOKUP,    none,      1, 1, 0, SHARED, embedding),
     READ(38,  SPACE_TO_BATCH_ND,   none,      1, 2, 4, SHARED, space_to_batch),

@@ -295,35 +295,6 @@ void qy_tfl_write_pad(qy_tfl_writer *w) {
     qy_tfl_put(w, qy_on_grid(&w->b, fill, x->grid));
 }
 
-// A function of one tensor that has no integer kernel is looked up: its value at every code is a
-// constant, which the codes index.
-void qy_tfl_write_table(qy_tfl_writer *w) {
-    const qy_node *node = w->node;
-    const qy_grid *grid = node->in[0]->grid;
-    const int32_t lo = grid->format.lo, count = grid->format.hi - lo + 1;
-    if (node->n_in > 1 && (!qy_is_constant(node->in[1]) || qy_value_count(node->in[1]) != 1))
-        qy_builder_fail(&w->b, QY_UNSUPPORTED, "TFLite has no integer kernel for it");
-    qy_value *in[] = {qy_constant(&w->b, QY_F32, QY_SHAPE(count), NULL),
-                      node->n_in > 1 ? node->in[1] : NULL};
-    for (int32_t i = 0; in[0] && i < count; i++)
-        ((float *)in[0]->data)[i] =
-            (float)(lo + i - grid->qparams[0].zero) * grid->qparams[0].scale;
-    qy_value *table = qy_apply(&w->b, node->op, node->attrs, in, node->n_in);
-    table = qy_on_grid(&w->b, qy_reshaped(&w->b, table, QY_SHAPE(count)), node->out[0]->grid);
-
-    qy_tfl_become(w, "CAST");
-    qy_tfl_put(w, node->in[0]);
-    qy_tfl_pass_on(w, QY_I32, "ADD");
-    qy_tfl_put_ints(w, (qy_shape){0}, &(int64_t){-lo});
-    qy_tfl_pass_on(w, QY_I32, "GATHER");
-    qy_tfl_become(w, "GATHER");
-    qy_tfl_put(w, table);
-    if (w->b.status != QY_OK) return;
-    const int32_t indices = w->op.in.at[0]; // the table comes first
-    w->op.in.at[0] = w->op.in.at[1];
-    w->op.in.at[1] = indices;
-}
-
 // Lowering has left a comparison with 0, on a grid whose zero point is 0, so the codes tell.
 void qy_tfl_write_comparison(qy_tfl_writer *w) {
     const char *kind = w->op.kind->name;

@@ -79,6 +79,8 @@ void qy_tfl_put(qy_tfl_writer *w, const qy_value *value) {
     append(w, &w->op.in, tensor_for(w, value));
 }
 
+void qy_tfl_put_written(qy_tfl_writer *w, int tensor) { append(w, &w->op.in, tensor); }
+
 void qy_tfl_put_ints(qy_tfl_writer *w, qy_shape shape, const int64_t *items) {
     qy_tfl_put(w, qy_constant(&w->b, QY_I64, shape, items));
 }
@@ -97,17 +99,31 @@ static void end_operator(qy_tfl_writer *w, int result) {
     if (w->b.status == QY_OK) qy_builder_note(&w->b, push_operator(w));
 }
 
-static void begin_operator(qy_tfl_writer *w, const char *name, const qy_grid *grid, int operand) {
-    w->op = (qy_tfl_operator){qy_tfl_kind_named(name)};
+int qy_tfl_end(qy_tfl_writer *w, qy_dtype dtype, const qy_grid *grid) {
+    const qy_tfl_tensor tensor = {w->node->name, dtype, .shape = w->node->out[0]->shape,
+                                  .steps = grid ? grid->qparams : NULL, .n_steps = grid != NULL};
+    const int result = add_tensor(w, tensor);
+    end_operator(w, result);
+    return result;
+}
+
+void qy_tfl_begin(qy_tfl_writer *w, const char *kind, const qy_grid *grid) {
+    w->op = (qy_tfl_operator){qy_tfl_kind_named(kind)};
     w->op.version = qy_tfl_version(w->op.kind, grid);
-    append(w, &w->op.in, operand);
+}
+
+static void begin_operator(qy_tfl_writer *w, const char *kind, const qy_grid *grid, int operand) {
+    qy_tfl_begin(w, kind, grid);
+    qy_tfl_put_written(w, operand);
 }
 
 void qy_tfl_pass_on(qy_tfl_writer *w, qy_dtype dtype, const char *next_kind) {
-    const qy_value *x = w->node->in[0];
-    const int result = add_tensor(w, (qy_tfl_tensor){w->node->name, dtype, .shape = x->shape});
-    end_operator(w, result);
-    begin_operator(w, next_kind, NULL, result);
+    begin_operator(w, next_kind, NULL, qy_tfl_end(w, dtype, NULL));
+}
+
+bool qy_tfl_is_missing(const qy_tfl_writer *w, const qy_op *op, const qy_grid *grid) {
+    const qy_missing_kernels *missing = &w->options->missing;
+    return grid && qy_op_set_has(grid->format.bits > 8 ? &missing->wide : &missing->narrow, op);
 }
 
 // The grid of the data that a node works on, if it is quantized.
@@ -189,10 +205,17 @@ static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     w->node = node;
     w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
-    qy_tfl_writing *write = kind && w->op.version ? kind->write : stand_in_for(node, kind);
+    const bool missing = qy_tfl_is_missing(w, node->op, grid_at(node));
+    qy_tfl_writing *write = missing || !w->op.version ? stand_in_for(node, kind) : NULL;
+    if (!write && kind && w->op.version) write = kind->write;
     if (w->frozen) QY_TRY(check_grids(w, node));
     if (!write) return refuse(node, kind, w->b.err);
     write(w);
+    if (missing && w->op.kind == kind)
+        QY_TRY(qy_warn(w->options->warnings, w->b.err,
+                       "the file will not run: node '%s' (%s) needs a %d-bit %s, which the target "
+                       "lacks; a recipe can give that node another width",
+                       node->name, node->op->name, grid_at(node)->format.bits, kind->name));
     end_operator(w, tensor_for(w, fuse_activation(w, node->out[0])));
     return w->b.status;
 }
@@ -303,8 +326,8 @@ qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, b
                        qy_buffer *out, qy_error *err) {
     qy_graph *copy;
     QY_TRY(qy_graph_copy(graph, &copy, err));
-    qy_tfl_writer w = {qy_builder_make(copy, err), &copy->arena,
-                       .frozen = qy_graph_is_frozen(copy)};
+    qy_tfl_writer w = {qy_builder_make(copy, err), &copy->arena, .frozen = qy_graph_is_frozen(copy),
+                       .options = options};
     qy_status status = lower(copy, options->warnings, turn_ports, err);
     if (status == QY_OK) status = write_model(&w, options->float_io);
     if (status == QY_OK) status = qy_tfl_serialize(&w.model, out, err);

@@ -13,6 +13,7 @@ struct qy_tfl_writer {
     qy_map names;
     int *tensors; // by value id, plus 1
     bool frozen;
+    const qy_write_options *options;
 
     const qy_node *node;
     qy_tfl_operator op;
@@ -25,11 +26,18 @@ qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, b
 // Each appends an operand to `op`.
 void qy_tfl_put(qy_tfl_writer *w, const qy_value *value);
 void qy_tfl_put_ints(qy_tfl_writer *w, qy_shape shape, const int64_t *items);
+void qy_tfl_put_written(qy_tfl_writer *w, int tensor);
 void qy_tfl_put_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor);
 
 // Makes `op` one of another kind, in the version for the node's data.
 void qy_tfl_become(qy_tfl_writer *w, const char *kind);
-// Ends `op` with a result of its own, which is the first operand of the next.
+// Whether the target lacks the operator's kernel for data on `grid`.
+bool qy_tfl_is_missing(const qy_tfl_writer *w, const qy_op *op, const qy_grid *grid);
+
+// For a node that takes several operators. The first ends `op` with a new tensor of the node's
+// shape, and returns it. The third does both, and makes that tensor the next one's first operand.
+int qy_tfl_end(qy_tfl_writer *w, qy_dtype dtype, const qy_grid *grid);
+void qy_tfl_begin(qy_tfl_writer *w, const char *kind, const qy_grid *grid);
 void qy_tfl_pass_on(qy_tfl_writer *w, qy_dtype dtype, const char *next_kind);
 
 typedef void qy_tfl_writing(qy_tfl_writer *w);
@@ -40,7 +48,9 @@ qy_tfl_writing qy_tfl_write_plain, qy_tfl_write_conv, qy_tfl_write_deconv, qy_tf
     qy_tfl_write_clamp, qy_tfl_write_leaky, qy_tfl_write_elu, qy_tfl_write_gelu,
     qy_tfl_write_softmax, qy_tfl_write_reduce, qy_tfl_write_reshape, qy_tfl_write_transpose,
     qy_tfl_write_along_axis, qy_tfl_write_slice, qy_tfl_write_pad, qy_tfl_write_gather_nd,
-    qy_tfl_write_table, qy_tfl_write_comparison;
+    qy_tfl_write_comparison;
+// write_tables.c
+qy_tfl_writing qy_tfl_write_gather, qy_tfl_write_table;
 
 // Whether the node is the first half of a SQUARED_DIFFERENCE.
 bool qy_tfl_is_squared_next(const qy_node *node);

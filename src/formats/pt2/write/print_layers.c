@@ -14,6 +14,15 @@ static const char *linear(pt2_writer *w, const qy_node *node, const char *signat
     return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1), bias_of(w, node)));
 }
 
+static const char *matmul(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_value *x = node->in[0], *y = node->in[1];
+    const bool batched = x->shape.rank == 3 && y->shape.rank == 3 &&
+                         x->shape.dim[0] == y->shape.dim[0] &&
+                         pt2_varies(w, x, 0) == pt2_varies(w, y, 0);
+    if (batched && w->options->dialect & QY_PT2_BMM) signature = "aten.bmm.default(self, mat2)";
+    return pt2_plain(w, node, signature);
+}
+
 // Fills in the "?" of a signature for one or two spatial axes.
 static const char *for_rank(pt2_writer *w, const char *signature, int rank) {
     char *filled = pt2_got(w->b, qy_strdup(w->scratch, signature));
@@ -133,7 +142,7 @@ const pt2_printer pt2_layer_printers[] = {
      "aten.conv_transpose2d.input(input, weight, bias, stride, padding, output_padding, groups, "
      "dilation)"},
     {&qy_op_linear, linear, "aten.linear.default(input, weight, bias)"},
-    {&qy_op_matmul, pt2_plain, "aten.matmul.default(self, other)"},
+    {&qy_op_matmul, matmul, "aten.matmul.default(self, other)"},
     {&qy_op_max_pool, pool,
      "aten.max_pool?d.default(self, kernel_size, stride, padding, dilation, ceil_mode)"},
     {&qy_op_avg_pool, pool,

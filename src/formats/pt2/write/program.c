@@ -232,7 +232,7 @@ static qy_status start(pt2_writer *w) {
 static qy_status write_copy(pt2_writer *w, qy_buffer *out) {
     const qy_graph *graph = w->b->graph;
     QY_TRY(start(w));
-    if (w->options->dialect & QY_PT2_PLANAR) QY_TRY(pt2_make_planar(w->b->graph, w->b->err));
+    QY_TRY(pt2_respell_windows(w->b->graph, w->options->dialect, w->b->err));
     QY_TRY(pt2_survey_sizes(w));
     QY_TRY(pt2_rewrite(w));
     QY_TRY(pt2_survey_sizes(w));

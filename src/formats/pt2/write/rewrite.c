@@ -9,12 +9,25 @@ qy_value *pt2_extent(pt2_writer *w, qy_value *x, int axis) {
                                   : qy_int_scalar(w->b, x->shape.dim[axis]);
 }
 
+// x times a positive factor, with the same codes.
+static qy_value *restated(qy_builder *b, qy_value *x, float factor) {
+    qy_qparams step = {factor, 0};
+    const qy_grid grid = {x->grid->format, -1, .count = 1, .qparams = &step};
+    qy_value *y = QY_NODE(b, mul, x, qy_coded_constant(b, (qy_shape){0}, &grid, &(int32_t){1}));
+    step = (qy_qparams){x->grid->qparams->scale * factor, x->grid->qparams->zero};
+    return qy_on_grid(b, y, &grid);
+}
+
 // ATen has one slope. Among integer nodes a float one is spelt out too, since ExecuTorch's own
 // decomposition converts its constants at run time, outside the delegate.
 static qy_value *hard_sigmoid(pt2_writer *w, qy_node *node) {
     const qy_unary_attrs *a = node->attrs;
     const bool is_island = !node->in[0]->grid && w->frozen;
     if (fabsf(a->alpha - 1.0F / 6) < 1e-6F && a->beta == 0.5F && !is_island) return NULL;
+    if (node->in[0]->grid && node->out[0]->grid && a->alpha > 0 && a->beta == 0.5F) {
+        qy_value *x = restated(w->b, node->in[0], 6 * a->alpha);
+        return QY_APPLY(w->b, node->op, (&(qy_unary_attrs){1.0F / 6, 0.5F}), x);
+    }
     qy_value *sloped = qy_times(w->b, node->in[0], a->alpha);
     return qy_clamp(w->b, QY_APPLY(w->b, &qy_op_add, NULL, sloped, qy_scalar(w->b, a->beta)), 0, 1);
 }
@@ -64,13 +77,11 @@ static qy_value *mean_as_sum(pt2_writer *w, qy_node *node) {
     const qy_reduce_attrs *a = node->attrs;
     const qy_value *y = node->out[0];
     const size_t terms = qy_value_count(node->in[0]) / QY_MAX(qy_value_count(y), 1);
-    qy_qparams step = {y->grid->qparams->scale * (float)terms, y->grid->qparams->zero};
+    const qy_qparams step = {y->grid->qparams->scale * (float)terms, y->grid->qparams->zero};
     const qy_grid grid = {y->grid->format, -1, .count = 1, .qparams = &step};
     qy_value *sum = qy_reduce(b, &qy_op_reduce_sum, node->in[0], a->axes, a->keep_dims);
     qy_set_grid(b, sum, &grid);
-    step = (qy_qparams){1 / (float)terms, 0};
-    qy_value *share = qy_coded_constant(b, (qy_shape){0}, &grid, &(int32_t){1});
-    return QY_APPLY(b, &qy_op_mul, NULL, sum, share);
+    return sum ? restated(b, sum, 1 / (float)terms) : NULL;
 }
 
 static qy_value *global_pool(pt2_writer *w, qy_value *x, bool as_pool) {
@@ -97,6 +108,31 @@ static qy_value *mean(pt2_writer *w, qy_node *node) {
     if (pt2_count_varying(w, x) > 1) return NULL;
     x = global_pool(w, is_line ? qy_unsqueeze(w->b, x, HEIGHT) : x, as_pool);
     return qy_squeeze(w->b, x, !a->keep_dims ? HEIGHT | WIDTH : is_line ? HEIGHT : 0);
+}
+
+// Three axes, of which the first holds all matrices. A backend would split any other product into
+// steps with no grids between them.
+static qy_value *as_batch(pt2_writer *w, qy_node *node) {
+    qy_value *in[] = {node->in[0], node->in[1]};
+    const qy_value *y = node->out[0];
+    const int rank = y->shape.rank;
+    if (!(w->options->dialect & QY_PT2_BMM) || !y->grid || rank < 2 || rank == 3) return NULL;
+    for (int i = 0; i < 2; i++) {
+        const qy_shape *x = &in[i]->shape;
+        if (!in[i]->grid || qy_is_constant(in[i]) || x->rank != rank) return NULL;
+        for (int axis = 0; axis < rank; axis++) {
+            const bool varies = pt2_varies(w, in[i], axis), leads = axis < rank - 2;
+            if (varies != (axis == 0 && leads && pt2_varies(w, y, 0))) return NULL;
+            if (leads && x->dim[axis] != y->shape.dim[axis]) return NULL;
+        }
+    }
+    for (int i = 0; i < 2; i++) {
+        const int64_t *matrix = in[i]->shape.dim + rank - 2;
+        in[i] = qy_reshape(w->b, in[i], QY_INTS(w->b, -1, matrix[0], matrix[1]));
+    }
+    qy_shape sizes = y->shape;
+    sizes.dim[0] = -1;
+    return qy_reshape(w->b, qy_apply(w->b, node->op, NULL, in, 2), qy_ints(w->b, sizes.dim, rank));
 }
 
 static qy_value *product(pt2_writer *w, qy_node *node) {
@@ -224,6 +260,7 @@ static const struct {
     {&qy_op_prelu, prelu},
     {&qy_op_conv, pt2_rewrite_conv},
     {&qy_op_conv_transpose, pt2_rewrite_conv_transpose},
+    {&qy_op_matmul, as_batch},
     {&qy_op_max_pool, pt2_rewrite_pool},
     {&qy_op_avg_pool, pt2_rewrite_pool},
     {&qy_op_resize, pt2_rewrite_resize},

@@ -15,6 +15,7 @@
 #include "formats/pt2/codes.h"
 #include "formats/pt2/schema.h"
 #include "passes/compose.h"
+#include "target/dialect.h"
 #include "target/rules.h"
 
 typedef struct {
@@ -59,8 +60,8 @@ typedef struct {
     QY_LIST(qy_zip_member) members;
 } pt2_writer;
 
-// planar.c
-qy_status pt2_make_planar(qy_graph *graph, qy_error *err);
+// respell.c
+qy_status pt2_respell_windows(qy_graph *graph, unsigned dialect, qy_error *err);
 
 // rewrite.c
 qy_status pt2_rewrite(pt2_writer *w);
