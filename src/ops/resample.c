@@ -66,6 +66,10 @@ static int32_t index_near(const qy_resampling *r, double x) {
     return (int32_t)QY_CLAMP(x, 0, (double)(r->from - 1));
 }
 
+int32_t qy_resampling_nearest(const qy_resampling *r, int64_t i) {
+    return index_near(r, nearest_to(r->attrs->rounding, coordinate_of(r, (float)i)));
+}
+
 static void weigh(const qy_resampling *r, double x, int64_t width, qy_resampling_tap *taps) {
     const double first = floor(x) - (double)width / 2 + 1;
     double total = 0;
@@ -87,7 +91,7 @@ void qy_resampling_taps(const qy_resampling *r, qy_resampling_tap *taps) {
         if (a->coordinates == QY_TF_CROP_AND_RESIZE && !(x >= 0 && x <= (float)(r->from - 1)))
             taps[0] = (qy_resampling_tap){-1, 0};
         else if (a->mode == QY_RESIZE_NEAREST)
-            taps[0] = (qy_resampling_tap){index_near(r, nearest_to(a->rounding, x)), 1};
+            taps[0] = (qy_resampling_tap){qy_resampling_nearest(r, i), 1};
         else
             weigh(r, x, width, taps);
     }

@@ -84,3 +84,12 @@ def test_a_model_can_be_cut_before_an_unknown_operator(tmp_path, program):
     (tmp_path / "tail.tflite").write_bytes(pack(program.model))
     got = predict(tmp_path / "tail.tflite", program.data, "--codes", "--outputs", "t3")
     np.testing.assert_array_equal(np.round(got["t3"] / scale) + zero, want)
+
+
+@pytest.mark.parametrize("name", ["UNIQUE", "HASHTABLE_LOOKUP", "STABLEHLO_SORT"])
+def test_an_operator_that_quantry_lacks_is_refused_by_name(tmp_path, program, name):
+    entry = program.model.operatorCodes[-1]
+    entry.builtinCode = getattr(schema.BuiltinOperator, name)
+    entry.deprecatedBuiltinCode = min(entry.builtinCode, 127)
+    (tmp_path / "odd.tflite").write_bytes(pack(program.model))
+    assert name in refusal("inspect", tmp_path / "odd.tflite")

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "formats/tflite/lower.h"
+#include "passes/resize.h"
 
 // A node with a window, seen as 2-D.
 typedef struct {
@@ -315,7 +316,7 @@ static bool nearly_equal(const qy_value *x, const qy_value *y) {
 
 // One channel of noise, resized as the node would and as each of TFLite's options would, tells
 // which of those the node's many attributes come down to.
-static bool find_resize(qy_builder *b, const qy_node *node, qy_resize_attrs *found) {
+static bool find_bilinear(qy_builder *b, const qy_node *node, qy_resize_attrs *found) {
     const qy_resize_attrs *attrs = node->attrs;
     qy_shape shape = node->in[0]->shape, sizes = node->out[0]->shape;
     shape.dim[0] = shape.dim[1] = sizes.dim[0] = sizes.dim[1] = 1;
@@ -328,11 +329,20 @@ static bool find_resize(qy_builder *b, const qy_node *node, qy_resize_attrs *fou
     noise = qy_reshaped(b, noise, as_picture(&shape));
     sizes = as_picture(&sizes);
     for (int option = 0; option < 3 && wanted; option++) {
-        *found = qy_tfl_resize(attrs->mode != QY_RESIZE_NEAREST, option == 2, option == 1);
+        *found = qy_tfl_resize(true, option == 2, option == 1);
         const qy_value *got =
             QY_APPLY(b, &qy_op_resize, found, noise, NULL, NULL, qy_ints(b, sizes.dim, 4));
         if (got && qy_value_count(got) == qy_value_count(wanted) && nearly_equal(got, wanted))
             return true;
+    }
+    return false;
+}
+
+static bool find_nearest(const qy_node *node, qy_resize_attrs *found) {
+    for (int option = 0; option < 3; option++) {
+        *found = qy_tfl_resize(false, option == 2, option == 1);
+        const qy_nearest_rule rule = qy_nearest_rule_for(node, found->coordinates);
+        if (qy_resize_follows(node, &rule)) return true;
     }
     return false;
 }
@@ -342,10 +352,14 @@ qy_value *qy_tfl_lower_resize(qy_builder *b, const qy_node *node) {
     qy_resize_attrs attrs;
     if (in->rank < 3 || in->rank > 4 || in->dim[0] != out->dim[0] || in->dim[1] != out->dim[1])
         return qy_builder_fail(b, QY_UNSUPPORTED, "TFLite resizes only height and width");
-    if (!find_resize(b, node, &attrs))
+    const qy_resize_attrs *own = node->attrs;
+    const bool picks = own->mode == QY_RESIZE_NEAREST;
+    if (picks && (own->coordinates == QY_TF_CROP_AND_RESIZE || !find_nearest(node, &attrs)))
+        return qy_resize_by_gathers(b, node, NULL);
+    if (!picks && !find_bilinear(b, node, &attrs))
         return qy_builder_fail(b, QY_UNSUPPORTED,
-                               "TFLite resizes only by the nearest pixel or bilinearly, with "
-                               "half-pixel, aligned or asymmetric coordinates");
+                               "TFLite interpolates only bilinearly, with half-pixel, aligned or "
+                               "asymmetric coordinates, and by the ratio of the two sizes");
     const qy_shape sizes = as_picture(out);
     qy_value *x = qy_reshaped(b, node->in[0], as_picture(in));
     x = QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, qy_ints(b, sizes.dim, 4));

@@ -88,6 +88,9 @@ int qy_tfl_version(const qy_tfl_kind *kind, const qy_grid *grid);
 // What a resize with these options means.
 qy_resize_attrs qy_tfl_resize(bool linear, bool align_corners, bool half_pixel);
 
+// Of any builtin operator, implemented or not; NULL for a code that is newer than our schema.
+const char *qy_tfl_builtin_name(int code);
+
 // The schema's number for a type.
 int qy_tfl_type_code(qy_dtype dtype);
 bool qy_tfl_type_of(int code, qy_dtype *out);

@@ -148,7 +148,8 @@ static qy_status parse_operator(parser *p, qy_flat_table table, qy_tfl_operator 
     if (code == CUSTOM_OPERATOR) return parse_string(p, entry, CODE_CUSTOM, &op->name);
 
     op->kind = qy_tfl_kind_coded(code);
-    op->name = op->kind ? op->kind->name : qy_sprintf(p->arena, "builtin operator %d", code);
+    op->name = qy_tfl_builtin_name(code);
+    if (!op->name) op->name = qy_sprintf(p->arena, "builtin operator %d", code);
     if (!op->name) return qy_no_memory(p->err);
     return op->kind ? parse_options(p, table, op) : QY_OK;
 }

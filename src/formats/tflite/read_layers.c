@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "formats/tflite/reader.h"
+#include "passes/resize.h"
 
 static qy_window_attrs window_of(const qy_tfl_reader *r) {
     const int32_t *option = r->op->option;
@@ -161,7 +162,14 @@ void qy_tfl_read_resize(qy_tfl_reader *r) {
     if (r->b.status != QY_OK) return;
     const qy_resize_attrs attrs = qy_tfl_resize(r->op->kind->op != NULL, corners, half);
     qy_value *sizes = QY_INTS(&r->b, x->shape.dim[0], x->shape.dim[1], size[0], size[1]);
-    qy_tfl_give_picture(r, QY_APPLY(&r->b, &qy_op_resize, &attrs, x, NULL, NULL, sizes));
+    qy_value *y = QY_APPLY(&r->b, &qy_op_resize, &attrs, x, NULL, NULL, sizes);
+    // On integers it stays a resize, which the integer executor runs by TFLite's own rule.
+    if (y && y->producer && !x->grid && attrs.mode == QY_RESIZE_NEAREST) {
+        const qy_nearest_rule rule = qy_nearest_rule_for(y->producer, attrs.coordinates);
+        if (!qy_resize_follows(y->producer, &rule))
+            y = qy_resize_by_gathers(&r->b, y->producer, &rule);
+    }
+    qy_tfl_give_picture(r, y);
 }
 
 void qy_tfl_read_block(qy_tfl_reader *r) {

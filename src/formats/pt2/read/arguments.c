@@ -115,6 +115,12 @@ float pt2_real_of(pt2_reader *r, const json_t *arg, float fallback) {
     return arg ? (float)pt2_int_of(r, arg, 0) : fallback;
 }
 
+double pt2_double_of(pt2_reader *r, const json_t *arg, float fallback) {
+    const float rounded = pt2_real_of(r, arg, fallback);
+    return isfinite(rounded) && json_is_number(payload(arg)) ? json_number_value(payload(arg))
+                                                             : rounded;
+}
+
 int64_t pt2_int(pt2_reader *r, const char *name, int64_t fallback) {
     return pt2_int_of(r, pt2_arg(r, name), fallback);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "formats/pt2/read/reader.h"
+#include "passes/resize.h"
 
 static qy_value *pool_in(pt2_reader *r, const qy_window_attrs *window, qy_value *x) {
     const unsigned unbatched = x && x->shape.rank == window->rank + 1;
@@ -116,17 +117,41 @@ static const qy_resize_attrs resamplings[] = {
                       .antialias = true},
 };
 
-// The factor that governs the coordinates along an axis, or 0 where the two sizes do. A whole
-// ratio of sizes serves as a factor, which spares the graph all arithmetic on its batch size.
-static float resampling_factor(pt2_reader *r, int axis, int rank, bool align_corners) {
+// The factor that the call gives for an axis, or 0.
+static double given_factor(pt2_reader *r, int axis, int rank) {
     const json_t *given = pt2_item(pt2_arg(r, "scale_factors"), axis - 2);
     if (!given) given = pt2_arg(r, rank == 3 ? "scales" : axis == 2 ? "scales_h" : "scales_w");
-    const float factor = pt2_real_of(r, given, 0);
-    if (given && (!align_corners || factor == floorf(factor))) return factor;
+    return pt2_double_of(r, given, 0);
+}
+
+// The scale that governs the coordinates along an axis, or 0 where the two sizes do. A whole
+// ratio of sizes serves as a scale, which spares the graph all arithmetic on its batch size.
+static float resampling_scale(pt2_reader *r, int axis, int rank, bool align_corners) {
+    float scale = (float)given_factor(r, axis, rank);
     const int64_t from = pt2_declared_size(r->self->declared, axis);
     const int64_t to = pt2_declared_size(r->declared, axis);
-    const int64_t ratio = from > 0 && to > 0 && to % from == 0 ? to / from : 0;
-    return (float)ratio;
+    const bool is_static = from > 0 && to > 0;
+    if (scale == 0 || (align_corners && scale != floorf(scale)))
+        return is_static && to % from == 0 ? (float)to / (float)from : 0;
+    // ATen finds the size in double precision: 100 * 0.29 is 28 there, and 29 in single.
+    for (int i = 0; is_static && i < 4 && floorf((float)from * scale) != (float)to; i++)
+        scale = nextafterf(scale, (float)from * scale < (float)to ? INFINITY : 0);
+    return scale;
+}
+
+// `y`, or gathers if it picks other pixels than ATen. Sizes that vary cannot be checked.
+static qy_value *with_atens_pixels(pt2_reader *r, qy_value *y) {
+    const qy_node *resize = y ? y->producer : NULL;
+    if (!resize || r->row->variant > NEAREST_EXACT) return y;
+    qy_nearest_rule rule = qy_nearest_rule_for(resize, resamplings[r->row->variant].coordinates);
+    for (int axis = 2; axis < y->shape.rank; axis++) {
+        if (pt2_declared_size(r->self->declared, axis) < 0 ||
+            pt2_declared_size(r->declared, axis) < 0)
+            return y;
+        const double factor = given_factor(r, axis, y->shape.rank);
+        if (factor > 0) rule.ratio[axis] = (float)(1 / factor);
+    }
+    return qy_resize_follows(resize, &rule) ? y : qy_resize_by_gathers(r->b, resize, &rule);
 }
 
 static qy_value *resampled_size(pt2_reader *r, int axis) {
@@ -152,15 +177,16 @@ static qy_value *upsample(pt2_reader *r, qy_value *x) {
     float factors[4] = {1, 1};
     bool by_factors = true;
     for (int axis = 2; axis < rank; axis++) {
-        factors[axis] = resampling_factor(r, axis, rank, align_corners);
+        factors[axis] = resampling_scale(r, axis, rank, align_corners);
         by_factors &= factors[axis] != 0;
     }
     if (by_factors)
-        return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL,
-                        qy_constant(b, QY_F32, QY_SHAPE(rank), factors));
+        return with_atens_pixels(r, QY_APPLY(b, &qy_op_resize, &attrs, x, NULL,
+                                             qy_constant(b, QY_F32, QY_SHAPE(rank), factors)));
     qy_value *sizes[4];
     for (int axis = 0; axis < rank; axis++) sizes[axis] = resampled_size(r, axis);
-    return QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, qy_size_list(b, sizes, rank));
+    return with_atens_pixels(
+        r, QY_APPLY(b, &qy_op_resize, &attrs, x, NULL, NULL, qy_size_list(b, sizes, rank)));
 }
 
 // PyTorch lists a pair for each axis, from the last one back.

@@ -111,6 +111,7 @@ qy_value *pt2_sizes(pt2_reader *r, const char *name); // a list, perhaps symboli
 
 // These must be literals. Integers are within 32 bits, so sums and products of two are safe.
 int64_t pt2_int_of(pt2_reader *r, const json_t *arg, int64_t fallback);
+double pt2_double_of(pt2_reader *r, const json_t *arg, float fallback);
 float pt2_real_of(pt2_reader *r, const json_t *arg, float fallback);
 int64_t pt2_int(pt2_reader *r, const char *name, int64_t fallback);
 float pt2_real(pt2_reader *r, const char *name, float fallback);

@@ -113,12 +113,11 @@ static const char *with_axis(pt2_writer *w, const qy_node *node, const char *sig
 enum { RESIZE_SCALES = 2, RESIZE_SIZES };
 
 static json_t *resize_factors(pt2_writer *w, const qy_node *node) {
-    const qy_resize_attrs *a = node->attrs;
     if (!pt2_is_known(w, node->in[RESIZE_SCALES]))
         (void)pt2_refuse(w->b, "its scales are not constant");
     json_t *list = json_array();
     for (int axis = 2; axis < node->in[0]->shape.rank; axis++)
-        pt2_append(w, list, json_real(a->scale[axis]));
+        pt2_append(w, list, json_real(pt2_resize_factor(node, axis)));
     return json_pack("{s:o}", "as_floats", list);
 }
 

@@ -1,9 +1,13 @@
 // Rewrites of operators over the spatial axes. ATen pads both ends of an axis alike, and resamples
 // in only a few of the ways that ONNX can.
+#include <float.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "formats/pt2/write/writer.h"
 #include "ops/resample.h"
+#include "passes/resize.h"
 
 static bool padding_varies(const pt2_writer *w, const qy_node *node, int i) {
     const qy_window_attrs *a = node->attrs;
@@ -164,38 +168,45 @@ const char *pt2_upsampler(const qy_node *resize) {
                                                                 : NULL;
 }
 
-static qy_value *resample(pt2_writer *w, qy_value *x, const qy_resampling *r) {
-    qy_builder *b = w->b;
-    const int64_t width = qy_resampling_width(r);
-    qy_value *indices = qy_constant(b, QY_I64, QY_SHAPE(r->to, width), NULL);
-    qy_value *weights = qy_constant(b, QY_F32, QY_SHAPE(r->to, width), NULL);
-    if (!indices || !weights) return NULL;
-    qy_resampling_tap *taps =
-        pt2_got(b, qy_alloc(w->scratch, qy_value_count(indices), sizeof *taps));
-    if (!taps) return NULL;
-    qy_resampling_taps(r, taps);
-    for (size_t i = 0; i < qy_value_count(indices); i++) {
-        if (taps[i].index < 0) return pt2_refuse(b, "ATen has no resize that extrapolates");
-        ((int64_t *)indices->data)[i] = taps[i].index;
-        ((float *)weights->data)[i] = taps[i].weight;
+// ATen's factor is a double, and its size is floor(size * factor). A scale of 1.3 in single
+// precision is a little less, and would make 12 rows of 10; so its shortest decimal comes first.
+double pt2_resize_factor(const qy_node *resize, int axis) {
+    const double scale = ((const qy_resize_attrs *)resize->attrs)->scale[axis];
+    const double from = (double)resize->in[0]->shape.dim[axis];
+    const double to = (double)resize->out[0]->shape.dim[axis];
+    for (int digits = 1; digits <= FLT_DECIMAL_DIG; digits++) {
+        char text[32];
+        (void)snprintf(text, sizeof text, "%.*g", digits, scale);
+        const double decimal = strtod(text, NULL);
+        if ((float)decimal == (float)scale && floor(from * decimal) == to) return decimal;
     }
-    if (width > 1) return qy_weighted_gather(b, x, r->axis, indices, weights);
-    return qy_gather(b, x, r->axis, qy_squeeze(b, indices, 1U << 1));
+    return floor(from * scale) < to ? nextafter(to / from, INFINITY) : scale;
+}
+
+static bool aten_picks_alike(const qy_node *resize) {
+    const qy_resize_attrs *a = resize->attrs;
+    if (a->mode != QY_RESIZE_NEAREST) return true;
+    qy_nearest_rule rule =
+        qy_nearest_rule_for(resize, repeats_elements(resize) ? QY_ASYMMETRIC : QY_HALF_PIXEL);
+    for (int axis = 2; !resize->in[3] && axis < resize->in[0]->shape.rank; axis++)
+        rule.ratio[axis] = (float)(1 / pt2_resize_factor(resize, axis));
+    return qy_resize_follows(resize, &rule);
 }
 
 // Any resize of static sizes is a weighted sum along each axis in turn.
 qy_value *pt2_rewrite_resize(pt2_writer *w, qy_node *node) {
-    if (pt2_upsampler(node)) return NULL;
-    qy_value *x = node->in[0], *y = x;
+    qy_value *x = node->in[0];
+    bool varies = false;
     for (int axis = 0; axis < x->shape.rank; axis++) {
         const qy_resampling r = {node->attrs, axis, x->shape.dim[axis],
                                  node->out[0]->shape.dim[axis]};
-        if (qy_resampling_is_identity(&r)) continue;
-        if (pt2_varies(w, x, axis) || pt2_varies(w, node->out[0], axis))
-            return pt2_refuse(
-                w->b,
-                "ATen resamples in this way only at static sizes; export the model with those");
-        y = resample(w, y, &r);
+        varies |= !qy_resampling_is_identity(&r) &&
+                  (pt2_varies(w, x, axis) || pt2_varies(w, node->out[0], axis));
     }
+    if (pt2_upsampler(node) && (varies || aten_picks_alike(node))) return NULL;
+    if (varies)
+        return pt2_refuse(
+            w->b, "ATen resamples in this way only at static sizes; export the model with those");
+    qy_value *y = qy_resize_by_gathers(w->b, node, NULL);
     return y == x ? QY_APPLY(w->b, &qy_op_identity, NULL, x) : y;
 }

@@ -75,6 +75,7 @@ qy_value *pt2_rewrite_pool(pt2_writer *w, qy_node *node);
 qy_value *pt2_rewrite_resize(pt2_writer *w, qy_node *node);
 // The signature of the ATen operator that resamples as the node does, or NULL.
 const char *pt2_upsampler(const qy_node *resize);
+double pt2_resize_factor(const qy_node *resize, int axis);
 
 // sizes.c
 qy_status pt2_survey_sizes(pt2_writer *w); // leaves the graph tidy, and bound to the example
