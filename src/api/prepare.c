@@ -90,8 +90,25 @@ static qy_status rehearse(const qy_job *job, qy_fit *fit, qy_arena *scratch, qy_
     return qy_predict(scored, &no_samples, &(qy_sink){0}, err);
 }
 
+// It needs two bins of a histogram for each step.
+#define MOST_ENTROPY_BITS 8
+
+static qy_status check_entropy_calibrator(const qy_job *job, const qy_plan *plan, qy_error *err) {
+    for (int i = 0; i < plan->groups.count; i++) {
+        const qy_group *group = &plan->groups.at[i];
+        const qy_calibrator used = group->calibrator ? group->calibrator : job->options.calibrator;
+        if (used == QY_CALIBRATE_ENTROPY && !group->fixed && group->format.bits > MOST_ENTROPY_BITS)
+            return qy_warn(job->warnings, err,
+                           "the entropy calibrator works up to %d bits, so %d-bit tensors keep "
+                           "their extremes; mse and percentile clip at any width",
+                           MOST_ENTROPY_BITS, group->format.bits);
+    }
+    return QY_OK;
+}
+
 static qy_status plan_and_rehearse(const qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_fit_create(job, fit, err));
+    QY_TRY(check_entropy_calibrator(job, (*fit)->plan, err));
     qy_arena scratch = qy_arena_make(job->arena->allocator);
     const qy_status status = rehearse(job, *fit, &scratch, err);
     qy_arena_destroy(&scratch);

@@ -45,6 +45,15 @@ static const qy_scope *clone_scope(qy_arena *arena, const qy_scope *scope, bool 
     return innermost;
 }
 
+static qy_alias *clone_aliases(qy_arena *arena, const qy_alias *aliases, bool *failed) {
+    qy_alias *first = clone(arena, aliases, sizeof *first, failed);
+    for (qy_alias *at = first; at; at = at->next) {
+        at->name = clone_text(arena, at->name, failed);
+        at->next = clone(arena, at->next, sizeof *at, failed);
+    }
+    return first;
+}
+
 static qy_status copy_node(const qy_node *node, qy_graph *to, qy_error *err) {
     qy_node *copy;
     bool failed = false;
@@ -53,6 +62,9 @@ static qy_status copy_node(const qy_node *node, qy_graph *to, qy_error *err) {
     copy->id = node->id;
     copy->name = clone_text(&to->arena, node->name, &failed);
     copy->scope = clone_scope(&to->arena, node->scope, &failed);
+    copy->aliases = clone_aliases(&to->arena, node->aliases, &failed);
+    copy->part_of = node->part_of;
+    copy->is_inner_part = node->is_inner_part;
     if (failed) return qy_no_memory(err);
     for (int i = 0; i < node->n_in; i++)
         if (node->in[i]) qy_set_operand(copy, i, to->values.at[node->in[i]->id]);
@@ -83,8 +95,10 @@ static qy_status fill(const qy_graph *from, qy_graph *to, qy_error *err) {
         QY_PUSH(to->outputs, arena, err, from->outputs.at[i]);
         QY_TRY(move_port(&to->outputs.at[i], to, err));
     }
+    bool failed = false;
+    to->dropped = clone_aliases(arena, from->dropped, &failed);
+    if (failed) return qy_no_memory(err);
     for (int i = 0; i < from->carried.count; i++) {
-        bool failed = false;
         const qy_carried carried = {clone_text(arena, from->carried.at[i].name, &failed),
                                     clone_text(arena, from->carried.at[i].op, &failed)};
         if (failed) return qy_no_memory(err);

@@ -52,10 +52,19 @@ typedef struct qy_scope {
     const struct qy_scope *parent;
 } qy_scope;
 
+// The name of a node that a rewrite removed, kept so that a recipe can still use it.
+typedef struct qy_alias {
+    const char *name;
+    struct qy_alias *next;
+} qy_alias;
+
 struct qy_node {
     int id; // index in graph->nodes, after qy_graph_tidy
     const char *name;
     const qy_scope *scope; // innermost, or NULL
+    qy_alias *aliases;     // of the nodes that were merged into it
+    const qy_op *part_of;  // the operator that was decomposed into it and others, or NULL
+    bool is_inner_part;    // its result is not that operator's
     const qy_op *op;
     void *attrs;
     // `in` has room for every operand of an operator with fixed operands; absent ones are NULL.
@@ -97,6 +106,7 @@ typedef struct {
     QY_LIST(qy_value *) holders; // the constants that have a blob
     QY_LIST(qy_blob *) files;    // that it was read from
     size_t allocated;            // bytes of memory that it has taken for blobs
+    qy_alias *dropped;           // the nodes that rewrites removed and merged into no other
     int n_linked;
     bool bit_exact; // a device's own program, which the integer executor runs
 } qy_graph;

@@ -5,6 +5,7 @@
 #define PERCENTILE_TAIL 1e-5
 // A wide format has steps to spare, and samples to come may go further than those seen.
 #define HEADROOM 2
+enum { COARSE_BINS = 256, FINE_BINS = 4096 };
 
 static qy_calibrator calibrator_of(const qy_range_observer *o, const qy_group *group) {
     return group->calibrator ? group->calibrator : o->calibrator;
@@ -48,12 +49,15 @@ static void observe(void *context, qy_program *program, const qy_observation *te
 
 qy_status qy_observe_ranges(qy_range_observer *o, qy_arena *arena, qy_error *err) {
     const qy_plan *plan = o->sweep.config.plan;
-    const int bins = plan->groups.count > 2048 ? 256 : 4096; // at most 64 MiB for up to 32,000
     QY_NEW(o->extremes, arena, plan->graph->values.count, err);
     QY_NEW(o->histograms, arena, plan->groups.count, err);
-    QY_NEW(o->sums, arena, 3 * (bins + 1), err);
+    QY_NEW(o->sums, arena, 3 * (FINE_BINS + 1), err);
     for (int i = 0; i < plan->groups.count; i++) {
         if (plan->groups.at[i].fixed || keeps_extremes(o, &plan->groups.at[i])) continue;
+        // Coarse histograms take at most 64 MiB for up to 32,000 groups. Entropy needs fine ones
+        // whatever they take, since it compares the bins within each step.
+        const bool entropy = calibrator_of(o, &plan->groups.at[i]) == QY_CALIBRATE_ENTROPY;
+        const int bins = entropy || plan->groups.count <= 2048 ? FINE_BINS : COARSE_BINS;
         o->histograms[i].n_bins = bins;
         QY_NEW(o->histograms[i].counts, arena, bins + QY_SPARE_BINS, err);
     }

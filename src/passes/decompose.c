@@ -160,10 +160,16 @@ qy_status qy_decompose(qy_graph *graph, bool (*wanted)(const void *context, cons
     for (qy_node *node = graph->first; node; node = node->next) {
         const decomposition *d = decomposition_of(node);
         if (!d || node->out[0]->grid || !wanted(context, node)) continue;
+        const qy_node *before = node->previous;
         qy_builder b = qy_builder_at(graph, node, err);
         qy_value *y = d->expand(&b, node);
         QY_TRY(qy_error_at_node(err, b.status, node));
         if (!y) continue;
+        for (qy_node *part = node->previous; part != before; part = part->previous) {
+            part->aliases = node->aliases;
+            part->part_of = node->op;
+            part->is_inner_part = part != y->producer;
+        }
         y->name = node->out[0]->name;
         qy_replace_value(graph, node->out[0], y);
     }

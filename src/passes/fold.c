@@ -1,6 +1,7 @@
 // BatchNorm into the layer before it, or into one that is put there for the purpose.
 #include <math.h>
 
+#include "passes/aliases.h"
 #include "passes/channels.h"
 #include "passes/passes.h"
 
@@ -86,5 +87,11 @@ static qy_value *host(qy_builder *b, const qy_node *norm) {
 
 qy_status qy_host_batch_norms(qy_graph *graph, qy_error *err) {
     static const qy_rewrite rules[] = {{"host-batch-norm", &qy_op_batch_norm, host}, {0}};
-    return qy_rewrite_graph(graph, (const qy_rewrite *[]){rules, qy_hoisting_rewrites, NULL}, err);
+    QY_TRY(qy_rewrite_graph(graph, (const qy_rewrite *[]){rules, qy_hoisting_rewrites, NULL}, err));
+    // A BatchNorm's name selects its layer, whether it is folded before the plan or after.
+    for (const qy_node *norm = graph->first; norm; norm = norm->next) {
+        qy_node *layer = qy_fold_target(norm);
+        if (layer) QY_TRY(qy_add_alias(graph, &layer->aliases, norm->name, err));
+    }
+    return QY_OK;
 }

@@ -5,13 +5,16 @@
 
 #include <assert.h>
 
+#include "passes/aliases.h"
+
 enum { MAX_WALKS = 16, REWRITES_PER_NODE = 64, REMOVED = -2 };
 
 typedef struct {
     qy_graph *graph;
     const qy_rewrite *const *tables;
     qy_arena scratch;
-    QY_LIST(qy_node *) maybe_dead; // nodes that may have lost their last reader
+    QY_LIST(qy_node *) maybe_dead;     // nodes that may have lost their last reader
+    QY_LIST(qy_node *) added, removed; // by the latest rewrite
     int64_t budget;
 } driver;
 
@@ -43,7 +46,17 @@ static qy_status remove_dead(driver *d, qy_error *err) {
                 QY_PUSH(d->maybe_dead, &d->scratch, err, node->in[i]->producer);
         qy_remove_node(d->graph, node);
         node->id = REMOVED;
+        QY_PUSH(d->removed, &d->scratch, err, node);
     }
+    return QY_OK;
+}
+
+static qy_status pass_names_on(driver *d, const qy_value *result, qy_error *err) {
+    int kept = 0;
+    for (int i = 0; i < d->added.count; i++)
+        if (d->added.at[i]->id != REMOVED) d->added.at[kept++] = d->added.at[i];
+    for (int i = 0; i < d->removed.count; i++)
+        QY_TRY(qy_pass_name_on(d->graph, d->removed.at[i], d->added.at, kept, result, err));
     return QY_OK;
 }
 
@@ -74,15 +87,19 @@ static qy_status visit(driver *d, qy_node *node, qy_node **next, qy_error *err) 
     QY_TRY(qy_error_at_node(err, try_rules(d, node, &with, err), node));
     qy_node *first_added = anchor ? anchor->next : d->graph->first;
     *next = with ? first_added : node->next;
-    for (qy_node *added = first_added; added != node; added = added->next)
+    d->added.count = d->removed.count = 0;
+    for (qy_node *added = first_added; added != node; added = added->next) {
         QY_PUSH(d->maybe_dead, &d->scratch, err, added);
+        QY_PUSH(d->added, &d->scratch, err, added);
+    }
     if (with) {
         if (*old->name && with->producer && with->n_ports == 0) with->name = old->name;
         qy_replace_value(d->graph, old, with);
         QY_PUSH(d->maybe_dead, &d->scratch, err, node);
         d->budget--;
     }
-    return remove_dead(d, err);
+    QY_TRY(remove_dead(d, err));
+    return with ? pass_names_on(d, with, err) : QY_OK;
 }
 
 static qy_status walk(driver *d, qy_error *err) {

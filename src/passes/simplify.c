@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "passes/aliases.h"
 #include "passes/patterns.h"
 
 enum { STAGES = 2, MOST_TABLES = 12 };
@@ -41,7 +42,7 @@ qy_status qy_simplify_with(qy_graph *graph, const char *names, qy_error *err) {
         QY_PUSH(rules, &graph->arena, err, (qy_rewrite){0});
         QY_TRY(qy_rewrite_graph(graph, (const qy_rewrite *[]){rules.at, NULL}, err));
     }
-    return QY_OK;
+    return qy_prune_aliases(graph, err);
 }
 
 qy_status qy_simplify(qy_graph *graph, qy_error *err) { return qy_simplify_with(graph, NULL, err); }

@@ -58,6 +58,7 @@ qy_status qy_find_masks(qy_draft_plan *draft);
 qy_status qy_join_groups(qy_draft_plan *draft);
 // Sets each group's floor, ceiling and reach, once the plan's tables are filled.
 qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err);
+qy_status qy_review_recipe(const qy_draft_plan *draft, const qy_plan *plan);
 
 // Members.
 qy_member *qy_member_root(qy_member *member);

@@ -185,7 +185,8 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     QY_TRY(qy_join_groups(draft));
     QY_NEW(*out, &graph->arena, 1, draft->err);
     (*out)->graph = graph;
-    return tabulate(draft, *out);
+    QY_TRY(tabulate(draft, *out));
+    return qy_review_recipe(draft, *out);
 }
 
 qy_status qy_plan_make(qy_graph *graph, const qy_plan_request *request, qy_plan **out,

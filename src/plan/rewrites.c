@@ -38,6 +38,7 @@ static qy_status move_onto_branches(qy_graph *graph, qy_node *concat, qy_node *a
     for (int i = 0; i < concat->n_in; i++) {
         qy_value *branch = QY_APPLY(&b, activation->op, activation->attrs, concat->in[i]);
         QY_TRY(b.status);
+        branch->producer->aliases = activation->aliases;
         qy_set_operand(concat, i, branch);
     }
     concat->out[0]->name = activation->out[0]->name;

@@ -82,20 +82,11 @@ static bool asks_other_width(const qy_settings *own, const qy_settings *of_main)
     return own->widths_chosen && own->widths.activations != of_main->widths.activations;
 }
 
-static qy_status absorb_norms(qy_draft_plan *draft) {
+static void absorb_norms(qy_draft_plan *draft) {
     for (qy_node *node = draft->graph->first; node; node = node->next) {
         qy_node *layer = qy_fold_target(node);
-        if (!layer || !qy_computes_floats(layer)) continue;
-        const qy_settings *own = &draft_of(draft, node)->settings;
-        const qy_node_draft *main = draft_of(draft, layer);
-        if (main->integer && (own->keep_float || asks_other_width(own, &main->settings)))
-            QY_TRY(qy_warn(draft->request->warnings, draft->err,
-                           "the recipe's rule for '%s' has no effect, since that folds into '%s'; "
-                           "select the layer instead",
-                           node->name, layer->name));
-        absorb(draft, layer, node);
+        if (layer && qy_computes_floats(layer)) absorb(draft, layer, node);
     }
-    return QY_OK;
 }
 
 // The sole reader of a node's output, unless the rules treat it otherwise than the unit of `main`.
@@ -201,7 +192,7 @@ qy_status qy_form_units(qy_draft_plan *draft) {
     QY_NEW(draft->nodes, draft->scratch, graph->nodes.count, draft->err);
     QY_NEW(demands, draft->scratch, graph->nodes.count, draft->err);
     QY_TRY(consult_rules(draft));
-    QY_TRY(absorb_norms(draft));
+    absorb_norms(draft);
     QY_TRY(qy_keep_float(draft));
     for (const qy_node *node = graph->last; node; node = node->previous)
         demands[node->id] = demand_on(draft, node, demands);

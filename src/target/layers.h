@@ -86,9 +86,11 @@ bool qy_same_word(const char *a, const char *b);
 
 bool qy_rule_is_for_ports(const qy_layer_rule *rule);
 bool qy_pattern_matches(const char *pattern, const char *name);
+bool qy_matches_alias(const char *pattern, const qy_alias *aliases);
 // Whether the pattern of a names, modules or types selector matches the node.
 bool qy_pattern_selects(qy_selector selector, const char *pattern, const qy_node *node);
 bool qy_rule_matches(const qy_layer_rule *rule, const qy_subject *subject);
+bool qy_rule_matches_port(const qy_layer_rule *rule, const qy_port *port, bool is_input);
 
 // The text of a built-in file, such as "litert" or "formats/tflite". No data if there is none.
 qy_bytes qy_builtin_file(const char *name);

@@ -8,6 +8,8 @@
 
 static void offer_names(qy_nearest *nearest, qy_selector selector, const qy_node *node) {
     if (selector == QY_NAMES && *node->name) qy_nearest_offer(nearest, node->name);
+    for (const qy_alias *alias = node->aliases; alias && selector == QY_NAMES; alias = alias->next)
+        qy_nearest_offer(nearest, alias->name);
     for (const qy_scope *scope = node->scope; scope; scope = scope->parent) {
         if (selector == QY_MODULES && *scope->path) qy_nearest_offer(nearest, scope->path);
         if (selector != QY_TYPES || !scope->type) continue;
@@ -21,6 +23,7 @@ static qy_status check_node_pattern(qy_selector selector, const qy_yaml *pattern
     static const char *const things[] = {"node", "module", "module type"};
     for (const qy_node *node = graph->first; node; node = node->next)
         if (qy_pattern_selects(selector, pattern->text, node)) return QY_OK;
+    if (selector == QY_NAMES && qy_matches_alias(pattern->text, graph->dropped)) return QY_OK;
     qy_nearest nearest = {.typed = pattern->text};
     for (const qy_node *node = graph->first; node; node = node->next)
         offer_names(&nearest, selector, node);
@@ -57,7 +60,11 @@ static qy_status check_patterns(const qy_layer_rule *rule, const qy_graph *graph
     return QY_OK;
 }
 
+// A rule for a node that simplifying dropped is no mistake. It gets a warning, in review.c.
 static qy_status refuse_unmatched(const qy_layer_rule *rule, const qy_graph *graph, qy_error *err) {
+    const qy_yaml *names = rule->patterns[QY_NAMES];
+    for (int i = 0; names && i < qy_yaml_count(names); i++)
+        if (qy_matches_alias(qy_yaml_item(names, i)->text, graph->dropped)) return QY_OK;
     bool has_op = !rule->op_names || !graph->first;
     for (const qy_node *node = graph->first; node && !has_op; node = node->next)
         has_op = qy_op_set_has(&rule->ops, node->op);

@@ -17,8 +17,15 @@ static bool type_matches(const char *pattern, const char *type) {
     return qy_pattern_matches(pattern, type) || (dot && qy_pattern_matches(pattern, dot + 1));
 }
 
+bool qy_matches_alias(const char *pattern, const qy_alias *aliases) {
+    for (; aliases; aliases = aliases->next)
+        if (qy_pattern_matches(pattern, aliases->name)) return true;
+    return false;
+}
+
 bool qy_pattern_selects(qy_selector selector, const char *pattern, const qy_node *node) {
-    if (selector == QY_NAMES) return qy_pattern_matches(pattern, node->name);
+    if (selector == QY_NAMES)
+        return qy_pattern_matches(pattern, node->name) || qy_matches_alias(pattern, node->aliases);
     for (const qy_scope *scope = node->scope; scope; scope = scope->parent) {
         if (selector == QY_MODULES && qy_pattern_matches(pattern, scope->path)) return true;
         if (selector == QY_TYPES && scope->type && type_matches(pattern, scope->type)) return true;
@@ -38,10 +45,23 @@ bool qy_rule_is_for_ports(const qy_layer_rule *rule) {
     return rule->patterns[QY_INPUTS] || rule->patterns[QY_OUTPUTS];
 }
 
+// A target's rule describes the device's own operator, so only a recipe's reaches the parts of one.
+static bool selects_op(const qy_layer_rule *rule, const qy_node *node) {
+    if (qy_op_set_has(&rule->ops, node->op)) return true;
+    return rule->layer == QY_RECIPE_LAYER && qy_op_set_has(&rule->ops, node->part_of);
+}
+
+bool qy_rule_matches_port(const qy_layer_rule *rule, const qy_port *port, bool is_input) {
+    const qy_yaml *patterns = rule->patterns[is_input ? QY_INPUTS : QY_OUTPUTS];
+    for (int i = 0; patterns && i < qy_yaml_count(patterns); i++)
+        if (qy_pattern_matches(qy_yaml_item(patterns, i)->text, port->name)) return true;
+    return false;
+}
+
 bool qy_rule_matches(const qy_layer_rule *rule, const qy_subject *subject) {
     const qy_node *node = subject->node;
     if (qy_rule_is_for_ports(rule)) return false;
-    if (rule->op_names && !(node && qy_op_set_has(&rule->ops, node->op))) return false;
+    if (rule->op_names && !(node && selects_op(rule, node))) return false;
     return selects(rule, QY_NAMES, node) && selects(rule, QY_MODULES, node) &&
            selects(rule, QY_TYPES, node) &&
            (!rule->when || qy_condition_test(rule->when, subject) == QY_HOLDS);
@@ -95,8 +115,16 @@ static void apply(qy_settings *settings, const qy_layer_rule *rule) {
 // Conditions see the subject as it is given, whatever the rules set.
 static qy_settings fold(const qy_rules *rules, const qy_subject *subject) {
     qy_settings settings = defaults(rules);
-    for (int i = 0; i < rules->rules.count; i++)
-        if (qy_rule_matches(rules->rules.at[i], subject)) apply(&settings, rules->rules.at[i]);
+    const qy_node *node = subject->node;
+    for (int i = 0; i < rules->rules.count; i++) {
+        const qy_layer_rule *rule = rules->rules.at[i];
+        if (!qy_rule_matches(rule, subject)) continue;
+        const qy_range range = settings.range;
+        apply(&settings, rule);
+        // The range of a decomposed operator's output says nothing of the tensors inside it.
+        if (node && node->is_inner_part && !qy_op_set_has(&rule->ops, node->op))
+            settings.range = range;
+    }
     return settings;
 }
 
@@ -118,13 +146,9 @@ qy_settings qy_settings_for(const qy_rules *rules, const qy_node *node) {
 
 qy_settings qy_settings_for_port(const qy_rules *rules, const qy_port *port, bool is_input) {
     qy_settings settings = defaults(rules);
-    for (int i = 0; i < rules->rules.count; i++) {
-        const qy_layer_rule *rule = rules->rules.at[i];
-        const qy_yaml *patterns = rule->patterns[is_input ? QY_INPUTS : QY_OUTPUTS];
-        for (int p = 0; patterns && p < qy_yaml_count(patterns); p++)
-            if (qy_pattern_matches(qy_yaml_item(patterns, p)->text, port->name))
-                apply(&settings, rule);
-    }
+    for (int i = 0; i < rules->rules.count; i++)
+        if (qy_rule_matches_port(rules->rules.at[i], port, is_input))
+            apply(&settings, rules->rules.at[i]);
     return settings;
 }
 

@@ -29,6 +29,26 @@ def test_entropy_keeps_the_bulk(tmp_path):
     assert fit(classifier(), tmp_path, "ptq", "--calibrator", "entropy")["db"] > 25
 
 
+def test_entropy_clips_however_many_ranges_there_are(tmp_path):
+    def top(others):
+        s = Sketch(rows=16)
+        x, y = s.input(8000), s.input(1)
+        s.data[x] = s.random.laplace(size=(16, 8000)).astype(np.float32) ** 3
+        for _ in range(others):
+            y = s.Add(y, y) if _ % 2 else s.Tanh(y)
+        s.output(y, s.Abs(x))
+        options = ("--calibrator", "entropy", "--effort", "fast", "--samples", 16)
+        quantry("ptq", *s.write(tmp_path), *options, "-o", tmp_path / "q.onnx")
+        return output_range(tmp_path / "q.onnx")[1] / np.abs(s.data[x]).max()
+
+    assert top(2100) == top(2) < 0.9
+
+
+def test_entropy_says_that_it_cannot_clip_wide_tensors(tmp_path):
+    options = ("--calibrator", "entropy", "--target", "generic", "--bits", "w8a16")
+    assert "entropy" in str(fit(classifier(32), tmp_path, "ptq", *options)["warnings"])
+
+
 def test_sixteen_bits_get_headroom(tmp_path):
     s = Sketch()
     fit(s.output(s.Mul(s.input(100), 2.0)), tmp_path, "ptq", "--target=qnn-htp", "--bits=w8a16")

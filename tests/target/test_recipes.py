@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from onnx.numpy_helper import to_array
 
 from plan.written import by_name, quantize
 from support.builder import Sketch
@@ -217,3 +218,86 @@ def test_the_manual_has_every_key_and_fact():
     )
     assert keys and facts
     assert [word for word in keys + facts if f"`{word}`" not in manual] == []
+
+
+def warnings_of(model, rules, *options):
+    recipe = saved(model.parent, "rules:\n" + "".join(f"  - {rule}\n" for rule in rules))
+    warnings = quantry("inspect", model, "--recipe", recipe, *options)["warnings"]
+    return [warning for warning in warnings if "recipe.yaml" in warning]
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        (["{ops: tanh, bits: w4}"], "'/body[0]/tanh' (tanh), for one, has no weights"),
+        (["{ops: tanh, bits: a16, granularity: tensor}"], "'granularity' has no effect"),
+        (["{names: /stem/conv, bits: w4}", "{ops: conv, bits: w8}"], "line 3 overrides"),
+        (["{ops: linear, float: true}", "{ops: linear, bits: w4}"], "line 3 overrides"),
+        (["{ops: linear, bits: w4}", "{names: '/head/*', float: true}"], "stays in float"),
+        (["{ops: linear, calibrator: mse, range: [-1, 1]}"], "range that is fixed"),
+        (["{inputs: image, bits: w4}"], "'image' (input)"),
+    ],
+)
+def test_a_setting_without_effect_is_warned_of(model, rules, words):
+    (warning,) = warnings_of(model, rules, "--target", "generic")
+    assert "recipe.yaml: line 2: " in warning
+    assert words in warning
+
+
+def test_settings_that_are_followed_somewhere_get_no_warning(model):
+    rules = [
+        "{names: '*', bits: w4}",
+        "{names: '/stem/*', bits: w8a8, calibrator: mse}",
+        "{ops: tanh, bits: w8a16}",
+        "{ops: linear, float: true}",
+        "{inputs: image, range: [0, 1]}",
+    ]
+    assert warnings_of(model, rules, "--target", "generic") == []
+
+
+def rewritten_network():
+    s = Sketch(rows=32)
+    x = s.Identity(s.input(8), name="copy")
+    x = s.Add(
+        s.MatMul(x, s.random.normal(size=(8, 8)), name="product"),
+        s.random.normal(size=8),
+        name="bias",
+    )
+    x = s.Mul(x, s.Sigmoid(x, name="gate"), name="swish")
+    x = s.LayerNormalization(x, s.random.normal(size=8), s.random.normal(size=8), name="norm")
+    return s.output(s.linear(x, 4, name="head"))
+
+
+@pytest.mark.parametrize(("merged", "kept"), [("bias", "product"), ("gate", "swish")])
+def test_the_name_of_a_merged_node_selects_the_one_that_took_it_in(tmp_path, merged, kept):
+    model = rewritten_network().write(tmp_path)[0]
+    nodes = planned(model, f"{{names: {merged}, float: true}}")
+    assert merged not in nodes
+    assert "recipe" in nodes[kept]["reason"]
+    assert nodes == planned(model, f"{{names: {kept}, float: true}}")
+
+
+def test_the_name_of_a_dropped_copy_selects_nothing_and_is_warned_of(tmp_path):
+    model = rewritten_network().write(tmp_path)[0]
+    assert planned(model, "{names: copy, float: true}") == planned(model, "")
+    assert "simplifying removed" in warnings_of(model, ["{names: copy, float: true}"])[0]
+
+
+@pytest.mark.parametrize("command", [("ptq",), ("qat", "--steps", 1)])
+def test_the_name_of_a_batch_norm_selects_its_layer(tmp_path, command):
+    s = Sketch(rows=32)
+    s.output(s.norm(s.conv(s.input(2, 4, 4), 2, name="layer"), name="norm"))
+    recipe = saved(tmp_path, "rules: {names: norm, bits: w4}")
+    result = quantize(s, tmp_path, *command, "--recipe", recipe).result
+    assert by_name(result)["layer"]["weights"].startswith("int4")
+
+
+def test_a_rule_reaches_the_parts_of_a_decomposed_operator(tmp_path):
+    recipe = saved(tmp_path, "rules: {ops: layer_norm, bits: a16, range: [-4, 4]}")
+    options = ("--target", "ethos-u85", "--recipe", recipe)
+    file = quantize(rewritten_network(), tmp_path, "ptq", *options)
+    parts = [node for node in file.result["nodes"] if node["name"].startswith("norm")]
+    assert len(parts) > 5
+    assert {node["type"] for node in parts if node["op"] != "requantize"} == {"int16"}
+    scales = [to_array(t) for t in file.graph.initializer if "scale" in t.name and not t.dims]
+    assert sum(scale == pytest.approx(8 / 65535, rel=1e-3) for scale in scales) == 1
