@@ -90,6 +90,21 @@ typedef struct {
 typedef bool qy_progress_callback(void *context, const qy_progress_info *progress);
 QY_API void qy_task_on_progress(qy_task *task, qy_progress_callback *callback, void *context);
 
+// All scored samples, along the first axis of each array. The arrays last for the call.
+typedef struct {
+    const qy_ndarray *outputs; // QY_FLOAT32, without those that "state" feeds back
+    int n_outputs;
+    const qy_ndarray *labels; // QY_FLOAT32 or QY_INT64; without labels, the float model's outputs
+    int n_labels;
+} qy_metric_data;
+
+// Sets `score`, which is higher for a better model. Called on the thread that runs the task, for
+// the model and then for the float model. Returning false ends the task with QY_INTERRUPTED.
+typedef bool qy_metric_callback(void *context, const qy_metric_data *data, double *score);
+// Takes the place of the option "metric", under a name of your own, which is copied.
+QY_API qy_status qy_task_set_metric(qy_task *task, const char *name, qy_metric_callback *callback,
+                                    void *context, qy_error *err);
+
 typedef enum { QY_SUM_FLOATS = 0, QY_SUM_DOUBLES = 1, QY_MAX_FLOATS = 2 } qy_reduction;
 
 // Reduces `count` values in place over all processes, as MPI_Allreduce does, and must give each the
@@ -108,8 +123,8 @@ QY_API qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err
 
 QY_API void qy_result_destroy(qy_result *result);
 
-// A number by its JSON key: "accuracy", "float_accuracy", "sqnr_db", "steps"... NAN if there is
-// none.
+// A number by its JSON key: "accuracy", "float_accuracy", "sqnr_db", "steps", "metric.value"...
+// NAN if there is none.
 QY_API double qy_result_figure(const qy_result *result, const char *key);
 
 typedef struct {

@@ -53,7 +53,17 @@ class OptionInfo(ctypes.Structure):
     )
 
 
+class MetricData(ctypes.Structure):
+    _fields_ = (
+        ("outputs", POINTER(NdArray)),
+        ("n_outputs", c_int),
+        ("labels", POINTER(NdArray)),
+        ("n_labels", c_int),
+    )
+
+
 ProgressCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, POINTER(ProgressInfo))
+MetricCallback = ctypes.CFUNCTYPE(c_bool, c_void_p, POINTER(MetricData), POINTER(c_double))
 
 ELEMENT_TYPES = (
     *("float32", "float16", "bfloat16", "float64"),
@@ -69,6 +79,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "task_set": [_handle, c_char_p, c_char_p],
     "task_set_bytes": [_handle, c_char_p, c_char_p, c_size_t],
     "task_set_arrays": [_handle, c_char_p, POINTER(NdArray), c_int],
+    "task_set_metric": [_handle, c_char_p, MetricCallback, c_void_p],
     "task_run": [_handle, _out],
     "result_render": [_handle, c_int, POINTER(c_char_p)],
     "result_export": [_handle, c_char_p, _out, POINTER(c_size_t)],

@@ -16,6 +16,11 @@ Data: TypeAlias = Any
 """A path; an array or tensor; a dictionary or tuple of them; a dataset; or an iterable of such
 batches, of single samples, or of files."""
 
+Metric: TypeAlias = (
+    Literal["top1", "miou", "cosine", "si-sdr", "perplexity"] | Callable[[Any, Any], Any]
+)
+"""A name, or a function of the outputs and the labels that is higher for a better model."""
+
 
 class ModelOptions(TypedDict, total=False):
     example_inputs: Any
@@ -55,6 +60,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     labels: Data
     eval: Data
     eval_labels: Data
+    metric: Metric
     effort: Literal["fast", "normal", "best"]
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int
@@ -91,6 +97,7 @@ class QatOptions(PrepareOptions, total=False):
 class EvalOptions(DataOptions, total=False):
     labels: Data
     against: Model
+    metric: Metric
     codes: bool
     target: PathLike
     report: PathLike

@@ -30,6 +30,14 @@ class Node(NamedTuple):
     reason: str
 
 
+class MetricScore(NamedTuple):
+    name: str
+    value: float | None
+    float_value: float | None
+    drop: float | None
+    kl_divergence: float | None
+
+
 class Result:
     """`print` gives the command's summary. A figure that does not apply is None."""
 
@@ -49,6 +57,8 @@ class Result:
         self.accuracy: float | None = self.details.get("accuracy")
         self.float_accuracy: float | None = self.details.get("float_accuracy")
         self.sqnr_db: float | None = self.details.get("sqnr_db")
+        metric = self.details.get("metric")
+        self.metric = MetricScore(*map(metric.get, MetricScore._fields)) if metric else None
         self.steps: int | None = self.details.get("steps")
         self.step_ms: float | None = self.details.get("step_ms")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _torch
+from . import _arrays, _metric, _torch
 from ._arrays import is_path
 from ._batches import Inputs, Shape
 from ._data import Need, Source
@@ -91,8 +91,16 @@ class Task:
         self.warnings: list[str] = []
         self.labels_taken: list[str] = []  # the keywords that the batches filled, unasked
         for key, value in self.options.items():
-            if key not in IN_MEMORY_KEYWORDS:
+            if key == "metric" and callable(value):
+                self.set_metric(value)
+            elif key not in IN_MEMORY_KEYWORDS:
                 self.set(key, value)
+
+    def set_metric(self, metric: Callable[[Any, Any], Any]) -> None:
+        callback = _metric.as_callback(metric, self.watch.raised)
+        self.borrowed.append(callback)
+        name = getattr(metric, "__name__", type(metric).__name__)
+        call(lib.qy_task_set_metric, self.handle, name.encode(), callback, None)
 
     def set(self, keyword: str, value: Any) -> None:
         name, found = keyword.replace("_", "-").encode(), ctypes.POINTER(OptionInfo)()

@@ -14,7 +14,7 @@ static qy_status open_reference(const qy_job *job, qy_measurement *m, qy_error *
 }
 
 static qy_status check_there_is_a_score(const qy_job *job, const qy_dataset *set, qy_error *err) {
-    if (qy_origin_given(&job->task->against)) return QY_OK;
+    if (qy_origin_given(&job->task->against) || set->metric) return QY_OK;
     if (!set->labels)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "eval needs --labels, or a float model to compare with, as --against");

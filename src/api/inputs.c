@@ -216,10 +216,20 @@ static qy_status tie_labels(const qy_job *job, qy_dataset *set, const qy_graph *
     return QY_OK;
 }
 
-qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
-                         bool label_values, qy_error *err) {
-    QY_TRY(qy_dataset_feed(job, set, model, err));
-    if (set->label_data) return tie_labels(job, set, model, label_values, err);
+// A metric of the caller's own may know what to do with labels that fit no output.
+static qy_status tie_given_labels(const qy_job *job, qy_dataset *set, const qy_graph *model,
+                                  bool as_values, qy_error *err) {
+    const qy_status status = tie_labels(job, set, model, as_values, err);
+    if (status != QY_INVALID_DATA || !job->task->metric.callback) return status;
+    if (!job->options.train || set->origin != &job->task->data) return QY_OK;
+    const qy_error why = *err;
+    return qy_warn(job->warnings, err, "the labels serve the metric alone, and not the loss: %s",
+                   why.message);
+}
+
+static qy_status find_labels(const qy_job *job, qy_dataset *set, const qy_graph *model,
+                             bool label_values, qy_error *err) {
+    if (set->label_data) return tie_given_labels(job, set, model, label_values, err);
     const bool refused = job->task->no_labels && set->origin == &job->task->data;
     if (refused || label_values || !qy_data_has_classes(set->samples)) return QY_OK;
     // The user did not ask for these labels, so it is no error if they do not suit the model:
@@ -229,6 +239,19 @@ qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *mod
     const qy_error why = *err;
     return qy_warn(job->warnings, err, "the data's own classes are not used as labels: %s",
                    why.message);
+}
+
+qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
+                         bool label_values, qy_error *err) {
+    QY_TRY(qy_dataset_feed(job, set, model, err));
+    QY_TRY(find_labels(job, set, model, label_values, err));
+    if (!job->task->metric.kind) return QY_OK;
+    qy_metric *metric;
+    QY_NEW(metric, job->arena, 1, err);
+    *metric = job->task->metric;
+    metric->label_data = set->label_data ? set->label_data : set->labels ? set->samples : NULL;
+    set->metric = metric;
+    return QY_OK;
 }
 
 qy_status qy_make_batch(const qy_graph *model, int count, qy_arena *arena, void ***out,

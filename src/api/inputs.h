@@ -40,7 +40,8 @@ typedef struct qy_dataset {
     qy_data *samples, *label_data;
     const qy_graph *model; // what the feed and the labels are tied to
     qy_feed *feed;
-    qy_labels *labels; // NULL if there are none
+    qy_labels *labels;       // NULL if there are none
+    const qy_metric *metric; // likewise
     const qy_feedback *feedback;
 } qy_dataset;
 

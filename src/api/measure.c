@@ -12,7 +12,8 @@ qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, 
                       .feedback = set->feedback,
                       .n_feedback = job->n_feedback,
                       .threads = job->options.threads,
-                      .progress = job->progress};
+                      .progress = job->progress,
+                      .metric = set->metric};
     if (out->count == available || out->n_feedback > 0) return QY_OK;
     int64_t *samples;
     QY_NEW(samples, job->arena, out->count, err);
@@ -48,6 +49,7 @@ qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_repor
     figures[QY_SAMPLES] = (double)rows_of(&trial);
     for (int i = 0; m->reference && i < report->outputs.count; i++)
         report->outputs.at[i].sqnr_db = score.output_sqnr_db[i];
+    if (trial.metric) QY_TRY(qy_report_metric(report, trial.metric, &score.metric, err));
     report->scored_on = qy_strdup(report->arena, m->set->origin->name);
     return report->scored_on ? QY_OK : qy_no_memory(err);
 }

@@ -99,8 +99,8 @@ const qy_option qy_options[] = {
 
     {{"min-sqnr", "DB", mixing, "widen the fewest tensors that give the worst output this SQNR"},
      FITS, INTO(real, goal.min_sqnr_db), 1e-9, 200, .excludes = "max-size"},
-    {{"max-drop", "POINTS", mixing, "or that lose at most this much accuracy; without labels, "
-      "agreement with the float model"},
+    {{"max-drop", "POINTS", mixing, "or that lose at most this much accuracy, or of the --metric; "
+      "without labels, agreement with the float model"},
      FITS, INTO(real, goal.max_drop), 0, 100, .excludes = "max-size"},
     {{"max-size", "BYTES", mixing, "choose the weights' widths for a budget, as in 250k or 1.5MiB"},
      FITS, INTO(size, goal.max_size)},
@@ -152,6 +152,9 @@ const qy_option qy_options[] = {
      RUN, INTO(text, dump)},
     {{"io", "int|float", results, "the inputs and outputs of a .tflite file (default: int)"},
      FITS | CONVERT, INTO(choice, io), QY_IO_INT},
+    {{"metric", "top1|miou|cosine|si-sdr|perplexity", results, "score both models by this too; "
+      "--max-drop and --keep best then use it"},
+     FITS | EVAL, INTO(metric, metric)},
     {{"report", "FILE", results, "an HTML page: what was lost, where, and what runs on the NPU",
       .is_path = true},
      FITS | EVAL | INSPECT, INTO(text, report)},

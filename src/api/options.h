@@ -80,6 +80,7 @@ qy_status qy_parse_widths(const qy_parse *p);
 qy_status qy_parse_rate(const qy_parse *p);
 qy_status qy_parse_size(const qy_parse *p);
 qy_status qy_parse_methods(const qy_parse *p);
+qy_status qy_parse_metric(const qy_parse *p);
 qy_status qy_parse_scale(const qy_parse *p);
 qy_status qy_parse_mean(const qy_parse *p);
 qy_status qy_parse_std(const qy_parse *p);

@@ -23,6 +23,7 @@ static qy_status tie_data(qy_job *job, qy_dataset *data, qy_dataset *eval, qy_er
     if (data->samples) QY_TRY(qy_dataset_tie(job, data, job->model, label_values, err));
     job->feed = data->feed;
     job->labels = data->labels;
+    job->metric = data->metric;
     job->scored = eval->samples ? eval : data;
     if (!eval->samples) return QY_OK;
     const qy_graph *model = job->model;
@@ -51,6 +52,23 @@ qy_status qy_job_open(qy_job *job, qy_error *err) {
     QY_TRY_AT(qy_simplify(model, err), err, "%s", task->model.name);
     QY_TRY(tie_data(job, data, eval, err));
     return qy_find_feedback(job, model, &job->feedback, err);
+}
+
+// The metric scores the result, and --data too if it steers a search or a training.
+static qy_status check_metric(const qy_job *job, qy_error *err) {
+    if (!job->metric) return QY_OK;
+    const qy_dataset *scored = job->scored;
+    qy_trial trial;
+    QY_TRY(qy_plan_trial(job, scored, scored->feed == job->feed ? 1 : 0, &trial, err));
+    QY_TRY(qy_check_metric(scored->model, &trial, err));
+    const qy_dataset data = {
+        .feed = job->feed, .labels = job->labels, .metric = job->metric, .feedback = job->feedback};
+    QY_TRY(qy_plan_trial(job, &data, 1, &trial, err));
+    QY_TRY(qy_check_metric(job->model, &trial, err));
+    if (isnan(job->task->goal.max_drop) || job->labels || job->metric->kind != &qy_si_sdr)
+        return QY_OK;
+    return qy_fail(err, QY_INVALID_ARGUMENT,
+                   "--max-drop in SI-SDR needs the clean signal as --labels; or use --min-sqnr");
 }
 
 // Before a long fit, reads all of --eval: only that finds a NaN, or a picture that does not decode.
@@ -123,6 +141,7 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
                        "%s is quantized already; give its float model, or use `quantry convert` to "
                        "change its format",
                        job->task->model.name);
+    QY_TRY(check_metric(job, err));
     qy_hold_samples_back(job);
     QY_TRY(qy_feed_start_audit(job->feed, job->model, err));
     QY_TRY(plan_and_rehearse(job, fit, err));

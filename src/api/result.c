@@ -54,7 +54,12 @@ qy_status qy_result_hand_over(qy_result *result, qy_status status, qy_result **o
 double qy_result_figure(const qy_result *result, const char *key) {
     for (int i = 0; i < QY_N_FIGURES; i++)
         if (strcmp(qy_figure_keys[i], key) == 0) return result->report.figures[i];
-    return NAN;
+    const qy_metric_row *metric = &result->report.metric;
+    if (!metric->name) return NAN;
+    if (strcmp(key, "metric.value") == 0) return metric->score.value;
+    if (strcmp(key, "metric.float_value") == 0) return metric->score.float_value;
+    if (strcmp(key, "metric.drop") == 0) return metric->score.drop;
+    return strcmp(key, "metric.kl_divergence") == 0 ? metric->score.kl_divergence : NAN;
 }
 
 const char *qy_result_warning(const qy_result *result, int index) {

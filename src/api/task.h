@@ -29,11 +29,14 @@ struct qy_task {
     qy_preprocess preprocess;
     qy_fit_options fit;
     qy_goal goal;
+    qy_metric metric;
 
     bool given[QY_MAX_OPTIONS];
     QY_LIST(qy_option_row) call; // the options as they were given
     qy_progress_callback *on_progress;
     void *progress_context;
+    qy_metric_callback *on_metric;
+    void *metric_context;
     qy_ranks ranks; // its functions call `reduce`
     qy_reduce_callback *reduce;
     void *reduce_context;

@@ -169,6 +169,15 @@ qy_status qy_parse_methods(const qy_parse *p) {
     return QY_OK;
 }
 
+qy_status qy_parse_metric(const qy_parse *p) {
+    static const qy_metric_kind *const kinds[] = {&qy_top1, &qy_mean_iou, &qy_cosine, &qy_si_sdr,
+                                                  &qy_perplexity}; // in the order of the choices
+    int index;
+    QY_TRY(find_choice(p, &index));
+    *(qy_metric *)p->field = (qy_metric){kinds[index], kinds[index]->name};
+    return QY_OK;
+}
+
 qy_status qy_parse_scale(const qy_parse *p) {
     double x;
     if (!is_real(p->text, &x) || x == 0) return refuse(p, "a number other than 0, as in 1/255");

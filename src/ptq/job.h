@@ -81,9 +81,10 @@ typedef struct qy_job {
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;
-    bool goal_met;     // by those choices
-    qy_feed *feed;     // the samples to fit on
-    qy_labels *labels; // optional
+    bool goal_met;           // by those choices
+    qy_feed *feed;           // the samples to fit on
+    qy_labels *labels;       // optional
+    const qy_metric *metric; // optional; tied to the same samples
     const qy_feedback *feedback;
     int n_feedback;
     const struct qy_dataset *scored; // what the result is scored on: --eval, or else --data

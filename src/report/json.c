@@ -152,6 +152,20 @@ static json_t *each_target(const void *item) {
     return target->text ? with(json, "file", text(target->text)) : json;
 }
 
+static json_t *with_figure(json_t *json, const char *key, double x) {
+    return isnan(x) ? json : with(json, key, number(x));
+}
+
+static json_t *metric_of(const qy_metric_row *row, bool for_page) {
+    const qy_metric_score *score = &row->score;
+    json_t *json = json_pack("{so so}", "name", text(row->name), "value", number(score->value));
+    json = with_figure(json, "float_value", score->float_value);
+    json = with_figure(json, "drop", score->drop);
+    json = with_figure(json, "kl_divergence", score->kl_divergence);
+    json = with(json, "against_float", json_boolean(score->against_float));
+    return for_page ? with(with(json, "title", text(row->title)), "unit", text(row->unit)) : json;
+}
+
 #define WITH_LIST(json, key, list, each)                                                           \
     ((list).count ? with(json, key, ARRAY_OF(list, each)) : (json))
 
@@ -165,8 +179,8 @@ static json_t *whole(const qy_report *report, bool for_page) {
     if (report->bits) json = with(json, "bits", text(report->bits));
     if (report->has_goal) json = with(json, "goal_met", json_boolean(report->goal_met));
     for (int i = 0; i < QY_N_FIGURES; i++)
-        if (!isnan(report->figures[i]))
-            json = with(json, qy_figure_keys[i], number(report->figures[i]));
+        json = with_figure(json, qy_figure_keys[i], report->figures[i]);
+    if (report->metric.name) json = with(json, "metric", metric_of(&report->metric, for_page));
     if (report->scored_on) {
         json = with(json, "scored_on", text(report->scored_on));
         json = with(json, "scored_on_fitted_data", json_boolean(report->scored_on_fitted));

@@ -53,6 +53,16 @@ qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *er
     return QY_OK;
 }
 
+qy_status qy_report_metric(qy_report *report, const qy_metric *metric, const qy_metric_score *score,
+                           qy_error *err) {
+    const qy_metric_kind *kind = metric->kind;
+    const char *name = qy_strdup(report->arena, metric->name);
+    report->metric = (qy_metric_row){
+        name,  kind->title ? kind->title : name, kind->unit, kind->points, kind->lower_is_better,
+        *score};
+    return name ? QY_OK : qy_no_memory(err);
+}
+
 qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err) {
     report->figures[QY_STEPS] = (double)history->steps;
     report->figures[QY_KEPT_STEP] = (double)history->kept_step;

@@ -77,6 +77,13 @@ typedef struct {
 } qy_target_row;
 
 typedef struct {
+    const char *name; // NULL if there is none
+    const char *title, *unit, *points;
+    bool lower_is_better;
+    qy_metric_score score;
+} qy_metric_row;
+
+typedef struct {
     qy_arena *arena; // holds all that the report points to
     const char *command;
     const char *model, *target, *bits; // each may be NULL, like the next two
@@ -88,6 +95,7 @@ typedef struct {
     bool has_goal, goal_met;        // of a search for widths
     bool lists_nodes, lists_layers; // the text has those tables too
     double figures[QY_N_FIGURES];
+    qy_metric_row metric;
     QY_LIST(qy_option_row) call;
     QY_LIST(qy_port_row) inputs, outputs;
     QY_LIST(qy_node_row) nodes;
@@ -105,6 +113,8 @@ qy_report qy_report_make(const char *command, qy_arena *arena);
 
 // These copy what they keep. The ports get their grids only if the report is `quantized`.
 qy_status qy_report_ports(qy_report *report, const qy_graph *model, qy_error *err);
+qy_status qy_report_metric(qy_report *report, const qy_metric *metric, const qy_metric_score *score,
+                           qy_error *err);
 qy_status qy_report_history(qy_report *report, const qy_history *history, qy_error *err);
 qy_status qy_report_diagnosis(qy_report *report, const qy_diagnosis *diagnosis, qy_error *err);
 

@@ -191,6 +191,32 @@ static void add_output_scores(const qy_report *report, qy_table *table) {
     }
 }
 
+static quantity in_unit(double x, const char *unit) {
+    if (strcmp(unit, "%") == 0) return measure(100 * x, 2, "%");
+    if (strcmp(unit, "dB") == 0) return measure(x, 2, " dB");
+    quantity q = {""};
+    if (!isnan(x)) snprintf(q.text, sizeof q.text, "%#.5g", x);
+    return q;
+}
+
+static void add_metric(const qy_metric_row *row, qy_table *table) {
+    if (!row->name) return;
+    const qy_metric_score *score = &row->score;
+    char note[64] = "";
+    if (score->against_float)
+        snprintf(note, sizeof note, "against the float model");
+    else if (!isnan(score->drop))
+        snprintf(note, sizeof note, "%+.3g%s%s",
+                 (row->lower_is_better ? score->drop : -score->drop) + 0.0,
+                 strlen(row->points) > 1 ? " " : "", row->points);
+    QY_CELLS(table, row->title,
+             score->against_float ? "" : in_unit(score->float_value, row->unit).text,
+             in_unit(score->value, row->unit).text, note);
+    if (!isnan(score->kl_divergence))
+        QY_CELLS(table, "KL divergence", "", in_unit(score->kl_divergence, "").text,
+                 "nats for each token");
+}
+
 static void print_scores(const qy_report *report, qy_buffer *out) {
     const double *f = report->figures;
     if (isnan(f[QY_WEIGHT_BYTES])) return;
@@ -200,6 +226,7 @@ static void print_scores(const qy_report *report, qy_buffer *out) {
     if (compares)
         QY_CELLS(&table, "", "float",
                  report->quantized || report->bits ? "quantized" : "this model");
+    add_metric(&report->metric, &table);
     if (!isnan(f[QY_ACCURACY])) {
         qy_cell(&table, "accuracy");
         qy_cell(&table, "%s", measure(100 * f[QY_FLOAT_ACCURACY], 2, "%").text);

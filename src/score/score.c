@@ -1,4 +1,4 @@
-// Accuracy against labels, and SQNR against the float model, in one pass over the samples.
+// Accuracy, SQNR against the float model and the user's metric, in one pass over the samples.
 #include "score/score.h"
 
 #include <math.h>
@@ -14,7 +14,11 @@ typedef struct {
     bool compares;
     qy_noise *noise;     // by output
     qy_columns *columns; // by output, of the reference; NULL unless they are checked
-    float *got, *want;   // one sample of an output, as floats and in the model's layout
+    // One sample: by side and output, as floats in the model's layout, and room to convert them.
+    const float **outputs[2];
+    float **rooms[2];
+    const void **inputs;
+    qy_tally tally; // without a metric if the trial has none
 
     qy_class_layout classes; // of the model's first output; no classes if it has none
     float threshold;         // between the two classes of a single score
@@ -56,20 +60,11 @@ static const float *reals(const qy_runner *r, int output, int sample, bool move,
     return room;
 }
 
-static int32_t chosen_class(const scorer *s, const float *scores, int64_t position) {
-    const int64_t inner = s->classes.inner, classes = s->classes.classes;
-    const float *at = scores + position / inner * classes * inner + position % inner;
-    if (classes == 1) return *at > s->threshold;
-    int32_t best = 0;
-    for (int32_t c = 1; c < classes; c++)
-        if (at[c * inner] > at[best * inner]) best = c;
-    return best;
-}
-
 static void count_classes(scorer *s, int sample, const float *got, const float *want) {
     const int64_t positions = s->classes.outer * s->classes.inner;
     for (int64_t p = 0; p < positions; p++) {
-        const int32_t ours = chosen_class(s, got, p), theirs = want ? chosen_class(s, want, p) : -1;
+        const int32_t ours = qy_chosen_class(&s->classes, s->threshold, got, p);
+        const int32_t theirs = want ? qy_chosen_class(&s->classes, s->threshold, want, p) : -1;
         const int32_t label = s->labels ? s->labels[sample * positions + p] : 0;
         if (label < 0) continue;
         s->compared += want != NULL;
@@ -80,23 +75,52 @@ static void count_classes(scorer *s, int sample, const float *got, const float *
     }
 }
 
-static void tally(scorer *s) {
+// Whether the reference's output must be laid out anew.
+static bool needs_moving(const scorer *s, int output) {
     const qy_graph *model = s->model.model, *reference = s->reference.model;
-    const bool inputs_moved = s->compares && inputs_are_moved(model, reference);
-    for (int output = 0; output < model->outputs.count; output++) {
-        const qy_value *value = model->outputs.at[output].value;
-        const bool move = s->compares && is_moved(&reference->outputs.at[output].value->shape,
-                                                  &value->shape, inputs_moved);
-        for (int i = 0; i < s->model.batches.valid; i++) {
-            const float *got = reals(&s->model, output, i, false, s->got);
-            const float *want = s->compares ? reals(&s->reference, output, i, move, s->want) : NULL;
-            if (want) qy_noise_add(&s->noise[output], want, got, qy_value_count(value));
-            if (output == 0 && s->classes.classes) count_classes(s, i, got, want);
-        }
-        if (s->columns && qy_is_float(reference->outputs.at[output].value->dtype))
-            qy_columns_add(&s->columns[output], s->reference.outputs[output],
-                           (size_t)s->model.batches.valid * qy_value_count(value));
+    return s->compares &&
+           is_moved(&reference->outputs.at[output].value->shape,
+                    &model->outputs.at[output].value->shape, inputs_are_moved(model, reference));
+}
+
+static qy_status show_to_metric(scorer *s, int position, qy_error *err) {
+    const qy_graph *model = s->model.model;
+    const qy_batches *batch = &s->model.batches;
+    for (int i = 0; i < model->inputs.count; i++)
+        s->inputs[i] = (const uint8_t *)batch->inputs[i] +
+                       (size_t)position * qy_sample_size(model->inputs.at[i].value);
+    const int64_t index = batch->current[position], each = qy_feed_rows_per_sample(s->tally.feed);
+    const qy_sample sample = {index,
+                              QY_MIN(each, qy_feed_rows(s->tally.feed) - index * each),
+                              s->inputs,
+                              {s->outputs[QY_OURS], s->outputs[QY_FLOAT]}};
+    return qy_error_at(err, s->tally.metric->kind->add(&s->tally, &sample, err), "--metric %s",
+                       s->tally.metric->name);
+}
+
+static qy_status tally_sample(scorer *s, int position, qy_error *err) {
+    const qy_graph *model = s->model.model;
+    const float **got = s->outputs[QY_OURS], **want = s->outputs[QY_FLOAT];
+    for (int i = 0; i < model->outputs.count; i++) {
+        got[i] = reals(&s->model, i, position, false, s->rooms[QY_OURS][i]);
+        if (!s->compares) continue;
+        want[i] = reals(&s->reference, i, position, needs_moving(s, i), s->rooms[QY_FLOAT][i]);
+        qy_noise_add(&s->noise[i], want[i], got[i], qy_value_count(model->outputs.at[i].value));
     }
+    if (s->classes.classes) count_classes(s, position, got[0], want[0]);
+    return s->tally.metric ? show_to_metric(s, position, err) : QY_OK;
+}
+
+static qy_status tally_batch(scorer *s, qy_error *err) {
+    const int valid = s->model.batches.valid;
+    for (int i = 0; i < valid; i++) QY_TRY(tally_sample(s, i, err));
+    for (int i = 0; s->columns && i < s->model.model->outputs.count; i++) {
+        const qy_value *value = s->reference.model->outputs.at[i].value;
+        if (qy_is_float(value->dtype))
+            qy_columns_add(&s->columns[i], s->reference.outputs[i],
+                           (size_t)valid * qy_value_count(value));
+    }
+    return QY_OK;
 }
 
 static qy_status check_comparable(const qy_graph *model, const qy_graph *reference, qy_error *err) {
@@ -130,14 +154,41 @@ static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratc
     return QY_OK;
 }
 
+static qy_status make_rooms(scorer *s, qy_arena *scratch, qy_error *err) {
+    const qy_graph *model = s->model.model;
+    QY_NEW(s->inputs, scratch, model->inputs.count, err);
+    for (int side = QY_OURS; side <= QY_FLOAT; side++) {
+        const qy_graph *graph = side == QY_OURS ? model : s->reference.model;
+        QY_NEW(s->outputs[side], scratch, model->outputs.count, err);
+        QY_NEW(s->rooms[side], scratch, model->outputs.count, err);
+        for (int i = 0; graph && i < model->outputs.count; i++) {
+            const qy_value *value = graph->outputs.at[i].value;
+            if (!qy_is_float(value->dtype) || needs_moving(s, i))
+                QY_NEW(s->rooms[side][i], scratch, qy_value_count(value), err);
+        }
+    }
+    return QY_OK;
+}
+
+static qy_status open_tally(const qy_graph *model, bool compares, const qy_trial *trial,
+                            qy_arena *arena, qy_tally *out, qy_error *err) {
+    *out = (qy_tally){trial->metric, model,           compares ? 2 : 1,  trial->feed, trial->labels,
+                      trial->count,  trial->feedback, trial->n_feedback, arena};
+    return trial->metric ? qy_tally_open(out, err) : QY_OK;
+}
+
+qy_status qy_check_metric(const qy_graph *model, const qy_trial *trial, qy_error *err) {
+    qy_arena scratch = qy_arena_make(model->arena.allocator);
+    qy_tally tally;
+    const qy_status status = open_tally(model, true, trial, &scratch, &tally, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
 static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *reference,
                              qy_feed *reference_feed, const qy_trial *trial, qy_arena *scratch,
                              qy_error *err) {
-    size_t largest = 0;
-    for (int i = 0; i < model->outputs.count; i++)
-        largest = QY_MAX(largest, qy_value_count(model->outputs.at[i].value));
-    QY_NEW(s->got, scratch, largest, err);
-    QY_NEW(s->want, scratch, largest, err);
+    QY_TRY(open_tally(model, reference != NULL, trial, scratch, &s->tally, err));
     QY_NEW(s->noise, scratch, model->outputs.count, err);
     s->model = (qy_runner){model, trial, .batches.phase = "scoring"};
     QY_TRY(qy_runner_open(&s->model, scratch, err));
@@ -154,6 +205,7 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
         for (int i = 0; i < model->outputs.count; i++)
             QY_TRY(qy_columns_open(reference->outputs.at[i].value, scratch, &s->columns[i], err));
     }
+    QY_TRY(make_rooms(s, scratch, err));
     return find_classes(s, trial, scratch, err);
 }
 
@@ -163,7 +215,7 @@ static qy_status run_through(scorer *s, const qy_trial *trial, qy_error *err) {
         if (s->labels)
             QY_TRY(qy_labels_read_classes(trial->labels, s->model.batches.current,
                                           s->model.batches.valid, s->labels, err));
-        tally(s);
+        QY_TRY(tally_batch(s, err));
     }
     return s->model.batches.status;
 }
@@ -172,7 +224,7 @@ static double share(int64_t part, int64_t whole) {
     return whole ? (double)part / (double)whole : NAN;
 }
 
-static qy_status sum_up(const scorer *s, qy_arena *arena, qy_score *out, qy_error *err) {
+static qy_status sum_up(scorer *s, qy_arena *arena, qy_score *out, qy_error *err) {
     *out = (qy_score){
         .accuracy = share(s->right, s->labelled),
         .reference_accuracy = s->compares ? share(s->reference_right, s->labelled) : NAN,
@@ -185,6 +237,10 @@ static qy_status sum_up(const scorer *s, qy_arena *arena, qy_score *out, qy_erro
         out->output_sqnr_db[i] = s->compares ? qy_decibels(qy_noise_ratio(&s->noise[i])) : NAN;
         out->sqnr_db = fmin(out->sqnr_db, out->output_sqnr_db[i]);
     }
+    out->drop = 100 * (s->labelled ? out->reference_accuracy - out->accuracy : 1 - out->agreement);
+    if (!s->tally.metric) return QY_OK;
+    QY_TRY(qy_tally_finish(&s->tally, &out->metric, err));
+    out->drop = out->metric.drop;
     return QY_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "data/data.h"
 #include "run/integer.h"
 #include "run/run.h"
+#include "score/metric.h"
 
 // Which samples to run, and how.
 typedef struct {
@@ -16,7 +17,8 @@ typedef struct {
     int n_feedback;
     int threads;
     qy_progress progress;
-    qy_warnings *warnings; // optional: for outputs with columns that have too few steps
+    qy_warnings *warnings;   // optional: for outputs with columns that have too few steps
+    const qy_metric *metric; // optional
 } qy_trial;
 
 // Takes [count][the elements of output i] in outputs[i], batch after batch.
@@ -35,12 +37,17 @@ typedef struct {
     double agreement; // how often the two choose the same class, where the first output has classes
     double sqnr_db;   // of the worst output
     double *output_sqnr_db; // by output
+    qy_metric_score metric; // if the trial has one
+    double drop;            // the metric's; without one, points of accuracy, or else of agreement
 } qy_score;
 
 // `reference` is the float model, or NULL. It may lay out inputs and outputs channels first where
 // `model` has them last; `reference_feed` is then its own feed of the same data, and else NULL.
 qy_status qy_score_model(const qy_graph *model, const qy_graph *reference, qy_feed *reference_feed,
                          const qy_trial *trial, qy_arena *arena, qy_score *out, qy_error *err);
+
+// Refuses what the trial's metric would refuse, without running anything.
+qy_status qy_check_metric(const qy_graph *model, const qy_trial *trial, qy_error *err);
 
 // Whether a softmax or a sigmoid made these scores; otherwise they are taken as logits.
 bool qy_is_probability(const qy_value *value);

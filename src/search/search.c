@@ -2,6 +2,7 @@
 // fewest that reach the goal. Every candidate is calibrated, frozen and scored as it would ship.
 #include <math.h>
 
+#include "ptq/fit_score.h"
 #include "search/candidate.h"
 
 enum { SQNR_SAMPLES = 256, ACCURACY_SAMPLES = 4096 };
@@ -65,28 +66,14 @@ static qy_status choose(const search *s, int count, qy_arena *arena, qy_search_r
     return QY_OK;
 }
 
-static qy_status score(const search *s, qy_fit *fit, qy_arena *scratch, quality *out,
-                       qy_error *err) {
-    const qy_job *job = s->job;
+static qy_status score(const search *s, qy_fit *fit, quality *out, qy_error *err) {
     const int64_t most = isnan(s->goal->max_drop) ? SQNR_SAMPLES : ACCURACY_SAMPLES;
-    const int64_t count = QY_MIN(fit->samples.count, most);
-    // From the back of the order, away from the calibration samples; a stream runs from its start.
-    const int64_t *samples =
-        job->n_feedback ? NULL : fit->samples.order + fit->samples.count - count;
-    const qy_trial trial = {
-        job->feed,       job->labels,          samples,      count, job->feedback,
-        job->n_feedback, job->options.threads, job->progress};
-    qy_graph *frozen;
     qy_score result;
-    QY_TRY(qy_fit_freeze(fit, &frozen, err));
-    QY_TRY(qy_arena_defer(scratch, qy_owner_destroy, frozen, err));
-    QY_TRY(qy_score_model(frozen, job->model, NULL, &trial, scratch, &result, err));
-    out->sqnr_db = result.sqnr_db;
-    out->drop = 100 * (isnan(result.accuracy) ? 1 - result.agreement
-                                              : result.reference_accuracy - result.accuracy);
+    QY_TRY(qy_fit_score(fit, most, &result, err));
+    *out = (quality){result.sqnr_db, result.drop};
     if (isnan(s->goal->max_drop) || !isnan(out->drop)) return QY_OK;
     return qy_fail(err, QY_INVALID_ARGUMENT,
-                   "--max-drop needs a classifier or class labels; use --min-sqnr");
+                   "--max-drop needs a classifier, class labels or a --metric; or use --min-sqnr");
 }
 
 static qy_status try_count(const search *s, int count, quality *out, qy_error *err) {
@@ -95,7 +82,7 @@ static qy_status try_count(const search *s, int count, quality *out, qy_error *e
     qy_fit *fit;
     qy_status status = choose(s, count, &scratch, &choices, err);
     if (status == QY_OK) status = qy_candidate_fit(s->job, &choices, &scratch, &fit, err);
-    if (status == QY_OK) status = score(s, fit, &scratch, out, err);
+    if (status == QY_OK) status = score(s, fit, out, err);
     qy_arena_destroy(&scratch);
     return status;
 }
@@ -111,8 +98,9 @@ static qy_status warn_unmet(const search *s, quality best, qy_error *err) {
                        "--min-sqnr %g is out of reach: with every tensor widened, %s gives %.1f dB",
                        s->goal->min_sqnr_db, target, best.sqnr_db);
     return qy_warn(s->job->warnings, err,
-                   "--max-drop %g is out of reach: with every tensor widened, %s loses %.2f points",
-                   s->goal->max_drop, target, best.drop);
+                   "--max-drop %g is out of reach: with every tensor widened, %s loses %.3g %s",
+                   s->goal->max_drop, target, best.drop,
+                   s->job->metric ? s->job->metric->kind->points : "points");
 }
 
 static qy_status search_quality(const qy_job *job, const qy_goal *goal, qy_arena *arena,
@@ -121,7 +109,7 @@ static qy_status search_quality(const qy_job *job, const qy_goal *goal, qy_arena
     qy_fit *narrow;
     quality q;
     QY_TRY(qy_candidate_fit(job, out, scratch, &narrow, err));
-    QY_TRY(score(&s, narrow, scratch, &q, err));
+    QY_TRY(score(&s, narrow, &q, err));
     out->met = meets(goal, q);
     if (out->met) return QY_OK;
 

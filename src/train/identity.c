@@ -95,7 +95,9 @@ qy_status qy_identify(const qy_schedule *s, qy_arena *arena, json_t **out, qy_er
         {"data", digest(data)},
         {"labels", digest(labels)},
         {"bn", json_string(norms[o->norm])},
-        {"keep", json_string(o->keep == QY_KEEP_BEST ? "best" : "last")},
+        {"keep", o->keep == QY_KEEP_LAST ? json_string("last")
+                 : job->metric           ? json_sprintf("best by %s", job->metric->name)
+                                         : json_string("best")},
         {"batch", whole(s->batch)},
         {"steps", whole(s->steps)},
         {"seed", json_sprintf("%" PRIu64, o->seed)},

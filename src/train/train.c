@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "ptq/fit_score.h"
 #include "train/augment.h"
 #include "train/exchange.h"
 #include "train/resume.h"
@@ -18,7 +19,7 @@ enum { REESTIMATE_FROM_STEPS = 100, SETTLING_BATCHES = 16, AVERAGED_BATCHES = 48
 
 // Checkpoints hold this as run/summary and run/curve, so its layout is part of their format.
 typedef struct {
-    double first_loss, smooth_loss, best_loss;
+    double first_loss, smooth_loss, best_demerit;
     int64_t best_step, n_points;
     qy_curve_point curve[CURVE_POINTS + TRIALS + 2];
 } record;
@@ -74,13 +75,28 @@ static qy_status measure_held_out(loop *l, double *mean, qy_error *err) {
     return QY_OK;
 }
 
+// What the best step has least of: the held-out loss, unless the user has a metric. A metric that
+// counts often ties, and the loss then decides.
+static qy_status measure_demerit(loop *l, double *loss, double *demerit, qy_error *err) {
+    const qy_job *job = &l->fit->job;
+    QY_TRY(measure_held_out(l, loss, err));
+    *demerit = *loss;
+    if (!job->metric) return QY_OK;
+    qy_score score = {0};
+    QY_TRY(qy_run_sync(l->trainer->run, err));
+    if (job->ranks.rank == 0) QY_TRY(qy_fit_score(l->fit, l->schedule.n_held, &score, err));
+    const double value = qy_sum_over_ranks(&job->ranks, score.metric.value);
+    *demerit = (job->metric->kind->lower_is_better ? value : -value) + 1e-9 * *loss / (1 + *loss);
+    return QY_OK;
+}
+
 // The start is kept even with nothing held out, to fall back on if the loss diverges.
 static qy_status hold_trial(loop *l, qy_error *err) {
-    double held_out = NAN;
-    if (l->schedule.n_held) QY_TRY(measure_held_out(l, &held_out, err));
+    double held_out = NAN, demerit = NAN;
+    if (l->schedule.n_held) QY_TRY(measure_demerit(l, &held_out, &demerit, err));
     add_point(l, held_out);
-    if (l->trainer->step > 0 && !(held_out < l->record.best_loss)) return QY_OK;
-    l->record.best_loss = held_out;
+    if (l->trainer->step > 0 && !(demerit < l->record.best_demerit)) return QY_OK;
+    l->record.best_demerit = demerit;
     l->record.best_step = l->trainer->step;
     QY_TRY(qy_run_sync(l->trainer->run, err));
     qy_store_save(&l->fit->fitted, l->resumer.best);
@@ -277,7 +293,8 @@ static qy_status measure_best_again(loop *l, qy_arena *scratch, qy_error *err) {
     qy_store_save(&l->fit->fitted, latest);
     qy_store_load(&l->fit->fitted, l->resumer.best);
     qy_run_refresh(l->trainer->run);
-    QY_TRY(measure_held_out(l, &l->record.best_loss, err));
+    double loss;
+    QY_TRY(measure_demerit(l, &loss, &l->record.best_demerit, err));
     qy_store_load(&l->fit->fitted, latest);
     qy_run_refresh(l->trainer->run);
     return QY_OK;

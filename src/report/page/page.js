@@ -30,6 +30,17 @@ function accuracyCard({accuracy, float_accuracy, agreement}) {
   return card("Accuracy", percent(accuracy), `float ${percent(float_accuracy)}, so ${change}`);
 }
 
+function metricCard({metric: row}) {
+  if (!row || row.value === null) return null;
+  const shown = (x) => (row.unit === "%" ? percent(x) : `${+x.toPrecision(5)} ${row.unit}`.trim());
+  const beside = row.against_float
+    ? "against the float model"
+    : Number.isFinite(row.float_value) && `float ${shown(row.float_value)}`;
+  const divergence =
+    Number.isFinite(row.kl_divergence) && html("div", `KL divergence ${short(row.kl_divergence)}`);
+  return card(row.title, shown(row.value), [beside, divergence]);
+}
+
 function sqnrCard({sqnr_db, outputs}) {
   if (sqnr_db === undefined) return null;
   const which = outputs.length > 1 ? `the worst of ${outputs.length} outputs` : "the output";
@@ -56,7 +67,8 @@ function deviceCard({device, host, macs, npu_macs, partitions}) {
 }
 
 function summary() {
-  const cards = [accuracyCard, sqnrCard, weightsCard, deviceCard].map((make) => make(report));
+  const makers = [metricCard, accuracyCard, sqnrCard, weightsCard, deviceCard];
+  const cards = makers.map((make) => make(report));
   if (!report.scored_on) return html("div.cards", cards);
   const method = `Scored on ${counted(report.samples, "sample")} of ${baseName(report.scored_on)}`;
   const caveat = report.cross_validated
