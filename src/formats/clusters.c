@@ -1,8 +1,20 @@
-// One walk joins spelt-out layers and moves each pair's grid onto its cluster; a second one fences
-// off the nodes that are left.
+// One walk joins layers that are written as several nodes, and moves each pair's grid onto its
+// cluster. A second one dequantizes the operands of the nodes that are left.
 #include "formats/clusters.h"
 
-#include "ops/ops.h"
+#include "passes/compose.h"
+
+qy_value *qy_read_quantize(qy_builder *b, qy_value *x, const qy_grid *grid, const char *name) {
+    if (!x || qy_grid_equal(x->grid, grid)) return x;
+    int looked = 0; // a bound on the search keeps reading linear
+    for (const qy_use *use = x->uses; use && looked++ < 16; use = use->next)
+        if (use->node->op == &qy_op_requantize && qy_grid_equal(use->node->out[0]->grid, grid))
+            return use->node->out[0];
+    qy_value *y = QY_NODE(b, requantize, x);
+    qy_set_grid(b, y, grid);
+    if (name) qy_set_name(b, y, name);
+    return y;
+}
 
 static void merge_into(qy_graph *graph, qy_node *node, qy_value *with) {
     qy_replace_value(graph, node->out[0], with);
@@ -50,7 +62,7 @@ static qy_status join_gate(qy_graph *graph, qy_node *mul, qy_error *err) {
     qy_node *gate = inner_producer(mul->in[1]);
     if (!gate || gate->op != &qy_op_sigmoid || gate->in[0] != mul->in[0]) return QY_OK;
     qy_builder b = qy_builder_at(graph, gate, err);
-    qy_value *y = QY_APPLY(&b, &qy_op_silu, NULL, mul->in[0]);
+    qy_value *y = QY_NODE(&b, silu, mul->in[0]);
     QY_TRY(b.status);
     y->name = mul->out[0]->name;
     merge_into(graph, mul, y);
@@ -63,7 +75,7 @@ static qy_status join_root(qy_graph *graph, qy_node *reciprocal, qy_error *err) 
     qy_node *root = inner_producer(reciprocal->in[0]);
     if (!root || root->op != &qy_op_sqrt) return QY_OK;
     qy_builder b = qy_builder_at(graph, root, err);
-    qy_value *y = QY_APPLY(&b, &qy_op_rsqrt, NULL, root->in[0]);
+    qy_value *y = QY_NODE(&b, rsqrt, root->in[0]);
     QY_TRY(b.status);
     y->name = reciprocal->out[0]->name;
     merge_into(graph, reciprocal, y);
@@ -138,7 +150,7 @@ static qy_status dequantize_operands(qy_graph *graph, qy_node *node, qy_value **
         if (!reals[x->id]) {
             b.name = qy_sprintf(&graph->arena, "%s_dequantized", x->name);
             if (!b.name) return qy_no_memory(err);
-            reals[x->id] = QY_APPLY(&b, &qy_op_requantize, NULL, x);
+            reals[x->id] = QY_NODE(&b, requantize, x);
             QY_TRY(b.status);
         }
         qy_set_operand(node, i, reals[x->id]);

@@ -24,9 +24,9 @@ qy_value *qy_onnx_transpose(qy_onnx_call *c, qy_value *x, qy_perm perm); // cons
 qy_value *qy_onnx_diagonals(qy_onnx_call *c, qy_value *x);
 
 // Formulas, where `c` is the call being read.
-#define UNARY(op, x) QY_APPLY(c->b, &qy_op_##op, NULL, x)
-#define BINARY(op, x, y) QY_APPLY(c->b, &qy_op_##op, NULL, x, y)
-#define WHERE(condition, x, y) QY_APPLY(c->b, &qy_op_where, NULL, condition, x, y)
+#define UNARY(op, x) QY_NODE(c->b, op, x)
+#define BINARY(op, x, y) QY_NODE(c->b, op, x, y)
+#define WHERE(condition, x, y) QY_NODE(c->b, where, condition, x, y)
 #define REAL(x) qy_scalar(c->b, x)
 
 // For the rows' writers (emit.c). Tensors are names; an absent one is "".

@@ -115,19 +115,6 @@ static qy_value *take_noted_format(conversion *c, qy_value *x) {
     return clipped ? clip->in[0] : x;
 }
 
-// A tool that gives each reader a pair of its own means one tensor by them all.
-static qy_value *on_grid(qy_onnx_reader *r, qy_value *x, const qy_grid *grid, const char *name) {
-    if (!x || qy_grid_equal(x->grid, grid)) return x;
-    int looked = 0; // a bound on the search keeps reading linear
-    for (const qy_use *use = x->uses; use && looked++ < 16; use = use->next)
-        if (use->node->op == &qy_op_requantize && qy_grid_equal(use->node->out[0]->grid, grid))
-            return use->node->out[0];
-    qy_value *y = QY_APPLY(&r->b, &qy_op_requantize, NULL, x);
-    qy_set_grid(&r->b, y, grid);
-    qy_set_name(&r->b, y, name);
-    return y;
-}
-
 qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
     conversion c;
     qy_value *x = NULL;
@@ -145,7 +132,7 @@ qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node) {
         y = settle_format(r, &c, qy_rounded_constant(&r->b, x, &c.grid, NULL));
     } else {
         x = take_noted_format(&c, x);
-        y = on_grid(r, x, &c.grid, node->output[0]);
+        y = qy_read_quantize(&r->b, x, &c.grid, node->output[0]);
     }
     QY_TRY(r->b.status);
     const qy_onnx_slot slot = {.type = c.type->code, .value = y, .is_codes = true};
@@ -158,14 +145,11 @@ qy_value *qy_onnx_codes(qy_builder *b, qy_value *real, qy_dtype dtype) {
         if (codes) qy_load_ints(real->code_type, real->codes, qy_value_count(real), codes->data);
         return codes;
     }
-    if (!real->grid) {
-        qy_builder_note(b, qy_fail(b->err, QY_UNSUPPORTED, "it reads an input's codes"));
-        return NULL;
-    }
+    if (!real->grid) return qy_builder_fail(b, QY_UNSUPPORTED, "it reads an input's codes");
     const qy_qparams step = real->grid->qparams[0];
-    qy_value *y = QY_APPLY(b, &qy_op_div, NULL, real, qy_scalar(b, step.scale));
-    y = QY_APPLY(b, &qy_op_round, NULL, y);
-    return qy_cast(b, QY_APPLY(b, &qy_op_add, NULL, y, qy_scalar(b, (float)step.zero)), dtype);
+    qy_value *y = QY_NODE(b, div, real, qy_scalar(b, step.scale));
+    y = QY_NODE(b, round, y);
+    return qy_cast(b, QY_NODE(b, add, y, qy_scalar(b, (float)step.zero)), dtype);
 }
 
 // The wide integers of a weight are needed only for a moment, so they stay out of the graph.
@@ -198,10 +182,10 @@ static qy_status dequantize_integers(qy_onnx_reader *r, conversion *c, qy_value 
     }
     const qy_qparams step = c->grid.qparams[0];
     qy_value *y = qy_cast(b, x, QY_F32);
-    y = QY_APPLY(b, &qy_op_sub, NULL, y, qy_scalar(b, (float)step.zero));
-    y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, step.scale));
+    y = QY_NODE(b, sub, y, qy_scalar(b, (float)step.zero));
+    y = QY_NODE(b, mul, y, qy_scalar(b, step.scale));
     const bool fits_a_grid = c->type->bits <= 16 || c->grid.count > 1;
-    *out = fits_a_grid ? on_grid(r, y, &c->grid, c->node->output[0]) : y;
+    *out = fits_a_grid ? qy_read_quantize(&r->b, y, &c->grid, c->node->output[0]) : y;
     return b->status;
 }
 

@@ -72,10 +72,8 @@ const qy_tfl_tensor *qy_tfl_tensor_in(const qy_tfl_reader *r, int operand) {
 }
 
 qy_value *qy_tfl_operand(qy_tfl_reader *r, int operand) {
-    if (!qy_tfl_tensor_in(r, operand)) {
-        qy_builder_fail(&r->b, QY_INVALID_MODEL, "it lacks input %d", operand);
-        return NULL;
-    }
+    if (!qy_tfl_tensor_in(r, operand))
+        return qy_builder_fail(&r->b, QY_INVALID_MODEL, "it lacks input %d", operand);
     qy_value *x = value_of(r, r->op->in.at[operand]);
     if (!qy_is_constant(x) || !x->grid || !qy_is_float(result_tensor(r, 0)->dtype)) return x;
     r->hybrid |= r->op->in.count > 1;
@@ -127,14 +125,11 @@ float qy_tfl_factor(const qy_tfl_reader *r) {
 static qy_value *activate(qy_tfl_reader *r, qy_value *y) {
     const int activation = r->op->option[QY_TFL_ACTIVATION];
     if (activation == QY_TFL_NONE) return y;
-    if (activation == QY_TFL_RELU) return QY_APPLY(&r->b, &qy_op_relu, NULL, y);
-    if (activation < 0 || activation >= QY_TFL_CLAMPS) {
-        qy_builder_fail(&r->b, QY_UNSUPPORTED, "it has fused activation %d, which is no ReLU",
-                        activation);
-        return NULL;
-    }
-    const qy_unary_attrs bounds = {qy_tfl_clamps[activation].lo, qy_tfl_clamps[activation].hi};
-    return QY_APPLY(&r->b, &qy_op_clip, &bounds, y);
+    if (activation == QY_TFL_RELU) return QY_NODE(&r->b, relu, y);
+    if (activation < 0 || activation >= QY_TFL_CLAMPS)
+        return qy_builder_fail(&r->b, QY_UNSUPPORTED,
+                               "it has fused activation %d, which is no ReLU", activation);
+    return qy_clamp(&r->b, y, qy_tfl_clamps[activation].lo, qy_tfl_clamps[activation].hi);
 }
 
 // Makes `y`, or a copy of it if it stands for another tensor too, the value of `tensor`.
@@ -142,7 +137,7 @@ static qy_value *finish(qy_tfl_reader *r, const qy_tfl_tensor *tensor, qy_value 
     y = activate(r, y);
     if (!y) return NULL;
     if (y->producer != r->b.graph->last || !y->producer || y->producer == r->earlier)
-        y = QY_APPLY(&r->b, &qy_op_identity, NULL, y);
+        y = QY_NODE(&r->b, identity, y);
     if (y && (y->dtype == QY_F32) != (qy_is_float(tensor->dtype) || is_quantized(tensor)))
         qy_builder_fail(&r->b, QY_INVALID_MODEL, "it cannot give %s", qy_dtype_name(tensor->dtype));
     const qy_grid grid = grid_of(tensor);

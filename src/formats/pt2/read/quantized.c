@@ -100,27 +100,12 @@ static qy_value *quantize_constant(pt2_reader *r, const qy_value *x, const qy_gr
     return qy_rounded_constant(r->b, x, checked->grid, NULL);
 }
 
-// Readers that each have a quantize of their own mean one tensor by them all.
-static qy_value *on_grid(qy_builder *b, qy_value *x, const qy_grid *grid) {
-    enum { SEARCH_LIMIT = 16 };
-    if (!x || qy_grid_equal(x->grid, grid)) return x;
-    int tried = 0;
-    for (const qy_use *use = x->uses; use && tried < SEARCH_LIMIT; use = use->next, tried++) {
-        qy_value *sibling = use->node->out[0];
-        if (use->node->op == &qy_op_requantize && qy_grid_equal(sibling->grid, grid))
-            return sibling;
-    }
-    qy_value *y = QY_NODE(b, requantize, x);
-    qy_set_grid(b, y, grid);
-    return y;
-}
-
 static pt2_tensor *quantize(pt2_reader *r, pt2_tensor *source) {
     qy_value *x = qy_cast(r->b, pt2_value(r, source), QY_F32);
     qy_grid grid;
     if (!x || !read_grid(r, x, r->dtype, &grid)) return NULL;
-    pt2_tensor *codes =
-        pt2_fresh(r, qy_is_constant(x) ? quantize_constant(r, x, &grid) : on_grid(r->b, x, &grid));
+    pt2_tensor *codes = pt2_fresh(r, qy_is_constant(x) ? quantize_constant(r, x, &grid)
+                                                       : qy_read_quantize(r->b, x, &grid, NULL));
     if (codes) codes->quantized = true;
     return codes;
 }
@@ -141,7 +126,7 @@ static qy_value *dequantize_constant(pt2_reader *r, const qy_value *x, const qy_
 // Integers that are an input, or that were computed.
 static qy_value *dequantize_integers(qy_builder *b, qy_value *x, const qy_grid *grid) {
     x = QY_NODE(b, sub, qy_cast(b, x, QY_F32), qy_scalar(b, (float)grid->qparams->zero));
-    return on_grid(b, qy_times(b, x, grid->qparams->scale), grid);
+    return qy_read_quantize(b, qy_times(b, x, grid->qparams->scale), grid, NULL);
 }
 
 static pt2_tensor *dequantize(pt2_reader *r, pt2_tensor *source) {
