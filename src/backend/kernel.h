@@ -43,6 +43,7 @@
     X(REFERENCE_GRAD, "reference, gradient")                                                       \
     X(HISTOGRAM, "histogram")                                                                      \
     X(CHANNEL_STATS, "channel statistics")                                                         \
+    X(SENSITIVITY, "sensitivity")                                                                  \
     X(SQUARED_ERROR, "loss")                                                                       \
     X(CROSS_ENTROPY, "loss")                                                                       \
     X(OPTIMIZER, "optimizer")                                                                      \

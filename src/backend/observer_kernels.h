@@ -3,7 +3,7 @@
 // Each also takes `valid`: how many samples of the batch count. The rest only fill it up.
 #pragma once
 
-#include "graph/grid.h"
+#include "graph/group.h"
 
 #define QY_SPARE_BINS 8 // `counts` has room for these after its bins
 
@@ -35,7 +35,7 @@ typedef struct {
     double *counts;
 } qy_histogram_arguments;
 
-// CHANNEL_STATS adds to each channel's sum of squares, and widens its extremes.
+// CHANNEL_STATS adds to each channel's sum and sum of squares, and widens its extremes.
 typedef struct {
     size_t count;           // elements in a sample
     size_t channels, inner; // a sample is [...][channels][inner]
@@ -44,5 +44,20 @@ typedef struct {
 typedef struct {
     const float *x;
     const int *valid;
-    float *power, *lo, *hi;
+    float *sum, *power, *lo, *hi;
 } qy_channel_stats_arguments;
+
+// SENSITIVITY adds up how much a tensor's rounding errors e would move the loss: (e * dL/dy)^2,
+// over its elements. The descriptor is a size_t: those of all samples.
+typedef struct {
+    double own;    // on its group's grid
+    double narrow; // on a grid of 8 bits over the same values
+} qy_rounding_cost;
+
+typedef struct {
+    const float *y;            // unrounded
+    const float *dy, *more_dy; // dL/dy is their sum; the second is optional
+    const qy_group *group;
+    const qy_qparams *narrow; // for codes from 0 to 255
+    qy_rounding_cost *cost;
+} qy_sensitivity_arguments;

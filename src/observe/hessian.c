@@ -3,23 +3,35 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/parallel.h"
 #include "ops/ops.h"
 
-enum { LARGEST_CHUNK = 144, FEWEST_PATCHES = 512, PATCHES_PER_ELEMENT = 8, AT_ONCE = 8 };
+enum { SMALL_CHUNK = 144, LARGE_CHUNK = 2304, PATCHES_PER_ELEMENT = 8, PANEL = 192 };
 
 static int64_t taps_of(const qy_encoding *e) {
-    return e->row / QY_MAX(e->layer->in[1]->shape.dim[1], 1);
+    return QY_MAX(e->row / QY_MAX(e->layer->in[1]->shape.dim[1], 1), 1);
 }
 
-qy_status qy_hessian_create(const qy_encoding *e, qy_arena *arena, qy_hessian *out, qy_error *err) {
-    // The taps of one channel are the most alike, so a block holds whole channels where it can.
-    const int64_t taps = QY_MAX(taps_of(e), 1), whole = LARGEST_CHUNK / taps * taps;
-    *out = (qy_hessian){e, qy_layer_groups(e->layer),
-                        QY_CLAMP(e->row, 1, whole ? whole : LARGEST_CHUNK)};
-    out->chunks = qy_ceil_div(e->row, out->chunk);
-    out->wanted = QY_MAX(PATCHES_PER_ELEMENT * out->chunk, FEWEST_PATCHES);
-    QY_NEW(out->patches, arena, AT_ONCE * out->groups * e->row, err);
-    QY_NEW(out->second, arena, out->groups * out->chunks * out->chunk * out->chunk, err);
+// The taps of one channel are the most alike, so a block holds whole channels where it can.
+static int64_t chunk_of(const qy_encoding *e, int64_t most) {
+    const int64_t taps = taps_of(e) <= most ? taps_of(e) : 1, channels = QY_MAX(e->row / taps, 1);
+    return qy_ceil_div(channels, qy_ceil_div(channels, most / taps)) * taps;
+}
+
+qy_status qy_hessian_create(const qy_encoding *e, bool whole, int threads, qy_arena *arena,
+                            qy_hessian *out, qy_error *err) {
+    qy_hessian m = {e, threads, qy_layer_groups(e->layer),
+                    chunk_of(e, whole ? LARGE_CHUNK : SMALL_CHUNK)};
+    m.chunks = qy_ceil_div(e->row, m.chunk);
+    m.width = m.chunk + (whole ? e->channels / m.groups : 0);
+    m.wanted = QY_MAX(PATCHES_PER_ELEMENT * m.chunk, whole ? 8192 : 512);
+    m.at_once = whole ? 256 : 32;
+    QY_NEW(m.second, arena, m.groups * m.chunks * m.chunk * m.width, err);
+    QY_NEW(m.patches, arena, m.at_once * m.groups * e->row, err);
+    if (whole) QY_NEW(m.errors, arena, m.at_once * m.groups * e->row, err);
+    if (whole) QY_NEW(m.effects, arena, m.at_once * e->channels, err);
+    *out = m;
     return QY_OK;
 }
 
@@ -49,67 +61,89 @@ static int64_t source_of(const qy_node *layer, int64_t position, int64_t tap) {
 static void gather(const qy_hessian *m, const float *input, int64_t position, float *patch) {
     const qy_node *layer = m->encoding->layer;
     const qy_shape *in = &layer->in[0]->shape, *out = &layer->out[0]->shape;
-    const bool flat = layer->op == &qy_op_linear;
+    const bool flat = !qy_has_trait(layer, QY_SLIDES);
     const int64_t taps = taps_of(m->encoding), channels = m->groups * layer->in[1]->shape.dim[1];
     const int64_t plane = flat ? 1 : (int64_t)qy_shape_span(in, 2, in->rank);
     const int64_t places = flat ? 1 : (int64_t)qy_shape_span(out, 2, out->rank);
+    const int64_t by_place = m->errors ? 1 : channels, by_channel = m->errors ? plane : 1;
     input += position / places * channels * plane;
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t source = flat ? 0 : source_of(layer, position % places, tap);
         for (int64_t c = 0; c < channels; c++) {
-            const float x = source < 0 ? 0 : input[source * channels + c];
+            const float x = source < 0 ? 0 : input[source * by_place + c * by_channel];
             patch[c * taps + tap] = fabsf(x) < 1e15f && fabsf(x) > 1e-15f ? x : 0;
         }
     }
 }
 
-// One trip over a block for all the patches that wait, which lie `stride` apart.
-static void add_to_block(float *restrict h, int64_t chunk, int64_t n, const float *restrict x,
-                         int64_t stride) {
-    for (int64_t i = 0; i < n; i++, h += chunk) {
-        for (int64_t j = i / 4 * 4; j < n; j++) {
-            float sum = h[j];
-            for (int k = 0; k < AT_ONCE; k++) sum += x[k * stride + i] * x[k * stride + j];
-            h[j] = sum;
-        }
+// The patches that wait, on their way into one block.
+typedef struct {
+    const qy_hessian *m;
+    int64_t count, group, chunk;
+} addition;
+
+static int64_t start_of(const addition *a) {
+    return a->group * a->m->encoding->row + a->chunk * a->m->chunk;
+}
+
+static void add_effects(const void *job, qy_part part) {
+    const addition *a = job;
+    const qy_encoding *e = a->m->encoding;
+    const int64_t channels = e->channels / a->m->groups, size = a->m->groups * e->row;
+    const int64_t first = (int64_t)part.begin, count = (int64_t)(part.end - part.begin);
+    const float *w = (const float *)e->layer->in[1]->data + a->group * channels * e->row;
+    float *effects = a->m->effects + first * channels;
+    memset(effects, 0, (size_t)(count * channels) * sizeof *effects);
+    qy_gemm(effects, channels, qy_by_rows(a->m->errors + first * size + start_of(a), size),
+            qy_by_columns(w + a->chunk * a->m->chunk, e->row), count, channels,
+            qy_hessian_extent(a->m, a->chunk));
+}
+
+// The panels of a triangle differ in length, so long and short ones take turns.
+static void add_panels(const void *job, qy_part part) {
+    const addition *a = job;
+    const qy_hessian *m = a->m;
+    const int64_t n = qy_hessian_extent(m, a->chunk), size = m->groups * m->encoding->row;
+    const int64_t channels = m->width - m->chunk, last = qy_ceil_div(n, PANEL) - 1;
+    for (int64_t turn = (int64_t)part.begin; turn < (int64_t)part.end; turn++) {
+        const int64_t i = (turn % 2 ? last - turn / 2 : turn / 2) * PANEL,
+                      rows = QY_MIN(PANEL, n - i);
+        const float *x = m->patches + start_of(a) + i;
+        float *h = qy_hessian_block(m, a->group, a->chunk) + i * m->width;
+        qy_gemm(h + i, m->width, qy_by_columns(x, size), qy_by_rows(x, size), rows, n - i,
+                a->count);
+        if (m->errors)
+            qy_gemm(h + m->chunk, m->width, qy_by_columns(x, size),
+                    qy_by_rows(m->effects, channels), rows, channels, a->count);
     }
 }
 
-static void add_waiting(qy_hessian *m) {
-    const int64_t row = m->encoding->row, size = m->groups * row;
-    for (int64_t group = 0; group < m->groups; group++)
-        for (int64_t chunk = 0; chunk < m->chunks; chunk++)
-            add_to_block(qy_hessian_block(m, group, chunk), m->chunk, qy_hessian_extent(m, chunk),
-                         m->patches + group * row + chunk * m->chunk, size);
-    memset(m->patches, 0, (size_t)(AT_ONCE * size) * sizeof *m->patches);
+static void add_waiting(const qy_hessian *m, int64_t count) {
+    for (int64_t block = 0; count > 0 && block < m->groups * m->chunks; block++) {
+        const addition a = {m, count, block / m->chunks, block % m->chunks};
+        const size_t n = (size_t)qy_hessian_extent(m, a.chunk), width = (size_t)m->width;
+        if (m->errors) qy_parallel(m->threads, (size_t)count, n * (width - n), add_effects, &a);
+        qy_parallel(m->threads, (n + PANEL - 1) / PANEL, PANEL * width, add_panels, &a);
+    }
 }
 
-void qy_hessian_add(qy_hessian *m, const float *input, int64_t samples, qy_random *random) {
+void qy_hessian_add(qy_hessian *m, const float *input, const float *exact, int64_t samples,
+                    qy_random *random) {
     const qy_encoding *e = m->encoding;
     const int64_t positions = (int64_t)qy_value_count(e->layer->out[0]) / QY_MAX(e->channels, 1);
-    const int64_t share = qy_ceil_div(m->wanted, samples);
+    const int64_t share = qy_ceil_div(m->wanted, samples), size = m->groups * e->row;
     for (int64_t i = 0; i < QY_MIN(share, positions); i++) {
-        gather(m, input, share < positions ? qy_random_below(random, positions) : i,
-               m->patches + m->seen % AT_ONCE * m->groups * e->row);
-        if (++m->seen % AT_ONCE == 0) add_waiting(m);
+        const int64_t position = share < positions ? qy_random_below(random, positions) : i;
+        const int64_t at = m->seen % m->at_once * size;
+        gather(m, input, position, m->patches + at);
+        if (m->errors) gather(m, exact, position, m->errors + at);
+        for (int64_t k = at; m->errors && k < at + size; k++) m->errors[k] -= m->patches[k];
+        if (++m->seen % m->at_once == 0) add_waiting(m, m->at_once);
     }
 }
 
 void qy_hessian_finish(qy_hessian *m) {
-    if (m->seen % AT_ONCE != 0) add_waiting(m);
+    add_waiting(m, m->seen % m->at_once);
     const float share = 1 / (float)QY_MAX(m->seen, 1);
-    for (int64_t i = 0; i < m->groups * m->chunks * m->chunk * m->chunk; i++) m->second[i] *= share;
-}
-
-void qy_hessian_rescale(qy_hessian *m, const float *scales) {
-    const int64_t row = m->encoding->row, taps = taps_of(m->encoding);
-    for (int64_t i = 0; i < m->groups * row; i++) m->patches[i] = 1 / scales[i / taps];
-    for (int64_t block = 0; block < m->groups * m->chunks; block++) {
-        const int64_t group = block / m->chunks, chunk = block % m->chunks,
-                      n = qy_hessian_extent(m, chunk);
-        const float *factor = m->patches + group * row + chunk * m->chunk;
-        float *h = qy_hessian_block(m, group, chunk);
-        for (int64_t i = 0; i < n; i++)
-            for (int64_t j = i; j < n; j++) h[i * m->chunk + j] *= factor[i] * factor[j];
-    }
+    for (int64_t i = 0; i < m->groups * m->chunks * m->chunk * m->width; i++) m->second[i] *= share;
 }

@@ -1,30 +1,40 @@
 // The second moment of what a layer's rows are multiplied with: patches of its input, drawn at
 // random. An error e in a row of weights adds e' H e to the power of the output's error, where H is
 // that moment.
+//
+// If the input has errors of its own, d, which give the output an error of w' d, then C = E[x d' w]
+// says how much of that a row can make up for: the power is e' H e - 2 e' C, and a constant.
 #pragma once
 
 #include "base/random.h"
 #include "plan/plan.h"
 
-// H is kept in square blocks along its diagonal, of `chunk` elements of a row.
+// H is kept in square blocks along its diagonal, of `chunk` elements of a row. Each block has its
+// part of C to its right, if there is one: a column for each of the group's channels.
 typedef struct {
     const qy_encoding *encoding;
-    int64_t groups, chunk, chunks;
+    int threads;
+    int64_t groups, chunk, chunks, width;
     int64_t wanted, seen; // patches
-    float *second;        // [groups][chunks][chunk][chunk], the upper triangles
-    float *patches;       // a few of [groups][row], which wait to be added together
+    float *second;        // [groups][chunks][chunk][width]; of H, only the upper triangles
+    // Patches wait to be added together, `at_once` of them: [at_once][groups][row].
+    int64_t at_once;
+    float *patches, *errors, *effects; // the last two for C; effects are [at_once][channels]
 } qy_hessian;
 
-qy_status qy_hessian_create(const qy_encoding *e, qy_arena *arena, qy_hessian *out, qy_error *err);
-// From one sample of the layer's input, with its channels innermost, out of `samples` to come.
-void qy_hessian_add(qy_hessian *m, const float *input, int64_t samples, qy_random *random);
+// A `whole` one has C, and blocks as wide as most rows. The others are small enough for all of a
+// model's to be gathered at once.
+qy_status qy_hessian_create(const qy_encoding *e, bool whole, int threads, qy_arena *arena,
+                            qy_hessian *out, qy_error *err);
+
+// Adds one sample of the layer's input, out of `samples` to come. A whole Hessian also takes the
+// float model's input, and both are row-major; otherwise the channels are innermost.
+void qy_hessian_add(qy_hessian *m, const float *input, const float *exact, int64_t samples,
+                    qy_random *random);
 void qy_hessian_finish(qy_hessian *m);
 
-// After input channel c has been divided by scales[c].
-void qy_hessian_rescale(qy_hessian *m, const float *scales);
-
 static inline float *qy_hessian_block(const qy_hessian *m, int64_t group, int64_t chunk) {
-    return m->second + (group * m->chunks + chunk) * m->chunk * m->chunk;
+    return m->second + (group * m->chunks + chunk) * m->chunk * m->width;
 }
 
 // How many of a block's rows are in use; the last block may be short.

@@ -3,8 +3,7 @@
 #include <math.h>
 
 #define PERCENTILE_TAIL 1e-5
-// A wide format has steps to spare, and samples to come may go further than those seen.
-#define HEADROOM 2
+#define TIGHT_HEADROOM 1.25F
 enum { COARSE_BINS = 256, FINE_BINS = 4096 };
 
 static qy_calibrator calibrator_of(const qy_range_observer *o, const qy_group *group) {
@@ -47,6 +46,22 @@ static void observe(void *context, qy_program *program, const qy_observation *te
             h ? QY_MIRROR(program, h->counts, h->n_bins + QY_SPARE_BINS, QY_UPDATED) : QY_NO_SLOT);
 }
 
+static void add_to_hessian(void *context, const qy_node *layer, void *const *arguments) {
+    qy_range_observer *o = context;
+    const float *input = arguments[0];
+    qy_hessian *h = &o->hessians[o->sweep.config.plan->encoding_of[layer->id]];
+    for (int k = 0; k < o->sweep.batches.valid; k++, input += qy_value_count(layer->in[0]))
+        qy_hessian_add(h, input, NULL, o->sweep.batches.count, &o->random);
+}
+
+static void observe_layer(void *context, qy_program *program, const qy_node *layer, qy_slot input,
+                          qy_slot product) {
+    (void)product;
+    qy_range_observer *o = context;
+    if (o->hessians && o->sweep.config.plan->encoding_of[layer->id] >= 0)
+        QY_EMIT(program, HOST_CALL, (&(qy_host_call){add_to_hessian, o}), input);
+}
+
 qy_status qy_observe_ranges(qy_range_observer *o, qy_arena *arena, qy_error *err) {
     const qy_plan *plan = o->sweep.config.plan;
     QY_NEW(o->extremes, arena, plan->graph->values.count, err);
@@ -61,7 +76,7 @@ qy_status qy_observe_ranges(qy_range_observer *o, qy_arena *arena, qy_error *err
         o->histograms[i].n_bins = bins;
         QY_NEW(o->histograms[i].counts, arena, bins + QY_SPARE_BINS, err);
     }
-    return qy_sweep_run(&o->sweep, (qy_run_hooks){observe, .context = o}, err);
+    return qy_sweep_run(&o->sweep, (qy_run_hooks){observe, observe_layer, .context = o}, err);
 }
 
 static qy_range choose(const qy_range_observer *o, int index, double clip_weight) {
@@ -75,7 +90,8 @@ static qy_range choose(const qy_range_observer *o, int index, double clip_weight
     case QY_CALIBRATE_ENTROPY: return qy_entropy_range(h, &group->format);
     case QY_CALIBRATE_DEFAULT: break;
     }
-    if (group->format.bits >= QY_WIDE_BITS) return (qy_range){HEADROOM * h->lo, HEADROOM * h->hi};
+    const float room = o->tight ? TIGHT_HEADROOM : QY_HEADROOM;
+    if (group->format.bits >= QY_WIDE_BITS) return (qy_range){room * h->lo, room * h->hi};
     if (h->n_bins == 0 || isinf(clip_weight)) return extremes;
     return qy_least_error_range(h, &group->format, clip_weight, o->sums);
 }

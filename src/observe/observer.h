@@ -1,13 +1,20 @@
 // Finds the activations' ranges: one pass of the float model, and a calibrator for each group.
 #pragma once
 
+#include "observe/hessian.h"
 #include "observe/histogram.h"
 #include "observe/sweep.h"
+
+// A wide format has steps to spare, and samples to come may go further than those seen.
+#define QY_HEADROOM 2
 
 typedef struct {
     qy_sweep sweep;
     qy_calibrator calibrator; // for the groups that name none; may be the default too
     bool extremes_only;       // by default
+    qy_hessian *hessians;     // optional, by encoding: the same pass adds to them
+    qy_random random;         // draws their patches
+    bool tight;               // wide formats keep less room beyond what was seen
 
     qy_histogram *histograms; // by group
     qy_range *extremes;       // by value id

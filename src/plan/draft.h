@@ -1,6 +1,7 @@
 // A plan in the making, and the stages that qy_plan_make takes it through. Private to this folder.
 #pragma once
 
+#include "base/map.h"
 #include "plan/plan.h"
 #include "target/settings.h"
 
@@ -13,7 +14,7 @@ typedef struct {
 
 typedef struct {
     qy_settings settings;
-    bool integer;
+    bool integer, smooths;
     const char *reason;   // why it stays float; NULL if it has no float work to do
     qy_node *head, *next; // the main node of its unit, and the node that the unit absorbs after it
     qy_masking masking;
@@ -47,11 +48,16 @@ typedef struct {
     qy_error *err;
     qy_node_draft *nodes; // by the ids that nodes have before any requantize is added
     QY_LIST(qy_member *) members;
+    QY_LIST(qy_node *) smoothers; // the multiplications that qy_add_smoothers added
+    qy_map choices[2];            // by name: those for any operator, and those for one
 } qy_draft_plan;
+
+const qy_choice *qy_choice_for(const qy_draft_plan *draft, const qy_node *node); // or NULL
 
 // The stages, in order. The graph is tidy throughout, except after qy_join_groups.
 qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
+qy_status qy_add_smoothers(qy_draft_plan *draft);
 qy_status qy_form_units(qy_draft_plan *draft);
 qy_status qy_keep_float(qy_draft_plan *draft); // a step of qy_form_units
 qy_status qy_find_masks(qy_draft_plan *draft);
@@ -59,6 +65,8 @@ qy_status qy_join_groups(qy_draft_plan *draft);
 // Sets each group's floor, ceiling and reach, once the plan's tables are filled.
 qy_status qy_bound_groups(qy_plan *plan, qy_arena *scratch, qy_error *err);
 qy_status qy_review_recipe(const qy_draft_plan *draft, const qy_plan *plan);
+
+qy_status qy_list_factors(const qy_draft_plan *draft, qy_plan *plan);
 
 // Members.
 qy_member *qy_member_root(qy_member *member);

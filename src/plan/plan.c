@@ -114,6 +114,7 @@ static qy_status add_unit(const qy_draft_plan *draft, qy_plan *plan, qy_node *he
         plan->unit_of[unit.nodes[i]->id] = plan->units.count;
     }
     if (!d) unit.widths = requantize_widths(draft, plan, head);
+    unit.smooths = d && d->smooths;
     if (d && d->integer) unit.widths = d->settings.widths;
     QY_PUSH(plan->units, &plan->graph->arena, draft->err, unit);
     if (!d || !d->integer || !qy_is_layer(head)) return QY_OK;
@@ -170,15 +171,27 @@ static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
     QY_TRY(qy_bound_groups(plan, draft->scratch, draft->err));
     link_masks(draft, plan);
     start_ranges(draft, plan);
+    QY_TRY(qy_list_factors(draft, plan));
     QY_TRY(list_units(draft, plan, drafted, n_drafted));
     return warn_of_unused_blocks(draft, plan, n_drafted);
 }
 
+const qy_choice *qy_choice_for(const qy_draft_plan *draft, const qy_node *node) {
+    const qy_choice *own = qy_map_get(&draft->choices[true], node->name);
+    return own && own->op == node->op ? own : qy_map_get(&draft->choices[false], node->name);
+}
+
 static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     qy_graph *graph = draft->graph;
+    for (int i = 0; i < draft->request->n_choices; i++) {
+        const qy_choice *choice = &draft->request->choices[i];
+        QY_TRY(qy_map_put(&draft->choices[choice->op != NULL], draft->scratch, choice->node,
+                          (void *)choice, draft->err));
+    }
     QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
     QY_TRY(qy_expose_masks(graph, draft->err));
     QY_TRY(qy_rewrite_for_target(graph, draft->request->rules, draft->err));
+    QY_TRY(qy_add_smoothers(draft));
     QY_TRY(warn_of_symbolic_sizes(draft));
     QY_TRY(qy_form_units(draft));
     QY_TRY(qy_find_masks(draft));

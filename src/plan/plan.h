@@ -33,6 +33,7 @@ typedef struct {
     int n_nodes;
     qy_widths widths;   // zeros if it stays float, or computes only on integers or shapes
     const char *reason; // why it stays float, or NULL
+    bool smooths;       // planning added it, to hold the scales of a layer's channels
 } qy_unit;
 
 typedef struct {
@@ -40,6 +41,9 @@ typedef struct {
     QY_LIST(qy_unit) units;
     QY_LIST(qy_group) groups;
     QY_LIST(qy_encoding) encodings;
+    // Vectors that a node multiplies by or adds, each with a grid of its own. Fitting may change
+    // them.
+    QY_LIST(qy_value *) factors;
     int *group_of;    // by value id; -1 for float, and inside a unit
     int *unit_of;     // by node id
     int *encoding_of; // by node id; -1 for none
@@ -68,6 +72,9 @@ typedef struct {
 // value has one grid. The plan lives in the graph's arena. The same request gives the same ids.
 qy_status qy_plan_make(qy_graph *graph, const qy_plan_request *request, qy_plan **out,
                        qy_error *err);
+
+// After factors have changed, makes each one's grid cover it again.
+void qy_plan_follow_factors(const qy_plan *plan);
 
 // An encoding as kernels see it, and qy_weight_scales_update on those.
 qy_weight_layout qy_encoding_layout(const qy_encoding *encoding);

@@ -1,7 +1,6 @@
 // Decides which nodes compute in integers, at what widths, and which the device runs as one.
 #include <limits.h>
 
-#include "base/map.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
 #include "plan/draft.h"
@@ -33,17 +32,12 @@ static void set_widths(qy_draft_plan *draft, const qy_node *node, qy_widths widt
 
 static qy_status consult_rules(qy_draft_plan *draft) {
     const qy_plan_request *request = draft->request;
-    qy_map choices = {0};
-    for (int i = 0; i < request->n_choices; i++) {
-        const qy_choice *choice = &request->choices[i];
-        QY_TRY(qy_map_put(&choices, draft->scratch, choice->node, (void *)choice, draft->err));
-    }
     for (qy_node *node = draft->graph->first; node; node = node->next) {
         qy_node_draft *d = draft_of(draft, node);
         d->head = node;
         if (!qy_computes_floats(node)) continue;
         d->settings = qy_settings_for(request->rules, node);
-        const qy_choice *choice = qy_map_get(&choices, node->name);
+        const qy_choice *choice = qy_choice_for(draft, node);
         if (choice) {
             set_widths(draft, node, choice->widths);
             d->settings.widths_chosen = true;
@@ -51,6 +45,12 @@ static qy_status consult_rules(qy_draft_plan *draft) {
         }
         d->reason = why_float(node, &d->settings);
         d->integer = !d->reason;
+    }
+    for (int i = 0; i < draft->smoothers.count; i++) {
+        const qy_node *node = draft->smoothers.at[i];
+        qy_settings *settings = &draft_of(draft, node)->settings;
+        set_widths(draft, node, (qy_widths){settings->widths.weights, QY_MAX_BITS});
+        settings->widths_chosen = draft_of(draft, node)->smooths = true;
     }
     return QY_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define MOST_BYTES ((size_t)2 << 30)
+#define MOST_BYTES_BY_LAYER ((size_t)384 << 20)
 
 static void release_all(void *thing) {
     const qy_block_cache *s = thing;
@@ -14,7 +15,7 @@ static size_t peak_bytes(const qy_block_cache *s) {
     const qy_graph *graph = s->fit->graph;
     size_t live = 0, peak = 1;
     for (int i = 0; i < graph->inputs.count; i++) live += qy_sample_size(graph->inputs.at[i].value);
-    for (int b = 0; b < s->cut.blocks.count; b++) {
+    for (int b = 0; b < s->cut.blocks.count - s->by_layer; b++) {
         const qy_block *block = &s->cut.blocks.at[b];
         for (int i = 0; i < block->to.count; i++) live += qy_sample_size(block->to.at[i]);
         peak = QY_MAX(peak, 2 * live);
@@ -34,12 +35,12 @@ static qy_status reserve(qy_block_cache *s, const qy_value *value, bool exact, u
     return QY_OK;
 }
 
-qy_status qy_block_cache_open(qy_fit *fit, qy_arena *arena, qy_block_cache *out, qy_error *err) {
+qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *err) {
+    const qy_fit *fit = out->fit;
     const qy_graph *graph = fit->graph;
-    *out = (qy_block_cache){fit};
-    QY_TRY(qy_blocks_cut(fit->plan, arena, &out->cut, err));
-    out->count =
-        (int)QY_MIN((size_t)fit->samples.n_calibration, QY_MAX(MOST_BYTES / peak_bytes(out), 2));
+    const size_t most = out->by_layer ? MOST_BYTES_BY_LAYER : MOST_BYTES;
+    QY_TRY(qy_blocks_cut(fit->plan, out->by_layer, arena, &out->cut, err));
+    out->count = (int)QY_MIN((size_t)out->count, QY_MAX(most / peak_bytes(out), 2));
     QY_NEW(out->of, arena, graph->values.count, err);
     QY_TRY(qy_arena_defer(arena, release_all, out, err));
     uint8_t **inputs;
@@ -88,6 +89,8 @@ static qy_status advance(qy_block_cache *s, const qy_block *block, bool exact, q
     qy_run *run;
     uint8_t **results;
     QY_TRY(qy_run_open(&config, scratch, &run, err));
+    for (int i = 0; !exact && s->by_layer && i < config.plan->groups.count; i++)
+        qy_run_quantize_group(run, i, false);
     QY_NEW(results, scratch, block->to.count, err);
     for (int i = 0; i < block->to.count; i++)
         QY_TRY(reserve(s, block->to.at[i], exact, &results[i], err));

@@ -11,13 +11,17 @@ typedef struct {
 
 typedef struct {
     qy_fit *fit;
+    // Blocks of one layer each, of which only the weights are rounded. The last is never advanced.
+    bool by_layer;
+    int count; // of samples; opening lowers it to as many as fit in memory
+
     qy_blocks cut;
     qy_cached_value *of; // by value id
-    int count;           // of samples: as many of the calibration samples as fit in memory
 } qy_block_cache;
 
-// Cuts the graph and reads the inputs. `arena` releases everything.
-qy_status qy_block_cache_open(qy_fit *fit, qy_arena *arena, qy_block_cache *out, qy_error *err);
+// Completes a cache whose first fields are set: cuts the graph and reads the inputs. `arena`
+// releases everything.
+qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *err);
 
 // Some values, exact or noisy, as a source of samples.
 qy_status qy_block_cache_source(const qy_block_cache *cache, const qy_values *values, bool exact,

@@ -66,7 +66,8 @@ static qy_status add_node(cutter *c, const qy_node *node, qy_arena *arena, qy_er
     return QY_OK;
 }
 
-qy_status qy_blocks_cut(const qy_plan *plan, qy_arena *arena, qy_blocks *out, qy_error *err) {
+qy_status qy_blocks_cut(const qy_plan *plan, bool by_layer, qy_arena *arena, qy_blocks *out,
+                        qy_error *err) {
     const qy_graph *graph = plan->graph;
     cutter c = {plan, out, .unit_end = -1};
     *out = (qy_blocks){0};
@@ -75,7 +76,7 @@ qy_status qy_blocks_cut(const qy_plan *plan, qy_arena *arena, qy_blocks *out, qy
     find_last_readers(graph, out->last_reader);
     for (const qy_node *node = graph->first; node; node = node->next) {
         const bool full = c.layers >= MOST_LAYERS || (c.layers >= FEWEST_LAYERS && c.open <= 1);
-        if (full && plan->encoding_of[node->id] >= 0 && node->id > c.unit_end)
+        if (plan->encoding_of[node->id] >= 0 && (by_layer || (full && node->id > c.unit_end)))
             QY_TRY(close_block(&c, node->id, arena, err));
         QY_TRY(add_node(&c, node, arena, err));
     }

@@ -17,7 +17,9 @@ typedef struct {
     int *last_reader; // by value id: a node's id; the node count for an output, or -1
 } qy_blocks;
 
-qy_status qy_blocks_cut(const qy_plan *plan, qy_arena *arena, qy_blocks *out, qy_error *err);
+// With `by_layer`, each layer starts a block of its own instead.
+qy_status qy_blocks_cut(const qy_plan *plan, bool by_layer, qy_arena *arena, qy_blocks *out,
+                        qy_error *err);
 
 // A forward-only executor of one block of the plan.
 qy_run_config qy_block_config(const qy_fit *fit, const qy_block *block, int batch);

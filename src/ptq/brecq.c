@@ -279,7 +279,8 @@ qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     QY_NEW(j, scratch, 1, err);
     *j = (brecq){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
     QY_NEW(j->before, scratch, fit->fitted.size, err);
-    QY_TRY(qy_block_cache_open(fit, scratch, &j->cache, err));
+    j->cache = (qy_block_cache){fit, .count = (int)QY_MIN(fit->samples.n_calibration, INT32_MAX)};
+    QY_TRY(qy_block_cache_open(&j->cache, scratch, err));
     budget(j);
     QY_NEW(j->held, scratch, j->cache.count - j->n_learn, err);
     for (int i = j->n_learn; i < j->cache.count; i++) j->held[i - j->n_learn] = i;

@@ -5,7 +5,9 @@
 #include "ptq/equalization.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "observe/channel_stats.h"
 #include "ptq/region.h"
 
 // A channel that was quiet in the samples may not always be, so it counts as this much of the
@@ -14,6 +16,11 @@
 #define FEW_SAMPLES 1.5
 // On other samples other channels are loud, so each keeps room for this many times what was seen.
 #define HEADROOM 4.0
+// A few channels of a transformer are far louder than the rest on every sample. This share of all
+// channels is brought down to the loudest of the others; fewer where samples are scarce, and a
+// channel may be loud by chance. It serves DistilBERT and ViT-B, and costs small CNNs nothing.
+#define OUTLIERS 0.05
+#define SAMPLES_FOR_OUTLIERS 32.0
 // The model is rough; a smaller gain is not worth a change.
 #define WORTHWHILE 0.7
 
@@ -21,11 +28,10 @@ typedef struct {
     const qy_plan *plan;
     const qy_region *region;
     qy_channel_stats *stats;
-    qy_hessian *inputs;
-    bool *rescaled;
-    double quietest;
+    double quietest, outliers;
     // By channel:
     double *loudness; // the largest magnitude in the region's tensors
+    double usual;     // the loudness below which no channel is an outlier
     double *rows;     // the largest folded weight of the writers with one scale
     double *columns;  // the largest folded weight of the readers, relative to its scale
     double *leverage; // the sum of the squares of the readers' folded weights
@@ -36,8 +42,7 @@ static double square(double x) { return x * x; }
 static double levels(const qy_format *format) { return (double)format->hi - format->lo; }
 
 static const qy_channel_stats *stats_of(const model *m, const qy_value *value) {
-    const qy_channel_stats *stats = &m->stats[value->id];
-    return stats->channels && stats->axis == 1 ? stats : NULL;
+    return m->stats[value->id].channels ? &m->stats[value->id] : NULL;
 }
 
 static double loudest(const double *x, int64_t count) {
@@ -89,9 +94,10 @@ static double reader_noise(const model *m, int reader, const float *s) {
             for (int64_t i = first; i < first + inputs; i++)
                 power += input->power[i] / square(s[i]);
         }
+        const float *peaks = m->peaks[reader] + c * inputs;
         float reach = 0;
-        for (int64_t i = 0; i < inputs; i++)
-            reach = QY_MAX(reach, m->peaks[reader][c * inputs + i] * s[first + i]);
+#pragma omp simd reduction(max : reach)
+        for (int64_t i = 0; i < inputs; i++) reach = QY_MAX(reach, peaks[i] * s[first + i]);
         by_row += square(reach) * power;
         widest = fmax(widest, reach);
         all_power += power;
@@ -103,8 +109,8 @@ static double reader_noise(const model *m, int reader, const float *s) {
 static double predicted_noise(const model *m, const float *s) {
     const qy_region *region = m->region;
     double noise = 0;
-    for (int i = 0; i < region->values.count; i++)
-        noise += activation_noise(m, region->values.at[i], s);
+    for (int i = 0; i < region->tensors.count; i++)
+        noise += activation_noise(m, region->tensors.at[i].value, s);
     for (int i = 0; i < region->writers.count; i++)
         if (region->writers.at[i]->period == 1) noise += writer_noise(m, region->writers.at[i], s);
     for (int i = 0; i < region->readers.count; i++) noise += reader_noise(m, i, s);
@@ -139,27 +145,39 @@ static qy_status describe_reader(model *m, int reader, qy_arena *scratch, qy_err
             }
             m->peaks[reader][c * inputs + i] = peak;
             m->leverage[channel] += squares;
-            m->columns[channel] = fmax(m->columns[channel], peak / scale);
+            m->columns[channel] = QY_MAX(m->columns[channel], peak / scale);
         }
     }
     return QY_OK;
 }
 
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
 static qy_status describe(model *m, qy_arena *scratch, qy_error *err) {
     const qy_region *region = m->region;
-    QY_NEW(m->loudness, scratch, region->channels, err);
-    QY_NEW(m->rows, scratch, region->channels, err);
-    QY_NEW(m->columns, scratch, region->channels, err);
-    QY_NEW(m->leverage, scratch, region->channels, err);
+    const size_t channels = (size_t)region->channels;
+    QY_NEW(m->loudness, scratch, channels, err);
+    QY_NEW(m->rows, scratch, channels, err);
+    QY_NEW(m->columns, scratch, channels, err);
+    QY_NEW(m->leverage, scratch, channels, err);
     QY_NEW(m->peaks, scratch, region->readers.count, err);
-    for (int i = 0; i < region->values.count; i++) {
-        const qy_channel_stats *stats = stats_of(m, region->values.at[i]);
-        for (int64_t c = 0; stats && c < region->channels; c++)
+    for (int i = 0; i < region->tensors.count; i++) {
+        const qy_channel_stats *stats = stats_of(m, region->tensors.at[i].value);
+        for (size_t c = 0; stats && c < channels; c++)
             m->loudness[c] = fmax(m->loudness[c], fmaxf(-stats->lo[c], stats->hi[c]));
     }
-    const double most = loudest(m->loudness, region->channels);
-    for (int64_t c = 0; c < region->channels; c++)
-        m->loudness[c] = QY_MIN(HEADROOM * m->loudness[c], most);
+    double *sorted = qy_duplicate(scratch, m->loudness, channels * sizeof *sorted);
+    if (!sorted) return qy_no_memory(err);
+    qsort(sorted, channels, sizeof *sorted, ascending);
+    m->usual = fmax(sorted[channels - 1 - (size_t)(m->outliers * (double)channels)],
+                    sorted[channels - 1] / 256);
+    for (size_t c = 0; c < channels; c++)
+        m->loudness[c] = fmax(m->loudness[c], fmin(HEADROOM * m->loudness[c], m->usual));
+    for (int i = 0; i < region->multiplied.count; i++)
+        for (size_t c = 0; c < channels; c++)
+            m->leverage[c] += square(((const float *)region->multiplied.at[i]->data)[c]);
     for (int i = 0; i < region->writers.count; i++) describe_writer(m, region->writers.at[i]);
     for (int i = 0; i < region->readers.count; i++) QY_TRY(describe_reader(m, i, scratch, err));
     return QY_OK;
@@ -170,38 +188,50 @@ typedef struct {
     double activations, rows, columns;
 } blend;
 
-static void blend_in(float *s, const double *sizes, int64_t count, double quietest, double power) {
-    const double most = loudest(sizes, count);
-    for (int64_t c = 0; most > 0 && power != 0 && c < count; c++)
-        s[c] *= (float)pow(quietest + (1 - quietest) * sizes[c] / most, power);
+static void blend_in(float *s, const double *sizes, int64_t count, double usual, double quietest,
+                     double power) {
+    for (int64_t c = 0; usual > 0 && power != 0 && c < count; c++)
+        s[c] *= (float)pow(quietest + (1 - quietest) * sizes[c] / usual, power);
 }
 
 static void make_scales(const model *m, blend b, float *s) {
     const int64_t channels = m->region->channels;
     for (int64_t c = 0; c < channels; c++) s[c] = 1;
-    blend_in(s, m->loudness, channels, m->quietest, b.activations);
-    blend_in(s, m->rows, channels, 1e-3, b.rows);
-    blend_in(s, m->columns, channels, 1e-2, -b.columns);
+    blend_in(s, m->loudness, channels, m->usual, m->quietest, b.activations);
+    blend_in(s, m->rows, channels, loudest(m->rows, channels), 1e-3, b.rows);
+    blend_in(s, m->columns, channels, loudest(m->columns, channels), 1e-2, -b.columns);
 }
 
-static void apply(const model *m, const float *s) {
-    qy_region_scale(m->region, s);
-    for (int i = 0; i < m->region->readers.count; i++)
-        qy_hessian_rescale(&m->inputs[m->region->readers.at[i] - m->plan->encodings.at], s);
-    for (int i = 0; i < m->region->values.count; i++) {
-        const qy_value *value = m->region->values.at[i];
-        qy_channel_stats *stats = &m->stats[value->id];
-        m->rescaled[value->id] = true;
-        if (stats->axis != 1) stats->channels = 0;
+// Moves the statistics as the tensors were moved, to (x - shift) / scale. Either may be NULL.
+static void note_change(const model *m, const float *shifts, const float *scales, bool *rescaled) {
+    for (int i = 0; i < m->region->tensors.count; i++) {
+        const int id = m->region->tensors.at[i].value->id;
+        const qy_channel_stats *stats = &m->stats[id];
+        rescaled[id] = true;
         for (int64_t c = 0; c < stats->channels; c++) {
-            stats->power[c] /= square(s[c]);
-            stats->lo[c] /= s[c];
-            stats->hi[c] /= s[c];
+            const float shift = shifts ? shifts[c] : 0, s = scales ? scales[c] : 1;
+            const float power = stats->power[c] - shift * (2 * stats->mean[c] - shift);
+            stats->power[c] = fmaxf(power, 0) / (s * s);
+            stats->mean[c] = (stats->mean[c] - shift) / s;
+            stats->lo[c] = (stats->lo[c] - shift) / s;
+            stats->hi[c] = (stats->hi[c] - shift) / s;
         }
     }
 }
 
-static qy_status equalize_region(model *m, qy_arena *scratch, qy_error *err) {
+// Takes each channel's mean out, where that is free.
+static qy_status centre(const model *m, bool *rescaled, qy_arena *scratch, qy_error *err) {
+    if (!m->region->offset) return QY_OK;
+    const qy_channel_stats *stats = stats_of(m, m->region->readers.at[0]->layer->in[0]);
+    if (!stats) return QY_OK;
+    const float *means = qy_duplicate(scratch, stats->mean, stats->channels * sizeof *means);
+    if (!means) return qy_no_memory(err);
+    qy_region_shift(m->region, means);
+    note_change(m, means, NULL, rescaled);
+    return QY_OK;
+}
+
+static qy_status equalize_region(model *m, bool *rescaled, qy_arena *scratch, qy_error *err) {
     static const blend blends[] = {
         {0.25, 0, 0},  {0.5, 0, 0},     {0.75, 0, 0},      {1, 0, 0},   {0, 0, 0.5},
         {0.5, 0, 0.5}, {0.25, 0, 0.75}, {0.75, 0, 0.25},   {0, 0.5, 0}, {0, 1, 0},
@@ -209,6 +239,7 @@ static qy_status equalize_region(model *m, qy_arena *scratch, qy_error *err) {
     };
     float *s;
     QY_NEW(s, scratch, m->region->channels, err);
+    QY_TRY(centre(m, rescaled, scratch, err));
     QY_TRY(describe(m, scratch, err));
     make_scales(m, (blend){0}, s);
     double least = WORTHWHILE * predicted_noise(m, s);
@@ -222,22 +253,45 @@ static qy_status equalize_region(model *m, qy_arena *scratch, qy_error *err) {
     }
     if (!best) return QY_OK;
     make_scales(m, *best, s);
-    apply(m, s);
+    qy_region_scale(m->region, s);
+    note_change(m, NULL, s, rescaled);
     return QY_OK;
 }
 
-qy_status qy_equalize(const qy_plan *plan, qy_layer_stats *stats, int64_t samples, bool *rescaled,
-                      qy_arena *scratch, qy_error *err) {
-    const double quietest = fmin(QUIETEST + FEW_SAMPLES / (double)samples, 1);
-    bool *taken;
-    QY_NEW(taken, scratch, plan->graph->values.count, err);
-    for (int i = 0; i < plan->encodings.count; i++) {
-        qy_region region;
-        QY_TRY(qy_region_find(plan, &plan->encodings.at[i], taken, scratch, &region, err));
-        if (!region.sound || region.channels < 2) continue;
-        QY_TRY(equalize_region(
-            &(model){plan, &region, stats->channels, stats->hessians, rescaled, quietest}, scratch,
-            err));
+static qy_status enlist(const qy_region *region, qy_channel_stats *stats, qy_arena *scratch,
+                        qy_error *err) {
+    for (int i = 0; i < region->tensors.count; i++)
+        QY_TRY(qy_channel_stats_enlist(&stats[region->tensors.at[i].value->id],
+                                       region->tensors.at[i].value, region->tensors.at[i].axis,
+                                       scratch, err));
+    return QY_OK;
+}
+
+qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error *err) {
+    const qy_plan *plan = fit->plan;
+    qy_regions regions;
+    qy_channel_stats *stats;
+    QY_TRY(qy_find_regions(plan, scratch, &regions, err));
+    if (regions.count == 0) return QY_OK;
+    QY_NEW(stats, scratch, plan->graph->values.count, err);
+    for (int i = 0; i < regions.count; i++) QY_TRY(enlist(&regions.at[i], stats, scratch, err));
+    for (const qy_encoding *e = plan->encodings.at; e < plan->encodings.at + plan->encodings.count;
+         e++)
+        if (e->period == 1)
+            QY_TRY(qy_channel_stats_enlist(&stats[e->layer->in[0]->id], e->layer->in[0],
+                                           qy_channel_axis(e->layer), scratch, err));
+    QY_TRY(qy_gather_channel_stats(sweep, stats, scratch, err));
+
+    const double samples = (double)fit->samples.n_calibration;
+    const double quietest = fmin(QUIETEST + FEW_SAMPLES / samples, 1);
+    const double outliers = OUTLIERS * square(fmin(samples / SAMPLES_FOR_OUTLIERS, 1));
+    for (int i = 0; i < regions.count; i++) {
+        qy_arena own = qy_arena_make(scratch->allocator);
+        model m = {plan, &regions.at[i], stats, quietest, outliers};
+        const qy_status status = equalize_region(&m, fit->rescaled, &own, err);
+        qy_arena_destroy(&own);
+        QY_TRY(status);
     }
+    qy_plan_follow_factors(plan);
     return QY_OK;
 }

@@ -1,9 +1,9 @@
-// Cross-layer equalization (Nagel et al., 2019): evens out the channels that have to share a grid.
+// Cross-layer equalization (Nagel et al., 2019), which on a transformer's norms and projections is
+// also called smoothing (SmoothQuant, Xiao et al., 2023) and shifting (Outlier Suppression+).
 #pragma once
 
-#include "observe/channel_stats.h"
+#include "observe/sweep.h"
+#include "ptq/fit.h"
 
-// Keeps the float function, and updates the statistics to match; they rest on so many `samples`.
-// Marks the tensors that it scales in `rescaled`, by value id.
-qy_status qy_equalize(const qy_plan *plan, qy_layer_stats *stats, int64_t samples, bool *rescaled,
-                      qy_arena *scratch, qy_error *err);
+// Measures the channels in `sweep`, and rescales those of each region where that promises to help.
+qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error *err);

@@ -1,6 +1,8 @@
 // A fit's life: the graph that it plans, the defaults of its options, and its copies.
 #include "ptq/fit.h"
 
+#include <omp.h>
+
 #include "base/file.h"
 #include "passes/decompose.h"
 #include "passes/passes.h"
@@ -26,6 +28,19 @@ qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
     };
 }
 
+int qy_fit_threads(const qy_fit *fit) {
+    return fit->job.options.threads > 0 ? fit->job.options.threads : omp_get_max_threads();
+}
+
+int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest) {
+    const double work = 2e11; // multiply-accumulates: a few seconds of one core
+    double each = 1;
+    for (const qy_node *node = fit->graph->first; node; node = node->next)
+        each += node->op->macs ? (double)node->op->macs(node) : 0;
+    return QY_MIN(QY_MIN(wanted, fit->samples.n_calibration),
+                  QY_MAX((int64_t)(work / each), fewest));
+}
+
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
 
 qy_value *qy_input_behind(qy_value *value, const qy_op *op) {
@@ -49,11 +64,10 @@ qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out,
     return QY_OK;
 }
 
-// A bias is free where the layer is one operator with or without it, and has no BatchNorm's.
+// Bias correction needs a bias, unless a BatchNorm follows.
 static bool gains_a_bias(const qy_node *layer) {
     const qy_use *next = qy_sole_use(layer->out[0]);
-    return !layer->in[2] && qy_channel_axis(layer) == 1 &&
-           !(next && next->node->op == &qy_op_batch_norm);
+    return !layer->in[2] && !(next && next->node->op == &qy_op_batch_norm);
 }
 
 // Exporters merge equal constants, but one layer's bias or statistics must not move with another's.

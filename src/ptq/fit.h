@@ -46,6 +46,13 @@ static inline bool qy_uses(const qy_fit *fit, qy_method method) {
 // A forward-only executor of the plan, for the caller to add to.
 qy_run_config qy_fit_config(const qy_fit *fit, int batch);
 
+int qy_fit_threads(const qy_fit *fit);
+
+// `wanted` samples, or fewer where a pass over them would be long: a sample of a large model has
+// many tokens or pixels, and so tells as much as many of a small one. Never fewer than `fewest`,
+// unless the fit has no more.
+int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest);
+
 // A constant that one node alone reads, and that can therefore be changed for its sake.
 bool qy_is_private(const qy_value *value);
 

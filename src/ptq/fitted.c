@@ -11,7 +11,8 @@
 #include "score/runner.h"
 
 int qy_end_of_parameters(const qy_node *node) {
-    return qy_is_layer(node) || node->op == &qy_op_batch_norm ? node->n_in : 0;
+    const bool is_norm = node->op == &qy_op_batch_norm || qy_has_trait(node, QY_NORMALIZES);
+    return qy_is_layer(node) || is_norm ? node->n_in : 0;
 }
 
 static uint64_t hash_text(uint64_t hash, const char *text) {
@@ -33,7 +34,8 @@ static qy_status claim(qy_labeller *keys, const char *wanted, const char *ending
 static uint64_t origin_of(const qy_labeller *keys, const qy_node *node, int operand) {
     if (!keys->hashes) return 0;
     uint64_t hash = hash_text(QY_HASH_SEED, qy_is_layer(node) ? "layer" : node->op->name);
-    if (operand > 1) hash = keys->parameters[node->in[1]->id].origin + (uint64_t)operand;
+    if (operand > 1 && node->in[1])
+        hash = keys->parameters[node->in[1]->id].origin + (uint64_t)operand;
     return qy_hash(hash, node->in[operand]->data, qy_sample_size(node->in[operand]));
 }
 
@@ -164,6 +166,14 @@ qy_status qy_list_fitted(qy_labeller *keys, const qy_graph *source, qy_plan *pla
             const qy_span span = {"param", keys->parameters[x->id], x->data, qy_sample_size(x)};
             QY_TRY(qy_store_add(out, arena, span, err));
         }
+    }
+    for (int i = 0; i < plan->factors.count; i++) {
+        const qy_value *x = plan->factors.at[i];
+        qy_label *label = &keys->parameters[x->id];
+        QY_TRY(claim(keys, *x->name ? x->name : x->uses->node->name, "", &label->name, err));
+        label->origin = qy_hash(QY_HASH_SEED, x->data, qy_sample_size(x));
+        const qy_span span = {"param", *label, x->data, qy_sample_size(x)};
+        QY_TRY(qy_store_add(out, arena, span, err));
     }
     for (int i = 0; i < plan->groups.count; i++) {
         qy_group *g = &plan->groups.at[i];

@@ -1,6 +1,13 @@
 #include "ptq/gptq.h"
 
-#include "ptq/fit.h"
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/parallel.h"
+#include "ptq/block_cache.h"
+#include "ptq/cholesky.h"
+#include "ptq/weight_clipping.h"
 
 // The diagonal grows by this share, and by more where patches are few beside a block's size, so
 // that no correlation is trusted further than it was seen.
@@ -8,157 +15,259 @@
 #define SCARCITY 0.5
 
 // Rounding a row is serial, so this many are rounded side by side: channels, or one at many scales.
-enum { LANES = 32 };
+enum { LANES = 32, PANEL = 32 };
 // From one scale that is tried to the next, the outermost code moves by this share of a step.
 #define TRIAL_SPACING 0.066f
-enum { FINER_TRIALS = 13 }; // the rest are coarser than the channel's own scale
+enum { FINER_TRIALS = 13 };      // the rest are coarser than the channel's own scale
+enum { LONGEST_SEARCHED = 144 }; // row
+enum { MOST_SAMPLES = 256 };
 
 typedef float lanes[LANES];
 
+typedef struct {
+    float power;
+    int element;
+} ranked;
+
+// One thread's rows, by element in the rounder's order.
+typedef struct {
+    lanes *weights, *steps, *errors, *debts;
+    lanes cost; // the power of the error at the layer's output
+} workspace;
+
 // Works on one block of the input's moment, and the `n` elements of each row that meet it.
 typedef struct {
+    qy_encoding *encoding;
+    const qy_hessian *input;
     qy_weight_layout layout;
-    int64_t n;
-    double *r; // [n][n]: the block as R' D R, with D on the diagonal in place of R's ones
-    lanes *weights, *steps, *errors; // by element
-    lanes cost;                      // the power of the error at the layer's output
+    int64_t group, first, n, width;
+    ranked *order; // from the least important element to the most
+    float *u;      // [n][width]: the block in that order, after qy_cholesky
+    float *scratch;
+    workspace *spaces; // by thread
 } rounder;
 
-static qy_status open_rounder(const qy_hessian *m, qy_arena *scratch, rounder *out, qy_error *err) {
-    *out = (rounder){qy_encoding_layout(m->encoding)};
-    QY_NEW(out->r, scratch, m->chunk * m->chunk, err);
-    QY_NEW(out->weights, scratch, m->chunk, err);
-    QY_NEW(out->steps, scratch, m->chunk, err);
-    QY_NEW(out->errors, scratch, m->chunk, err);
+static qy_status open_rounder(rounder *b, qy_arena *scratch, qy_error *err) {
+    const qy_hessian *m = b->input;
+    QY_NEW(b->order, scratch, m->chunk, err);
+    QY_NEW(b->u, scratch, m->chunk * m->width, err);
+    QY_NEW(b->scratch, scratch, m->width * 2 * QY_CHOLESKY_PANEL, err);
+    QY_NEW(b->spaces, scratch, m->threads, err);
+    for (workspace *s = b->spaces; s < b->spaces + m->threads; s++) {
+        QY_NEW(s->weights, scratch, m->chunk, err);
+        QY_NEW(s->steps, scratch, m->chunk, err);
+        QY_NEW(s->errors, scratch, m->chunk, err);
+        QY_NEW(s->debts, scratch, m->chunk, err);
+    }
     return QY_OK;
 }
 
-static void factor(rounder *b, const qy_hessian *m, int64_t group, int64_t chunk) {
+static int by_power(const void *a, const void *b) {
+    const ranked *x = a, *y = b;
+    return x->power != y->power ? (x->power > y->power) - (x->power < y->power)
+                                : x->element - y->element;
+}
+
+static bool factor(rounder *b, int64_t group, int64_t chunk) {
+    const qy_hessian *m = b->input;
     const float *h = qy_hessian_block(m, group, chunk);
-    const int64_t n = b->n = qy_hessian_extent(m, chunk);
-    const double damping = DAMPING + SCARCITY * (double)n / (double)QY_MAX(m->seen, 1);
-    double *r = b->r, mean = 1e-30;
-    for (int64_t i = 0; i < n; i++) mean += h[i * m->chunk + i] / (double)n;
-    for (int64_t i = 0; i < n; i++) {
-        for (int64_t j = i; j < n; j++) r[i * n + j] = h[i * m->chunk + j];
-        r[i * n + i] += damping * (r[i * n + i] + 0.1 * mean);
+    const int64_t n = qy_hessian_extent(m, chunk), channels = m->width - m->chunk;
+    const double damping = DAMPING + SCARCITY * (double)n / (double)m->seen;
+    // Where patches are few, only half of the input's error is made up for.
+    const double trust = 1 - 0.5 * (double)n / (double)(n + m->seen);
+    double mean = 1e-30;
+    b->group = group, b->first = chunk * m->chunk, b->n = n, b->width = n + channels;
+    for (int i = 0; i < n; i++) {
+        b->order[i] = (ranked){h[i * (m->width + 1)], i};
+        mean += b->order[i].power / (double)n;
     }
+    qsort(b->order, (size_t)n, sizeof *b->order, by_power);
     for (int64_t i = 0; i < n; i++) {
-        const double pivot = r[i * n + i];
-        for (int64_t k = i + 1; k < n; k++) {
-            const double share = r[i * n + k] / pivot;
-            for (int64_t j = k; j < n; j++) r[k * n + j] -= share * r[i * n + j];
+        const int64_t from = b->order[i].element;
+        float *row = b->u + i * b->width;
+        for (int64_t j = i; j < n; j++) {
+            const int64_t to = b->order[j].element;
+            row[j] = h[QY_MIN(from, to) * m->width + QY_MAX(from, to)];
         }
-        for (int64_t j = i + 1; j < n; j++) r[i * n + j] /= pivot;
+        row[i] += (float)(damping * (row[i] + 0.1 * mean));
+        for (int64_t c = 0; c < channels; c++)
+            row[n + c] = (float)trust * h[from * m->width + m->chunk + c];
     }
+    return qy_cholesky(b->u, n, b->width, b->scratch);
 }
 
-// Moves the weights, from the last to the first, since row i of R involves only those after i.
-static void round_lanes(rounder *b) {
+// Brings U * errors + debts near to 0, from the last element to the first, since row i of U
+// involves only those from i on.
+static void round_lanes(const rounder *b, workspace *s) {
     const qy_format format = b->layout.format;
-    for (int k = 0; k < LANES; k++) b->cost[k] = 0;
-    for (int64_t i = b->n - 1; i >= 0; i--) {
-        const double *row = b->r + i * b->n;
-        lanes debt = {0};
-        for (int64_t j = i + 1; j < b->n; j++)
-            for (int k = 0; k < LANES; k++) debt[k] += (float)row[j] * b->errors[j][k];
+    memset(s->cost, 0, sizeof s->cost);
+    for (int64_t end = b->n, start; end > 0; end = start) {
+        start = QY_MAX(end - PANEL, 0);
+        qy_gemm(s->debts[start], LANES, qy_by_rows(b->u + start * b->width + end, b->width),
+                qy_by_rows((const float *)(s->errors + end), LANES), end - start, LANES,
+                b->n - end);
+        for (int64_t i = end - 1; i >= start; i--) {
+            const float *row = b->u + i * b->width;
+            lanes debt;
+            memcpy(debt, s->debts[i], sizeof debt);
+            for (int64_t j = i + 1; j < end; j++)
+                for (int k = 0; k < LANES; k++) debt[k] += row[j] * s->errors[j][k];
 #pragma omp simd
-        for (int k = 0; k < LANES; k++) {
-            const float moved = b->weights[i][k] - debt[k];
-            const float rounded = qy_nearest_weight(moved, b->steps[i][k], &format);
-            b->errors[i][k] = rounded - b->weights[i][k];
-            b->weights[i][k] = moved;
-            b->cost[k] += (float)row[i] * (rounded - moved) * (rounded - moved);
+            for (int k = 0; k < LANES; k++) {
+                const float moved = s->weights[i][k] - debt[k] / row[i];
+                const float rounded = qy_nearest_weight(moved, s->steps[i][k], &format);
+                s->errors[i][k] = rounded - s->weights[i][k];
+                s->weights[i][k] = moved;
+                s->cost[k] += row[i] * (rounded - moved) * row[i] * (rounded - moved);
+            }
         }
     }
 }
 
-// Loads the block's part of a row, which starts at element `first`. A silenced channel is loaded as
-// zeros, and gives false.
-static bool load_lane(rounder *b, int lane, const qy_encoding *e, int64_t channel, int64_t first) {
-    const float *w = (const float *)e->layer->in[1]->data + channel * e->row + first;
-    float step = 0;
-    for (int64_t i = 0, end_of_run = 0; i < b->n; i++) {
-        if (i == end_of_run) {
-            const int64_t block = (first + i) / e->run;
-            step = qy_weight_step(e->gain, e->scale,
-                                  qy_weight_run_at(&b->layout, channel * e->blocks + block));
-            end_of_run = (block + 1) * e->run - first;
-        }
-        b->weights[i][lane] = step != 0 ? w[i] : 0;
-        b->steps[i][lane] = step != 0 ? step : 1;
-    }
-    return step != 0;
+static float *row_of(const rounder *b, int64_t channel) {
+    return (float *)b->encoding->layer->in[1]->data + channel * b->layout.row + b->first;
 }
 
-static float trial_share(const qy_format *format, int lane) {
-    return expf((float)(lane - FINER_TRIALS) * TRIAL_SPACING / (float)format->hi);
-}
-
-static void search_channel(rounder *b, qy_encoding *e, int64_t channel, const lanes shares) {
-    if (!load_lane(b, 0, e, channel, 0)) return;
+// Loads the block's part of a row. A silenced channel is loaded as zeros, and gives false.
+static bool load_lane(const rounder *b, workspace *s, int lane, int64_t channel) {
+    const qy_encoding *e = b->encoding;
+    const float *w = row_of(b, channel), *scales = e->scale + channel % e->period * e->blocks;
+    const float *targets = b->u + b->n + channel % (e->channels / b->input->groups);
+    const bool heard = fabsf(e->gain[channel]) > QY_SILENT_GAIN;
     for (int64_t i = 0; i < b->n; i++) {
-        const float weight = b->weights[i][0], step = b->steps[i][0];
-        for (int k = 0; k < LANES; k++) {
-            b->weights[i][k] = weight;
-            b->steps[i][k] = step * shares[k];
+        const int element = b->order[i].element;
+        const unsigned block =
+            e->blocks > 1 ? (unsigned)(b->first + element) / (unsigned)e->run : 0;
+        s->weights[i][lane] = heard ? w[element] : 0;
+        s->steps[i][lane] = heard ? scales[block] / e->gain[channel] : 1;
+        s->debts[i][lane] = b->width > b->n ? -targets[i * b->width] : 0;
+    }
+    return heard;
+}
+
+// A short row lies much nearer to some grids than to others. This tries scales near each channel's
+// own, and keeps the one that leaves least error once the row is compensated.
+static void search_scales(const void *job, qy_part part) {
+    const rounder *b = job;
+    workspace *s = &b->spaces[part.index];
+    lanes shares;
+    for (int k = 0; k < LANES; k++)
+        shares[k] = expf((float)(k - FINER_TRIALS) * TRIAL_SPACING / (float)b->layout.format.hi);
+    for (size_t c = part.begin; c < part.end; c++) {
+        const int64_t channel = b->group * (b->layout.channels / b->input->groups) + (int64_t)c;
+        if (!load_lane(b, s, 0, channel)) continue;
+        for (int64_t i = 0; i < b->n; i++) {
+            for (int k = LANES - 1; k >= 0; k--) {
+                s->weights[i][k] = s->weights[i][0];
+                s->debts[i][k] = s->debts[i][0];
+                s->steps[i][k] = s->steps[i][0] * shares[k];
+            }
+        }
+        round_lanes(b, s);
+        int best = FINER_TRIALS;
+        for (int k = 0; k < LANES; k++)
+            if (s->cost[k] < s->cost[best]) best = k;
+        b->encoding->amax[channel] *= shares[best];
+    }
+}
+
+// Parts count in sets of LANES channels.
+static void compensate(const void *job, qy_part part) {
+    const rounder *b = job;
+    workspace *s = &b->spaces[part.index];
+    const int64_t per_group = b->layout.channels / b->input->groups;
+    for (int64_t c = (int64_t)part.begin * LANES; c < (int64_t)part.end * LANES; c += LANES) {
+        const int64_t channel = b->group * per_group + c, count = QY_MIN(LANES, per_group - c);
+        bool heard[LANES];
+        for (int k = 0; k < LANES; k++)
+            heard[k] = load_lane(b, s, k, channel + QY_MIN(k, count - 1));
+        round_lanes(b, s);
+        for (int k = 0; k < count; k++) {
+            float *w = row_of(b, channel + k);
+            for (int64_t i = 0; heard[k] && i < b->n; i++)
+                w[b->order[i].element] = s->weights[i][k];
         }
     }
-    round_lanes(b);
-    int best = FINER_TRIALS;
-    for (int k = 0; k < LANES; k++)
-        if (b->cost[k] < b->cost[best]) best = k;
-    e->amax[channel] *= shares[best];
 }
 
-static bool can_move(const qy_encoding *e) {
-    return qy_is_private(e->layer->in[1]) && e->format.bits < QY_WIDE_BITS;
+static void visit_blocks(rounder *b, void (*work)(const void *, qy_part),
+                         int64_t channels_at_once) {
+    const qy_hessian *m = b->input;
+    const size_t count = (size_t)qy_ceil_div(b->layout.channels / m->groups, channels_at_once);
+    for (int64_t block = 0; block < m->groups * m->chunks; block++)
+        if (factor(b, block / m->chunks, block % m->chunks))
+            qy_parallel(m->threads, count, (size_t)(b->n * b->n), work, b);
 }
 
-qy_status qy_gptq_search_scales(const qy_plan *plan, qy_encoding *e, const qy_hessian *input,
-                                qy_arena *scratch, qy_error *err) {
+static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessian *input,
+                              qy_arena *scratch, qy_error *err) {
+    const qy_plan *plan = fit->plan;
+    if (input->seen == 0 || e->row == 0) return QY_OK;
+    if (qy_uses(fit, QY_WEIGHT_CLIPPING)) QY_TRY(qy_clip_weights(plan, e, input, scratch, err));
+    if (!qy_uses(fit, QY_GPTQ) || !qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS)
+        return QY_OK;
+    rounder b = {e, input, qy_encoding_layout(e)};
+    QY_TRY(open_rounder(&b, scratch, err));
+    qy_pin_scales(plan, e);
     // At 8 bits the gain would drown in the noise of 8-bit activations.
     const bool matters = e->format.bits < 8 || plan->groups.at[e->input_group].format.bits > 8;
-    if (!can_move(e) || !matters || input->chunks > 1 || e->period != e->channels || e->blocks > 1)
-        return QY_OK;
-    rounder b;
-    lanes shares;
-    QY_TRY(open_rounder(input, scratch, &b, err));
-    for (int k = 0; k < LANES; k++) shares[k] = trial_share(&e->format, k);
-    qy_pin_scales(plan, e);
-    const int64_t per_group = e->channels / input->groups;
-    for (int64_t c = 0; c < e->channels; c++) {
-        if (c % per_group == 0) factor(&b, input, c / per_group, 0);
-        search_channel(&b, e, c, shares);
+    if (qy_uses(fit, QY_SCALE_SEARCH) && matters && e->row <= LONGEST_SEARCHED &&
+        input->chunks == 1 && e->period == e->channels && e->blocks == 1) {
+        visit_blocks(&b, search_scales, 1);
+        qy_encoding_update(plan, e);
     }
+    visit_blocks(&b, compensate, LANES);
     return QY_OK;
 }
 
-static void compensate_channels(rounder *b, const qy_encoding *e, int64_t channel, int count,
-                                int64_t first) {
-    bool heard[LANES];
-    for (int k = 0; k < LANES; k++)
-        heard[k] = load_lane(b, k, e, channel + QY_MIN(k, count - 1), first);
-    round_lanes(b);
-    float *w = (float *)e->layer->in[1]->data + channel * e->row + first;
-    for (int k = 0; k < count; k++, w += e->row)
-        for (int64_t i = 0; heard[k] && i < b->n; i++) w[i] = b->weights[i][k];
+qy_status qy_round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessian *input,
+                          qy_error *err) {
+    qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const qy_status status = round_weight(fit, e, input, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
 }
 
-qy_status qy_gptq(const qy_plan *plan, qy_encoding *e, const qy_hessian *input, qy_arena *scratch,
-                  qy_error *err) {
-    if (!can_move(e)) return QY_OK;
-    rounder b;
-    QY_TRY(open_rounder(input, scratch, &b, err));
-    qy_pin_scales(plan, e);
-    const int64_t per_group = e->channels / input->groups;
-    for (int64_t group = 0; group < input->groups; group++) {
-        for (int64_t chunk = 0; chunk < input->chunks; chunk++) {
-            factor(&b, input, group, chunk);
-            for (int64_t c = 0; c < per_group; c += LANES)
-                compensate_channels(&b, e, group * per_group + c, (int)QY_MIN(LANES, per_group - c),
-                                    chunk * input->chunk);
-        }
+// In turn.
+
+static qy_status round_on_cached(const qy_block_cache *cache, qy_encoding *e, qy_arena *scratch,
+                                 qy_error *err) {
+    const qy_fit *fit = cache->fit;
+    const qy_cached_value *x = &cache->of[e->layer->in[0]->id];
+    const size_t each = qy_value_count(e->layer->in[0]);
+    qy_random random = qy_random_make(fit->job.options.seed, (uint64_t)e->layer->id);
+    qy_hessian input;
+    if (!x->exact.data) return QY_OK; // it reads a constant
+    QY_TRY(qy_hessian_create(e, true, qy_fit_threads(fit), scratch, &input, err));
+    for (size_t i = 0; i < (size_t)cache->count; i++)
+        qy_hessian_add(&input, (const float *)x->noisy.data + i * each,
+                       (const float *)x->exact.data + i * each, cache->count, &random);
+    qy_hessian_finish(&input);
+    return round_weight(fit, e, &input, scratch, err);
+}
+
+// Activations stay in float, since their ranges are chosen afterwards.
+qy_status qy_round_weights_in_turn(qy_fit *fit, qy_arena *scratch, qy_error *err) {
+    qy_block_cache *cache;
+    QY_NEW(cache, scratch, 1, err);
+    *cache =
+        (qy_block_cache){fit, .by_layer = true,
+                         .count = (int)QY_MIN(qy_samples_fittable(&fit->samples), MOST_SAMPLES)};
+    QY_TRY(qy_block_cache_open(cache, scratch, err));
+    const int count = cache->cut.blocks.count;
+    for (int i = 0; i < count; i++) {
+        const qy_block *block = &cache->cut.blocks.at[i];
+        const int index = fit->plan->encoding_of[block->first];
+        qy_arena own = qy_arena_make(scratch->allocator);
+        const qy_status status =
+            index < 0 ? QY_OK : round_on_cached(cache, &fit->plan->encodings.at[index], &own, err);
+        qy_arena_destroy(&own);
+        QY_TRY(status);
+        QY_TRY(qy_progress_report(&fit->job.progress, "rounding", i + 1, count, err));
+        if (i + 1 == count) break;
+        QY_TRY(qy_block_cache_advance(cache, block, true, err));
+        QY_TRY(qy_block_cache_advance(cache, block, false, err));
+        qy_block_cache_release(cache, block);
     }
     return QY_OK;
 }

@@ -1,14 +1,15 @@
-// GPTQ (Frantar et al., 2023): rounds a row's elements in turn, and moves those still to come so
-// that they make up for the errors so far.
+// GPTQ (Frantar et al., 2023): rounds a row's elements in turn, the most important first, and moves
+// those still to come so that they make up for the errors so far. With a whole Hessian they also
+// make up for the errors of earlier layers, as in GPTAQ (Li et al., 2025).
 #pragma once
 
 #include "observe/hessian.h"
+#include "ptq/fit.h"
 
-// A short row lies much nearer to some grids than to others. This tries scales near each channel's
-// own, and keeps the one that leaves least error once the row is compensated.
-qy_status qy_gptq_search_scales(const qy_plan *plan, qy_encoding *e, const qy_hessian *input,
-                                qy_arena *scratch, qy_error *err);
+// Chooses a weight's scales and then compensates its rounding, as far as the fit uses those
+// methods. The weight is left unrounded, but moved.
+qy_status qy_round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessian *input,
+                          qy_error *err);
 
-// The weight is left unrounded, but moved.
-qy_status qy_gptq(const qy_plan *plan, qy_encoding *e, const qy_hessian *input, qy_arena *scratch,
-                  qy_error *err);
+// The same for every weight in turn, each on the inputs that the rounded weights before it give.
+qy_status qy_round_weights_in_turn(qy_fit *fit, qy_arena *scratch, qy_error *err);

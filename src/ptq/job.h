@@ -40,6 +40,7 @@ typedef struct {
     qy_calibrator calibrator;
     qy_effort effort;
     unsigned without; // qy_method bits
+    bool sketch;      // calibration stops once it has the ranges, which is enough to compare plans
     uint64_t seed;
     int threads;
     bool only_f32;

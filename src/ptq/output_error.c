@@ -3,6 +3,18 @@
 #include <math.h>
 #include <string.h>
 
+// Of a large output, such as a language model's, one run of elements in several is compared.
+enum { RUN = 251, MOST_KEPT = 1 << 23 };
+
+static size_t stride_of(const qy_value *value, int64_t samples) {
+    return RUN * (qy_value_count(value) * (size_t)samples / MOST_KEPT + 1);
+}
+
+static size_t kept_of(const qy_value *value, int64_t samples) {
+    const size_t count = qy_value_count(value), stride = stride_of(value, samples);
+    return count / stride * RUN + QY_MIN(count % stride, RUN);
+}
+
 qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t first, int64_t count,
                                qy_arena *arena, qy_error *err) {
     const int batch = qy_run_good_batch(fit->graph, count);
@@ -13,7 +25,7 @@ qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t fi
     QY_NEW(e->noise, arena, e->judged.values.count, err);
     for (int i = 0; i < e->judged.values.count; i++) {
         if (e->on_logits) judged[i] = qy_input_behind(judged[i], &qy_op_softmax);
-        QY_NEW(e->wanted[i], arena, (size_t)count * qy_value_count(judged[i]), err);
+        QY_NEW(e->wanted[i], arena, (size_t)count * kept_of(judged[i], count), err);
     }
     qy_cached_input *inputs;
     QY_TRY(qy_samples_cache(&fit->samples, first, (int)count, arena, &inputs, err));
@@ -29,18 +41,27 @@ qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t fi
     return qy_batches_open(&e->batches, arena, err);
 }
 
+static void visit_batch(qy_output_error *e, int output, bool records) {
+    const qy_value *value = e->judged.values.at[output];
+    const size_t each = qy_value_count(value), stride = stride_of(value, e->batches.count);
+    const float *got = qy_run_output(e->run, output);
+    float *wanted = e->wanted[output] + (size_t)e->batches.done * kept_of(value, e->batches.count);
+    for (int sample = 0; sample < e->batches.size; sample++, got += each) {
+        for (size_t at = 0; at < each; at += stride) {
+            const size_t count = QY_MIN(RUN, each - at);
+            if (records)
+                memcpy(wanted, got + at, count * sizeof *wanted);
+            else
+                qy_noise_add(&e->noise[output], wanted, got + at, count);
+            wanted += count;
+        }
+    }
+}
+
 static qy_status run_samples(qy_output_error *e, bool records, qy_error *err) {
     while (qy_next_batch(&e->batches, err)) {
         QY_TRY(qy_run_forward(e->run, false, err));
-        for (int i = 0; i < e->judged.values.count; i++) {
-            const size_t each = qy_value_count(e->judged.values.at[i]);
-            float *wanted = e->wanted[i] + (size_t)e->batches.done * each;
-            if (records)
-                memcpy(wanted, qy_run_output(e->run, i), e->batches.size * each * sizeof *wanted);
-            else
-                qy_noise_add(&e->noise[i], wanted, qy_run_output(e->run, i),
-                             e->batches.size * each);
-        }
+        for (int i = 0; i < e->judged.values.count; i++) visit_batch(e, i, records);
     }
     return e->batches.status;
 }

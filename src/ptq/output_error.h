@@ -14,7 +14,7 @@ typedef struct {
     qy_run *run;
     qy_batches batches; // all of them full
     qy_judged judged;
-    float **wanted; // by judged value, for all samples
+    float **wanted; // by judged value, for all samples; of a large one, only some runs of elements
     qy_noise *noise;
 } qy_output_error;
 

@@ -78,8 +78,9 @@ qy_status qy_samples_prepare(qy_samples *s, qy_error *err) {
 
 qy_batches qy_samples_batches(const qy_samples *s, int64_t first, int64_t count, int size,
                               qy_run *run) {
-    return (qy_batches){s->source, s->order + first,   count,
-                        size,      qy_run_inputs(run), &s->job->progress};
+    return (qy_batches){
+        s->source,        s->order + first, count, size, run ? qy_run_inputs(run) : NULL,
+        &s->job->progress};
 }
 
 qy_status qy_samples_cache(const qy_samples *s, int64_t first, int count, qy_arena *arena,

@@ -15,7 +15,7 @@ static qy_status list_powers(const qy_hessian *m, qy_arena *scratch, float **out
     QY_NEW(*out, scratch, count, err);
     for (int64_t i = 0; i < count; i++) {
         const float *block = qy_hessian_block(m, i / row, i % row / m->chunk);
-        total += (*out)[i] = block[i % row % m->chunk * (m->chunk + 1)];
+        total += (*out)[i] = block[i % row % m->chunk * (m->width + 1)];
     }
     for (int64_t i = 0; i < count; i++) (*out)[i] += (float)(0.05 * total / (double)count);
     return QY_OK;

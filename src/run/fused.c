@@ -30,6 +30,9 @@ static void lower_grad(qy_lowering *l, void *state) {
     const qy_fused *f = &s->fused;
     qy_slot *dy = qy_held(l, f->y)->grad;
     if (!dy[0]) return;
+    const qy_run_hooks *hooks = &l->config->hooks;
+    if (hooks->gradient && f->observed && s->trace)
+        hooks->gradient(hooks->context, l->program, f->y, qy_fetch(l, f->y, f->layout), dy);
     const size_t bf16_size = s->descriptor.count * sizeof(qy_bf16);
     const qy_slot bf16 = f->bf16_factors ? qy_slot_new(l->program, bf16_size) : QY_NO_SLOT;
     const qy_slot dx = !bf16 || f->norm ? qy_slot_for(l, f->y) : QY_NO_SLOT;

@@ -91,7 +91,7 @@ static void plan_grads(qy_lowering *l, layer *a) {
         a->input_grad = plan(l, a, of_input, on_codes);
         on_codes = is_in(a->input_grad, QY_CONV_BF16);
     }
-    a->weight_grad = plan(l, a, QY_CONV_W, on_codes);
+    if (!l->config->fixed_parameters) a->weight_grad = plan(l, a, QY_CONV_W, on_codes);
     if (is_in(a->input_grad, QY_CONV_BF16) && !is_in(a->weight_grad, QY_CONV_BF16))
         a->input_grad = plan(l, a, of_input, false);
 }
@@ -143,7 +143,9 @@ static void lower_grad(qy_lowering *l, void *state) {
     layer *a = state;
     const qy_slot dy = qy_take_grad(l, a->node->out[0], a->layout);
     if (!dy) return;
-    lower_weight_grad(l, a, dy);
+    const qy_run_hooks *hooks = &l->config->hooks;
+    if (hooks->layer_gradient) hooks->layer_gradient(hooks->context, l->program, a->node, dy);
+    if (a->weight_grad) lower_weight_grad(l, a, dy);
     if (a->input_grad) lower_input_grad(l, a, dy);
 }
 

@@ -28,6 +28,11 @@ typedef struct {
     // change the product, to which the bias is then added.
     void (*layer)(void *context, qy_program *program, const qy_node *layer, qy_slot input,
                   qy_slot product);
+    // In the backward pass: such a tensor, with the one or two terms of its gradient.
+    void (*gradient)(void *context, qy_program *program, const qy_value *value, qy_slot data,
+                     const qy_slot terms[2]);
+    // Likewise, the gradient of a layer's product, with the channels innermost.
+    void (*layer_gradient)(void *context, qy_program *program, const qy_node *layer, qy_slot grad);
     // In training, between the two passes. Its launches write the outputs' gradients, so neither
     // those nor the outputs travel to the host.
     void (*loss)(void *context, qy_program *program, const qy_slot *outputs, const qy_slot *grads);
@@ -51,6 +56,7 @@ typedef struct {
     int threads;       // 0 for all
     bool train;        // lower the backward pass too
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
+    bool fixed_parameters; // nor does it need any by weights or biases
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
     // leave everything quantized.
     bool only_f32;

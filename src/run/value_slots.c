@@ -123,7 +123,7 @@ static qy_status push_parameter(qy_lowering *l, qy_parameter parameter) {
 }
 
 qy_slot qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role) {
-    if (!value || !l->config->train) return QY_NO_SLOT;
+    if (!value || !l->config->train || l->config->fixed_parameters) return QY_NO_SLOT;
     qy_slot *slot = &qy_held(l, value)->parameter_grad;
     if (!*slot) {
         *slot = qy_slot_for(l, value);

@@ -40,6 +40,11 @@ void qy_columns_add(qy_columns *c, const float *x, size_t count) {
     }
 }
 
+double qy_column_power(const qy_columns *c, int64_t column) {
+    const double first = c->first[column];
+    return first * first + (2 * first * c->sums[column] + c->squares[column]) / (double)c->rows;
+}
+
 static double deviation(const qy_columns *c, int64_t column) {
     const double n = (double)c->rows, sum = c->sums[column];
     return sqrt((c->squares[column] - sum * sum / n) / (n - 1));

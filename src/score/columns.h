@@ -15,6 +15,7 @@ typedef struct {
 qy_status qy_columns_open(const qy_value *output, qy_arena *arena, qy_columns *out, qy_error *err);
 // Adds `count` elements, which are whole samples of the float model's output.
 void qy_columns_add(qy_columns *columns, const float *x, size_t count);
+double qy_column_power(const qy_columns *columns, int64_t column); // the mean square
 // `output` is the quantized model's.
 qy_status qy_columns_warn(const qy_columns *columns, const qy_port *output, qy_warnings *warnings,
                           qy_error *err);

@@ -170,6 +170,7 @@ static qy_status as_operands(const qy_key *key, const qy_yaml *value, void *fiel
 
 static const char *const granularities[] = {NULL, "tensor", "channel", "block"};
 static const char *const calibrators[] = {NULL, "minmax", "percentile", "mse", "entropy"};
+const char *const qy_side_names[] = {"neither", "input", "output", "both"};
 static const char *const supports[] = {"always", "preferred", "optional", "never"};
 static const char *const activation_kinds[] = {NULL, "signed", "unsigned", "symmetric"};
 static const char *const weight_kinds[] = {"narrow", "full"};
@@ -184,6 +185,7 @@ const qy_key qy_keys[] = {
     {"block_size", FIELD(block_size), as_integer, .most = QY_MAX_BLOCK},
     {"calibrator", FIELD(calibrator), WORDS(calibrators)},
     {"range", FIELD(range), as_range},
+    {"smooth", FIELD(smooth), WORDS(qy_side_names)},
     {"integer", FIELD(integer), WORDS(supports)},
     {"decompose", FIELD(decompose), as_flag},
     {"activations", FIELD(activations), WORDS(activation_kinds)},

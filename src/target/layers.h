@@ -71,6 +71,7 @@ typedef struct qy_key {
 } qy_key;
 
 extern const qy_key qy_keys[]; // ends in a NULL name
+extern const char *const qy_side_names[];
 
 // Fills in a layer that has its kind, path and bytes. Messages start with the line.
 qy_status qy_layer_read(qy_layer *layer, qy_arena *arena, qy_error *err);

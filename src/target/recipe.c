@@ -132,8 +132,10 @@ static void write_name(const char *name, qy_buffer *out) {
     qy_buffer_destroy(&pattern);
 }
 
-static bool same_widths(qy_widths a, qy_widths b) {
-    return a.weights == b.weights && a.activations == b.activations;
+static bool are_alike(const qy_choice *a, const qy_choice *b) {
+    return a->widths.weights == b->widths.weights &&
+           a->widths.activations == b->widths.activations && a->smooth == b->smooth &&
+           a->op == b->op;
 }
 
 qy_status qy_recipe_write(const qy_rules *rules, const qy_choice *choices, int n_choices,
@@ -151,9 +153,13 @@ qy_status qy_recipe_write(const qy_rules *rules, const qy_choice *choices, int n
     }
     for (int i = 0; i < n_choices; i++) {
         const qy_widths widths = choices[i].widths;
-        if (i == 0 || !same_widths(widths, choices[i - 1].widths))
-            qy_buffer_printf(out, "  - bits: w%da%d\n    names:\n", widths.weights,
-                             widths.activations);
+        if (i == 0 || !are_alike(&choices[i], &choices[i - 1])) {
+            qy_buffer_printf(out, "  - bits: w%da%d\n", widths.weights, widths.activations);
+            if (choices[i].op) qy_buffer_printf(out, "    ops: %s\n", choices[i].op->name);
+            if (choices[i].smooth)
+                qy_buffer_printf(out, "    smooth: %s\n", qy_side_names[choices[i].smooth]);
+            qy_buffer_printf(out, "    names:\n");
+        }
         write_name(choices[i].node, out);
     }
     return qy_buffer_status(out, err);

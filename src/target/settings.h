@@ -32,6 +32,7 @@ typedef struct {
     int block_size;
     qy_calibrator calibrator;
     qy_range range; // of the output; lo == hi for none
+    qy_sides smooth;
 
     // How the device computes.
     qy_integer_support integer;

@@ -94,7 +94,8 @@ qy_status qy_checkpoint_load(qy_checkpoint *c, const char *prefix, const qy_stor
         const qy_span *span = &store->spans.at[i];
         if (p->source) memcpy(span->data, p->source->bytes.data + p->done, span->size);
         p->done += span->size;
-        c->replanned |= !p->source;
+        // Version 1 fitted fewer kinds of parameter.
+        c->replanned |= !p->source && !(c->version_1.data && strcmp(span->kind, "param") == 0);
     }
     return QY_OK;
 }

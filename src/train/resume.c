@@ -145,6 +145,7 @@ static qy_status load_model(qy_resumer *r, const char *prefix, qy_error *err) {
     for (int i = 0; i < count; i++)
         if (!groups[i].fixed) groups[i].lo = NAN;
     QY_TRY(qy_checkpoint_load(&r->saved, prefix, &fit->fitted, err));
+    qy_plan_follow_factors(fit->plan);
     r->calibrated = 0;
     for (int i = 0; i < count; i++) r->calibrated += isnan(groups[i].lo) != 0;
     if (r->calibrated > 0) {

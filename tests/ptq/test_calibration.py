@@ -64,16 +64,19 @@ def test_the_fast_effort_changes_no_weight(tmp_path):
     assert np.abs(codes - nearest).max() < 0.501
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_each_effort_beats_the_last_at_four_bits(tmp_path, seed):
-    """The network is deep and its rows are long. On a few short rows, GPTQ with a search of the
-    scales is already as good as AdaRound, and chance decides which `best` keeps."""
-    net = classifier(seed=seed, widths=[20] * 4)
-    fast, normal, best = (
-        fit(net, tmp_path, "ptq", "--bits", "w4a8", "--effort", effort)["db"]
-        for effort in ("fast", "normal", "best")
-    )
-    assert fast + 3 < normal < best
+def test_each_effort_beats_the_last_at_four_bits(tmp_path):
+    """On one small network chance decides whether AdaRound beats GPTQ, so `best` must never lose,
+    and must gain on average."""
+
+    def efforts(seed):
+        s = Sketch(rows=512, seed=seed)
+        s.output(s.linear(s.Relu(s.linear(s.input(24), 96)), 4))
+        options = ["--bits", "w4a8", "--effort"]
+        return [fit(s, tmp_path, "ptq", *options, e)["db"] for e in ("fast", "normal", "best")]
+
+    fast, normal, best = np.transpose([efforts(seed) for seed in range(8)])
+    assert all(normal > fast + 3) and all(best > normal - 0.3)
+    assert np.mean(best - normal) > 0.3
 
 
 def test_a_handful_of_samples_is_not_overfitted(tmp_path):

@@ -20,6 +20,45 @@ def classifier(rows=256, seed=0, widths=(8, 12)):
     return s.output(s.linear(s.Flatten(s.GlobalAveragePool(x)), 4))
 
 
+def transformer(pre_norm, rows=64, seed=0, width=64, layers=2, loud=40.0):
+    """An encoder on 12 tokens in which, as in trained ones, a few channels are far the loudest."""
+    s = Sketch(rows=rows, seed=seed, batch=1)
+
+    def spread(count):
+        return np.where(np.arange(count) % 32 == 5, loud, 1.0)
+
+    def project(x, inputs, outputs):
+        weight = s.weights(len(outputs), len(inputs)).T * outputs / inputs[:, None]
+        return s.Add(s.MatMul(x, weight), s.random.normal(0, 0.1, len(outputs)))
+
+    def heads(x, *perm):
+        return s.Transpose(s.Reshape(x, [1, 12, 4, -1]), perm=perm)
+
+    def attend(x, inputs):
+        q, k, v = (project(x, inputs, flat) for _ in range(3))
+        scores = s.Mul(s.MatMul(heads(q, 0, 2, 1, 3), heads(k, 0, 2, 3, 1)), 0.25)
+        mixed = s.MatMul(s.Softmax(scores), heads(v, 0, 2, 1, 3))
+        return project(s.Reshape(s.Transpose(mixed, perm=[0, 2, 1, 3]), [1, 12, -1]), flat, flat)
+
+    def feed_forward(x, inputs):
+        hidden = project(x, inputs, spread(2 * width))
+        return project(s.Mul(hidden, s.Sigmoid(hidden)), spread(2 * width), flat)
+
+    def norm(x, gains):
+        return s.LayerNormalization(x, gains, s.random.normal(0, 0.1, width))
+
+    flat = np.ones(width)
+    x = project(s.input(12, 16), np.ones(16), flat)
+    x = s.Add(x, spread(width) - 1) if pre_norm else x
+    for part in [attend, feed_forward] * layers:
+        if pre_norm:
+            x = s.Add(x, part(norm(x, 8 / spread(width)), flat))
+        else:
+            x = norm(x, spread(width))
+            x = s.Add(s.Mul(x, 1 / spread(width)), part(x, spread(width)))
+    return s.output(project(norm(x, 8 / spread(width) if pre_norm else flat), flat, np.ones(8)))
+
+
 def fit(sketch, folder, command, *options):
     """The command's result, with `db`: the SQNR of what it wrote, in ONNX Runtime."""
     written = folder / "q.onnx"

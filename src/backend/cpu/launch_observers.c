@@ -89,10 +89,11 @@ static qy_status histogram(const qy_cpu_call *call) {
 // Adds x[c * stride] to channel c's statistics.
 static inline void add_row(const qy_channel_stats_arguments *a, size_t channels, const float *x,
                            size_t stride) {
-    float *power = a->power, *lo = a->lo, *hi = a->hi;
+    float *sum = a->sum, *power = a->power, *lo = a->lo, *hi = a->hi;
 #pragma omp simd
     for (size_t c = 0; c < channels; c++) {
         const float value = x[c * stride], usable = fabsf(value) < 1e12f ? value : 0;
+        sum[c] += usable;
         power[c] += usable * usable;
         lo[c] = usable < lo[c] ? usable : lo[c];
         hi[c] = usable > hi[c] ? usable : hi[c];
@@ -112,5 +113,31 @@ static qy_status channel_stats(const qy_cpu_call *call) {
     return QY_OK;
 }
 
+// A value beyond the group's bounds changes no output, whatever the gradient there may be.
+static double cost_on(qy_rounding grid, const qy_sensitivity_arguments *a, size_t count) {
+    const float lo = fmaxf(a->group->floor, -1e30f), hi = fminf(a->group->ceiling, 1e30f);
+    const float *more = a->more_dy ? a->more_dy : a->dy, share = a->more_dy != NULL;
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++) {
+        const float y = QY_CLAMP(a->y[i], lo, hi),
+                    code = QY_CLAMP(y / grid.scale, grid.lo, grid.hi);
+        const float error = ((code + 0x1.8p23f) - 0x1.8p23f) * grid.scale - y;
+        const float effect = error * (a->dy[i] + share * more[i]);
+        sum += fabsf(effect) < 1e18f ? effect * effect : 0;
+    }
+    return sum;
+}
+
+static qy_status sensitivity(const qy_cpu_call *call) {
+    const size_t count = *(const size_t *)call->descriptor;
+    QY_ARGUMENTS(qy_sensitivity_arguments, a, call);
+    a.cost->own += cost_on(qy_group_rounding(a.group), &a, count);
+    if (a.narrow)
+        a.cost->narrow += cost_on(qy_rounding_to(*a.narrow, &(qy_format){8, 0, 255}), &a, count);
+    return QY_OK;
+}
+
+const qy_cpu_kernel qy_cpu_SENSITIVITY = {sensitivity};
 const qy_cpu_kernel qy_cpu_HISTOGRAM = {histogram};
 const qy_cpu_kernel qy_cpu_CHANNEL_STATS = {channel_stats};
