@@ -65,6 +65,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int
     without: str | Sequence[str]
+    widen: Literal["none", "auto"]
     min_sqnr: float
     max_drop: float
     max_size: int | str

@@ -97,6 +97,9 @@ const qy_option qy_options[] = {
       .repeats = true},
      FITS, INTO(methods, fit.without)},
 
+    {{"widen", "none|auto", mixing, "auto: give 16 bits to the tensors that need them, and keep "
+      "most products at --bits"},
+     FITS, INTO(choice, goal.widen)},
     {{"min-sqnr", "DB", mixing, "widen the fewest tensors that give the worst output this SQNR"},
      FITS, INTO(real, goal.min_sqnr_db), 1e-9, 200, .excludes = "max-size"},
     {{"max-drop", "POINTS", mixing, "or that lose at most this much accuracy, or of the --metric; "

@@ -7,10 +7,7 @@
 #include "api/quantize.h"
 #include "passes/passes.h"
 
-bool qy_job_has_goal(const qy_job *job) {
-    const qy_goal *goal = &job->task->goal;
-    return !isnan(goal->min_sqnr_db) || !isnan(goal->max_drop) || goal->max_size > 0;
-}
+bool qy_job_has_goal(const qy_job *job) { return qy_goal_is_set(&job->task->goal); }
 
 bool qy_job_is_quick(const qy_job *job) {
     return job->options.effort == QY_EFFORT_FAST && !job->options.train && !qy_job_has_goal(job) &&
@@ -146,7 +143,7 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_feed_start_audit(job->feed, job->model, err));
     QY_TRY(plan_and_rehearse(job, fit, err));
     QY_TRY(check_eval_data(job, err));
-    if (!qy_job_has_goal(job)) return QY_OK;
+    if (!qy_job_has_goal(job) && !job->task->goal.widen) return QY_OK;
     qy_fit_destroy(*fit);
     *fit = NULL;
     qy_search_result found = {0};

@@ -92,8 +92,8 @@ typedef struct {
     bool scored_on_fitted;     // the scores come from the data that the fit saw
     bool cross_validated;      // they are those of a second fit, made without the scored samples
     bool quantized, target_by_default;
-    bool has_goal, goal_met;        // of a search for widths
-    bool lists_nodes, lists_layers; // the text has those tables too
+    bool has_goal, goal_met, widened; // of a search for widths
+    bool lists_nodes, lists_layers;   // the text has those tables too
     double figures[QY_N_FIGURES];
     qy_metric_row metric;
     QY_LIST(qy_option_row) call;

@@ -274,14 +274,17 @@ static void print_method(const qy_report *report, qy_buffer *out) {
 
 // With mixed widths, how many layers and nodes have each.
 static void print_widths(const qy_report *report, qy_buffer *out) {
-    if (!report->has_goal) return;
+    if (!report->has_goal && !report->widened) return;
     int weights[QY_MAX_BITS + 1] = {0}, results[QY_MAX_BITS + 1] = {0};
     for (int i = 0; i < report->nodes.count; i++) {
         weights[QY_MIN(report->nodes.at[i].weight_bits, QY_MAX_BITS)]++;
         results[QY_MIN(report->nodes.at[i].result_bits, QY_MAX_BITS)]++;
     }
     new_paragraph(out);
-    line(out, "The goal was %s, with these widths:", report->goal_met ? "met" : "not met");
+    if (report->has_goal)
+        line(out, "The goal was %s, with these widths:", report->goal_met ? "met" : "not met");
+    else
+        line(out, "--widen auto chose these widths:");
     qy_table table = qy_table_make("rrr", out->allocator);
     QY_CELLS(&table, "bits", "weights", "activations");
     for (int bits = 1; bits <= QY_MAX_BITS; bits++)

@@ -76,7 +76,7 @@ static void find_remedy(const qy_report *report, const qy_job *job, char *remedy
         snprintf(remedy, size, "the weights cost most, and --effort normal corrects them");
     else if (widens)
         snprintf(remedy, size,
-                 "the %s need more bits: give --bits w%da%d, or --min-sqnr 20 to widen only some",
+                 "the %s need more bits: give --bits w%da%d, or --widen auto to widen only some",
                  in_weights ? "weights" : "activations", wider.weights, wider.activations);
     else if (worst)
         snprintf(remedy, size,

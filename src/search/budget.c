@@ -1,6 +1,7 @@
-// The search under a size: measures each weight alone at each width that the target offers, starts
-// with all at the narrowest, and spends the bytes where they remove most error.
+// The search under a size: estimates what each weight costs at each width that the target offers,
+// starts with all at the narrowest, and spends the bytes where they remove most error.
 #include "search/candidate.h"
+#include "search/estimate.h"
 
 enum { MOST_WIDTHS = 15 };
 
@@ -42,14 +43,14 @@ static qy_status measure_width(budget *b, int index, qy_arena *scratch, int64_t 
     const int count = b->plan->encodings.count;
     qy_search_result choices;
     qy_fit *fit;
-    qy_quantizers weights;
+    qy_costs costs;
     qy_graph *frozen;
     for (int i = 0; i < count; i++) b->chosen[i] = index;
     QY_TRY(write_choices(b, scratch, &choices, err));
     QY_TRY(qy_candidate_fit(b->job, &choices, scratch, &fit, err));
-    QY_TRY(qy_candidate_sensitivities(fit, true, scratch, &weights, err));
-    for (int i = 0; i < QY_MIN(count, weights.count); i++)
-        b->errors[index * count + i] = weights.at[i].alone;
+    QY_TRY(qy_estimate_costs(fit, qy_samples_to_weigh(fit), false, scratch, &costs, err));
+    for (int i = 0; i < QY_MIN(count, fit->plan->encodings.count); i++)
+        b->errors[index * count + i] = costs.weights[i];
     QY_TRY(qy_fit_freeze(fit, &frozen, err));
     *size = qy_graph_weight_bytes(frozen);
     qy_graph_destroy(frozen);

@@ -1,6 +1,6 @@
 #include "search/candidate.h"
 
-enum { MEASURED_SAMPLES = 32 };
+enum { FEWEST_WEIGHED = 4, MOST_WEIGHED = 32 };
 
 static void destroy_fit(void *fit) { qy_fit_destroy(fit); }
 
@@ -17,21 +17,8 @@ qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, q
     return qy_fit_calibrate(*out, err);
 }
 
-qy_status qy_candidate_sensitivities(qy_fit *fit, bool only_weights, qy_arena *arena,
-                                     qy_quantizers *out, qy_error *err) {
-    qy_sensitivity sensitivity;
-    const int64_t samples = QY_CLAMP(fit->samples.n_calibration / 16, 4, MEASURED_SAMPLES);
-    QY_TRY(qy_sensitivity_open(fit, samples, arena, &sensitivity, err));
-    *out = sensitivity.all;
-    if (only_weights && out->count) {
-        out->at += fit->plan->groups.count;
-        out->count = out->capacity = fit->plan->encodings.count;
-    }
-    for (int i = 0; i < out->count; i++) {
-        QY_TRY(qy_sensitivity_measure(&sensitivity, &out->at[i], 1, &out->at[i].alone, err));
-        QY_TRY(qy_progress_report(&fit->job.progress, "weighing tensors", i + 1, out->count, err));
-    }
-    return QY_OK;
+int64_t qy_samples_to_weigh(const qy_fit *fit) {
+    return qy_affordable_samples(fit, MOST_WEIGHED, FEWEST_WEIGHED);
 }
 
 qy_status qy_choose_for_unit(const qy_unit *unit, qy_widths widths, qy_arena *arena,

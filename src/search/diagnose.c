@@ -1,79 +1,39 @@
-// Measuring each of N tensors alone would take N passes. Errors add up, roughly, so the list is
-// halved instead, always where the error is densest, until a few single tensors remain.
+// Estimates what all tensors cost, and then measures those that seem costliest.
 #include "search/diagnose.h"
 
 #include <math.h>
 
 #include "search/sensitivity.h"
 
-enum { MOST_PASSES = 40 };
 #define FINE_DB 35.0
-#define NEGLIGIBLE 1e-3 // of the whole error
+#define NEGLIGIBLE 1e-3      // of the whole error
+enum { SPARE_SUSPECTS = 3 }; // are measured too, since the estimates are rough
 
 typedef struct {
-    int costliest, passes;
+    int costliest;
     int64_t samples;
 } allowance;
 
-// About two thirds of what calibration's own pass costs, or a fifth where `ptq` is to be fast.
 static allowance allowance_for(const qy_fit *fit) {
     const int64_t known = fit->samples.n_calibration;
-    if (fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train)
-        return (allowance){3, MOST_PASSES / 2, QY_CLAMP(known / 128, 1, 32)};
-    return (allowance){5, MOST_PASSES, QY_CLAMP(known / 64, 2, 32)};
+    const bool hurries = fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train;
+    const int64_t wanted = hurries ? QY_CLAMP(known / 128, 1, 32) : QY_CLAMP(known / 64, 2, 32);
+    return (allowance){hurries ? 3 : 5,
+                       QY_CLAMP(qy_affordable_samples(fit, 256, 1) / 8, 1, wanted)};
 }
 
-// Of the list of quantizers.
-typedef struct {
-    int first, count;
-    double ratio;
-    bool measured; // otherwise its ratio is what its other half left
-} stretch;
-
-static bool is_settled(const stretch *s) { return s->count == 1 && s->measured; }
-
-static double urgency(const stretch *s) { return s->count ? s->ratio / sqrt(s->count) : -1; }
-
-// The most urgent of those that are not settled; NULL if enough settled ones are more so.
-static stretch *choose_next(stretch *all, int count, int enough) {
-    stretch *next = NULL;
-    for (stretch *s = all; s < all + count; s++)
-        if (s->count > 0 && !is_settled(s) && (!next || urgency(s) > urgency(next))) next = s;
-    for (const stretch *s = all; next && s < all + count; s++)
-        enough -= is_settled(s) && urgency(s) >= urgency(next);
-    return enough > 0 ? next : NULL;
-}
-
-// Measures the front half of `rest`, or all of it if it is one tensor.
-static qy_status split_off(qy_sensitivity *sensitivity, stretch *rest, stretch *front,
-                           qy_error *err) {
-    *front = (stretch){rest->first, (rest->count + 1) / 2, .measured = true};
-    QY_TRY(qy_sensitivity_measure(sensitivity, sensitivity->all.at + front->first, front->count,
-                                  &front->ratio, err));
-    *rest = (stretch){rest->first + front->count, rest->count - front->count,
-                      fmax(rest->ratio - front->ratio, rest->ratio / 8)};
-    return QY_OK;
-}
-
-static qy_status narrow_down(qy_sensitivity *sensitivity, allowance most, double whole,
-                             qy_arena *scratch, qy_quantizers *found, qy_error *err) {
-    stretch all[MOST_PASSES + 1] = {{0, sensitivity->all.count, whole, true}};
-    int count = 1;
-    for (; count <= most.passes; count++) {
-        stretch *next = choose_next(all, count, most.costliest);
-        if (!next || next->ratio <= NEGLIGIBLE * whole) break;
-        QY_TRY(split_off(sensitivity, next, &all[count], err));
-        QY_TRY(qy_progress_report(&sensitivity->fit->job.progress, "diagnosing", count, most.passes,
-                                  err));
-    }
-    for (const stretch *s = all; s < all + count; s++) {
-        if (!is_settled(s) || s->ratio <= NEGLIGIBLE * whole) continue;
-        qy_quantizer quantizer = sensitivity->all.at[s->first];
-        quantizer.alone = s->ratio;
-        QY_PUSH(*found, scratch, err, quantizer);
+// Leaves the costliest of a sorted list, with measured costs.
+static qy_status confirm(qy_sensitivity *sensitivity, int most, double whole, qy_quantizers *found,
+                         qy_error *err) {
+    found->count = QY_MIN(found->count, most + SPARE_SUSPECTS);
+    for (int i = 0; i < found->count; i++) {
+        QY_TRY(qy_sensitivity_measure(sensitivity, &found->at[i], 1, &found->at[i].alone, err));
+        QY_TRY(qy_progress_report(&sensitivity->fit->job.progress, "diagnosing", i + 1,
+                                  found->count, err));
     }
     qy_quantizers_sort(found);
-    found->count = QY_MIN(found->count, most.costliest);
+    found->count = QY_MIN(found->count, most);
+    while (found->count && found->at[found->count - 1].alone <= NEGLIGIBLE * whole) found->count--;
     return QY_OK;
 }
 
@@ -123,21 +83,24 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
                 "`quantry qat` trains the error away, with or without labels");
     else if (!fit->job.labels) // with labels, nearness to the float model is not the aim
         QY_PUSH(out->advice, arena, err, "train for more --epochs");
-    if (qy_rules_offer(fit->job.rules, (qy_widths){widths.weights, 16}) && widths.activations < 16)
-        QY_PUSH(out->advice, arena, err, "--min-sqnr DB widens just the tensors that need it");
+    if (qy_rules_offer(fit->job.rules, (qy_widths){widths.weights, 16}) &&
+        widths.activations < 16 && !fit->job.n_choices)
+        QY_PUSH(out->advice, arena, err,
+                "--widen auto, or --min-sqnr DB, widens just the tensors that need it");
     return QY_OK;
 }
 
 static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_diagnosis *out,
                           qy_error *err) {
     qy_sensitivity sensitivity;
-    qy_quantizers found = {0};
+    qy_quantizers found;
     double whole;
     const allowance most = allowance_for(fit);
+    QY_TRY(qy_quantizers_list(fit, most.samples, scratch, &found, err));
+    qy_quantizers_sort(&found);
     QY_TRY(qy_sensitivity_open(fit, most.samples, scratch, &sensitivity, err));
-    QY_TRY(qy_sensitivity_measure(&sensitivity, sensitivity.all.at, sensitivity.all.count, &whole,
-                                  err));
-    QY_TRY(narrow_down(&sensitivity, most, whole, scratch, &found, err));
+    QY_TRY(qy_sensitivity_measure(&sensitivity, found.at, found.count, &whole, err));
+    QY_TRY(confirm(&sensitivity, most.costliest, whole, &found, err));
     for (int i = 0; i < found.count; i++) {
         qy_costly_tensor costly;
         double together = found.at[0].alone;

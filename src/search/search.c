@@ -114,7 +114,7 @@ static qy_status search_quality(const qy_job *job, const qy_goal *goal, qy_arena
     if (out->met) return QY_OK;
 
     s.narrow = narrow;
-    QY_TRY(qy_candidate_sensitivities(narrow, false, scratch, &s.quantizers, err));
+    QY_TRY(qy_quantizers_list(narrow, qy_samples_to_weigh(narrow), scratch, &s.quantizers, err));
     qy_quantizers_sort(&s.quantizers);
     int too_few = 0, enough = s.quantizers.count;
     QY_TRY(try_count(&s, enough, &q, err));
@@ -136,8 +136,13 @@ qy_status qy_search(const qy_job *job, const qy_goal *goal, qy_arena *arena, qy_
     if (goal->max_size && !(isnan(goal->min_sqnr_db) && isnan(goal->max_drop)))
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "--max-size cannot go with --min-sqnr or --max-drop; give one goal");
+    if (goal->widen && qy_goal_is_set(goal))
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "--widen auto has no goal, so it cannot go with --min-sqnr, --max-drop or "
+                       "--max-size; give one of them");
     qy_arena scratch = qy_arena_make(arena->allocator);
-    const qy_status status = goal->max_size
+    const qy_status status = goal->widen ? qy_search_widen(job, arena, &scratch, out, err)
+                             : goal->max_size
                                  ? qy_search_budget(job, goal->max_size, arena, &scratch, out, err)
                                  : search_quality(job, goal, arena, &scratch, out, err);
     qy_arena_destroy(&scratch);

@@ -8,7 +8,12 @@ typedef struct {
     double min_sqnr_db;
     double max_drop;  // points of accuracy; without labels, of agreement with the float model
     int64_t max_size; // bytes of weights, biases and scales
+    enum { QY_WIDEN_NONE, QY_WIDEN_AUTO } widen; // a search without any of these
 } qy_goal;
+
+static inline bool qy_goal_is_set(const qy_goal *goal) {
+    return !isnan(goal->min_sqnr_db) || !isnan(goal->max_drop) || goal->max_size > 0;
+}
 
 typedef struct {
     QY_LIST(qy_choice) choices; // for qy_job.choices and qy_recipe_write

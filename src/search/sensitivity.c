@@ -2,6 +2,25 @@
 
 #include <stdlib.h>
 
+#include "search/estimate.h"
+
+qy_status qy_quantizers_list(const qy_fit *fit, int64_t samples, qy_arena *arena,
+                             qy_quantizers *out, qy_error *err) {
+    const qy_plan *plan = fit->plan;
+    qy_costs costs;
+    *out = (qy_quantizers){0};
+    QY_TRY(qy_estimate_costs(fit, samples, false, arena, &costs, err));
+    for (qy_group *group = plan->groups.at; group < plan->groups.at + plan->groups.count; group++) {
+        qy_quantizer quantizer = {group};
+        for (int i = 0; i < group->n_members; i++)
+            quantizer.alone += costs.tensors[group->members[i]->id].own;
+        QY_PUSH(*out, arena, err, quantizer);
+    }
+    for (int i = 0; i < plan->encodings.count; i++)
+        QY_PUSH(*out, arena, err, (qy_quantizer){NULL, &plan->encodings.at[i], costs.weights[i]});
+    return QY_OK;
+}
+
 qy_status qy_sensitivity_open(const qy_fit *fit, int64_t samples, qy_arena *arena,
                               qy_sensitivity *out, qy_error *err) {
     qy_plan *plan = fit->plan;
@@ -9,10 +28,6 @@ qy_status qy_sensitivity_open(const qy_fit *fit, int64_t samples, qy_arena *aren
     // in. Trained weights have adapted to each other, and have no original.
     *out = (qy_sensitivity){fit, {.original = fit->original}};
     QY_NEW(out->quantized, arena, plan->encodings.count, err);
-    for (int i = 0; i < plan->groups.count; i++)
-        QY_PUSH(out->all, arena, err, (qy_quantizer){.group = &plan->groups.at[i]});
-    for (int i = 0; i < plan->encodings.count; i++)
-        QY_PUSH(out->all, arena, err, (qy_quantizer){.encoding = &plan->encodings.at[i]});
     const int64_t known = fit->samples.n_calibration;
     samples = QY_MIN(samples, known);
     QY_TRY(qy_output_error_open(&out->error, fit, known - samples, samples, arena, err));

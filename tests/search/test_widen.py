@@ -1,0 +1,72 @@
+"""--widen auto."""
+
+import numpy as np
+import onnx
+import pytest
+
+from support.builder import Sketch
+from support.command import refusal
+from support.fitting import classifier, constants, fit, transformer
+
+HTP, AUTO = ["--target", "qnn-htp"], ["--widen", "auto"]
+
+
+def narrow_share(path):
+    """Of the multiply-accumulates, those on 8-bit operands."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True).graph
+    types = {value.name: value.type.tensor_type for value in graph.value_info}
+    makers = {node.output[0]: node for node in graph.node}
+    arrays, macs = constants(path), {True: 0, False: 0}
+    for node in graph.node:
+        if node.op_type in ("Gemm", "MatMul"):
+            x, y = (
+                [d.dim_value for d in types[n].shape.dim] for n in (node.input[0], *node.output)
+            )
+            macs[arrays[makers[node.input[0]].input[2]].itemsize == 1] += x[-1] * np.prod(y)
+    return macs[True] / (macs[True] + macs[False])
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+def test_a_transformer_gains_with_its_products_narrow(tmp_path, pre_norm):
+    sketch, recipe = transformer(pre_norm), tmp_path / "widths.yaml"
+    plain = fit(sketch, tmp_path, "ptq", *HTP)["db"]
+    found = fit(sketch, tmp_path, "ptq", *HTP, *AUTO, "--save-recipe", recipe)["db"]
+    assert found > plain + 6 and narrow_share(tmp_path / "q.onnx") > 0.85
+    assert fit(sketch, tmp_path, "ptq", *HTP, "--recipe", recipe)["db"] == pytest.approx(found)
+
+
+def test_a_resumed_training_keeps_what_smoothing_moved(tmp_path):
+    job = [transformer(False), tmp_path, "qat", *HTP, *AUTO, "--checkpoint", tmp_path / "run"]
+    first = fit(*job, "--steps", 4)["db"]
+    assert fit(*job, "--steps", 4, "--resume")["db"] == first
+
+
+def test_scores_survive_beside_pixels(tmp_path):
+    s = Sketch(batch=1)
+    x = s.input(50, 32)
+    for _ in range(3):
+        x = s.Relu(s.MatMul(x, s.weights(32, 32)))
+    pixels = s.Mul(s.Sigmoid(s.MatMul(x, s.weights(32, 4))), 400.0)
+    s.output(s.Concat(pixels, s.Sigmoid(s.MatMul(x, s.weights(32, 12))), axis=2))
+    assert not any("steps" in line for line in fit(s, tmp_path, "ptq", *HTP, *AUTO)["warnings"])
+    assert any("steps" in line for line in fit(s, tmp_path, "ptq", *HTP)["warnings"])
+
+
+def test_a_few_narrow_weights_get_eight_bits(tmp_path):
+    sketch, options = classifier(widths=(8, 32, 32)), [*HTP, "--bits", "w4a8"]
+    plain, found = (
+        fit(sketch, tmp_path, "ptq", *options),
+        fit(sketch, tmp_path, "ptq", *options, *AUTO),
+    )
+    assert found["db"] > plain["db"] + 2
+    assert plain["weight_bytes"] < found["weight_bytes"] < 1.14 * plain["weight_bytes"]
+
+
+def test_a_target_with_nothing_wider_says_so(tmp_path):
+    result = fit(classifier(), tmp_path, "ptq", "--target", "xnnpack", *AUTO)
+    assert any("--widen auto has no effect" in line for line in result["warnings"])
+
+
+def test_it_cannot_go_with_a_goal(tmp_path):
+    job = [*classifier().write(tmp_path), *HTP, *AUTO, "-o", tmp_path / "q.onnx"]
+    assert "--min-sqnr" in refusal("ptq", *job, "--min-sqnr", 30)
