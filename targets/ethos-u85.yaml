@@ -12,6 +12,11 @@ rules:
     npu: true
     source: vela
     confirmed: Vela 5.2.0
+  - formats: tflite
+    ops: [equal, less, less_equal, greater, greater_equal, cast]
+    npu: true
+    source: vela
+    confirmed: Vela 5.2.0
   - ops: resize
     when: linear_mode and any(input_size > 1)
     needs: factor >= 1 and 1024 % factor == 0

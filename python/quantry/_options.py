@@ -61,6 +61,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     eval: Data
     eval_labels: Data
     metric: Metric
+    variables: bool
     effort: Literal["fast", "normal", "best"]
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int

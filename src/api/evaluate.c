@@ -1,11 +1,34 @@
 // The eval command.
 #include "api/measure.h"
 #include "api/outputs.h"
+#include "score/runner.h"
+
+// Both models run on the first one's pairs of ports, so those must lie at the same places.
+static qy_status check_same_state(const qy_dataset *set, const qy_graph *reference, qy_error *err) {
+    for (int i = 0; i < set->n_feedback; i++) {
+        const qy_feedback pair = set->feedback[i];
+        const qy_port *state = &set->model->inputs.at[pair.input];
+        const size_t size = qy_sample_size(state->value);
+        if (pair.input >= reference->inputs.count || pair.output >= reference->outputs.count ||
+            qy_sample_size(reference->inputs.at[pair.input].value) != size ||
+            qy_sample_size(reference->outputs.at[pair.output].value) != size)
+            return qy_fail(err, QY_INVALID_ARGUMENT,
+                           "the float model has no state like '%s' as input %d and output %d",
+                           state->name, pair.input, pair.output);
+    }
+    return QY_OK;
+}
 
 static qy_status open_reference(const qy_job *job, qy_measurement *m, qy_error *err) {
     qy_graph *reference;
     QY_TRY(qy_open_model(job, &job->task->against, m->set->samples, job->arena, &reference, err));
     m->reference = reference;
+    QY_TRY(check_same_state(m->set, reference, err));
+    for (int i = 0; i < m->set->n_feedback; i++) { // so the data need not have them
+        const qy_feedback pair = m->set->feedback[i];
+        reference->inputs.at[pair.input].variable = reference->outputs.at[pair.output].variable =
+            m->model->inputs.at[pair.input].variable;
+    }
     if (qy_same_input_shapes(m->model, reference)) return QY_OK;
     qy_dataset own = {.origin = m->set->origin, .samples = m->set->samples};
     QY_TRY(qy_dataset_feed(job, &own, reference, err));

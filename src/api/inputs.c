@@ -28,6 +28,73 @@ static qy_status find_port(const qy_port *ports, int count, const char *kind, co
                    name, nearest.best ? nearest.best : "");
 }
 
+static qy_status check_pair(const qy_graph *model, qy_feedback pair, qy_error *err) {
+    const qy_value *from = model->outputs.at[pair.output].value;
+    const qy_value *to = model->inputs.at[pair.input].value;
+    if (qy_value_count(from) == qy_value_count(to) &&
+        qy_is_float(from->dtype) == qy_is_float(to->dtype))
+        return QY_OK;
+    return qy_fail(err, QY_INVALID_ARGUMENT, "the output is %s%s, but the input is %s%s",
+                   qy_dtype_name(from->dtype), qy_shape_text(&from->shape).text,
+                   qy_dtype_name(to->dtype), qy_shape_text(&to->shape).text);
+}
+
+static qy_status find_pair(const qy_graph *model, const qy_state_option *state, qy_feedback *out,
+                           qy_error *err) {
+    const qy_port *inputs = model->inputs.at, *outputs = model->outputs.at;
+    QY_TRY(find_port(outputs, model->outputs.count, "output", state->output, &out->output, err));
+    QY_TRY(find_port(inputs, model->inputs.count, "input", state->input, &out->input, err));
+    return check_pair(model, *out, err);
+}
+
+static bool feeds(const qy_feedback *pairs, int count, int input) {
+    for (int i = 0; i < count; i++)
+        if (pairs[i].input == input) return true;
+    return false;
+}
+
+qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_feedback **out,
+                           int *count, qy_error *err) {
+    const qy_state_options *states = &job->task->states;
+    qy_feedback *pairs;
+    QY_NEW(pairs, job->arena, states->count + model->outputs.count, err);
+    *out = pairs;
+    for (*count = 0; *count < states->count; ++*count) {
+        const qy_state_option *state = &states->at[*count];
+        QY_TRY_AT(find_pair(model, state, &pairs[*count], err), err, "--state %s=%s", state->output,
+                  state->input);
+        if (feeds(pairs, *count, pairs[*count].input))
+            return qy_fail(err, QY_INVALID_ARGUMENT, "--state feeds input '%s' twice",
+                           state->input);
+    }
+    for (int i = 0; i < model->outputs.count; i++) {
+        const qy_port *port = &model->outputs.at[i];
+        if (!port->variable) continue;
+        const qy_feedback pair = {.output = i, .input = qy_variable_input(model, port)};
+        QY_TRY_AT(check_pair(model, pair, err), err, "variable '%s'", port->name);
+        if (!feeds(pairs, *count, pair.input)) pairs[(*count)++] = pair;
+    }
+    return QY_OK;
+}
+
+// For --variables.
+static qy_status make_variables(const qy_job *job, qy_graph *model, qy_error *err) {
+    const qy_feedback *pairs;
+    int count;
+    QY_TRY(qy_find_feedback(job, model, &pairs, &count, err));
+    if (count == model->outputs.count)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "--variables would leave it without an output");
+    for (int i = 0; i < model->outputs.count; i++) model->outputs.at[i].variable = 0;
+    for (int i = 0; i < count; i++) {
+        qy_port *output = &model->outputs.at[pairs[i].output];
+        if (output->variable)
+            return qy_fail(err, QY_INVALID_ARGUMENT,
+                           "with --variables, output '%s' can feed only one input", output->name);
+        output->variable = model->inputs.at[pairs[i].input].variable = i + 1;
+    }
+    return QY_OK;
+}
+
 static qy_status give_shape(const qy_shape_option *given, qy_graph *graph, qy_error *err) {
     int index = 0;
     if (given->input)
@@ -89,6 +156,7 @@ qy_status qy_open_model(const qy_job *job, const qy_origin *origin, const qy_dat
     const qy_strings *outputs = &job->task->outputs;
     if (status == QY_OK && outputs->count > 0)
         status = qy_cut_outputs(*out, outputs->at, outputs->count, err);
+    if (status == QY_OK && job->task->variables) status = make_variables(job, *out, err);
     return qy_error_at(err, status, "%s", origin->name);
 }
 
@@ -145,38 +213,6 @@ qy_status qy_open_format_rules(const char *target, const qy_file_formats *format
     return qy_open_rules(request, formats, arena, out, err);
 }
 
-static qy_status find_pair(const qy_graph *model, const qy_state_option *state, qy_feedback *out,
-                           qy_error *err) {
-    const qy_port *inputs = model->inputs.at, *outputs = model->outputs.at;
-    QY_TRY(find_port(outputs, model->outputs.count, "output", state->output, &out->output, err));
-    QY_TRY(find_port(inputs, model->inputs.count, "input", state->input, &out->input, err));
-    const qy_value *from = outputs[out->output].value, *to = inputs[out->input].value;
-    if (qy_value_count(from) == qy_value_count(to) &&
-        qy_is_float(from->dtype) == qy_is_float(to->dtype))
-        return QY_OK;
-    return qy_fail(err, QY_INVALID_ARGUMENT, "the output is %s%s, but the input is %s%s",
-                   qy_dtype_name(from->dtype), qy_shape_text(&from->shape).text,
-                   qy_dtype_name(to->dtype), qy_shape_text(&to->shape).text);
-}
-
-qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_feedback **out,
-                           qy_error *err) {
-    const qy_state_options *states = &job->task->states;
-    qy_feedback *pairs;
-    QY_NEW(pairs, job->arena, states->count, err);
-    for (int i = 0; i < states->count; i++) {
-        const qy_state_option *state = &states->at[i];
-        QY_TRY_AT(find_pair(model, state, &pairs[i], err), err, "--state %s=%s", state->output,
-                  state->input);
-        for (int earlier = 0; earlier < i; earlier++)
-            if (pairs[earlier].input == pairs[i].input)
-                return qy_fail(err, QY_INVALID_ARGUMENT, "--state feeds input '%s' twice",
-                               state->input);
-    }
-    *out = pairs;
-    return QY_OK;
-}
-
 static qy_status open_data(const qy_origin *origin, const qy_preprocess *preprocess,
                            qy_arena *arena, qy_data **out, qy_error *err) {
     if (origin->path)
@@ -198,10 +234,10 @@ qy_status qy_dataset_open(const qy_job *job, const qy_origin *samples, const qy_
 qy_status qy_dataset_feed(const qy_job *job, qy_dataset *set, const qy_graph *model,
                           qy_error *err) {
     set->model = model;
-    QY_TRY(qy_find_feedback(job, model, &set->feedback, err));
+    QY_TRY(qy_find_feedback(job, model, &set->feedback, &set->n_feedback, err));
     bool *optional;
     QY_NEW(optional, job->arena, model->inputs.count, err);
-    for (int i = 0; i < job->n_feedback; i++) optional[set->feedback[i].input] = true;
+    for (int i = 0; i < set->n_feedback; i++) optional[set->feedback[i].input] = true;
     QY_TRY(qy_feed_create(set->samples, model, optional, job->warnings, &set->feed, err));
     return qy_arena_defer(job->arena, destroy_feed, set->feed, err);
 }

@@ -30,9 +30,9 @@ qy_status qy_open_placement_rules(const qy_job *job, const qy_graph *model, cons
 qy_status qy_open_format_rules(const char *target, const qy_file_formats *formats, qy_arena *arena,
                                const qy_rules **out, qy_error *err);
 
-// The ports that --state names, one pair for each.
+// A pair of ports for each --state, and for each of the model's variables.
 qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_feedback **out,
-                           qy_error *err);
+                           int *count, qy_error *err);
 
 // Samples and their labels. Opening needs no model, so that the model can take their sizes.
 typedef struct qy_dataset {
@@ -43,6 +43,7 @@ typedef struct qy_dataset {
     qy_labels *labels;       // NULL if there are none
     const qy_metric *metric; // likewise
     const qy_feedback *feedback;
+    int n_feedback;
 } qy_dataset;
 
 qy_status qy_dataset_open(const qy_job *job, const qy_origin *samples, const qy_origin *labels,

@@ -10,7 +10,7 @@ qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, 
                       .labels = set->labels,
                       .count = most > 0 ? QY_MIN(most, available) : available,
                       .feedback = set->feedback,
-                      .n_feedback = job->n_feedback,
+                      .n_feedback = set->n_feedback,
                       .threads = job->options.threads,
                       .progress = job->progress,
                       .metric = set->metric};

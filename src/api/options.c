@@ -31,6 +31,8 @@ const qy_option qy_options[] = {
     {{"state", "OUT=IN", model, "feed an output back into an input, sample after sample",
       .repeats = true},
      READS_DATA | INSPECT, INTO(state, states)},
+    {{"variables", NULL, model, "keep each --state inside a .tflite file, as a variable"},
+     FITS, INTO(switch, variables), .needs = "state"},
     {{"shape", "[IN=]1x3x96x96", model, "an input's sizes, where the model leaves them open and "
       "no data gives them", .repeats = true},
      READS_MODEL, INTO(shape, shapes)},

@@ -67,11 +67,27 @@ qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats 
         QY_TRY(qy_format_for_output(name, &format, err));
         QY_PUSH(*out, arena, err, format);
     }
+    if (task->variables && out->count && !qy_includes_format(out, &qy_tflite_format))
+        return qy_fail(err, QY_INVALID_ARGUMENT, "--variables needs a .tflite or .h output");
     if (task->io != QY_IO_INT || out->count == 0 || qy_includes_format(out, &qy_tflite_format))
         return QY_OK;
     return qy_fail(err, QY_INVALID_ARGUMENT,
                    "--io int needs a .tflite or .h output; other formats keep the model's own "
                    "inputs and outputs");
+}
+
+static qy_status warn_of_variables(const qy_file_format *format, const qy_graph *model,
+                                   qy_warnings *warnings, qy_error *err) {
+    for (int i = 0; i < model->outputs.count; i++) {
+        const qy_port *port = &model->outputs.at[i];
+        if (port->variable && strcmp(format->name, qy_tflite_format.name) != 0)
+            return qy_warn(warnings, err,
+                           "a %s file has no variables, so each is an input and an output there; "
+                           "feed them back, as in --state %s=%s",
+                           format->extension, port->name,
+                           model->inputs.at[qy_variable_input(model, port)].name);
+    }
+    return QY_OK;
 }
 
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
@@ -81,6 +97,7 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
         QY_TRY(qy_warn(&report->warnings, err,
                        "without a --target, the program runs in PyTorch but ExecuTorch's backends "
                        "take little of it; name yours, such as xnnpack"));
+    QY_TRY(warn_of_variables(format, model, &report->warnings, err));
     qy_write_options options = result->writing;
     options.path = path;
     options.warnings = &report->warnings;

@@ -44,17 +44,17 @@ static qy_status check_runnable(const qy_job *job, const qy_graph *model, qy_err
 
 static qy_status begin_outputs(recorder *r, const char *path, qy_error *err) {
     qy_arena *arena = r->job->arena;
-    const int count = r->model->outputs.count;
-    qy_array *arrays;
-    QY_NEW(arrays, arena, count, err);
+    QY_LIST(qy_array) arrays = {0};
     qy_map names = {0};
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < r->model->outputs.count; i++) {
         const qy_port *port = &r->model->outputs.at[i];
-        arrays[i] = qy_joined_array(port->value, r->feed, r->rows);
-        if (!qy_is_float(port->value->dtype)) arrays[i].dtype = port->dtype;
-        QY_TRY(qy_map_claim(&names, arena, port->name, &arrays[i].name, err));
+        if (port->variable) continue;
+        qy_array array = qy_joined_array(port->value, r->feed, r->rows);
+        if (!qy_is_float(port->value->dtype)) array.dtype = port->dtype;
+        QY_TRY(qy_map_claim(&names, arena, port->name, &array.name, err));
+        QY_PUSH(arrays, arena, err, array);
     }
-    return qy_npz_begin(path, arrays, count, arena, &r->outputs, err);
+    return qy_npz_begin(path, arrays.at, arrays.count, arena, &r->outputs, err);
 }
 
 static qy_dtype type_of_codes(const qy_format *format) {
@@ -99,9 +99,10 @@ static void take_codes(void *context, const qy_value *value, const int32_t *code
 static qy_status take_outputs(void *context, const void *const *outputs, int count, qy_error *err) {
     const recorder *r = context;
     if (r->dump_status != QY_OK) return qy_fail(err, r->dump_status, "%s", r->dump_error.message);
-    for (int i = 0; i < r->model->outputs.count; i++) {
+    for (int i = 0, array = 0; i < r->model->outputs.count; i++) {
+        if (r->model->outputs.at[i].variable) continue;
         const size_t elements = (size_t)count * qy_value_count(r->model->outputs.at[i].value);
-        QY_TRY(qy_npz_append(r->outputs, i, outputs[i], elements, err));
+        QY_TRY(qy_npz_append(r->outputs, array++, outputs[i], elements, err));
     }
     return QY_OK;
 }

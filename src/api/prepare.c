@@ -48,7 +48,7 @@ qy_status qy_job_open(qy_job *job, qy_error *err) {
     if (qy_graph_is_frozen(model)) return QY_OK;
     QY_TRY_AT(qy_simplify(model, err), err, "%s", task->model.name);
     QY_TRY(tie_data(job, data, eval, err));
-    return qy_find_feedback(job, model, &job->feedback, err);
+    return qy_find_feedback(job, model, &job->feedback, &job->n_feedback, err);
 }
 
 // The metric scores the result, and --data too if it steers a search or a training.

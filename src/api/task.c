@@ -160,8 +160,7 @@ qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings) 
                   .warnings = warnings,
                   .progress = {.tick = tell_caller, .context = (void *)task},
                   .ranks = task->ranks,
-                  .options = task->fit,
-                  .n_feedback = task->states.count};
+                  .options = task->fit};
     job.options.train = task->command->bit == QY_FOR_QAT;
     return job;
 }

@@ -24,7 +24,7 @@ struct qy_task {
     qy_shape_options shapes;
     const char *report, *title, *dump, *save_recipe;
     enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
-    bool no_labels, layers;
+    bool no_labels, layers, variables;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;

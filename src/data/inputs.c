@@ -13,7 +13,9 @@ typedef struct {
     qy_match *matches;
 } pairing;
 
-static bool is_optional(const pairing *p, int input) { return p->optional && p->optional[input]; }
+static bool is_optional(const pairing *p, int input) {
+    return p->graph->inputs.at[input].variable || (p->optional && p->optional[input]);
+}
 
 static qy_shape wanted_shape(const pairing *p, int input) {
     const qy_port *port = &p->graph->inputs.at[input];
@@ -42,7 +44,8 @@ static void pair_by_position(pairing *p) {
     const int n_inputs = p->graph->inputs.count, n_series = p->data->series.count;
     if (n_series > n_inputs) return;
     for (int i = 0, next = 0; i < n_inputs && next < n_series; i++)
-        if (n_series == n_inputs || p->open || !is_optional(p, i))
+        if (n_series == n_inputs || (p->open && !p->graph->inputs.at[i].variable) ||
+            !is_optional(p, i))
             p->matches[i].series = &p->data->series.at[next++];
 }
 

@@ -70,6 +70,12 @@ static bool channels_to_back(span row, span wanted, qy_match *match) {
     return with_channels_moved(row, wanted, false, match);
 }
 
+// [C, 1, W] for [1, W, C]. Where C equals W, dropping the axis of size 1 would fit too.
+static bool line_to_back(span row, span wanted, qy_match *match) {
+    return row.rank == 3 && wanted.rank == 3 && row.dim[1] == 1 && wanted.dim[0] == 1 &&
+           channels_to_back(row, wanted, match);
+}
+
 // A flat row for a tensor of any shape, or a picture for a flat tensor.
 static bool flattened(span row, span wanted, qy_match *match) {
     const bool is_picture = match->series->kind == QY_PICTURE_FILES;
@@ -109,7 +115,7 @@ static bool try_readings(reading *const *readings, const qy_shape *wanted, qy_ma
 }
 
 static bool match_array(const qy_shape *wanted, qy_match *match) {
-    reading *const readings[] = {exactly,          but_for_ones, channels_to_front,
+    reading *const readings[] = {exactly,          line_to_back, but_for_ones, channels_to_front,
                                  channels_to_back, flattened,    NULL};
     return try_readings(readings, wanted, match);
 }

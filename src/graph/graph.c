@@ -113,6 +113,12 @@ qy_bytes qy_graph_metadata(const qy_graph *graph, const char *key) {
     return (qy_bytes){0};
 }
 
+int qy_variable_input(const qy_graph *graph, const qy_port *output) {
+    int index = 0;
+    while (graph->inputs.at[index].variable != output->variable) index++;
+    return index;
+}
+
 bool qy_graph_is_frozen(const qy_graph *graph) {
     for (int i = 0; i < graph->values.count; i++)
         if (graph->values.at[i]->grid) return true;

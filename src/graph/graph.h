@@ -82,6 +82,9 @@ typedef struct {
     qy_shape shape; // -1 where symbolic
     const char *symbols[QY_MAX_RANK]; // the names of those sizes, where they have any
     bool feeds_tail;                  // not the model's output, but read by its carried nodes
+    // If not 0, this is state that the model keeps inside: after each sample, the output with this
+    // number becomes the input that has it. It starts at zeros.
+    int variable;
 } qy_port;
 
 // A node that Quantry does not implement, or that follows one, and that its format carries through.
@@ -141,6 +144,9 @@ qy_status qy_graph_fix_shapes(qy_graph *graph, qy_error *err);
 
 qy_status qy_graph_set_metadata(qy_graph *graph, const char *key, qy_bytes bytes, qy_error *err);
 qy_bytes qy_graph_metadata(const qy_graph *graph, const char *key); // no data if absent
+
+// The index of the input that an output with a `variable` becomes.
+int qy_variable_input(const qy_graph *graph, const qy_port *output);
 
 bool qy_graph_is_frozen(const qy_graph *graph);
 // What the float constants take, packed at their widths, with their scales.

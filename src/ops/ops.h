@@ -148,4 +148,6 @@ typedef struct {
     float clip;               // 0 for none
     bool linear_before_reset; // gru
     bool input_forget;        // lstm
+    float cell_clip;          // lstm: a bound on the cell's state, or 0. Only TFLite has one
+    int cell_exponent;        // lstm, in a bit-exact graph: that state's scale is this power of 2
 } qy_recurrent_attrs;

@@ -66,6 +66,8 @@ static qy_status add_named(cutter *c, const char *name, qy_error *err) {
 qy_status qy_cut_outputs(qy_graph *graph, const char *const *names, int count, qy_error *err) {
     cutter c = {.graph = graph};
     for (int i = 0; i < count; i++) QY_TRY(add_named(&c, names[i], err));
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (graph->outputs.at[i].variable) QY_TRY(add_port(&c, graph->outputs.at[i], err));
     for (int i = 0; i < graph->outputs.count; i++) graph->outputs.at[i].value->n_ports = 0;
     graph->outputs.count = graph->carried.count = 0;
     qy_builder b = qy_builder_make(graph, err);

@@ -231,12 +231,13 @@ static qy_status turn_input(qy_arranger *a, qy_port *port) {
     return QY_OK;
 }
 
-static qy_status arrange_output(qy_arranger *a, qy_port *port) {
+static qy_status arrange_output(qy_arranger *a, qy_port *port, const qy_perm *input_orders) {
     qy_value *old = port->value;
     const qy_perm last = qy_perm_channels_last(4);
     qy_perm order = a->turn_ports ? native_order(a, old) : qy_perm_in_order(old->shape.rank);
     if (a->turn_ports && qy_perm_equal(&a->held[old->id].order, &last))
         order = last; // a picture, transposed back
+    if (a->turn_ports && port->variable) order = input_orders[qy_variable_input(a->graph, port)];
     qy_value *value = qy_in_order(a, old, order);
     QY_TRY(a->b.status);
     old->n_ports--;
@@ -255,15 +256,20 @@ static qy_status arrange(qy_arranger *a) {
         qy_value *value = graph->values.at[i];
         qy_hold(a, value, value, qy_perm_in_order(value->shape.rank));
     }
-    for (int i = 0; a->turn_ports && i < graph->inputs.count; i++)
+    qy_perm *input_orders;
+    QY_NEW(input_orders, a->scratch, graph->inputs.count, err);
+    for (int i = 0; a->turn_ports && i < graph->inputs.count; i++) {
+        input_orders[i] = native_order(a, graph->inputs.at[i].value);
         QY_TRY(turn_input(a, &graph->inputs.at[i]));
+    }
     for (int i = 0; i < graph->nodes.count; i++) {
         const qy_node *node = graph->nodes.at[i];
         a->b.name = node->name;
         a->b.scope = node->scope;
         QY_TRY(qy_error_at_node(err, arrange_node(a, node), node));
     }
-    for (int i = 0; i < graph->outputs.count; i++) QY_TRY(arrange_output(a, &graph->outputs.at[i]));
+    for (int i = 0; i < graph->outputs.count; i++)
+        QY_TRY(arrange_output(a, &graph->outputs.at[i], input_orders));
     return qy_graph_tidy(graph, err);
 }
 

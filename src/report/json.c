@@ -64,6 +64,7 @@ static json_t *each_option(const void *item) {
 static json_t *each_port(const void *item) {
     const qy_port_row *port = item;
     json_t *json = json_pack("{so ss}", "name", text(port->name), "shape", port->shape);
+    if (port->variable) json = with(json, "variable", json_true());
     if (port->type) json = with_step(with(json, "type", text(port->type)), port->step);
     return isnan(port->sqnr_db) ? json : with(json, "sqnr_db", number(port->sqnr_db));
 }

@@ -31,7 +31,8 @@ static qy_status describe_port(const qy_report *report, const qy_port *port, qy_
     const qy_shape *shape = port->shape.rank >= 0 ? &port->shape : &port->value->shape;
     *out = (qy_port_row){.name = qy_strdup(report->arena, port->name),
                          .shape = qy_strdup(report->arena, qy_shape_text(shape).text),
-                         .sqnr_db = NAN};
+                         .sqnr_db = NAN,
+                         .variable = port->variable != 0};
     if (!out->name || !out->shape) return qy_no_memory(err);
     const qy_grid *grid = port->value->grid;
     if (!report->quantized || !grid || grid->axis >= 0) return QY_OK;

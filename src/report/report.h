@@ -60,6 +60,7 @@ typedef struct {
     const char *type; // of its integers, once they are fitted; else NULL
     qy_qparams step;
     double sqnr_db;
+    bool variable;
 } qy_port_row;
 
 typedef struct {

@@ -235,6 +235,7 @@ static qy_status sum_up(scorer *s, qy_arena *arena, qy_score *out, qy_error *err
     QY_NEW(out->output_sqnr_db, arena, outputs, err);
     for (int i = 0; i < outputs; i++) {
         out->output_sqnr_db[i] = s->compares ? qy_decibels(qy_noise_ratio(&s->noise[i])) : NAN;
+        if (s->model.model->outputs.at[i].variable) continue;
         out->sqnr_db = fmin(out->sqnr_db, out->output_sqnr_db[i]);
     }
     out->drop = 100 * (s->labelled ? out->reference_accuracy - out->accuracy : 1 - out->agreement);

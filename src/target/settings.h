@@ -36,7 +36,7 @@ typedef struct {
 
     // How the device computes.
     qy_integer_support integer;
-    bool decompose;
+    bool decompose, whole;
     qy_signedness activations;
     qy_weight_kind weights;
     float min_scale;

@@ -12,6 +12,9 @@ folder = Path(sys.argv[1])
 for case in CASES:
     program = build_program(*case.values)
     program.write(folder / "whole").unlink()
+    if len(program.model.subgraphs) > 1:
+        (folder / f"{case.id}.tflite").write_bytes(pack(program.model))
+        continue
     for output in program.graph.outputs:
         model = copy.deepcopy(program.model)
         graph = model.subgraphs[0]

@@ -28,10 +28,10 @@ def operators(path):
 class LiteRT:
     """A file on the reference kernels. Arrays have a row per sample, in place of a batch of 1."""
 
-    def __init__(self, path, keep_tensors=False):
+    def __init__(self, path, keep_tensors=False, kernels=OpResolverType.BUILTIN_REF):
         self.interpreter = Interpreter(
             str(path),
-            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            experimental_op_resolver_type=kernels,
             experimental_preserve_all_tensors=keep_tensors,
         )
         self.interpreter.allocate_tensors()

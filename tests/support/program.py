@@ -37,8 +37,16 @@ class Program:
         self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
         self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
 
+    def subgraph(self):
+        """A program that this one can call by its `number`."""
+        called = Program(self.dtype, self.rows, seed=len(self.model.subgraphs))
+        called.model, called.number = self.model, len(self.model.subgraphs)
+        self.model.subgraphs.append(called.graph)
+        return called
+
     def tensor(self, dtype=None, shape=(), grid=None, axis=0, data=None):
-        tensor = schema.TensorT(list(shape), TYPES[np.dtype(dtype or self.dtype).name])
+        kind = dtype if dtype == "resource" else np.dtype(dtype or self.dtype).name
+        tensor = schema.TensorT(list(shape), TYPES[kind])
         tensor.name = f"t{len(self.graph.tensors)}"
         if grid:
             scales, zeros = np.broadcast_arrays(*map(np.atleast_1d, grid))
@@ -138,6 +146,17 @@ class Program:
             return results if outputs else results[0]
 
         return add
+
+    def append(self, name, operands=(), results=(), table=(0, None)):
+        """An operator with the results given, which may be none."""
+        getattr(self, name)(*operands, table=table)
+        self.graph.tensors.pop()
+        self.graph.operators[-1].outputs = list(map(self.index, results))
+        return results
+
+    def handle(self, name):
+        table = options("VarHandle", container="", sharedName=name)
+        return self.append("VAR_HANDLE", [], [self.tensor("resource")], table)[0]
 
     def conv(self, x, channels, kernel=3, *, width=None, padding=SAME, stride=1, **fields):
         weight, bias = self.parameters(x, channels, kernel, kernel, width or x.shape[3])

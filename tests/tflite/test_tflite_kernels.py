@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from support.command import predict
 from support.litert import LiteRT
@@ -16,6 +17,7 @@ CASES = []
 
 def case(name, types, build):
     CASES.extend(pytest.param(build, t, id=f"{name}-{np.dtype(t).name}") for t in types)
+    return build
 
 
 def cases(*types):
@@ -311,6 +313,94 @@ def lstm(p):
     table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH, cellClip=1.5)
     operands = *weights, *[None] * 3, *biases, None, None, *states
     return p.UNIDIRECTIONAL_SEQUENCE_LSTM(p.input(6, 3), *operands, table=table)
+
+
+@cases(FLOAT)
+def loop(p):
+    """A recurrent layer as Keras 3 converts it: each step's result goes into a list."""
+    steps, width = 5, 3
+    shapes = (), (steps, 1, width), (1, width), (steps, 1, width)
+
+    def ports(q):
+        tensors = [q.tensor(FLOAT if shape else np.int32, shape) for shape in shapes]
+        q.graph.inputs = list(map(q.index, tensors))
+        return tensors
+
+    test, body = p.subgraph(), p.subgraph()
+    test.output(test.LESS(ports(test)[0], steps, dtype=bool))
+    time, results, h, x = ports(body)
+    ints = {"dtype": np.int32}
+    later = body.ADD(time, 1, table=options("Add"), **ints)
+    h = body.FULLY_CONNECTED(h, *body.parameters(h, width, width), table=options("FullyConnected"))
+    h = body.TANH(body.ADD(h, body.GATHER(x, time, table=options("Gather")), table=options("Add")))
+
+    def index(first, rest):
+        first = body.RESHAPE(first, [1], **ints)
+        return body.CONCATENATION(first, [rest] * 2, table=options("Concatenation"), **ints)
+
+    before = body.SLICE(results, [0] * 3, index(time, -1))
+    after = body.SLICE(results, index(later, 0), [-1] * 3)
+    row = body.RESHAPE(h, [1, 1, width])
+    results = body.CONCATENATION(before, row, after, table=options("Concatenation"))
+    body.output(later, results, h, x)
+
+    zeros = (p.constant(np.zeros(shape, FLOAT)) for shape in shapes[1:3])
+    x = p.RESHAPE(p.input(steps, width), [steps, 1, width])
+    table = options("While", condSubgraphIndex=test.number, bodySubgraphIndex=body.number)
+    ends = [p.tensor(FLOAT if shape else np.int32, shape) for shape in shapes]
+    p.append("WHILE", [0, *zeros, x], ends, table)
+    return p.RESHAPE(ends[1], [1, steps, width]), ends[2]
+
+
+@cases(FLOAT, INT8)
+def update_slice(p):
+    x = p.input(5, 6)
+    return p.DYNAMIC_UPDATE_SLICE(x, p.input(2, 3, like=x), [0, 1, 9], like=x)
+
+
+def delay_line(p, x, name, initial):
+    """The last inputs, with those before this one kept in a variable."""
+    setup, grid = p.setup, p.grid_of(x)
+    setup.append("ASSIGN_VARIABLE", [setup.handle(name), setup.constant(initial, grid)])
+    handle = p.handle(name)
+    (past,) = p.append("READ_VARIABLE", [handle], [p.tensor(shape=initial.shape, grid=grid)])
+    line = p.CONCATENATION(past, x, table=options("Concatenation", axis=1), like=x)
+    p.append("ASSIGN_VARIABLE", [handle, p.SLICE(line, [0, 1, 0, 0], [-1] * 4, like=x)])
+    return line
+
+
+@cases(FLOAT, INT8)
+def variables(p):
+    """Streaming convolutions, as in microWakeWord's models."""
+    p.setup = p.subgraph()
+    p.append("CALL_ONCE", table=options("CallOnce", initSubgraphIndex=p.setup.number))
+    x = p.input(1, 3, 4)
+    for name, start in ("first", 0), ("second", 0.5):
+        start = p.grid_of(x)[1] if p.quantized else start
+        line = delay_line(p, x, name, np.full((1, 2, 3, 4), start, p.dtype))
+        x = p.conv(p.PAD(line, [[0, 0], [0, 0], [1, 1], [0, 0]], like=x), 4, width=4, padding=VALID)
+    return x
+
+
+@cases(FLOAT)
+def sparse_weights(p):
+    """Rows of single elements, as MediaPipe's models have them, and of blocks."""
+
+    def level(size=0, segments=None, indices=None):
+        if size:
+            return schema.DimensionMetadataT(0, size)
+        return schema.DimensionMetadataT(
+            1, 0, 2, schema.Uint16VectorT(segments), 3, schema.Uint8VectorT(indices)
+        )
+
+    x = p.input(6)
+    for order, blocked, levels, count in (
+        ([0, 1], None, [level(4), level(0, [0, 2, 2, 3, 5], [0, 4, 5, 1, 2])], 5),
+        ([0, 1, 2, 3], [0, 1], [level(2), level(0, [0, 1, 3], [1, 0, 1]), level(2), level(3)], 18),
+    ):
+        weight = p.operand(count)
+        weight.shape, weight.sparsity = [4, 6], schema.SparsityParametersT(order, blocked, levels)
+        yield p.FULLY_CONNECTED(x, p.DENSIFY(weight), None, table=options("FullyConnected"))
 
 
 @cases(FLOAT)

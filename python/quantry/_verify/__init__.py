@@ -91,7 +91,10 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
     # Cut at its own inputs, the model gives the samples as it gets them: read and preprocessed.
     ours = list(_commands.run(path, data, **reading).values())
     placed = _commands.inspect(path, target=target, progress=False)
-    ports = placed.details["inputs"]
+    ports, results = (
+        [port for port in placed.details[side] if not port.get("variable")]
+        for side in ("inputs", "outputs")
+    )
     inputs = _commands.run(path, data, **reading, outputs=[port["name"] for port in ports])
     outcome = tool.run(path, judged, split(inputs, ports))
 
@@ -109,9 +112,7 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
             figures |= {"sqnr_db": sqnr_db(exact, ours), "device_sqnr_db": sqnr_db(exact, device)}
             figures["device_output_sqnr_db"] = {
                 port["name"]: sqnr_db([signal], [noisy])
-                for port, signal, noisy in zip(
-                    placed.details["outputs"], exact, device, strict=True
-                )
+                for port, signal, noisy in zip(results, exact, device, strict=True)
             }
     expected = [Left(node.name, node.op) for node in placed.nodes if node.placement == "cpu"]
     return Verification(

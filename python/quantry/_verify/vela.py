@@ -22,6 +22,8 @@ from .tflite import isolated
 from .tool import Feed, Left, Outcome
 
 OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+# They keep state, and compute nothing.
+VARIABLES = "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"
 
 
 def unpack(path: Path) -> Any:
@@ -29,10 +31,11 @@ def unpack(path: Path) -> Any:
 
 
 def describe(model: Any, op: Any) -> Left:
-    """An operator has the name of its first result."""
+    """An operator has the name of its first result, if it has any."""
     code = model.operatorCodes[op.opcodeIndex]
     kind = OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)]
-    return Left(model.subgraphs[0].tensors[op.outputs[0]].name.decode(), kind)
+    names = [model.subgraphs[0].tensors[index].name.decode() for index in op.outputs]
+    return Left(names[0] if names else "", kind)
 
 
 def left_by_vela(path: Path, target: str) -> list[Left]:
@@ -42,7 +45,7 @@ def left_by_vela(path: Path, target: str) -> list[Left]:
             raise RuntimeError("Vela refuses it")
         (compiled,) = map(unpack, Path(folder).glob("*.tflite"))
     described = (describe(compiled, op) for op in compiled.subgraphs[0].operators or [])
-    return [left for left in described if left.op != "CUSTOM"]
+    return [left for left in described if left.op not in ("CUSTOM", *VARIABLES)]
 
 
 def part_of(model: Any, ops: list[Any]) -> tuple[bytes, list[int], list[int]]:
@@ -61,6 +64,8 @@ def part_of(model: Any, ops: list[Any]) -> tuple[bytes, list[int], list[int]]:
 def execute(path: Path, left: list[Left], feeds: Sequence[Feed]) -> list[list[Array]]:
     model = unpack(path)
     graph = model.subgraphs[0]
+    if any(describe(model, op).op in VARIABLES for op in graph.operators):
+        return micro.execute(path.read_bytes(), feeds)  # parts cannot share a variable
     tensors = [dict(zip(graph.inputs, feed.values(), strict=True)) for feed in feeds]
     for on_cpu, ops in itertools.groupby(graph.operators, lambda op: describe(model, op) in left):
         part, takes, gives = part_of(model, list(ops))

@@ -1,4 +1,4 @@
-// A TFLite file's first subgraph as plain structs, between the bytes and the graph.
+// A TFLite file's first subgraph, and those that it calls, as plain structs.
 #pragma once
 
 #include "base/buffer.h"
@@ -28,7 +28,10 @@ typedef enum {
     QY_TFL_ELLIPSIS_MASK,
     QY_TFL_NEW_AXIS_MASK,
     QY_TFL_SHRINK_MASK,
-    QY_TFL_LIST, // a vector, which goes to `list`
+    QY_TFL_LIST,      // a vector, which goes to `list`
+    QY_TFL_TEXT,      // a string, which goes to `text`
+    QY_TFL_CONDITION, // subgraphs, which go to `condition` and `body`
+    QY_TFL_BODY,
     // Those from here on take one byte.
     QY_TFL_VALID, // padding: 0 for SAME
     QY_TFL_ACTIVATION,
@@ -61,10 +64,11 @@ typedef struct {
     qy_tfl_option slots[QY_TFL_SLOTS];
 } qy_tfl_options;
 
+typedef struct qy_tfl_model qy_tfl_model;
 typedef struct qy_tfl_reader qy_tfl_reader;
 typedef struct qy_tfl_writer qy_tfl_writer;
 
-// A builtin operator: a row of operators.c.
+// A row of operators.c: a builtin operator, or a custom one, which is known by its name.
 typedef struct {
     int code;
     const char *name;
@@ -105,6 +109,8 @@ typedef struct {
     const qy_qparams *steps;
     size_t n_steps; // 0 unless it is quantized
     int axis;
+    bool resource;       // the handle of a variable
+    int variable;        // on an input or an output, as in qy_port
     const char *trouble; // why it cannot be used, or NULL
 } qy_tfl_tensor;
 
@@ -118,15 +124,25 @@ typedef struct {
     qy_tfl_indices in, out;
     int32_t option[QY_TFL_OPTIONS];
     qy_shape list;
+    const char *text;
+    const qy_tfl_model *condition, *body;
 } qy_tfl_operator;
 
-typedef struct {
+struct qy_tfl_model {
     QY_LIST(qy_tfl_tensor) tensors;
     QY_LIST(qy_tfl_operator) operators;
     qy_tfl_indices inputs, outputs;
-} qy_tfl_model;
+    const qy_tfl_model *setup; // for writing: a second subgraph, which CALL_ONCE runs
+};
 
 // Checks every offset and index, and each constant's size. The model borrows `bytes`.
 qy_status qy_tfl_parse(qy_bytes bytes, qy_arena *arena, qy_tfl_model *out, qy_error *err);
+// Refuses constants that have too many elements for a file of that size.
+qy_status qy_tfl_check_unpacking(size_t elements, size_t file_size, qy_error *err);
 // Into an empty buffer, with a signature that names the inputs and outputs as their tensors.
 qy_status qy_tfl_serialize(const qy_tfl_model *model, qy_buffer *out, qy_error *err);
+
+// variables.c. Inside Quantry a variable is an input and an output, which is fed back into it. The
+// first function gives a parsed model those ports, and the second takes them from one to write.
+qy_status qy_tfl_variables_to_ports(qy_tfl_model *model, qy_arena *arena, qy_error *err);
+qy_status qy_tfl_ports_to_variables(qy_tfl_model *model, qy_arena *arena, qy_error *err);

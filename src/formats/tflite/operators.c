@@ -38,9 +38,13 @@ static const qy_tfl_options
     nearest = {74, {QY_TFL_ALIGN_CORNERS, QY_TFL_HALF_PIXEL}},
     leaky = {75, {QY_TFL_FACTOR}},
     mirror = {77, {QY_TFL_SYMMETRIC}},
+    loop = {93, {QY_TFL_CONDITION, QY_TFL_BODY}},
     to_space = {94, {QY_TFL_BLOCK}},
     matmul = {101, {QY_TFL_ADJOINT_X, QY_TFL_ADJOINT_Y}},
-    gelu = {116, {QY_TFL_APPROXIMATE}};
+    once = {103, {QY_TFL_BODY}},
+    handle = {111, {[1] = QY_TFL_TEXT}},
+    gelu = {116, {QY_TFL_APPROXIMATE}},
+    mediapipe = {0, {QY_TFL_VALID, QY_TFL_STRIDE_W, QY_TFL_STRIDE_H}};
 
 enum { OWN, SHARED };
 
@@ -56,6 +60,7 @@ static const qy_tfl_kind kinds[] = {
     BOTH(3,   CONV_2D,             conv,      1, 3, 4, OWN,    conv, conv, conv),
     READ(4,   DEPTHWISE_CONV_2D,   depthwise, 1, 3, 5, OWN,    conv),
     BOTH(67,  TRANSPOSE_CONV,      deconv,    3, 3, 3, OWN,    conv_transpose, deconv, deconv),
+    READ(32,  Convolution2DTransposeBias, mediapipe, 1, 0, 0, OWN, biased_deconv),
     BOTH(9,   FULLY_CONNECTED,     dense,     1, 4, 7, OWN,    linear, dense, dense),
     BOTH(126, BATCH_MATMUL,        matmul,    1, 2, 3, OWN,    matmul, matmul, plain),
     READ(44,  UNIDIRECTIONAL_SEQUENCE_LSTM, lstm, 1, 0, 0, OWN, lstm),
@@ -140,6 +145,7 @@ static const qy_tfl_kind kinds[] = {
     READ(102, SPLIT_V,             none,      1, 2, 1, SHARED, split_v),
     BOTH(65,  SLICE,               none,      1, 2, 4, SHARED, slice, slice, slice),
     READ(45,  STRIDED_SLICE,       strided,   1, 2, 1, SHARED, strided_slice),
+    READ(151, DYNAMIC_UPDATE_SLICE, none,     1, 1, 4, SHARED, update_slice),
     READ(105, REVERSE_V2,          none,      1, 3, 1, SHARED, reverse),
     BOTH(34,  PAD,                 none,      1, 2, 3, SHARED, pad, pad, pad),
     READ(60,  PADV2,               none,      1, 2, 3, SHARED, pad),
@@ -156,6 +162,14 @@ static const qy_tfl_kind kinds[] = {
     BOTH(96,  RANGE,               none,      1, 0, 0, OWN,    range, plain, plain),
     READ(94,  FILL,                none,      1, 3, 3, SHARED, fill),
     READ(93,  ZEROS_LIKE,          none,      1, 0, 0, OWN,    zeros_like),
+    READ(124, DENSIFY,             none,      1, 1, 1, OWN,    copy),
+
+    READ(119, WHILE,               loop,      1, 1, 1, OWN,    while),
+    // variables.c takes these out before the operators are read, but for READ_VARIABLE.
+    READ(129, CALL_ONCE,           once,      1, 1, 1, OWN,    copy),
+    READ(142, VAR_HANDLE,          handle,    1, 1, 1, OWN,    copy),
+    READ(143, READ_VARIABLE,       none,      1, 1, 1, SHARED, copy),
+    READ(144, ASSIGN_VARIABLE,     none,      1, 1, 1, OWN,    copy),
 };
 // clang-format on
 

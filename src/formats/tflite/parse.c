@@ -1,17 +1,20 @@
 // From a file's bytes to a qy_tfl_model.
 #include <string.h>
 
-#include "formats/tflite/flat.h"
-#include "formats/tflite/model.h"
 #include "formats/tflite/schema.h"
+#include "formats/tflite/sparse.h"
 
 // Tables may share a vector, so a small file could ask for endless copies of it.
 #define MAX_COPIES 8
+// Tensors may share a buffer or be sparse, but not so that a small file fills the memory.
+#define MAX_UNPACKING 256
 
 typedef struct {
     qy_flat file;
-    qy_flat_vector codes, buffers;
-    size_t copied;
+    qy_flat_vector codes, buffers, subgraphs;
+    const qy_tfl_model **parsed; // by subgraph, once it is finished
+    int depth;
+    size_t copied, densified, n_operators, n_tensors;
     qy_arena *arena;
     qy_tfl_model *model;
     qy_error *err;
@@ -92,12 +95,18 @@ static const char *find_trouble(qy_flat_table table, qy_tfl_tensor *tensor) {
     const int type = (int)qy_flat_get(table, TENSOR_TYPE, 1, 0);
     tensor->packed = type == INT4_TYPE;
     if (tensor->packed) tensor->dtype = QY_I8;
+    if (type == RESOURCE_TYPE) return "is a variable that a loop uses, or no VAR_HANDLE gives";
     if (!tensor->packed && !qy_tfl_type_of(type, &tensor->dtype))
         return "has an element type that Quantry does not read";
-    if (qy_flat_get_table(table, TENSOR_SPARSITY).at) return "is stored sparse";
     if (qy_flat_get(table, TENSOR_EXTERNAL, 4, 0)) return "is stored in another file";
     if (qy_flat_get(table, TENSOR_VARIABLE, 1, 0)) return "keeps state from one call to the next";
     return NULL;
+}
+
+qy_status qy_tfl_check_unpacking(size_t elements, size_t file_size, qy_error *err) {
+    if (elements / MAX_UNPACKING <= file_size) return QY_OK;
+    return qy_fail(err, QY_OVER_LIMIT, "the constants unpack to over %d times the file's size",
+                   MAX_UNPACKING);
 }
 
 static qy_status parse_tensor(parser *p, qy_flat_table table, qy_tfl_tensor *tensor) {
@@ -112,12 +121,20 @@ static qy_status parse_tensor(parser *p, qy_flat_table table, qy_tfl_tensor *ten
     const uint32_t buffer = (uint32_t)qy_flat_get(table, TENSOR_BUFFER, 4, 0);
     if (buffer) tensor->data = buffer_bytes(p, buffer);
     const size_t count = qy_shape_count(&tensor->shape);
+    const qy_flat_table sparsity = qy_flat_get_table(table, TENSOR_SPARSITY);
+    if (sparsity.at && !tensor->trouble) {
+        p->densified += count;
+        QY_TRY(qy_tfl_check_unpacking(p->densified, p->file.bytes.size, p->err));
+        return qy_tfl_densify(sparsity, tensor, p->arena, p->err);
+    }
     const size_t size = tensor->packed ? (count + 1) / 2 : count * qy_stored_size(tensor->dtype);
     if (tensor->data.size && tensor->data.size != size && !tensor->trouble)
         return qy_fail(p->err, QY_INVALID_MODEL, "shape %s takes %zu bytes, and it has %zu",
                        qy_shape_text(&tensor->shape).text, size, tensor->data.size);
     return QY_OK;
 }
+
+static qy_status parse_called(parser *p, int32_t index, const qy_tfl_model **out);
 
 static qy_status parse_options(parser *p, qy_flat_table table, qy_tfl_operator *op) {
     const qy_tfl_options *layout = op->kind->options;
@@ -131,10 +148,25 @@ static qy_status parse_options(parser *p, qy_flat_table table, qy_tfl_operator *
         const size_t size = option < QY_TFL_VALID ? 4 : 1;
         if (option == QY_TFL_LIST)
             QY_TRY(parse_shape(p, options, slot, &op->list));
+        else if (option == QY_TFL_TEXT)
+            QY_TRY(parse_string(p, options, slot, &op->text));
         else if (option != QY_TFL_UNUSED)
             op->option[option] = (int32_t)qy_flat_get(options, slot, size, starts_at_1);
+        if (option == QY_TFL_CONDITION) QY_TRY(parse_called(p, op->option[option], &op->condition));
+        if (option == QY_TFL_BODY) QY_TRY(parse_called(p, op->option[option], &op->body));
     }
     return QY_OK;
+}
+
+// The options of a custom operator that Quantry knows are a C struct of 32-bit integers.
+static void parse_custom(qy_flat_table table, qy_tfl_operator *op) {
+    const qy_tfl_kind *kind = qy_tfl_kind_named(op->name);
+    if (!kind || kind->code != CUSTOM_OPERATOR) return;
+    op->kind = kind;
+    const qy_flat_vector bytes = qy_flat_get_vector(table, OPERATOR_CUSTOM_OPTIONS, 1);
+    for (size_t slot = 0; slot < QY_MIN(bytes.count / 4, QY_TFL_SLOTS); slot++)
+        memcpy(&op->option[kind->options->slots[slot]], bytes.data + 4 * slot, 4);
+    op->option[QY_TFL_VALID] = op->option[QY_TFL_VALID] != 1; // in C, SAME is 1
 }
 
 static qy_status parse_operator(parser *p, qy_flat_table table, qy_tfl_operator *op) {
@@ -145,7 +177,11 @@ static qy_status parse_operator(parser *p, qy_flat_table table, qy_tfl_operator 
     const int64_t narrow = qy_flat_get(entry, CODE_NARROW, 1, 0);
     const int64_t wide = qy_flat_get(entry, CODE_WIDE, 4, 0);
     const int code = (int)QY_MAX(narrow, wide);
-    if (code == CUSTOM_OPERATOR) return parse_string(p, entry, CODE_CUSTOM, &op->name);
+    if (code == CUSTOM_OPERATOR) {
+        QY_TRY(parse_string(p, entry, CODE_CUSTOM, &op->name));
+        parse_custom(table, op);
+        return QY_OK;
+    }
 
     op->kind = qy_tfl_kind_coded(code);
     op->name = qy_tfl_builtin_name(code);
@@ -158,7 +194,9 @@ static qy_status parse_subgraph(parser *p, qy_flat_table table) {
     qy_tfl_model *model = p->model;
     const qy_flat_vector tensors = qy_flat_get_vector(table, SUBGRAPH_TENSORS, 4);
     const qy_flat_vector operators = qy_flat_get_vector(table, SUBGRAPH_OPERATORS, 4);
-    if (operators.count > QY_MAX_NODES || tensors.count > 4 * QY_MAX_NODES)
+    p->n_operators += operators.count;
+    p->n_tensors += tensors.count;
+    if (p->n_operators > QY_MAX_NODES || p->n_tensors > 4 * QY_MAX_NODES)
         return qy_fail(p->err, QY_OVER_LIMIT, "the graph is over the limit of %d nodes",
                        QY_MAX_NODES);
     for (size_t i = 0; i < tensors.count && !p->file.broken; i++) {
@@ -180,6 +218,25 @@ static qy_status parse_subgraph(parser *p, qy_flat_table table) {
     return QY_OK;
 }
 
+// A subgraph that calls itself is never finished, and so passes the limit on nesting.
+static qy_status parse_called(parser *p, int32_t index, const qy_tfl_model **out) {
+    if (index < 1 || (size_t)index >= p->subgraphs.count)
+        return qy_fail(p->err, QY_INVALID_MODEL, "it cannot call subgraph %d", index);
+    if (p->depth == QY_MAX_NESTING)
+        return qy_fail(p->err, QY_OVER_LIMIT, "subgraphs nest over %d deep", QY_MAX_NESTING);
+    if (!p->parsed[index]) {
+        qy_tfl_model *const caller = p->model;
+        QY_NEW(p->model, p->arena, 1, p->err);
+        p->depth++;
+        QY_TRY(parse_subgraph(p, qy_flat_item(p->subgraphs, (size_t)index)));
+        p->depth--;
+        p->parsed[index] = p->model;
+        p->model = caller;
+    }
+    *out = p->parsed[index];
+    return QY_OK;
+}
+
 static qy_status parse_model(parser *p) {
     const qy_flat_table root = qy_flat_root(&p->file);
     const int64_t version = qy_flat_get(root, MODEL_VERSION, 4, 0);
@@ -191,7 +248,9 @@ static qy_status parse_model(parser *p) {
     // These too tell of a cut, wherever in the file they lie.
     for (size_t i = 0; i < p->buffers.count; i++) buffer_bytes(p, i);
     qy_flat_get_vector(root, MODEL_DESCRIPTION, 1);
-    return parse_subgraph(p, qy_flat_item(qy_flat_get_vector(root, MODEL_SUBGRAPHS, 4), 0));
+    p->subgraphs = qy_flat_get_vector(root, MODEL_SUBGRAPHS, 4);
+    QY_NEW(p->parsed, p->arena, p->subgraphs.count, p->err);
+    return parse_subgraph(p, qy_flat_item(p->subgraphs, 0));
 }
 
 qy_status qy_tfl_parse(qy_bytes bytes, qy_arena *arena, qy_tfl_model *out, qy_error *err) {

@@ -94,9 +94,8 @@ void qy_tfl_read_conv(qy_tfl_reader *r) {
 }
 
 // The padding is that of the convolution that would lead from the result back to the input.
-void qy_tfl_read_deconv(qy_tfl_reader *r) {
-    const int64_t *wanted = qy_tfl_ints(r, 0, 4);
-    qy_value *x = qy_tfl_picture(r, 2), *filter = filter_of(r, (qy_perm){4, {0, 3, 1, 2}});
+static void deconvolve(qy_tfl_reader *r, const int64_t *wanted, int picture, int bias) {
+    qy_value *x = qy_tfl_picture(r, picture), *filter = filter_of(r, (qy_perm){4, {0, 3, 1, 2}});
     if (!filter) return;
     qy_window_attrs window = window_of(r);
     for (int i = 0; i < 2; i++) {
@@ -113,7 +112,14 @@ void qy_tfl_read_deconv(qy_tfl_reader *r) {
         window.output_padding[i] = QY_MAX(-spare, 0);
     }
     window.auto_pad = QY_PAD_AS_GIVEN;
-    qy_tfl_give_picture(r, layer(r, &qy_op_conv_transpose, &window, x, filter, 3));
+    qy_tfl_give_picture(r, layer(r, &qy_op_conv_transpose, &window, x, filter, bias));
+}
+
+void qy_tfl_read_deconv(qy_tfl_reader *r) { deconvolve(r, qy_tfl_ints(r, 0, 4), 2, 3); }
+
+// MediaPipe's has no operand for its result's size.
+void qy_tfl_read_biased_deconv(qy_tfl_reader *r) {
+    deconvolve(r, r->model->tensors.at[r->op->out.at[0]].shape.dim, 0, 2);
 }
 
 void qy_tfl_read_dense(qy_tfl_reader *r) {

@@ -26,6 +26,8 @@ static qy_value *without_axes(qy_tfl_reader *r, qy_value *x, unsigned axes) {
     return qy_reshaped(&r->b, x, shape);
 }
 
+void qy_tfl_read_copy(qy_tfl_reader *r) { qy_tfl_give(r, 0, qy_tfl_operand(r, 0)); }
+
 // Old files have the shape among the options, with [0] for that of a scalar.
 void qy_tfl_read_reshape(qy_tfl_reader *r) {
     qy_value *x = qy_tfl_operand(r, 0);
@@ -128,6 +130,37 @@ void qy_tfl_read_slice(qy_tfl_reader *r) {
                             i);
     }
     qy_tfl_give(r, 0, qy_sliced(&r->b, x, &from, shape));
+}
+
+// From the last axis to the first, the update grows by what lies before and after it.
+void qy_tfl_read_update_slice(qy_tfl_reader *r) {
+    qy_value *x = qy_tfl_operand(r, 0), *y = qy_tfl_operand(r, 1);
+    const int64_t *starts = y ? qy_tfl_ints(r, 2, x->shape.rank) : NULL;
+    if (!starts) return;
+    const int rank = x->shape.rank;
+    qy_slice_attrs from = {0};
+    bool fits = y->shape.rank == rank;
+    for (int axis = 0; fits && axis < rank; axis++) {
+        const int64_t room = x->shape.dim[axis] - y->shape.dim[axis];
+        from.start[axis] = QY_CLAMP(starts[axis], 0, room);
+        from.step[axis] = 1;
+        fits = room >= 0;
+    }
+    if (!fits) qy_builder_fail(&r->b, QY_INVALID_MODEL, "its update does not fit its input");
+    for (int axis = rank - 1; axis >= 0 && r->b.status == QY_OK; axis--) {
+        const int64_t start = from.start[axis], end = start + y->shape.dim[axis];
+        qy_shape shape = y->shape;
+        shape.dim[axis] = x->shape.dim[axis];
+        from.start[axis] = 0;
+        qy_value *line = qy_sliced(&r->b, x, &from, shape), *parts[3];
+        int n = 0;
+        if (start > 0) parts[n++] = qy_narrowed(&r->b, line, axis, 0, start);
+        parts[n++] = y;
+        if (end < shape.dim[axis])
+            parts[n++] = qy_narrowed(&r->b, line, axis, end, shape.dim[axis] - end);
+        y = qy_joined(&r->b, parts, n, axis);
+    }
+    qy_tfl_give(r, 0, y);
 }
 
 // An index as Python clips it in a slice.

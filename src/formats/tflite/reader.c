@@ -7,9 +7,6 @@
 
 #include "passes/layout.h"
 
-// Tensors may share a buffer, but not so often that a small file fills the memory.
-#define MAX_SHARING 256
-
 static bool is_quantized(const qy_tfl_tensor *tensor) {
     return tensor->n_steps && qy_stored_size(tensor->dtype) <= 2 && tensor->dtype != QY_BOOL;
 }
@@ -36,13 +33,12 @@ static qy_value *coded_constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor, s
 
 static qy_value *constant(qy_tfl_reader *r, const qy_tfl_tensor *tensor) {
     const size_t count = qy_shape_count(&tensor->shape);
-    if (count > r->budget)
-        qy_builder_fail(&r->b, QY_OVER_LIMIT,
-                        "the constants unpack to over %d times the file's size", MAX_SHARING);
+    r->unpacked += count;
+    if (r->b.status == QY_OK)
+        qy_builder_note(&r->b, qy_tfl_check_unpacking(r->unpacked, r->file_size, r->b.err));
     if (tensor->packed && !tensor->n_steps)
         qy_builder_fail(&r->b, QY_INVALID_MODEL, "it has no scale");
     if (r->b.status != QY_OK) return NULL;
-    r->budget -= count;
     if (is_quantized(tensor)) return coded_constant(r, tensor, count);
     return qy_stored_constant(&r->b, tensor->dtype, tensor->shape, tensor->data.data);
 }
@@ -132,6 +128,12 @@ static qy_value *activate(qy_tfl_reader *r, qy_value *y) {
     return qy_clamp(&r->b, y, qy_tfl_clamps[activation].lo, qy_tfl_clamps[activation].hi);
 }
 
+static const char *name_of(qy_tfl_reader *r, const qy_tfl_tensor *tensor) {
+    const char *name = qy_sprintf(&r->b.graph->arena, "%s%s", tensor->name, r->suffix);
+    if (!name && r->b.status == QY_OK) qy_builder_note(&r->b, qy_no_memory(r->b.err));
+    return name;
+}
+
 // Makes `y`, or a copy of it if it stands for another tensor too, the value of `tensor`.
 static qy_value *finish(qy_tfl_reader *r, const qy_tfl_tensor *tensor, qy_value *y) {
     y = activate(r, y);
@@ -142,7 +144,7 @@ static qy_value *finish(qy_tfl_reader *r, const qy_tfl_tensor *tensor, qy_value 
         qy_builder_fail(&r->b, QY_INVALID_MODEL, "it cannot give %s", qy_dtype_name(tensor->dtype));
     const qy_grid grid = grid_of(tensor);
     y = qy_on_grid(&r->b, y, is_quantized(tensor) ? &grid : NULL);
-    qy_set_name(&r->b, y, tensor->name);
+    qy_set_name(&r->b, y, name_of(r, tensor));
     return y;
 }
 
@@ -185,7 +187,7 @@ static qy_status check_types(const qy_tfl_reader *r, qy_error *err) {
     const qy_tfl_kind *kind = r->op->kind;
     const qy_tfl_tensor *y = result_tensor(r, 0);
     const bool converts = kind->op == &qy_op_requantize || kind->op == &qy_op_cast ||
-                          kind->read == qy_tfl_read_dequantize;
+                          kind->read == qy_tfl_read_dequantize || r->op->body;
     for (int i = 0; i < r->op->in.count && !converts; i++) {
         const qy_tfl_tensor *x = qy_tfl_tensor_in(r, i);
         if (!x) continue;
@@ -218,35 +220,39 @@ static qy_status read_operator(qy_tfl_reader *r) {
         if (result_tensor(r, i)->trouble)
             return qy_fail(err, QY_UNSUPPORTED, "its result %s", result_tensor(r, i)->trouble);
     QY_TRY(check_types(r, err));
+    if (++r->n_read > QY_MAX_NODES)
+        return qy_fail(err, QY_OVER_LIMIT, "unrolled, the graph is over the limit of %d nodes",
+                       QY_MAX_NODES);
 
     const qy_node *before = r->earlier = graph->last;
     op->kind->read(r);
+    const char *name = name_of(r, result_tensor(r, 0));
     QY_TRY(r->b.status);
-    const char *name = qy_strdup(&graph->arena, result_tensor(r, 0)->name);
-    if (!name) return qy_no_memory(err);
-    for (qy_node *node = graph->last; node != before; node = node->previous) node->name = name;
+    for (qy_node *node = graph->last; node != before; node = node->previous)
+        if (!op->body || !*node->name) node->name = name;
     return QY_OK;
 }
 
-static qy_status read_inputs(qy_tfl_reader *r, const qy_read_options *options) {
+static qy_status read_inputs(qy_tfl_reader *r, const qy_read_options *options, const bool *wanted) {
     const qy_tfl_indices *inputs = &r->model->inputs;
     qy_graph *graph = r->b.graph;
     for (int i = 0; i < inputs->count; i++) {
         const qy_tfl_tensor *tensor = &r->model->tensors.at[inputs->at[i]];
+        if (tensor->variable && !wanted[inputs->at[i]]) continue;
         if (tensor->trouble || tensor->packed || r->values[inputs->at[i]])
             return qy_fail(r->b.err, QY_UNSUPPORTED, "input '%s' %s", tensor->name,
                            tensor->trouble  ? tensor->trouble
                            : tensor->packed ? "has 4 bits"
                                             : "is listed twice");
         qy_port port = {tensor->name, .dtype = is_quantized(tensor) ? QY_F32 : tensor->dtype,
-                        .shape = tensor->shape};
+                        .shape = tensor->shape, .variable = tensor->variable};
         for (int axis = 1; axis < port.shape.rank; axis++)
             if (tensor->dynamic >> axis & 1 && port.shape.dim[axis] == 1) port.shape.dim[axis] = -1;
         qy_value *x = r->values[inputs->at[i]] = qy_add_input(&r->b, &port);
         const qy_grid grid = grid_of(tensor);
         if (is_quantized(tensor)) qy_set_grid(&r->b, x, &grid);
         QY_TRY_AT(r->b.status, r->b.err, "input '%s'", tensor->name);
-        graph->inputs.at[i].dtype = tensor->dtype;
+        graph->inputs.at[graph->inputs.count - 1].dtype = tensor->dtype;
         r->resized |= x->symbolic;
     }
     if (options->shape_inputs) QY_TRY(options->shape_inputs(options->context, graph, r->b.err));
@@ -256,52 +262,123 @@ static qy_status read_inputs(qy_tfl_reader *r, const qy_read_options *options) {
 // The tensors at which the caller will cut, if all are found; otherwise the file's outputs.
 static qy_status choose_outputs(const qy_tfl_reader *r, const qy_read_options *options,
                                 qy_tfl_indices *out) {
+    const qy_tfl_model *model = r->model;
     for (int i = 0; i < options->n_outputs; i++) {
-        int index = r->model->tensors.count - 1;
-        while (index >= 0 && strcmp(r->model->tensors.at[index].name, options->outputs[i]) != 0)
+        int index = model->tensors.count - 1;
+        while (index >= 0 && strcmp(model->tensors.at[index].name, options->outputs[i]) != 0)
             index--;
-        if (index >= 0) QY_PUSH(*out, r->scratch, r->b.err, index);
+        if (index >= 0 && !model->tensors.at[index].variable)
+            QY_PUSH(*out, r->scratch, r->b.err, index);
     }
-    if (!out->count || out->count != options->n_outputs) *out = r->model->outputs;
+    if (out->count && out->count == options->n_outputs) return QY_OK;
+    out->count = 0;
+    for (int i = 0; i < model->outputs.count; i++)
+        if (!model->tensors.at[model->outputs.at[i]].variable)
+            QY_PUSH(*out, r->scratch, r->b.err, model->outputs.at[i]);
     return out->count ? QY_OK : qy_fail(r->b.err, QY_INVALID_MODEL, "the model has no outputs");
 }
 
-static qy_status read_operators(qy_tfl_reader *r, const qy_tfl_indices *outputs) {
-    const qy_tfl_model *model = r->model;
-    bool *wanted, *runs;
-    QY_NEW(wanted, r->scratch, model->tensors.count, r->b.err);
-    QY_NEW(runs, r->scratch, model->operators.count, r->b.err);
+static bool is_wanted(const qy_tfl_operator *op, const bool *wanted) {
+    for (int i = 0; i < op->out.count; i++)
+        if (wanted[op->out.at[i]]) return true;
+    return false;
+}
+
+static void want(const qy_tfl_model *model, const qy_tfl_indices *outputs, bool *wanted) {
     for (int i = 0; i < outputs->count; i++) wanted[outputs->at[i]] = true;
     for (int at = model->operators.count - 1; at >= 0; at--) {
         const qy_tfl_operator *op = &model->operators.at[at];
-        for (int i = 0; i < op->out.count; i++) runs[at] |= wanted[op->out.at[i]];
-        for (int i = 0; runs[at] && i < op->in.count; i++)
+        if (!is_wanted(op, wanted)) continue;
+        for (int i = 0; i < op->in.count; i++)
             if (op->in.at[i] >= 0) wanted[op->in.at[i]] = true;
     }
-    for (int at = 0; at < model->operators.count; at++) {
-        r->op = &model->operators.at[at];
-        if (runs[at])
+}
+
+// Whatever reads a variable needs its next value too. Both lists of ports end in the variables.
+static qy_status want_variables(const qy_tfl_reader *r, qy_tfl_indices *outputs, bool *wanted) {
+    const qy_tfl_model *model = r->model;
+    const int32_t *last = model->outputs.at + model->outputs.count;
+    const int32_t *last_input = model->inputs.at + model->inputs.count;
+    int count = 0;
+    while (count < model->outputs.count && model->tensors.at[last[-1 - count]].variable) count++;
+    for (bool grows = true; grows;) {
+        want(model, outputs, wanted);
+        grows = false;
+        for (int i = -count; i < 0; i++)
+            if (wanted[last_input[i]] && !wanted[last[i]]) grows = wanted[last[i]] = true;
+    }
+    for (int i = -count; i < 0; i++)
+        if (wanted[last[i]]) QY_PUSH(*outputs, r->scratch, r->b.err, last[i]);
+    return QY_OK;
+}
+
+static qy_status read_operators(qy_tfl_reader *r, const bool *wanted) {
+    for (int at = 0; at < r->model->operators.count; at++) {
+        r->op = &r->model->operators.at[at];
+        if (is_wanted(r->op, wanted))
             QY_TRY_AT(read_operator(r), r->b.err, "node '%s' (%s)", result_tensor(r, 0)->name,
                       r->op->name);
     }
     return QY_OK;
 }
 
+static qy_status call(qy_tfl_reader *r, int n_operands, qy_value **operands, int n_results) {
+    const qy_tfl_model *model = r->model;
+    qy_error *err = r->b.err;
+    if (model->inputs.count != n_operands || model->outputs.count != n_results)
+        return qy_fail(err, QY_INVALID_MODEL, "its subgraph has other inputs or outputs than it");
+    for (int i = 0; i < model->operators.count; i++)
+        if (model->operators.at[i].out.count == 0)
+            return qy_fail(err, QY_UNSUPPORTED, "Quantry does not read %s inside a loop",
+                           model->operators.at[i].name);
+    r->n_read += 1 + model->tensors.count / 4; // so that no subgraph comes for free
+    bool *wanted;
+    QY_NEW(wanted, r->scratch, model->tensors.count, err);
+    want(model, &model->outputs, wanted);
+    for (int i = 0; i < model->tensors.count; i++)
+        if (!model->tensors.at[i].data.size) r->values[i] = NULL;
+    for (int i = 0; i < n_operands; i++) r->values[model->inputs.at[i]] = operands[i];
+    QY_TRY(read_operators(r, wanted));
+    for (int i = 0; i < n_results; i++) operands[i] = value_of(r, model->outputs.at[i]);
+    return r->b.status;
+}
+
+void qy_tfl_call(qy_tfl_reader *r, const qy_tfl_model *subgraph, qy_value **values, int step,
+                 qy_value **operands, int n_results) {
+    if (r->b.status != QY_OK) return;
+    const qy_tfl_reader caller = *r;
+    r->model = subgraph;
+    r->values = values;
+    r->resized = true; // the declared shapes are those of one step
+    r->suffix = qy_sprintf(r->scratch, "%s/%d", caller.suffix, step);
+    r->b.status =
+        r->suffix ? call(r, caller.op->in.count, operands, n_results) : qy_no_memory(r->b.err);
+    r->model = caller.model;
+    r->values = caller.values;
+    r->resized = caller.resized;
+    r->suffix = caller.suffix;
+    r->op = caller.op;
+}
+
 static qy_status read_model(qy_tfl_reader *r, const qy_read_options *options) {
     qy_graph *graph = r->b.graph;
     qy_error *err = r->b.err;
     qy_tfl_indices outputs = {0};
+    bool *wanted;
     QY_NEW(r->values, r->scratch, r->model->tensors.count, err);
-    QY_TRY(read_inputs(r, options));
+    QY_NEW(wanted, r->scratch, r->model->tensors.count, err);
     QY_TRY(choose_outputs(r, options, &outputs));
-    QY_TRY(read_operators(r, &outputs));
+    QY_TRY(want_variables(r, &outputs, wanted));
+    QY_TRY(read_inputs(r, options, wanted));
+    QY_TRY(read_operators(r, wanted));
     for (int i = 0; i < outputs.count; i++) {
         const qy_tfl_tensor *tensor = &r->model->tensors.at[outputs.at[i]];
         qy_value *y = value_of(r, outputs.at[i]);
         if (!y) break;
         // ARG_MAX gives int64 here, whatever the file says.
         const qy_dtype dtype = y->dtype == QY_F32 ? tensor->dtype : y->dtype;
-        qy_add_output(&r->b, &(qy_port){tensor->name, y, dtype, y->shape});
+        qy_add_output(&r->b,
+                      &(qy_port){tensor->name, y, dtype, y->shape, .variable = tensor->variable});
     }
     QY_TRY(r->b.status);
     if (r->hybrid)
@@ -318,9 +395,10 @@ qy_status qy_tfl_read(qy_bytes bytes, const qy_read_options *options, qy_graph *
                       qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_tfl_model model;
-    qy_tfl_reader r = {qy_builder_make(graph, err), &model, &scratch,
-                       .budget = MAX_SHARING * bytes.size};
+    qy_tfl_reader r = {qy_builder_make(graph, err), &model, &scratch, .suffix = "",
+                       .file_size = bytes.size};
     qy_status status = qy_tfl_parse(bytes, &scratch, &model, err);
+    if (status == QY_OK) status = qy_tfl_variables_to_ports(&model, &scratch, err);
     if (status == QY_OK) status = read_model(&r, options);
     qy_arena_destroy(&scratch);
     return status;

@@ -10,10 +10,12 @@ struct qy_tfl_reader {
     qy_builder b;
     const qy_tfl_model *model;
     qy_arena *scratch;
-    qy_value **values; // by tensor
-    size_t budget;     // elements of constants that may still be unpacked
-    bool resized;      // an input has another shape than the file declares
-    bool hybrid;       // some float operator has integer weights
+    qy_value **values;          // by tensor
+    const char *suffix;         // for names: the step of each loop that is being unrolled
+    size_t file_size, unpacked; // bytes; and elements of constants so far
+    int n_read;                 // operators, with each step of a loop counted
+    bool resized;               // an input has another shape than the file declares
+    bool hybrid;                // some float operator has integer weights
 
     const qy_tfl_operator *op;
     const qy_node *earlier; // the last node that an earlier result stands on
@@ -21,6 +23,11 @@ struct qy_tfl_reader {
 
 qy_status qy_tfl_read(qy_bytes bytes, const qy_read_options *options, qy_graph *graph,
                       qy_error *err);
+
+// Reads a subgraph on the operands given, which it then replaces with its `n_results` results.
+// `values` is by the subgraph's tensor, and keeps its constants from one call to the next.
+void qy_tfl_call(qy_tfl_reader *r, const qy_tfl_model *subgraph, qy_value **values, int step,
+                 qy_value **operands, int n_results);
 
 // The file's tensor for an operand, or NULL if it is absent.
 const qy_tfl_tensor *qy_tfl_tensor_in(const qy_tfl_reader *r, int operand);
@@ -44,8 +51,11 @@ typedef void qy_tfl_reading(qy_tfl_reader *r);
 // read_layers.c
 // What the convolution at hand makes of the picture `x`, with its dilation times `spread`.
 qy_value *qy_tfl_convolve(qy_tfl_reader *r, qy_value *x, const int64_t *spread);
-qy_tfl_reading qy_tfl_read_conv, qy_tfl_read_deconv, qy_tfl_read_dense, qy_tfl_read_matmul,
-    qy_tfl_read_pool, qy_tfl_read_resize, qy_tfl_read_block;
+qy_tfl_reading qy_tfl_read_conv, qy_tfl_read_deconv, qy_tfl_read_biased_deconv, qy_tfl_read_dense,
+    qy_tfl_read_matmul, qy_tfl_read_pool, qy_tfl_read_resize, qy_tfl_read_block;
+
+// read_loop.c
+qy_tfl_reading qy_tfl_read_while;
 
 // read_lstm.c
 qy_tfl_reading qy_tfl_read_lstm;
@@ -58,8 +68,9 @@ qy_tfl_reading qy_tfl_read_plain, qy_tfl_read_floor_div, qy_tfl_read_square, qy_
     qy_tfl_read_zeros_like;
 
 // read_moves.c
-qy_tfl_reading qy_tfl_read_reshape, qy_tfl_read_squeeze, qy_tfl_read_expand_dims,
-    qy_tfl_read_transpose, qy_tfl_read_concat, qy_tfl_read_pack, qy_tfl_read_unpack,
-    qy_tfl_read_split, qy_tfl_read_split_v, qy_tfl_read_slice, qy_tfl_read_strided_slice,
-    qy_tfl_read_reverse, qy_tfl_read_pad, qy_tfl_read_mirror_pad, qy_tfl_read_gather,
-    qy_tfl_read_embedding, qy_tfl_read_space_to_batch, qy_tfl_read_batch_to_space;
+qy_tfl_reading qy_tfl_read_copy, qy_tfl_read_update_slice, qy_tfl_read_reshape, qy_tfl_read_squeeze,
+    qy_tfl_read_expand_dims, qy_tfl_read_transpose, qy_tfl_read_concat, qy_tfl_read_pack,
+    qy_tfl_read_unpack, qy_tfl_read_split, qy_tfl_read_split_v, qy_tfl_read_slice,
+    qy_tfl_read_strided_slice, qy_tfl_read_reverse, qy_tfl_read_pad, qy_tfl_read_mirror_pad,
+    qy_tfl_read_gather, qy_tfl_read_embedding, qy_tfl_read_space_to_batch,
+    qy_tfl_read_batch_to_space;

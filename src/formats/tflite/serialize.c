@@ -61,12 +61,13 @@ static void add_steps(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor) 
     }
 }
 
-// Tensor i has buffer i + 1, since buffer 0 is empty by convention.
-static void add_tensor(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor, int index) {
+// Buffer 0 is empty by convention. Each constant has the next one.
+static void add_tensor(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor, int *n_constants) {
     const unsigned slots = UP_TO(tensor->n_steps ? TENSOR_QUANTIZATION : TENSOR_NAME);
     const size_t table = qy_flat_add_table(out, from, slots);
-    qy_flat_set(out, AT(table, TENSOR_TYPE), qy_tfl_type_code(tensor->dtype));
-    qy_flat_set(out, AT(table, TENSOR_BUFFER), index + 1);
+    qy_flat_set(out, AT(table, TENSOR_TYPE),
+                tensor->resource ? RESOURCE_TYPE : qy_tfl_type_code(tensor->dtype));
+    if (tensor->data.size) qy_flat_set(out, AT(table, TENSOR_BUFFER), ++*n_constants);
     add_shape(out, AT(table, TENSOR_SHAPE), &tensor->shape);
     qy_flat_add_string(out, AT(table, TENSOR_NAME), tensor->name);
     if (tensor->n_steps) add_steps(out, AT(table, TENSOR_QUANTIZATION), tensor);
@@ -80,6 +81,8 @@ static void add_options(qy_buffer *out, size_t from, const qy_tfl_operator *op) 
     for (int i = 0; i < QY_TFL_SLOTS; i++) {
         if (holds[i] == QY_TFL_LIST)
             add_shape(out, AT(table, i), &op->list);
+        else if (holds[i] == QY_TFL_TEXT)
+            qy_flat_add_string(out, AT(table, i), op->text);
         else if (holds[i] != QY_TFL_UNUSED)
             qy_flat_set(out, AT(table, i), op->option[holds[i]]);
     }
@@ -97,16 +100,16 @@ static void add_operator(qy_buffer *out, size_t from, const qy_tfl_operator *op,
     add_options(out, AT(table, OPERATOR_OPTIONS), op);
 }
 
-static void add_subgraph(qy_buffer *out, size_t from, const qy_tfl_model *model,
-                         operator_codes *codes) {
+static void add_subgraph(qy_buffer *out, size_t from, const qy_tfl_model *model, const char *name,
+                         operator_codes *codes, int *n_constants) {
     const size_t table = qy_flat_add_table(out, from, UP_TO(SUBGRAPH_NAME));
-    qy_flat_add_string(out, AT(table, SUBGRAPH_NAME), "main");
+    qy_flat_add_string(out, AT(table, SUBGRAPH_NAME), name);
     add_indices(out, AT(table, SUBGRAPH_INPUTS), &model->inputs);
     add_indices(out, AT(table, SUBGRAPH_OUTPUTS), &model->outputs);
     const size_t tensors =
         qy_flat_add_vector(out, AT(table, SUBGRAPH_TENSORS), NULL, (size_t)model->tensors.count, 4);
     for (int i = 0; i < model->tensors.count; i++)
-        add_tensor(out, AT(tensors, i), &model->tensors.at[i], i);
+        add_tensor(out, AT(tensors, i), &model->tensors.at[i], n_constants);
     const size_t operators = qy_flat_add_vector(out, AT(table, SUBGRAPH_OPERATORS), NULL,
                                                 (size_t)model->operators.count, 4);
     for (int i = 0; i < model->operators.count; i++) {
@@ -132,21 +135,18 @@ static void add_signature(qy_buffer *out, size_t from, const qy_tfl_model *model
     qy_flat_add_string(out, AT(table, SIGNATURE_KEY), "serving_default");
 }
 
-static void add_buffers(qy_buffer *out, size_t from, const qy_tfl_model *model) {
-    const size_t items = qy_flat_add_vector(out, from, NULL, (size_t)model->tensors.count + 1, 4);
-    qy_flat_add_table(out, items, 0);
-    for (int i = 0; i < model->tensors.count; i++)
-        if (!model->tensors.at[i].data.size) qy_flat_add_table(out, AT(items, i + 1), 0);
-    for (int i = 0; i < model->tensors.count; i++) {
-        const qy_bytes data = model->tensors.at[i].data;
-        if (!data.size) continue;
-        const size_t table = qy_flat_add_table(out, AT(items, i + 1), BIT(BUFFER_DATA));
-        qy_flat_add_vector(out, AT(table, BUFFER_DATA), data.data, data.size, 1);
+static void add_buffers(qy_buffer *out, size_t from, const qy_tfl_model *model, int n_constants) {
+    size_t item = qy_flat_add_vector(out, from, NULL, (size_t)n_constants + 1, 4);
+    qy_flat_add_table(out, item, 0);
+    for (; model; model = model->setup) {
+        for (int i = 0; i < model->tensors.count; i++) {
+            const qy_bytes data = model->tensors.at[i].data;
+            if (!data.size) continue;
+            item = AT(item, 1);
+            const size_t table = qy_flat_add_table(out, item, BIT(BUFFER_DATA));
+            qy_flat_add_vector(out, AT(table, BUFFER_DATA), data.data, data.size, 1);
+        }
     }
-}
-
-static size_t add_list_of_one(qy_buffer *out, size_t from) {
-    return qy_flat_add_vector(out, from, NULL, 1, 4);
 }
 
 qy_status qy_tfl_serialize(const qy_tfl_model *model, qy_buffer *out, qy_error *err) {
@@ -155,10 +155,15 @@ qy_status qy_tfl_serialize(const qy_tfl_model *model, qy_buffer *out, qy_error *
     operator_codes codes = {0};
     qy_flat_set(out, AT(root, MODEL_VERSION), SCHEMA_VERSION);
     qy_flat_add_string(out, AT(root, MODEL_DESCRIPTION), "Quantry");
-    add_signature(out, add_list_of_one(out, AT(root, MODEL_SIGNATURES)), model);
-    add_subgraph(out, add_list_of_one(out, AT(root, MODEL_SUBGRAPHS)), model, &codes);
+    add_signature(out, qy_flat_add_vector(out, AT(root, MODEL_SIGNATURES), NULL, 1, 4), model);
+    const size_t subgraphs =
+        qy_flat_add_vector(out, AT(root, MODEL_SUBGRAPHS), NULL, model->setup ? 2 : 1, 4);
+    int n_constants = 0;
+    add_subgraph(out, subgraphs, model, "main", &codes, &n_constants);
+    if (model->setup)
+        add_subgraph(out, AT(subgraphs, 1), model->setup, "setup", &codes, &n_constants);
     add_codes(out, AT(root, MODEL_CODES), &codes);
-    add_buffers(out, AT(root, MODEL_BUFFERS), model);
+    add_buffers(out, AT(root, MODEL_BUFFERS), model, n_constants);
     if (out->size > INT32_MAX)
         return qy_fail(err, QY_OVER_LIMIT, "the model is over TFLite's limit of 2 GB");
     return qy_buffer_status(out, err);

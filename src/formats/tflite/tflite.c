@@ -20,7 +20,7 @@ static qy_status read_file(qy_bytes bytes, const qy_read_options *options, qy_gr
 
 static qy_status write_file(const qy_graph *graph, const qy_write_options *options, qy_buffer *out,
                             qy_error *err) {
-    return qy_tfl_write(graph, options, true, out, err);
+    return qy_tfl_write(graph, options, false, out, err);
 }
 
 // An input of plain bytes is read back as quantized. This gives it the caller's type again.
@@ -28,6 +28,7 @@ static qy_status restore_inputs(const qy_graph *graph, qy_graph *copy, qy_error 
     for (int i = 0; i < graph->inputs.count; i++) {
         qy_port *port = &copy->inputs.at[i];
         qy_value *real = port->value;
+        port->variable = graph->inputs.at[i].variable;
         if (real->dtype != QY_F32 || graph->inputs.at[i].value->dtype == QY_F32) continue;
         QY_NEW(port->value, &copy->arena, 1, err);
         *port->value = (qy_value){.id = -1, real->name, port->dtype, real->shape};
@@ -46,11 +47,13 @@ static qy_status as_written(const qy_graph *graph, const qy_write_options *optio
     const qy_allocator allocator = graph->arena.allocator;
     qy_buffer file = qy_buffer_make(allocator);
     *out = NULL;
-    qy_status status = qy_tfl_write(graph, options, false, &file, err);
+    qy_status status = qy_tfl_write(graph, options, true, &file, err);
     if (status == QY_OK) status = qy_graph_create(allocator, out, err);
     if (status == QY_OK)
         status = qy_tfl_read(qy_buffer_bytes(&file), &(qy_read_options){0}, *out, err);
     if (status == QY_OK) status = restore_inputs(graph, *out, err);
+    for (int i = 0; status == QY_OK && i < graph->outputs.count; i++)
+        (*out)->outputs.at[i].variable = graph->outputs.at[i].variable;
     qy_buffer_destroy(&file);
     if (status == QY_OK) return QY_OK;
     qy_graph_destroy(*out);

@@ -51,9 +51,36 @@ static qy_status push_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
     return QY_OK;
 }
 
+static bool same_constant(const qy_tfl_tensor *a, const qy_tfl_tensor *b) {
+    return a->dtype == b->dtype && qy_shape_equal(&a->shape, &b->shape) && a->axis == b->axis &&
+           a->n_steps == b->n_steps && memcmp(a->data.data, b->data.data, a->data.size) == 0 &&
+           (!a->n_steps || memcmp(a->steps, b->steps, a->n_steps * sizeof *a->steps) == 0);
+}
+
+// Equal constants are one tensor, so the steps of an unrolled layer share their weights.
+static qy_status push_constant(qy_tfl_writer *w, qy_tfl_tensor tensor, int *index) {
+    enum { HASHED_BYTES = 1 << 12 };
+    uint64_t hash = qy_hash(QY_HASH_SEED, tensor.data.data, QY_MIN(tensor.data.size, HASHED_BYTES));
+    hash = qy_hash(hash, tensor.steps, tensor.n_steps * sizeof *tensor.steps);
+    hash = qy_hash(hash, tensor.shape.dim, (size_t)tensor.shape.rank * sizeof *tensor.shape.dim);
+    const char *key = qy_sprintf(w->scratch, "%" PRIx64, hash);
+    int *own = qy_duplicate(w->scratch, index, sizeof *index);
+    if (!key || !own) return qy_no_memory(w->b.err);
+    const int *twin = qy_map_get(&w->constants, key);
+    if (twin && same_constant(&w->model.tensors.at[*twin], &tensor)) {
+        *index = *twin;
+        return QY_OK;
+    }
+    QY_TRY(qy_map_put(&w->constants, w->scratch, key, own, w->b.err));
+    return push_tensor(w, tensor);
+}
+
 static int add_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
-    if (w->b.status == QY_OK) qy_builder_note(&w->b, push_tensor(w, tensor));
-    return w->model.tensors.count - 1;
+    int index = w->model.tensors.count;
+    if (w->b.status != QY_OK) return 0;
+    qy_builder_note(&w->b,
+                    tensor.data.size ? push_constant(w, tensor, &index) : push_tensor(w, tensor));
+    return index;
 }
 
 static int tensor_for(qy_tfl_writer *w, const qy_value *value) {
@@ -224,14 +251,20 @@ static qy_tfl_tensor as_float(const qy_port *port) {
     return (qy_tfl_tensor){port->name, QY_F32, .shape = port->value->shape};
 }
 
+static qy_tfl_tensor describe_port(const qy_tfl_writer *w, const qy_port *port) {
+    qy_tfl_tensor tensor = describe(w, port->value, port->name);
+    tensor.variable = port->variable;
+    return tensor;
+}
+
 static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
     const qy_value *x = port->value;
-    if (float_io && x->grid) {
+    if (float_io && x->grid && !port->variable) {
         append(w, &w->model.inputs, add_tensor(w, as_float(port)));
         begin_operator(w, "QUANTIZE", x->grid, w->model.tensors.count - 1);
         end_operator(w, tensor_for(w, x));
     } else {
-        w->tensors[x->id] = add_tensor(w, describe(w, x, port->name)) + 1;
+        w->tensors[x->id] = add_tensor(w, describe_port(w, port)) + 1;
         append(w, &w->model.inputs, w->tensors[x->id] - 1);
     }
 }
@@ -239,8 +272,8 @@ static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
 // Outputs get their tensors before any node, so that they keep their names.
 static void declare_output(qy_tfl_writer *w, const qy_port *port, bool float_io) {
     const qy_value *y = port->value;
-    const bool stays_float = float_io && y->grid;
-    const int index = add_tensor(w, stays_float ? as_float(port) : describe(w, y, port->name));
+    const bool stays_float = float_io && y->grid && !port->variable;
+    const int index = add_tensor(w, stays_float ? as_float(port) : describe_port(w, port));
     if (!stays_float && y->producer && !w->tensors[y->id]) w->tensors[y->id] = index + 1;
     append(w, &w->model.outputs, index);
 }
@@ -302,6 +335,23 @@ static qy_status bind_one_sample(qy_graph *graph, qy_error *err) {
     return QY_OK;
 }
 
+// A variable's next value gets the shape and the grid that it is read with.
+static qy_status match_variables(qy_graph *graph, qy_error *err) {
+    qy_builder b = qy_builder_make(graph, err);
+    for (int i = 0; i < graph->outputs.count; i++) {
+        qy_port *port = &graph->outputs.at[i];
+        if (!port->variable) continue;
+        const qy_value *x = graph->inputs.at[qy_variable_input(graph, port)].value;
+        b.name = port->name;
+        qy_value *y = qy_requantized(&b, qy_reshaped(&b, port->value, x->shape), x->grid);
+        QY_TRY(b.status);
+        port->value->n_ports--;
+        port->value = y;
+        y->n_ports++;
+    }
+    return qy_graph_tidy(graph, err);
+}
+
 static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, qy_error *err) {
     if (graph->carried.count)
         return qy_fail(err, QY_UNSUPPORTED,
@@ -311,6 +361,7 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
     graph->bit_exact = false;
     if (turn_ports) QY_TRY(bind_one_sample(graph, err));
     QY_TRY(qy_graph_fix_shapes(graph, err));
+    QY_TRY(match_variables(graph, err));
     if (qy_graph_is_frozen(graph))
         QY_TRY(qy_tfl_lower_grids(graph, warnings, err));
     else
@@ -322,14 +373,16 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
     return qy_tfl_lower(graph, qy_tfl_lower_limits, err);
 }
 
-qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool turn_ports,
+qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool keep_ports,
                        qy_buffer *out, qy_error *err) {
     qy_graph *copy;
     QY_TRY(qy_graph_copy(graph, &copy, err));
     qy_tfl_writer w = {qy_builder_make(copy, err), &copy->arena, .frozen = qy_graph_is_frozen(copy),
                        .options = options};
-    qy_status status = lower(copy, options->warnings, turn_ports, err);
+    qy_status status = lower(copy, options->warnings, !keep_ports, err);
     if (status == QY_OK) status = write_model(&w, options->float_io);
+    if (status == QY_OK && !keep_ports)
+        status = qy_tfl_ports_to_variables(&w.model, w.scratch, err);
     if (status == QY_OK) status = qy_tfl_serialize(&w.model, out, err);
     qy_graph_destroy(copy);
     return status;

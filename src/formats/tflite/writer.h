@@ -11,7 +11,8 @@ struct qy_tfl_writer {
     qy_arena *scratch;
     qy_tfl_model model;
     qy_map names;
-    int *tensors; // by value id, plus 1
+    qy_map constants; // from a hash to the index of a tensor
+    int *tensors;     // by value id, plus 1
     bool frozen;
     const qy_write_options *options;
 
@@ -19,8 +20,9 @@ struct qy_tfl_writer {
     qy_tfl_operator op;
 };
 
-// With `turn_ports`, pictures come in and go out with their channels last.
-qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool turn_ports,
+// Unless it must `keep_ports`, pictures come in and go out with their channels last, and the ports
+// of variables become variables.
+qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, bool keep_ports,
                        qy_buffer *out, qy_error *err);
 
 // Each appends an operand to `op`.
