@@ -52,7 +52,7 @@ static qy_labelled *whole_of(const qy_labeller *keys, const qy_graph *graph, con
         qy_labelled *whole = &keys->unplanned.at[i];
         if (whole->operand == operand && !is_in(graph, whole->value) &&
             size <= qy_sample_size(whole->value) - whole->placed &&
-            memcmp((const uint8_t *)whole->value->data + whole->placed, piece->data, size) == 0)
+            memcmp(whole->data + whole->placed, piece->data, size) == 0)
             return whole;
     }
     return NULL;
@@ -71,8 +71,12 @@ static qy_status label_parameter(qy_labeller *keys, const qy_graph *graph, const
     const char *ending = *value->name ? "" : operand == 1 ? ".weight" : ".bias";
     QY_TRY(claim(keys, *value->name ? value->name : node->name, ending, &label->name, err));
     label->origin = origin_of(keys, node, operand);
-    if (!planned) QY_PUSH(keys->unplanned, keys->arena, err, (qy_labelled){value, operand, *label});
-    return QY_OK;
+    if (planned) return QY_OK;
+    QY_PUSH(keys->unplanned, keys->arena, err,
+            (qy_labelled){value, operand, *label, .data = value->data});
+    return value->blob
+               ? qy_arena_defer(keys->arena, qy_blob_release, qy_blob_hold(value->blob), err)
+               : QY_OK;
 }
 
 qy_status qy_label_parameters(qy_labeller *keys, const qy_graph *graph, qy_error *err) {

@@ -10,6 +10,7 @@ typedef struct {
     int operand; // of its first reader
     qy_label label;
     size_t placed; // how many of its bytes have turned up in the pieces that planning made of it
+    const uint8_t *data; // the value's, kept in case planning drops it
 } qy_labelled;
 
 typedef struct {
