@@ -131,11 +131,13 @@ static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy
                             qy_arena *mapping, qy_arena *home, qy_graph **out, qy_error *err) {
     const qy_task *task = job->task;
     qy_bytes bytes = origin->bytes;
-    if (origin->path) QY_TRY(qy_file_map(origin->path, mapping, &bytes, err));
+    qy_blob *file = NULL;
+    if (origin->path) QY_TRY(qy_file_share(origin->path, mapping, &bytes, &file, err));
     uint64_t hash = job->options.checkpoint ? qy_hash(QY_HASH_SEED, bytes.data, bytes.size) : 0;
     input_sizes sizes = {&task->shapes, data};
     const qy_read_options options = {
         .path = origin->path,
+        .file = file,
         .shape_inputs = data || task->shapes.count > 0 ? shape_inputs : NULL,
         .context = &sizes,
         .outputs = task->outputs.at,

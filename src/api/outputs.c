@@ -91,7 +91,7 @@ static qy_status warn_of_variables(const qy_file_format *format, const qy_graph 
 }
 
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
-                      const char *path, qy_buffer *out, qy_error *err) {
+                      const char *path, qy_buffer *out, qy_buffer *beside, qy_error *err) {
     qy_report *report = &result->report;
     if (format == &qy_pt2_format && report->quantized && report->target_by_default)
         QY_TRY(qy_warn(&report->warnings, err,
@@ -101,6 +101,7 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
     qy_write_options options = result->writing;
     options.path = path;
     options.warnings = &report->warnings;
+    options.beside = beside;
     return format->write(model, &options, out, err);
 }
 
@@ -117,10 +118,12 @@ qy_status qy_rehearse_writing(const qy_job *job, const qy_graph *model, qy_error
     qy_file_formats formats;
     QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
     for (int i = 0; i < formats.count; i++) {
-        const qy_write_options options = options_for(job, formats.at[i], i);
-        qy_buffer bytes = qy_buffer_make(job->arena->allocator);
+        qy_write_options options = options_for(job, formats.at[i], i);
+        qy_buffer bytes = qy_buffer_make(job->arena->allocator), beside = bytes;
+        options.beside = &beside;
         const qy_status status = formats.at[i]->write(model, &options, &bytes, err);
         qy_buffer_destroy(&bytes);
+        qy_buffer_destroy(&beside);
         QY_TRY_AT(status, err, "%s", options.path);
     }
     return QY_OK;
@@ -153,7 +156,7 @@ qy_status qy_note_file(qy_report *report, const char *path, size_t size, qy_erro
 typedef struct {
     qy_arena *arena;
     qy_report *report;
-    qy_buffer bytes; // of the next file
+    qy_buffer bytes, beside; // of the next file
     QY_LIST(qy_draft *) drafts;
 } delivery;
 
@@ -162,15 +165,18 @@ static qy_status add_draft(delivery *d, const char *path, qy_error *err) {
     QY_TRY(qy_draft_open(path, d->arena, &draft, err));
     (void)fwrite(d->bytes.data, 1, d->bytes.size, draft->stream); // finishing reports a failure
     QY_TRY(qy_draft_finish(draft, err));
+    QY_TRY(qy_draft_attach(draft, path, qy_buffer_bytes(&d->beside), d->arena, err));
     QY_PUSH(d->drafts, d->arena, err, draft);
-    return qy_note_file(d->report, path, d->bytes.size, err);
+    QY_TRY(qy_note_file(d->report, path, d->bytes.size, err));
+    return draft->attached ? qy_note_file(d->report, draft->attached->path, d->beside.size, err)
+                           : QY_OK;
 }
 
 // `made` is the status of the call that filled the delivery's bytes.
 static qy_status draft(delivery *d, const char *path, qy_status made, qy_error *err) {
     const qy_status status = made == QY_OK ? add_draft(d, path, err) : made;
     qy_buffer_destroy(&d->bytes);
-    d->bytes = qy_buffer_make(d->arena->allocator);
+    qy_buffer_destroy(&d->beside);
     return qy_error_at(err, status, "%s", path);
 }
 
@@ -178,11 +184,12 @@ qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
     const qy_task *task = job->task;
     delivery d = {.arena = job->arena,
                   .report = &result->report,
-                  .bytes = qy_buffer_make(job->arena->allocator)};
+                  .bytes = qy_buffer_make(job->arena->allocator),
+                  .beside = qy_buffer_make(job->arena->allocator)};
     for (int i = 0; result->model && i < task->files.count; i++) {
         const char *path = task->files.at[i];
-        const qy_status made =
-            qy_write_as(result->formats.at[i], result->model, result, path, &d.bytes, err);
+        const qy_status made = qy_write_as(result->formats.at[i], result->model, result, path,
+                                           &d.bytes, &d.beside, err);
         QY_TRY(draft(&d, path, made, err));
     }
     if (task->save_recipe) {

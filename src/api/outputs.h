@@ -14,8 +14,9 @@ qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats 
 bool qy_includes_format(const qy_file_formats *formats, const qy_file_format *format);
 
 // Encodes the result's model, or a copy of it, into `out`. Nothing is written to `path` yet.
+// `beside` is as in qy_write_options.
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
-                      const char *path, qy_buffer *out, qy_error *err);
+                      const char *path, qy_buffer *out, qy_buffer *beside, qy_error *err);
 
 // Writes the model to memory in each of the task's formats, to refuse early what one cannot
 // express.

@@ -95,7 +95,7 @@ qy_status qy_result_render(qy_result *result, qy_rendering as, const char **text
 }
 
 static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, qy_buffer *out,
-                        qy_error *err) {
+                        qy_buffer *beside, qy_error *err) {
     const qy_file_format *format;
     QY_TRY(qy_format_for_output(name, &format, err));
     qy_graph *model = result->model;
@@ -107,15 +107,16 @@ static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, 
         QY_TRY(qy_open_format_rules(NULL, &only, scratch, &rules, err));
         QY_TRY(qy_conform(model, rules, &result->report.warnings, err));
     }
-    return qy_write_as(format, model, result, name, out, err);
+    return qy_write_as(format, model, result, name, out, beside, err);
 }
 
-static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {
+static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
+                        qy_error *err) {
     if (!result->model)
         return qy_fail(err, QY_INVALID_ARGUMENT, "%s gives no model to write",
                        result->report.command);
     qy_arena scratch = qy_arena_make(result->arena.allocator);
-    const qy_status status = encode(result, name, &scratch, out, err);
+    const qy_status status = encode(result, name, &scratch, out, beside, err);
     qy_arena_destroy(&scratch);
     sanitize_warnings(result);
     return status;
@@ -124,25 +125,35 @@ static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_
 qy_status qy_result_export(qy_result *result, const char *file_name, const void **bytes,
                            size_t *size, qy_error *err) {
     const locale_t callers = qy_enter();
-    const qy_status status = export(result, file_name, fresh_buffer(result), err);
+    const qy_status status = export(result, file_name, fresh_buffer(result), NULL, err);
     *bytes = status == QY_OK ? result->rendered.data : NULL;
     *size = status == QY_OK ? result->rendered.size : 0;
     return qy_leave_as(callers, qy_error_at(err, status, "%s", file_name), err);
 }
 
-static qy_status draw_page(qy_result *result, const char *name, qy_buffer *out, qy_error *err) {
-    (void)name;
+static qy_status draw_page(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
+                           qy_error *err) {
+    (void)name, (void)beside;
     return qy_render_html(&result->report, out, err);
 }
 
-typedef qy_status file_maker(qy_result *result, const char *name, qy_buffer *out, qy_error *err);
+typedef qy_status file_maker(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
+                             qy_error *err);
 
 static qy_status save(qy_result *result, file_maker *make, const char *path, qy_error *err) {
     const locale_t callers = qy_enter();
-    qy_buffer file = qy_buffer_make(result->arena.allocator);
-    qy_status status = make(result, path, &file, err);
-    if (status == QY_OK) status = qy_file_write(path, qy_buffer_bytes(&file), file.allocator, err);
+    qy_arena scratch = qy_arena_make(result->arena.allocator);
+    qy_buffer file = qy_buffer_make(scratch.allocator), beside = file;
+    qy_draft *draft = NULL;
+    qy_status status = make(result, path, &file, &beside, err);
+    if (status == QY_OK) status = qy_draft_open(path, &scratch, &draft, err);
+    if (status == QY_OK) (void)fwrite(file.data, 1, file.size, draft->stream);
+    if (status == QY_OK)
+        status = qy_draft_attach(draft, path, qy_buffer_bytes(&beside), &scratch, err);
+    if (status == QY_OK) status = qy_draft_commit(draft, err);
     qy_buffer_destroy(&file);
+    qy_buffer_destroy(&beside);
+    qy_arena_destroy(&scratch);
     return qy_leave_as(callers, qy_error_at(err, status, "%s", path), err);
 }
 

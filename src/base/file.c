@@ -103,6 +103,20 @@ qy_status qy_draft_open(const char *path, qy_arena *arena, qy_draft **out, qy_er
     return QY_OK;
 }
 
+qy_status qy_draft_attach(qy_draft *draft, const char *path, qy_bytes bytes, qy_arena *arena,
+                          qy_error *err) {
+    if (bytes.size == 0) return QY_OK;
+    const char *name = qy_sprintf(arena, "%s" QY_ATTACHED_SUFFIX, path);
+    if (!name) return qy_no_memory(err);
+    if (access(name, F_OK) == 0 && access(path, F_OK) != 0)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "its weights would replace %s, which may be another model's; move that",
+                       name);
+    QY_TRY_AT(qy_draft_open(name, arena, &draft->attached, err), err, "%s", name);
+    (void)fwrite(bytes.data, 1, bytes.size, draft->attached->stream);
+    return qy_draft_finish(draft->attached, err);
+}
+
 qy_status qy_draft_finish(qy_draft *draft, qy_error *err) {
     FILE *stream = draft->stream;
     if (!stream) return QY_OK;
@@ -114,6 +128,10 @@ qy_status qy_draft_finish(qy_draft *draft, qy_error *err) {
 
 qy_status qy_draft_commit(qy_draft *draft, qy_error *err) {
     QY_TRY(qy_draft_finish(draft, err));
+    if (draft->attached) {
+        unlink(draft->path);
+        QY_TRY(qy_draft_commit(draft->attached, err));
+    }
     if (rename(draft->temporary, draft->path) != 0) return fail_by_errno("replace it", err);
     draft->temporary = NULL;
     return QY_OK;

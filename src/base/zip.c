@@ -5,11 +5,13 @@
 
 // Deflate cannot shrink by more than this, so a larger claim is refused before it costs memory.
 enum { BEST_RATIO = 1100 };
+enum { CHUNK = 16 << 10 };
 
 struct qy_zip {
     zip_t *archive;
+    zip_source_t *source; // which the archive owns
     qy_arena *arena;
-    size_t size;
+    qy_bytes bytes;
     uint64_t unpacked;
 };
 
@@ -39,9 +41,9 @@ static void discard(void *archive) { zip_discard(archive); }
 qy_status qy_zip_open(qy_bytes bytes, qy_arena *arena, qy_zip **out, qy_error *err) {
     qy_zip *zip;
     QY_NEW(zip, arena, 1, err);
-    *zip = (qy_zip){.arena = arena, .size = bytes.size};
-    zip_source_t *source = zip_source_buffer_create(bytes.data, bytes.size, 0, NULL);
-    QY_TRY(open_source(source, ZIP_RDONLY, &zip->archive, err));
+    *zip = (qy_zip){.arena = arena, .bytes = bytes};
+    zip->source = zip_source_buffer_create(bytes.data, bytes.size, 0, NULL);
+    QY_TRY(open_source(zip->source, ZIP_RDONLY, &zip->archive, err));
     *out = zip;
     return qy_arena_defer(arena, discard, zip->archive, err);
 }
@@ -68,23 +70,44 @@ static qy_status unpack(zip_file_t *file, uint8_t *data, uint64_t size, qy_error
     return qy_fail(err, QY_INVALID_DATA, "has another size than the archive says; save it again");
 }
 
+// libzip does not tell where a member lies, so see where reading it through, for its checksum,
+// ends.
+static qy_status locate(qy_zip *zip, zip_file_t *file, uint64_t size, qy_bytes *out,
+                        qy_error *err) {
+    uint8_t chunk[CHUNK];
+    uint64_t done = 0;
+    zip_int64_t end = 0;
+    for (zip_int64_t got; (got = zip_fread(file, chunk, sizeof chunk)) != 0;
+         done += (uint64_t)got) {
+        if (got < 0) return refuse(zip_file_get_error(file), err);
+        end = zip_source_tell(zip->source);
+    }
+    if (done != size || end < (zip_int64_t)size)
+        return qy_fail(err, QY_INVALID_DATA,
+                       "has another size than the archive says; save it again");
+    *out = (qy_bytes){zip->bytes.data + end - size, size};
+    return QY_OK;
+}
+
 static qy_status read_member(qy_zip *zip, zip_uint64_t index, qy_bytes *out, qy_error *err) {
     zip_stat_t info;
     if (zip_stat_index(zip->archive, index, 0, &info) != 0)
         return refuse(zip_get_error(zip->archive), err);
-    if (info.size / BEST_RATIO > zip->size)
+    if (info.size / BEST_RATIO > zip->bytes.size)
         return qy_fail(err, QY_INVALID_DATA, "claims more bytes than the archive can hold");
-    zip->unpacked += info.size;
+    const bool in_place = info.comp_method == ZIP_CM_STORE && info.size > CHUNK;
+    if (!in_place) zip->unpacked += info.size;
     if (zip->unpacked > QY_MAX_UNPACKED)
         return qy_fail(err, QY_OVER_LIMIT, "the archive unpacks to over the limit of %d GiB",
                        (int)(QY_MAX_UNPACKED >> 30));
     uint8_t *data;
-    QY_NEW(data, zip->arena, info.size + 1, err);
+    QY_NEW(data, zip->arena, in_place ? 0 : info.size + 1, err);
     zip_file_t *file = zip_fopen_index(zip->archive, index, 0);
     if (!file) return refuse(zip_get_error(zip->archive), err);
-    const qy_status status = unpack(file, data, info.size, err);
-    zip_fclose(file);
     *out = (qy_bytes){data, info.size};
+    const qy_status status =
+        in_place ? locate(zip, file, info.size, out, err) : unpack(file, data, info.size, err);
+    zip_fclose(file);
     return status;
 }
 

@@ -10,6 +10,7 @@ qy_status qy_zip_open(qy_bytes bytes, qy_arena *arena, qy_zip **out, qy_error *e
 int64_t qy_zip_count(const qy_zip *zip);
 const char *qy_zip_name(const qy_zip *zip, int64_t index);
 int64_t qy_zip_find(const qy_zip *zip, const char *name); // -1 if absent
+// A large member that is not compressed stays in the archive's bytes, at any alignment.
 qy_status qy_zip_read(qy_zip *zip, int64_t index, qy_bytes *out, qy_error *err);
 
 // Adds a member, stored uncompressed and undated, so that the same members give the same bytes.

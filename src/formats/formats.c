@@ -45,11 +45,13 @@ static qy_status read_as(const qy_file_format *format, qy_bytes bytes,
                          const qy_read_options *options, qy_allocator allocator, qy_graph **out,
                          qy_error *err) {
     QY_TRY(qy_graph_create(allocator, out, err));
-    qy_status status = format->read(bytes, options, *out, err);
+    qy_status status = qy_graph_add_file(*out, options->file, err);
+    if (status == QY_OK) status = format->read(bytes, options, *out, err);
     if (status == QY_OK) status = qy_graph_tidy(*out, err);
     if (status == QY_OK) status = qy_graph_verify(*out, err);
     if (status == QY_OK && (*out)->outputs.count == 0)
         status = qy_fail(err, QY_INVALID_MODEL, "the model has no outputs; export it again");
+    qy_graph_page_out(*out);
     if (status == QY_OK) return QY_OK;
     qy_graph_destroy(*out);
     *out = NULL;

@@ -8,6 +8,7 @@
 
 typedef struct {
     const char *path; // where weights beside the model are looked for; NULL for bytes in memory
+    qy_blob *file;    // optional: the mapping that the bytes lie in, where constants may then stay
     // Optional. Called once the inputs are added, before any node, to set their symbolic sizes.
     qy_status (*shape_inputs)(void *context, qy_graph *graph, qy_error *err);
     void *context;
@@ -24,13 +25,14 @@ typedef struct {
     qy_missing_kernels missing; // .tflite
     unsigned dialect;           // .pt2: see qy_rules_dialect
     qy_warnings *warnings;
+    qy_buffer *beside; // optional: for weights that the file cannot hold; see qy_draft_attach
 } qy_write_options;
 
 typedef struct {
     const char *name;                  // also names the format's rules, if it has any
     const char *extension;             // with its dot
     bool (*recognise)(qy_bytes bytes); // NULL, like `read`, for a format that is only written
-    // Fills an empty graph, copying what it keeps. A quantized file gives a frozen model.
+    // Fills an empty graph, which will not need `bytes`. A quantized file gives a frozen model.
     qy_status (*read)(qy_bytes bytes, const qy_read_options *options, qy_graph *graph,
                       qy_error *err);
     // Takes a float or a frozen model. Writing an unfitted one tells, before any training, whether

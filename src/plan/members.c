@@ -75,7 +75,8 @@ qy_status qy_as_floats(qy_joiner *j, qy_value *value, qy_node *reader, qy_value 
 static qy_status own_copy_of_constant(qy_joiner *j, const qy_value *constant, qy_format format,
                                       qy_member **out) {
     qy_builder b = qy_builder_make(j->draft->graph, j->err);
-    qy_value *copy = qy_constant(&b, QY_F32, constant->shape, constant->data);
+    qy_value *copy = qy_sole_use(constant) ? qy_constant_view(&b, constant, constant->shape, NULL)
+                                           : qy_float_copy(&b, constant);
     QY_TRY(b.status);
     copy->name = constant->name;
     return qy_member_add(j, copy, format, out);

@@ -1,6 +1,7 @@
 // Reads an ONNX model: sorts its nodes, and reads, inlines or carries each in turn.
 #include <string.h>
 
+#include "formats/onnx/large.h"
 #include "formats/onnx/qdq.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/rewrite.h"
@@ -237,7 +238,7 @@ static qy_status hash_external_data(qy_onnx_reader *r, const pb_graph *graph) {
 }
 
 static qy_status read_bytes(qy_onnx_reader *r, qy_bytes bytes) {
-    r->model = QY_PB_UNPACK(&r->pb, model, bytes);
+    r->model = qy_onnx_unpack_model(&r->pb, bytes);
     r->tail = QY_PB_NEW(&r->pb, graph);
     QY_TRY(r->pb.status);
     QY_TRY(read_header(r));
@@ -250,7 +251,7 @@ qy_status qy_onnx_read_model(qy_bytes bytes, const qy_read_options *options, qy_
                              qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_onnx_reader r = {{&scratch, err}, qy_builder_make(graph, err), options};
-    r.folder.model = options->path;
+    r.folder = (qy_onnx_folder){options->path, bytes, graph};
     const qy_status status = read_bytes(&r, bytes);
     qy_arena_destroy(&scratch);
     return status;

@@ -40,7 +40,9 @@ int qy_onnx_code(qy_dtype dtype) {
 }
 
 // Resolves links on both sides, so that neither ".." nor a symbolic link leads out of the folder.
-static qy_status map_beside(qy_pb *pb, const char *model, const char *location, qy_bytes *out) {
+static qy_status map_beside(qy_pb *pb, const qy_onnx_folder *from, const char *location,
+                            qy_bytes *out) {
+    const char *model = from->model;
     qy_error *err = pb->err;
     if (!model)
         return qy_fail(err, QY_INVALID_MODEL, "a model in memory has no folder; pass its path");
@@ -60,7 +62,9 @@ static qy_status map_beside(qy_pb *pb, const char *model, const char *location, 
     if (!inside)
         return qy_fail(err, QY_INVALID_MODEL,
                        "that file lies outside the model's folder; copy it beside the model");
-    return qy_file_map(file, pb->arena, out, err);
+    qy_blob *blob;
+    QY_TRY(qy_file_share(file, pb->arena, out, &blob, err));
+    return qy_graph_add_file(from->graph, blob, err);
 }
 
 // Leaves `out` alone if the key is absent.
@@ -88,7 +92,7 @@ static qy_status fetch_from(qy_pb *pb, qy_onnx_folder *folder, const char *locat
     qy_bytes *file = qy_map_get(&folder->mapped, location);
     if (!file) {
         QY_NEW(file, pb->arena, 1, pb->err);
-        QY_TRY(map_beside(pb, folder->model, location, file));
+        QY_TRY(map_beside(pb, folder, location, file));
         QY_TRY(qy_map_put(&folder->mapped, pb->arena, location, file, pb->err));
     }
     size_t offset = 0;
@@ -107,6 +111,15 @@ static qy_status fetch_from(qy_pb *pb, qy_onnx_folder *folder, const char *locat
 }
 
 qy_status qy_onnx_fetch(qy_pb *pb, qy_onnx_folder *folder, pb_tensor *tensor) {
+    uint64_t place[2]; // offset and length
+    if (tensor->has_place && tensor->place.len == sizeof place) {
+        memcpy(place, tensor->place.data, sizeof place);
+        if (place[0] > folder->bytes.size || place[1] > folder->bytes.size - place[0])
+            return qy_fail(pb->err, QY_INVALID_MODEL, "it is damaged; export the model again");
+        tensor->raw_data =
+            (ProtobufCBinaryData){place[1], (uint8_t *)folder->bytes.data + place[0]};
+        tensor->has_place = false;
+    }
     if (tensor->data_location == 0) return QY_OK;
     const char *location = qy_pb_lookup(tensor->external_data, tensor->n_external_data, "location");
     if (!location) return qy_fail(pb->err, QY_INVALID_MODEL, "its external data has no location");

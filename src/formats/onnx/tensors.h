@@ -38,10 +38,12 @@ int qy_onnx_code(qy_dtype dtype);
 // The files beside a model.
 typedef struct {
     const char *model; // its path, or NULL
+    qy_bytes bytes;    // its own
+    qy_graph *graph;   // that is being read
     qy_map mapped;     // by location
 } qy_onnx_folder;
 
-// Makes a tensor whose data lies in another file hold that data.
+// Makes a tensor whose data lies in another file, or has a place in the model's, hold that data.
 qy_status qy_onnx_fetch(qy_pb *pb, qy_onnx_folder *folder, pb_tensor *tensor);
 
 // Checks that the tensor's data fills its shape.

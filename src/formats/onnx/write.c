@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "formats/onnx/forms.h"
+#include "formats/onnx/large.h"
 #include "formats/onnx/qdq.h"
 #include "formats/onnx/rewrite.h"
 #include "formats/onnx/writer.h"
@@ -239,15 +240,6 @@ static pb_model *start_model(qy_onnx_writer *w) {
     return model;
 }
 
-static qy_status pack(const pb_model *model, qy_buffer *out, qy_error *err) {
-    const size_t size = qy__pb__model__get_packed_size(model);
-    if (size > INT32_MAX)
-        return qy_fail(err, QY_OVER_LIMIT, "an ONNX file cannot be larger than 2 GiB");
-    uint8_t *bytes = qy_buffer_extend(out, size);
-    if (bytes) qy__pb__model__pack(model, bytes);
-    return qy_buffer_status(out, err);
-}
-
 static qy_status write_graph(qy_onnx_writer *w, const qy_write_options *options, qy_buffer *out) {
     qy_pb *pb = &w->pb;
     const qy_graph *graph = w->graph;
@@ -272,7 +264,7 @@ static qy_status write_graph(qy_onnx_writer *w, const qy_write_options *options,
     if (tail) append_tail(w, tail, model);
     QY_TRY(pb->status);
     QY_TRY(settle_opset(w, options, model));
-    return pack(model, out, pb->err);
+    return qy_onnx_pack_model(pb, model, options, out);
 }
 
 qy_status qy_onnx_write_model(const qy_graph *graph, const qy_write_options *options,

@@ -79,8 +79,13 @@ static void print_array(qy_buffer *out, const char *path, qy_bytes bytes) {
                           "alignas(16) static const unsigned char ");
     print_name(out, path);
     qy_buffer_printf(out, "[] = {");
-    for (size_t i = 0; i < bytes.size; i++)
-        qy_buffer_printf(out, "%s0x%02x,", i % BYTES_A_LINE ? " " : "\n    ", bytes.data[i]);
+    for (size_t i = 0; i < bytes.size; i++) {
+        static const char digits[] = "0123456789abcdef";
+        const char item[] = {' ', '0', 'x', digits[bytes.data[i] >> 4], digits[bytes.data[i] & 15],
+                             ','};
+        if (i % BYTES_A_LINE == 0) qy_buffer_append(out, "\n   ", 4);
+        qy_buffer_append(out, item, sizeof item);
+    }
     qy_buffer_printf(out, "\n};\nstatic const unsigned int ");
     print_name(out, path);
     qy_buffer_printf(out, "_len = %zu;\n", bytes.size);
