@@ -61,9 +61,9 @@ static qy_status parse_shape(const char *text, qy_array *array, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status read_npy_header(const qy_store *store, qy_array_header *out, qy_error *err) {
+static qy_status read_npy_header(const qy_storage *store, qy_array_header *out, qy_error *err) {
     uint8_t head[12];
-    QY_TRY(qy_store_read(store, 0, sizeof head, head, err));
+    QY_TRY(qy_storage_read(store, 0, sizeof head, head, err));
     const int prefix = head[6] == 1 ? 10 : 12;
     int64_t length;
     qy_load_ints(head[6] == 1 ? QY_U16 : QY_U32, head + 8, 1, &length);
@@ -71,7 +71,7 @@ static qy_status read_npy_header(const qy_store *store, qy_array_header *out, qy
     if (out->start > QY_MAX_ARRAY_HEADER) return damaged(err);
 
     char text[QY_MAX_ARRAY_HEADER] = {0};
-    QY_TRY(qy_store_read(store, prefix, (size_t)length, text, err));
+    QY_TRY(qy_storage_read(store, prefix, (size_t)length, text, err));
     const char *type = value_of(text, "descr"), *order = value_of(text, "fortran_order");
     const char *shape = value_of(text, "shape");
     if (!type || !order || !shape) return damaged(err);
@@ -81,10 +81,10 @@ static qy_status read_npy_header(const qy_store *store, qy_array_header *out, qy
 }
 
 // An idx file starts with two zeros, a type and a rank.
-static bool is_idx(const qy_store *store, qy_array *array) {
+static bool is_idx(const qy_storage *store, qy_array *array) {
     uint8_t head[4];
     qy_error ignored;
-    if (qy_store_read(store, 0, sizeof head, head, &ignored) != QY_OK) return false;
+    if (qy_storage_read(store, 0, sizeof head, head, &ignored) != QY_OK) return false;
     if (head[0] != 0 || head[1] != 0 || head[2] == 0) return false;
     for (size_t i = 0; i < QY_COUNT(types); i++) {
         if (types[i].idx != head[2]) continue;
@@ -94,23 +94,23 @@ static bool is_idx(const qy_store *store, qy_array *array) {
     return false;
 }
 
-static qy_status read_idx_sizes(const qy_store *store, qy_array_header *out, qy_error *err) {
+static qy_status read_idx_sizes(const qy_storage *store, qy_array_header *out, qy_error *err) {
     if (out->array.rank > QY_MAX_RANK + 1) return too_many_axes(err);
     out->big_endian = true;
     out->start = 4 + 4 * out->array.rank;
     for (int axis = 0; axis < out->array.rank; axis++) {
         uint8_t size[4];
-        QY_TRY(qy_store_read(store, 4 + 4 * axis, sizeof size, size, err));
+        QY_TRY(qy_storage_read(store, 4 + 4 * axis, sizeof size, size, err));
         for (int i = 0; i < 4; i++) out->array.dim[axis] = out->array.dim[axis] << 8 | size[i];
     }
     return QY_OK;
 }
 
-bool qy_is_array_file(const qy_store *store) {
-    return qy_store_starts_with(store, NPY_MAGIC, 6) || is_idx(store, &(qy_array){0});
+bool qy_is_array_file(const qy_storage *store) {
+    return qy_storage_starts_with(store, NPY_MAGIC, 6) || is_idx(store, &(qy_array){0});
 }
 
-qy_status qy_read_array_header(const qy_store *store, qy_array_header *out, qy_error *err) {
+qy_status qy_read_array_header(const qy_storage *store, qy_array_header *out, qy_error *err) {
     *out = (qy_array_header){0};
     if (!qy_is_array_file(store)) return qy_fail(err, QY_INVALID_DATA, "is not an .npy file");
     QY_TRY(is_idx(store, &out->array) ? read_idx_sizes(store, out, err)
@@ -137,7 +137,7 @@ qy_status qy_series_describe(const qy_array *array, qy_series *series, qy_error 
     return QY_OK;
 }
 
-qy_status qy_read_array(const qy_store *store, qy_arena *arena, qy_series *out, qy_error *err) {
+qy_status qy_read_array(const qy_storage *store, qy_arena *arena, qy_series *out, qy_error *err) {
     qy_array_header header;
     QY_TRY(qy_read_array_header(store, &header, err));
     const int64_t present = store->size - header.start;
@@ -150,12 +150,12 @@ qy_status qy_read_array(const qy_store *store, qy_arena *arena, qy_series *out, 
                        "holds more than its header tells of; save all samples as one array");
     *out = (qy_series){.big_endian = header.big_endian,
                        .column_major = header.column_major,
-                       .store = qy_store_part(store, header.start, header.size)};
+                       .store = qy_storage_part(store, header.start, header.size)};
     QY_TRY(qy_series_describe(&header.array, out, err));
     if (!header.column_major) return QY_OK;
     // The sample axis is innermost, which would spread each row over the whole file.
-    return qy_store_transpose(&out->store, (int64_t)qy_shape_count(&out->row), out->rows,
-                              qy_stored_size(out->dtype), arena, err);
+    return qy_storage_transpose(&out->store, (int64_t)qy_shape_count(&out->row), out->rows,
+                                qy_stored_size(out->dtype), arena, err);
 }
 
 void qy_write_npy_header(const qy_array *array, qy_buffer *out) {

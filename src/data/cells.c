@@ -64,7 +64,7 @@ static void close_cells(void *thing) {
     freelocale(cells->c_locale);
 }
 
-qy_status qy_cells_open(const qy_store *store, qy_arena *arena, qy_cells **out, qy_error *err) {
+qy_status qy_cells_open(const qy_storage *store, qy_arena *arena, qy_cells **out, qy_error *err) {
     qy_cells *cells;
     QY_NEW(cells, arena, 1, err);
     cells->text = cells->starts = qy_buffer_make(arena->allocator);

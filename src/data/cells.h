@@ -1,7 +1,7 @@
 // The rows and cells of a CSV text, through libcsv.
 #pragma once
 
-#include "data/store.h"
+#include "data/storage.h"
 
 // How many rows show what a table is like.
 #define QY_TELLING_ROWS 64
@@ -14,7 +14,7 @@ typedef struct {
 } qy_row;
 
 // Finds the separator. Until the arena is destroyed, this thread reads numbers in the C locale.
-qy_status qy_cells_open(const qy_store *store, qy_arena *arena, qy_cells **out, qy_error *err);
+qy_status qy_cells_open(const qy_storage *store, qy_arena *arena, qy_cells **out, qy_error *err);
 char qy_cells_separator(const qy_cells *cells);
 void qy_cells_rewind(qy_cells *cells);
 // Moves to the next row that holds anything.

@@ -19,21 +19,21 @@ static const struct {
     {"\xFE\xFF", "is UTF-16 text; save it as UTF-8"},
 };
 
-static qy_status check_is_text(const qy_store *store, qy_error *err) {
+static qy_status check_is_text(const qy_storage *store, qy_error *err) {
     if (store->size == 0) return qy_fail(err, QY_INVALID_DATA, "is empty");
     for (size_t i = 0; i < QY_COUNT(strangers); i++)
-        if (qy_store_starts_with(store, strangers[i].magic, strlen(strangers[i].magic)))
+        if (qy_storage_starts_with(store, strangers[i].magic, strlen(strangers[i].magic)))
             return qy_fail(err, QY_INVALID_DATA, "%s", strangers[i].advice);
     char head[QY_MAX_ARRAY_HEADER];
     const size_t size = (size_t)QY_MIN(store->size, (int64_t)sizeof head);
-    QY_TRY(qy_store_read(store, 0, size, head, err));
+    QY_TRY(qy_storage_read(store, 0, size, head, err));
     if (!memchr(head, '\0', size)) return QY_OK;
     return qy_fail(err, QY_INVALID_DATA,
                    "is not .npy, .npz, idx, CSV, a list of files or a folder of pictures");
 }
 
-static bool is_zip(const qy_store *store) {
-    return qy_store_starts_with(store, "PK\3\4", 4) || qy_store_starts_with(store, "PK\5\6", 4);
+static bool is_zip(const qy_storage *store) {
+    return qy_storage_starts_with(store, "PK\3\4", 4) || qy_storage_starts_with(store, "PK\5\6", 4);
 }
 
 static qy_status too_large(qy_error *err) {
@@ -42,10 +42,10 @@ static qy_status too_large(qy_error *err) {
 }
 
 // Looks at the start first, so that what will be refused is not inflated.
-static qy_status gunzip(qy_store *store, qy_arena *arena, qy_error *err) {
-    const qy_store packed = *store;
+static qy_status gunzip(qy_storage *store, qy_arena *arena, qy_error *err) {
+    const qy_storage packed = *store;
     int64_t most = QY_MAX_UNPACKED;
-    QY_TRY(qy_store_gunzip(&packed, QY_MAX_ARRAY_HEADER, arena, store, err));
+    QY_TRY(qy_storage_gunzip(&packed, QY_MAX_ARRAY_HEADER, arena, store, err));
     if (qy_is_array_file(store)) {
         qy_array_header header;
         QY_TRY(qy_read_array_header(store, &header, err));
@@ -54,25 +54,25 @@ static qy_status gunzip(qy_store *store, qy_arena *arena, qy_error *err) {
     } else if (!is_zip(store)) {
         QY_TRY(check_is_text(store, err));
     }
-    QY_TRY(qy_store_gunzip(&packed, most + 1, arena, store, err));
+    QY_TRY(qy_storage_gunzip(&packed, most + 1, arena, store, err));
     return store->size > QY_MAX_UNPACKED ? too_large(err) : QY_OK;
 }
 
 // A small file is read once, which spares a system call for each label.
-static qy_status load_if_small(qy_store *store, qy_arena *arena, qy_error *err) {
-    if (store->size > QY_SMALL_STORE) return QY_OK;
+static qy_status load_if_small(qy_storage *store, qy_arena *arena, qy_error *err) {
+    if (store->size > QY_SMALL_STORAGE) return QY_OK;
     uint8_t *bytes;
     QY_NEW(bytes, arena, store->size, err);
-    QY_TRY(qy_store_read(store, 0, (size_t)store->size, bytes, err));
+    QY_TRY(qy_storage_read(store, 0, (size_t)store->size, bytes, err));
     store->memory = bytes;
     return QY_OK;
 }
 
 static qy_status read_file(qy_data *data, qy_error *err) {
-    qy_store store;
-    QY_TRY(qy_store_open(data->name, &data->arena, &store, err));
+    qy_storage store;
+    QY_TRY(qy_storage_open(data->name, &data->arena, &store, err));
     QY_TRY(load_if_small(&store, &data->arena, err));
-    if (qy_store_starts_with(&store, "\x1F\x8B", 2)) QY_TRY(gunzip(&store, &data->arena, err));
+    if (qy_storage_starts_with(&store, "\x1F\x8B", 2)) QY_TRY(gunzip(&store, &data->arena, err));
     if (is_zip(&store)) return qy_read_npz(&store, data, err);
     if (qy_is_array_file(&store)) {
         QY_PUSH(data->series, &data->arena, err, (qy_series){0});

@@ -177,7 +177,7 @@ static qy_status count_samples(qy_feed *feed, const qy_graph *graph, qy_error *e
             feed->leader = match;
             leader_name = graph->inputs.at[i].name;
         }
-        const qy_store *store = &match->series->store;
+        const qy_storage *store = &match->series->store;
         feed->slow |= match->series->paths || (!store->memory && store->size > LARGE_FILE);
     }
     if (feed->leader) return QY_OK;

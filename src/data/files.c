@@ -21,7 +21,7 @@ qy_series_kind qy_kind_of_file(const char *path) {
 
 // Describes the row in an .npy or raw file, and points the series' store at its bytes.
 static qy_status open_row(const char *path, qy_arena *scratch, qy_series *series, qy_error *err) {
-    QY_TRY(qy_store_open(path, scratch, &series->store, err));
+    QY_TRY(qy_storage_open(path, scratch, &series->store, err));
     qy_array_header header = {.array = {.dtype = QY_U8, .rank = 1, .dim = {series->store.size}},
                               .size = series->store.size};
     if (series->kind == QY_NPY_FILES) QY_TRY(qy_read_array_header(&series->store, &header, err));
@@ -33,7 +33,7 @@ static qy_status open_row(const char *path, qy_arena *scratch, qy_series *series
     series->column_major = header.column_major;
     series->row.rank = header.array.rank;
     memcpy(series->row.dim, header.array.dim, sizeof series->row.dim);
-    series->store = qy_store_part(&series->store, header.start, header.size);
+    series->store = qy_storage_part(&series->store, header.start, header.size);
     return qy_shape_check(&series->row, err);
 }
 
@@ -45,7 +45,7 @@ qy_status qy_read_row_file(const qy_series *series, const char *path, qy_arena *
         own.big_endian != series->big_endian || own.column_major != series->column_major)
         return qy_fail(err, QY_INVALID_DATA, "differs in size, type or layout from %s",
                        series->paths[0]);
-    return qy_store_read(&own.store, 0, (size_t)own.store.size, into, err);
+    return qy_storage_read(&own.store, 0, (size_t)own.store.size, into, err);
 }
 
 static qy_status describe_first(const qy_data *data, qy_arena *scratch, qy_series *series,
@@ -68,7 +68,7 @@ qy_status qy_add_files(qy_data *data, const char *name, const char **paths, int 
     const qy_status status = describe_first(data, &scratch, &series, err);
     qy_arena_destroy(&scratch);
     QY_TRY(paths[0] == data->name ? status : qy_error_at(err, status, "%s", paths[0]));
-    series.store = (qy_store){0};
+    series.store = (qy_storage){0};
     QY_PUSH(data->series, &data->arena, err, series);
     return QY_OK;
 }

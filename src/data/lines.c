@@ -7,7 +7,7 @@
 
 static void close_lines(void *lines) { qy_buffer_destroy(&((qy_line_reader *)lines)->line); }
 
-qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_line_reader **out,
+qy_status qy_lines_open(const qy_storage *store, qy_arena *arena, qy_line_reader **out,
                         qy_error *err) {
     qy_line_reader *lines;
     QY_NEW(lines, arena, 1, err);
@@ -19,7 +19,7 @@ qy_status qy_lines_open(const qy_store *store, qy_arena *arena, qy_line_reader *
 }
 
 void qy_lines_rewind(qy_line_reader *lines) {
-    lines->at = qy_store_starts_with(&lines->store, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    lines->at = qy_storage_starts_with(&lines->store, "\xEF\xBB\xBF", 3) ? 3 : 0;
     lines->number = 0;
     lines->used = lines->filled = 0;
     lines->after_return = false;
@@ -28,7 +28,7 @@ void qy_lines_rewind(qy_line_reader *lines) {
 static qy_status refill(qy_line_reader *lines, qy_error *err) {
     lines->used = 0;
     lines->filled = (size_t)QY_MIN((int64_t)sizeof lines->chunk - 1, lines->store.size - lines->at);
-    QY_TRY(qy_store_read(&lines->store, lines->at, lines->filled, lines->chunk, err));
+    QY_TRY(qy_storage_read(&lines->store, lines->at, lines->filled, lines->chunk, err));
     lines->at += (int64_t)lines->filled;
     lines->chunk[lines->filled] = '\0';
     if (strlen(lines->chunk) == lines->filled) return QY_OK;

@@ -119,7 +119,7 @@ static qy_status read_lines(list_reader *r, qy_line_reader *lines, qy_error *err
     }
 }
 
-qy_status qy_read_list(const qy_store *store, qy_data *data, qy_error *err) {
+qy_status qy_read_list(const qy_storage *store, qy_data *data, qy_error *err) {
     list_reader r = {.data = data};
     qy_arena scratch = qy_arena_make(data->arena.allocator);
     qy_line_reader *lines;

@@ -22,15 +22,15 @@ static qy_status damaged(zip_error_t *cause, qy_error *err) {
 }
 
 // libzip does not tell where a member's bytes lie, so watch where it goes to fetch the first.
-static qy_status locate(npz_reader *r, zip_file_t *file, int64_t size, qy_store *out,
+static qy_status locate(npz_reader *r, zip_file_t *file, int64_t size, qy_storage *out,
                         qy_error *err) {
     if (zip_fread(file, r->chunk, 1) != 1) return damaged(zip_file_get_error(file), err);
     const int64_t at = r->cursor.last_read;
-    *out = qy_store_part(&r->cursor.store, at, QY_MIN(size, r->cursor.store.size - at));
+    *out = qy_storage_part(&r->cursor.store, at, QY_MIN(size, r->cursor.store.size - at));
     return QY_OK;
 }
 
-static qy_status unpack(npz_reader *r, zip_file_t *file, int64_t size, qy_store *out,
+static qy_status unpack(npz_reader *r, zip_file_t *file, int64_t size, qy_storage *out,
                         qy_error *err) {
     if (size > QY_MAX_UNPACKED - r->unpacked)
         return qy_fail(err, QY_OVER_LIMIT,
@@ -44,7 +44,7 @@ static qy_status unpack(npz_reader *r, zip_file_t *file, int64_t size, qy_store 
         if (n < 0) return damaged(zip_file_get_error(file), err);
         QY_TRY(qy_spool_append(spool, r->chunk, (size_t)n, err));
     }
-    *out = qy_spool_store(spool);
+    *out = qy_spool_storage(spool);
     return QY_OK;
 }
 
@@ -53,8 +53,8 @@ static qy_status read_member(npz_reader *r, const zip_stat_t *about, qy_series *
     zip_file_t *file = zip_fopen_index(r->zip, about->index, 0);
     if (!file) return damaged(zip_get_error(r->zip), err);
     const int64_t size = (int64_t)QY_MIN(about->size, INT64_MAX);
-    const bool in_place = about->comp_method == ZIP_CM_STORE && size > QY_SMALL_STORE;
-    qy_store store;
+    const bool in_place = about->comp_method == ZIP_CM_STORE && size > QY_SMALL_STORAGE;
+    qy_storage store;
     const qy_status status = (in_place ? locate : unpack)(r, file, size, &store, err);
     zip_fclose(file);
     QY_TRY(status);
@@ -99,7 +99,7 @@ static qy_status read_members(npz_reader *r, qy_arena *scratch, qy_error *err) {
                    "as CSV, and unpack pictures into a folder");
 }
 
-qy_status qy_read_npz(const qy_store *store, qy_data *data, qy_error *err) {
+qy_status qy_read_npz(const qy_storage *store, qy_data *data, qy_error *err) {
     npz_reader r = {.data = data, .cursor = {.store = *store}};
     zip_source_t *source = qy_zip_source(&r.cursor);
     if (!source) return qy_no_memory(err);

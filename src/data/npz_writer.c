@@ -83,7 +83,7 @@ qy_status qy_npz_append(qy_npz_writer *writer, int array, const void *elements, 
 }
 
 static bool add_member(zip_t *zip, member *m) {
-    m->cursor.store = qy_spool_store(m->spool);
+    m->cursor.store = qy_spool_storage(m->spool);
     return qy_zip_add(zip, m->file_name, qy_zip_source(&m->cursor));
 }
 

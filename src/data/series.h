@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/data.h"
-#include "data/store.h"
+#include "data/storage.h"
 
 typedef enum {
     QY_STORED,       // rows lie one after another in `store`
@@ -21,7 +21,7 @@ typedef struct {
     bool big_endian;
     bool column_major; // within each row
     bool shapeless;    // the format cannot give a row any shape but flat
-    qy_store store;
+    qy_storage store;
     const char **paths; // by row, or NULL
     const char **names; // if not NULL, each element is an index into these class names
     int n_names;
@@ -49,21 +49,21 @@ typedef struct {
 // A header lies within this many bytes.
 #define QY_MAX_ARRAY_HEADER 4096
 
-bool qy_is_array_file(const qy_store *store);
+bool qy_is_array_file(const qy_storage *store);
 // QY_UNSUPPORTED for a valid array that holds no numbers.
-qy_status qy_read_array_header(const qy_store *store, qy_array_header *out, qy_error *err);
+qy_status qy_read_array_header(const qy_storage *store, qy_array_header *out, qy_error *err);
 // Puts `store`'s rows in a series, which has no name yet.
-qy_status qy_read_array(const qy_store *store, qy_arena *arena, qy_series *out, qy_error *err);
+qy_status qy_read_array(const qy_storage *store, qy_arena *arena, qy_series *out, qy_error *err);
 // Checks the shape, and sets the series' type, rows and row.
 qy_status qy_series_describe(const qy_array *array, qy_series *series, qy_error *err);
 // Appends the header of an .npy file.
 void qy_write_npy_header(const qy_array *array, qy_buffer *out);
 
-qy_status qy_read_npz(const qy_store *store, qy_data *data, qy_error *err);
-qy_status qy_read_table(const qy_store *store, qy_data *data, qy_error *err);
+qy_status qy_read_npz(const qy_storage *store, qy_data *data, qy_error *err);
+qy_status qy_read_table(const qy_storage *store, qy_data *data, qy_error *err);
 qy_status qy_read_folder(qy_data *data, qy_error *err);
 // Adds nothing to `data` if the text is no list of files.
-qy_status qy_read_list(const qy_store *store, qy_data *data, qy_error *err);
+qy_status qy_read_list(const qy_storage *store, qy_data *data, qy_error *err);
 
 // What a file with this name holds; QY_STORED for an unknown extension.
 qy_series_kind qy_kind_of_file(const char *path);

@@ -227,7 +227,7 @@ static qy_series series_of(const table *t, const qy_spool *spool, int width) {
                        .row = QY_SHAPE(width),
                        .dtype = QY_F64,
                        .shapeless = true,
-                       .store = qy_spool_store(spool)};
+                       .store = qy_spool_storage(spool)};
 }
 
 static qy_status add_values(table *t, qy_error *err) {
@@ -257,7 +257,7 @@ static qy_status add_labels(table *t, qy_error *err) {
     return QY_OK;
 }
 
-static qy_status read_table(table *t, const qy_store *store, qy_error *err) {
+static qy_status read_table(table *t, const qy_storage *store, qy_error *err) {
     QY_TRY(qy_cells_open(store, &t->scratch, &t->cells, err));
     QY_TRY(find_kinds(t, err));
     QY_TRY(skip_to_data(t, err));
@@ -277,7 +277,7 @@ static qy_status read_table(table *t, const qy_store *store, qy_error *err) {
     return t->label >= 0 ? add_labels(t, err) : QY_OK;
 }
 
-qy_status qy_read_table(const qy_store *store, qy_data *data, qy_error *err) {
+qy_status qy_read_table(const qy_storage *store, qy_data *data, qy_error *err) {
     table t = {.data = data, .scratch = qy_arena_make(data->arena.allocator)};
     const qy_status status = read_table(&t, store, err);
     qy_arena_destroy(&t.scratch);

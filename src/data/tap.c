@@ -93,7 +93,7 @@ static qy_status fetch(qy_tap *tap, int64_t row, qy_error *err) {
     const qy_series *series = tap->match.series;
     const size_t size = qy_stored_size(tap->match.dtype), bytes = tap->count * size;
     QY_TRY(series->paths ? fetch_file(tap, series->paths[row], err)
-                         : qy_store_read(&series->store, row * bytes, bytes, tap->stored, err));
+                         : qy_storage_read(&series->store, row * bytes, bytes, tap->stored, err));
     if (series->big_endian && size > 1) swap_bytes(tap->stored, tap->count, size);
     return QY_OK;
 }

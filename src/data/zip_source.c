@@ -6,7 +6,7 @@
 static zip_int64_t read_on(qy_zip_cursor *cursor, void *into, zip_uint64_t most) {
     const size_t size = QY_MIN(most, (zip_uint64_t)(cursor->store.size - cursor->position));
     qy_error ignored;
-    if (qy_store_read(&cursor->store, cursor->position, size, into, &ignored) != QY_OK) {
+    if (qy_storage_read(&cursor->store, cursor->position, size, into, &ignored) != QY_OK) {
         zip_error_set(&cursor->error, ZIP_ER_READ, EIO);
         return -1;
     }

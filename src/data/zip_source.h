@@ -3,10 +3,10 @@
 
 #include <zip.h>
 
-#include "data/store.h"
+#include "data/storage.h"
 
 typedef struct {
-    qy_store store;
+    qy_storage store;
     int64_t position;
     int64_t last_read; // where the latest read began
     zip_error_t error;

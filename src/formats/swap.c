@@ -1,7 +1,7 @@
 // Swaps the first two axes of a weight within each group, and finds the grid that its steps form.
 #include "formats/swap.h"
 
-#include "ops/ops.h"
+#include "graph/transposed_weight.h"
 
 // Gives `grid` the steps that the elements had, or none if they do not lie its way.
 static qy_status move_steps(const qy_value *weight, const qy_shape *swapped, qy_grid *grid,

@@ -92,7 +92,7 @@ typedef struct {
     qy_range image;      // the range of all possible outputs; zeros if it is unbounded
     int channel_axis;    // of operand 0 and the output: 1, -1 for the last, or 0 if it has none
     unsigned parameters; // bit i if operand i is a learned parameter wherever it is a constant
-    int fused_kind;      // with QY_FUSES: a qy_activation_kind of backend/cpu/pass.h
+    int fused_kind;      // with QY_FUSES: a qy_activation_kind of backend/layer_kernels.h
 
     // Checks operands and attributes, whatever a file made of them, sets each output's dtype and
     // shape, and fills the attributes marked "derived". It runs again whenever the graph is bound.

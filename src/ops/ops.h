@@ -55,12 +55,6 @@ typedef struct {
 // With strides, dilations and groups of 1.
 qy_window_attrs qy_window_make(int rank);
 
-// Between [A, B / groups, kernel...] and [B, A / groups, kernel...]: from the layout that ONNX and
-// PyTorch give a transposed convolution's weight to ours, and back. Elements take `size` bytes.
-// Returns the new shape.
-qy_shape qy_swap_transposed_weight(const qy_shape *shape, int64_t groups, size_t size,
-                                   const void *from, void *to);
-
 typedef struct {
     float epsilon;
     float momentum;     // batch_norm: the new statistic's share, as in PyTorch

@@ -1,7 +1,7 @@
 // Functions of one tensor, element by element. Each is given by its value, in terms of `x` and the
 // attributes `a`; by its slope, which may also use the value `y`; and by its facts. Slopes at kinks
 // are those of PyTorch, so that training runs can be compared.
-#include "backend/cpu/pass.h"
+#include "backend/layer_kernels.h"
 #include "ops/infer.h"
 #include "ops/maths.h"
 

@@ -1,6 +1,5 @@
 // BatchNorm into the layer before it, or into one that is put there for the purpose.
-#include <math.h>
-
+#include "graph/weight_scales.h"
 #include "passes/aliases.h"
 #include "passes/channels.h"
 #include "passes/passes.h"
@@ -24,22 +23,7 @@ qy_node *qy_fold_target(const qy_node *norm) {
     return NULL;
 }
 
-static double element(const qy_value *value, int64_t index) {
-    return value ? ((const float *)value->data)[index] : 0;
-}
-
-void qy_fold_coefficients(const qy_node *layer, const qy_node *norm, float *gain, float *bias) {
-    for (int64_t c = 0; c < layer->in[1]->shape.dim[0]; c++) {
-        double g = 1, offset = element(layer->in[2], c);
-        if (norm) {
-            const float epsilon = ((const qy_norm_attrs *)norm->attrs)->epsilon;
-            g = element(norm->in[GAMMA], c) / sqrt(element(norm->in[VARIANCE], c) + epsilon);
-            offset = (offset - element(norm->in[MEAN], c)) * g + element(norm->in[BETA], c);
-        }
-        gain[c] = (float)g;
-        bias[c] = (float)offset;
-    }
-}
+static const float *floats_of(const qy_value *value) { return value ? value->data : NULL; }
 
 static qy_value *fold(qy_builder *b, const qy_node *norm) {
     qy_node *layer = qy_fold_target(norm);
@@ -47,7 +31,12 @@ static qy_value *fold(qy_builder *b, const qy_node *norm) {
     qy_value *gain = qy_constant(b, QY_F32, norm->in[GAMMA]->shape, NULL);
     qy_value *bias = qy_constant(b, QY_F32, norm->in[GAMMA]->shape, NULL);
     if (!gain || !bias) return NULL;
-    qy_fold_coefficients(layer, norm, gain->data, bias->data);
+    const qy_fold_operands operands = {floats_of(layer->in[2]), norm->in[GAMMA]->data,
+                                       norm->in[BETA]->data, norm->in[MEAN]->data,
+                                       norm->in[VARIANCE]->data};
+    const float epsilon = ((const qy_norm_attrs *)norm->attrs)->epsilon;
+    for (int64_t c = 0; c < layer->in[1]->shape.dim[0]; c++)
+        qy_fold_channel(&operands, epsilon, c, (float *)gain->data + c, (float *)bias->data + c);
     bias->name = norm->in[BETA]->name;
     qy_set_layer(b, layer, gain->data, bias);
     return norm->in[X];

@@ -19,10 +19,6 @@ const char *qy_rewrite_names(qy_arena *arena); // NULL without memory
 // with one reader.
 qy_node *qy_fold_target(const qy_node *norm);
 
-// y = gain[c] * (the layer's product without its bias) + bias[c], with the running statistics.
-// `norm` may be NULL. Both arrays take an entry per output channel.
-void qy_fold_coefficients(const qy_node *layer, const qy_node *norm, float *gain, float *bias);
-
 // Folds every BatchNorm that has a target, into new constants.
 qy_status qy_fold_batch_norms(qy_graph *graph, qy_error *err);
 

@@ -35,9 +35,3 @@ qy_batches qy_samples_batches(const qy_samples *samples, int64_t first, int64_t 
 // Reads them into memory instead, where they are numbered from 0.
 qy_status qy_samples_cache(const qy_samples *samples, int64_t first, int count, qy_arena *arena,
                            qy_cached_input **out, qy_error *err);
-
-static inline qy_status qy_samples_read(const qy_samples *samples, const int64_t *which, int count,
-                                        int batch, void *const *inputs, qy_error *err) {
-    (void)batch;
-    return qy_source_read(&samples->source, which, count, inputs, err);
-}

@@ -320,7 +320,7 @@ static qy_status check_data(const reader *r) {
     for (int i = 0; i < model->inputs.count; i++)
         if (!(inputs[i] = qy_alloc(r->c->arena, qy_sample_size(model->inputs.at[i].value), 1)))
             return qy_no_memory(r->err);
-    QY_TRY(qy_samples_read(&fit->samples, &(int64_t){count - 1}, 1, 1, inputs, r->err));
+    QY_TRY(qy_source_read(&fit->samples.source, &(int64_t){count - 1}, 1, inputs, r->err));
     uint64_t data = qy_hash(QY_HASH_SEED, &count, sizeof count), classes = QY_HASH_SEED;
     for (int i = 0; i < model->inputs.count; i++)
         data = qy_hash(data, inputs[i], qy_sample_size(model->inputs.at[i].value));

@@ -1,6 +1,7 @@
 // The corners that random operands miss: values worked out from the ONNX specification, gradients
 // at kinks as PyTorch has them, faults in the data, and what `infer` refuses. Ordinary values are
 // compared with ONNX Runtime, through the command, in tests/formats/onnx.
+#include "graph/transposed_weight.h"
 #include "harness.h"
 
 #define X(...) LIST(QY_F32, __VA_ARGS__)

@@ -1,6 +1,6 @@
 // Weights on their way to a convolution and back, the convolutions, and max pooling.
 #include "backend/cpu/launch.h"
-#include "ops/ops.h"
+#include "graph/transposed_weight.h"
 
 static qy_status weight_scales(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_weight_arrays, a, call);

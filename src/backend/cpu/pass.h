@@ -35,7 +35,7 @@ typedef struct {
     qy_bf16 *bf16;
 } qy_grad_out;
 
-// The gradient of a pass. With dz dL/dz, it stores dx = dz * factors[c].
+// The gradient of a pass. With dz for dL/dz, it stores dx = dz * factors[c].
 typedef struct {
     const float *dy, *more_dy; // dL/dy is their sum; the second is optional
     qy_grad_out dx;            // may be `dy`
@@ -43,7 +43,7 @@ typedef struct {
     // Optional: receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
     double *sums;
     const float *centre; // NULL stands for zeros
-    // Optional: the loss by the scale, and by the zero point as a real number, are added to these.
+    // Optional: dL/dscale, and dL/dzero with the zero point as a real number, are added to these.
     double *scale_grad, *zero_grad;
 } qy_fused_fake_quant_grad;
 
@@ -66,13 +66,14 @@ typedef struct {
     bool as_codes; // stop after the clamp
 } qy_weight_grid;
 
-// From dL/da rounded weight to the loss by the float one, straight through.
+// From the gradient of a rounded weight to that of the float one, by the straight-through
+// estimator.
 typedef struct {
     const float *by_rounded;
     const float *factors; // optional: `by_rounded` is still to be multiplied by these, by channel
     float *by_weight;
     bool adds;     // to `by_weight`, rather than store
-    float *by_run; // receives the loss by each run's scale, [channels][blocks]
+    float *by_run; // receives dL/dscale for each run, [channels][blocks]
 } qy_weight_grad;
 
 #define QY_TINY_GAIN 1e-12f

@@ -118,7 +118,7 @@ static qy_extremes pass_forward(const qy_fused_fake_quant *pass, float *y, uint8
     return all;
 }
 
-// The loss by the scale, and the gradient that clamping stopped.
+// dL/dscale, and the gradient that clamping stopped.
 typedef struct {
     vec by_scale, stopped;
 } step_sums;

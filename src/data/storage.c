@@ -1,5 +1,5 @@
 // Stores over files, spools, and the two rewrites of a whole store: inflating and transposing.
-#include "data/store.h"
+#include "data/storage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,9 +31,10 @@ qy_status qy_spool_create(qy_arena *arena, qy_spool **out, qy_error *err) {
     return qy_arena_defer(arena, close_spool, *out, err);
 }
 
-qy_store qy_spool_store(const qy_spool *spool) {
+qy_storage qy_spool_storage(const qy_spool *spool) {
     const char *memory = spool->file < 0 ? qy_buffer_text(&spool->memory) : NULL;
-    return (qy_store){.memory = (const uint8_t *)memory, .file = spool->file, .size = spool->size};
+    return (qy_storage){
+        .memory = (const uint8_t *)memory, .file = spool->file, .size = spool->size};
 }
 
 static const char *temporary_folder(void) {
@@ -72,7 +73,7 @@ static qy_status spool_write(qy_spool *spool, int64_t at, const void *data, size
                              qy_error *err) {
     if (size == 0) return QY_OK;
     spool->size = QY_MAX(spool->size, at + (int64_t)size);
-    if (spool->file < 0 && spool->size > QY_SMALL_STORE) QY_TRY(spill(spool, err));
+    if (spool->file < 0 && spool->size > QY_SMALL_STORAGE) QY_TRY(spill(spool, err));
     if (spool->file >= 0) return write_file(spool->file, at, data, size, err);
     qy_buffer_extend(&spool->memory, (size_t)spool->size - spool->memory.size);
     QY_TRY(qy_buffer_status(&spool->memory, err));
@@ -88,7 +89,7 @@ static void close_file(void *file) {
     if (*(int *)file >= 0) close(*(int *)file);
 }
 
-qy_status qy_store_open(const char *path, qy_arena *arena, qy_store *out, qy_error *err) {
+qy_status qy_storage_open(const char *path, qy_arena *arena, qy_storage *out, qy_error *err) {
     int *file;
     QY_NEW(file, arena, 1, err);
     *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a pipe must not hang
@@ -98,19 +99,20 @@ qy_status qy_store_open(const char *path, qy_arena *arena, qy_store *out, qy_err
     if (fstat(*file, &about) != 0 || !S_ISREG(about.st_mode))
         return qy_fail(err, QY_INVALID_DATA,
                        "is not a plain file; samples are read in any order, so save them to one");
-    *out = (qy_store){.file = *file, .size = about.st_size};
+    *out = (qy_storage){.file = *file, .size = about.st_size};
     return QY_OK;
 }
 
-qy_store qy_store_part(const qy_store *store, int64_t at, int64_t size) {
-    return (qy_store){store->memory, store->file, store->offset + at, size};
+qy_storage qy_storage_part(const qy_storage *store, int64_t at, int64_t size) {
+    return (qy_storage){store->memory, store->file, store->offset + at, size};
 }
 
 static qy_status cut_short(qy_error *err) {
     return qy_fail(err, QY_INVALID_DATA, "is cut short; copy or save it again");
 }
 
-qy_status qy_store_read(const qy_store *store, int64_t at, size_t size, void *into, qy_error *err) {
+qy_status qy_storage_read(const qy_storage *store, int64_t at, size_t size, void *into,
+                          qy_error *err) {
     if (at > store->size || size > (uint64_t)(store->size - at)) return cut_short(err);
     at += store->offset;
     if (store->memory) {
@@ -127,16 +129,16 @@ qy_status qy_store_read(const qy_store *store, int64_t at, size_t size, void *in
     return QY_OK;
 }
 
-bool qy_store_starts_with(const qy_store *store, const char *magic, size_t size) {
+bool qy_storage_starts_with(const qy_storage *store, const char *magic, size_t size) {
     char head[64];
     qy_error ignored;
-    return size <= sizeof head && qy_store_read(store, 0, size, head, &ignored) == QY_OK &&
+    return size <= sizeof head && qy_storage_read(store, 0, size, head, &ignored) == QY_OK &&
            memcmp(head, magic, size) == 0;
 }
 
 static void end_inflating(void *stream) { inflateEnd(stream); }
 
-static qy_status inflate_into(const qy_store *packed, int64_t most, qy_arena *scratch,
+static qy_status inflate_into(const qy_storage *packed, int64_t most, qy_arena *scratch,
                               qy_spool *spool, qy_error *err) {
     uint8_t *in, *out;
     z_stream *z;
@@ -150,7 +152,7 @@ static qy_status inflate_into(const qy_store *packed, int64_t most, qy_arena *sc
         if (z->avail_in == 0) {
             z->next_in = in;
             z->avail_in = (uInt)QY_MIN(CHUNK, packed->size - at);
-            QY_TRY(qy_store_read(packed, at, z->avail_in, in, err));
+            QY_TRY(qy_storage_read(packed, at, z->avail_in, in, err));
             at += z->avail_in;
         }
         z->next_out = out;
@@ -168,19 +170,19 @@ static qy_status inflate_into(const qy_store *packed, int64_t most, qy_arena *sc
     return QY_OK;
 }
 
-qy_status qy_store_gunzip(const qy_store *packed, int64_t most, qy_arena *arena, qy_store *out,
-                          qy_error *err) {
+qy_status qy_storage_gunzip(const qy_storage *packed, int64_t most, qy_arena *arena,
+                            qy_storage *out, qy_error *err) {
     qy_spool *spool;
     QY_TRY(qy_spool_create(arena, &spool, err));
     qy_arena scratch = qy_arena_make(arena->allocator);
     const qy_status status = inflate_into(packed, most, &scratch, spool, err);
     qy_arena_destroy(&scratch);
-    *out = qy_spool_store(spool);
+    *out = qy_spool_storage(spool);
     return status;
 }
 
 typedef struct {
-    const qy_store *from;
+    const qy_storage *from;
     qy_spool *to;
     int64_t rows, columns, size;
     uint8_t *tile, *line;
@@ -191,7 +193,7 @@ static qy_status transpose_tile(const transposer *t, int64_t top, int64_t left, 
     const int64_t size = t->size;
     for (int64_t r = 0; r < height; r++) {
         const int64_t at = ((top + r) * t->columns + left) * size;
-        QY_TRY(qy_store_read(t->from, at, width * size, t->tile + r * width * size, err));
+        QY_TRY(qy_storage_read(t->from, at, width * size, t->tile + r * width * size, err));
     }
     for (int64_t c = 0; c < width; c++) {
         for (int64_t r = 0; r < height; r++)
@@ -210,14 +212,14 @@ static qy_status transpose_tiles(transposer *t, qy_arena *scratch, qy_error *err
     return QY_OK;
 }
 
-qy_status qy_store_transpose(qy_store *store, int64_t rows, int64_t columns, size_t size,
-                             qy_arena *arena, qy_error *err) {
+qy_status qy_storage_transpose(qy_storage *store, int64_t rows, int64_t columns, size_t size,
+                               qy_arena *arena, qy_error *err) {
     if (rows <= 1 || columns <= 1) return QY_OK;
     transposer t = {.from = store, .rows = rows, .columns = columns, .size = (int64_t)size};
     QY_TRY(qy_spool_create(arena, &t.to, err));
     qy_arena scratch = qy_arena_make(arena->allocator);
     const qy_status status = transpose_tiles(&t, &scratch, err);
     qy_arena_destroy(&scratch);
-    *store = qy_spool_store(t.to);
+    *store = qy_spool_storage(t.to);
     return status;
 }
