@@ -21,14 +21,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from speed_networks import NETWORKS, Network, chain
+from speed_networks import NETWORKS, TRANSFORMERS, Network, chain
 
 PEERS = Path(__file__).with_name("speed_peers.py")
 # PyTorch is at its fastest when freed memory is kept for its next step.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
 # What torchao's step does, and no more.
 SAME_WORK = shlex.split(
-    "--bits w8a8 --bn train --ranges ema --optimizer sgd --loss ce --effort fast --keep last"
+    "--bits w8a8 --ranges ema --optimizer sgd --loss ce --effort fast --keep last"
 )
 # Our own kernels, oneDNN on both sides, PyTorch's own kernels, and its BLAS.
 ONLY_AVX2 = {
@@ -85,6 +85,7 @@ class Bench:
     folder: Path
     threads: int
     networks: list[Network]
+    transformers: list[Network]
     rounds: int
     env: dict[str, str] = field(default_factory=dict)
     launcher: list[str] = field(default_factory=list)
@@ -107,19 +108,25 @@ class Bench:
         labels = self.folder / "labels.npy"
         np.save(labels, np.arange(2 * net.batch) % 2)
         options = ["--labels", labels, "--batch", net.batch, "--steps", net.steps]
-        model, data = net.as_onnx(self.folder), self.samples(net.shape, 2 * net.batch)
+        if net.name in NETWORKS:
+            options += ["--bn", "train"]
+        model, data = net.as_onnx(self.folder), self.folder / "samples.npy"
+        np.save(data, net.samples(2 * net.batch))
         return self.quantry("qat", model, data, *options, *SAME_WORK, "--threads", threads)
 
     def calibrate(self, model: Path, data: Path, count: int, *options: str) -> Outcome:
         common = ["--samples", count, "--threads", self.threads]
         return self.quantry("ptq", model, data, *common, *options)
 
+    def train_peer(self, peer: str, net: Network) -> Outcome:
+        job = [sys.executable, PEERS, peer, net.name, self.threads]
+        return measure(*job, env=KEEP_FREED_MEMORY | self.env)
+
     def step_row(self, net: Network) -> list[str]:
-        job = [sys.executable, PEERS, "torchao", net.name, self.threads]
         ours, peer = self.fastest(
             "step_ms",
             partial(self.train, net, self.threads),
-            partial(measure, *job, env=KEEP_FREED_MEMORY | self.env),
+            partial(self.train_peer, "torchao", net),
         )
         return [
             f"{net.name}, batch {net.batch}",
@@ -130,8 +137,21 @@ class Bench:
         ]
 
     def step(self) -> None:
-        header = ["One QAT step", "Quantry", "torchao", "Speed", "Memory", "Goal"]
-        print_table(header, ([*self.step_row(net), f"{net.goal}x, 40%"] for net in self.networks))
+        header = ["One QAT step", "Quantry", "torchao", "Speed", "Memory"]
+        print_table(header, map(self.step_row, self.networks))
+
+    def transformer_row(self, net: Network) -> list[str]:
+        ours, *peers = self.fastest(
+            "step_ms",
+            partial(self.train, net, self.threads),
+            *(partial(self.train_peer, peer, net) for peer in ("float", "torchao")),
+        )
+        cells = [f"{peer.step_ms:.0f} ms, {peer.step_ms / ours.step_ms:.2f}x" for peer in peers]
+        return [f"{net.name}, batch {net.batch}", f"{ours.step_ms:.0f} ms", *cells]
+
+    def transformer(self) -> None:
+        header = ["One step", "Quantry, QAT", "PyTorch, float", "torchao, QAT"]
+        print_table(header, map(self.transformer_row, self.transformers))
 
     def avx2(self) -> None:
         if not wide_features():
@@ -150,7 +170,7 @@ class Bench:
         return [net.name, f"{one.step_ms:.1f} ms", *cells]
 
     def scaling(self) -> None:
-        header = ["One QAT step", "1 thread", "2 threads (goal 1.8x)", "2 ranks (goal 1.6x)"]
+        header = ["One QAT step", "1 thread", "2 threads", "2 ranks"]
         print_table(header, map(self.scaling_row, self.networks))
 
     def profile(self) -> None:
@@ -190,7 +210,7 @@ class Bench:
 
     def calibration(self) -> None:
         header = ["`ptq --effort fast`", "Quantry", "ONNX Runtime, min/max"]
-        print_table([*header, "Speed (goal 2x)", "Memory (goal 50%)"], self.calibration_rows())
+        print_table([*header, "Speed", "Memory"], self.calibration_rows())
 
     def effort_row(self, net: Network) -> list[str]:
         model, data = net.as_onnx(self.folder), self.samples(net.shape, USUAL_SAMPLES)
@@ -200,7 +220,7 @@ class Bench:
         return [net.name, *cells, f"{normal.seconds / fast.seconds:.1f}x"]
 
     def effort(self) -> None:
-        header = [f"`ptq` on {USUAL_SAMPLES} samples", "`fast`", "`normal`", "Time (goal 3x)"]
+        header = [f"`ptq` on {USUAL_SAMPLES} samples", "`fast`", "`normal`", "Time"]
         print_table(header, map(self.effort_row, self.networks))
 
     def with_nodes(self, count: int) -> Outcome:
@@ -224,14 +244,26 @@ class Bench:
             row("`qat`, a chain of {:,} nodes", self.with_nodes, 3000),
             row("`ptq`, resnet8 on {:,} samples", self.with_samples, 2000),
         ]
-        print_table(["Whole process", "As named", "Ten times as many", "Time (goal 12x)"], rows)
+        print_table(["Whole process", "As named", "Ten times as many", "Time"], rows)
 
 
 def main() -> None:
-    tables = ["step", "avx2", "scaling", "profile", "calibration", "effort", "growth"]
+    tables = [
+        "step",
+        "transformer",
+        "avx2",
+        "scaling",
+        "profile",
+        "calibration",
+        "effort",
+        "growth",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument(
+        "--transformers", nargs="+", choices=TRANSFORMERS, default=list(TRANSFORMERS)
+    )
     parser.add_argument("--rounds", type=int, default=2, help="of each timing; the best counts")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
@@ -241,7 +273,8 @@ def main() -> None:
     print(f"Beyond AVX2, this CPU has: {', '.join(wide_features()) or 'nothing'}")
     with tempfile.TemporaryDirectory() as folder:
         networks = [NETWORKS[name] for name in args.networks]
-        bench = Bench(args.build, Path(folder), args.threads, networks, args.rounds)
+        transformers = [TRANSFORMERS[name] for name in args.transformers]
+        bench = Bench(args.build, Path(folder), args.threads, networks, transformers, args.rounds)
         for table in args.tables:
             getattr(bench, table)()
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,50 @@ def mobilenet() -> nn.Module:
     return classifier(192, stem, *blocks, top)
 
 
+class Block(nn.Module):
+    """A transformer's layer with heads of 64, and its norms before or after its two halves."""
+
+    def __init__(self, width: int, norms_first: bool) -> None:
+        super().__init__()
+        self.heads, self.norms_first = width // 64, norms_first
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+
+    def attend(self, x: Tensor) -> Tensor:
+        q, k, v = (
+            layer(x).reshape(-1, x.shape[1], self.heads, 64).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        return self.out(
+            nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        for norm, half in zip(self.norms, (self.attend, self.mlp), strict=True):
+            x = x + half(norm(x)) if self.norms_first else norm(x + half(x))
+        return x
+
+
+class Encoder(nn.Module):
+    """A classifier with BERT's layers or, without `words`, with ViT's on patches of 16 pixels."""
+
+    def __init__(self, width: int, depth: int, tokens: int, words: int = 0) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(words, width) if words else nn.Conv2d(3, width, 16, 16)
+        self.places = nn.Parameter(torch.randn(1, tokens, width))
+        self.blocks = nn.Sequential(*(Block(width, norms_first=not words) for _ in range(depth)))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.embed(x)
+        if x.dim() == 4:
+            x = x.flatten(2).transpose(1, 2)
+        return self.head(self.blocks(x + self.places)[:, 0])
+
+
 @dataclass
 class Network:
     name: str
@@ -46,11 +91,19 @@ class Network:
     shape: tuple[int, ...]
     batch: int
     steps: int  # enough for a steady median
-    goal: float  # times as fast as torchao, on a CPU with VNNI and bf16
     calibration_samples: int = 0
+    words: int = 0  # if it reads tokens
+
+    def samples(self, count: int) -> np.ndarray:
+        random, shape = np.random.default_rng(0), (count, *self.shape)
+        return (
+            random.integers(0, self.words, shape)
+            if self.words
+            else random.random(shape, np.float32)
+        )
 
     def example(self) -> Tensor:
-        return torch.rand(self.batch, *self.shape)
+        return torch.from_numpy(self.samples(self.batch))
 
     def as_onnx(self, folder: Path) -> Path:
         """Exports on the first call. Without constant folding, the BatchNorms stay."""
@@ -73,10 +126,20 @@ class Network:
 NETWORKS = {
     network.name: network
     for network in [
-        Network("resnet8", resnet8, (1, 28, 28), 64, 100, 3.5, calibration_samples=512),
-        Network("mobilenet", mobilenet, (1, 28, 28), 64, 100, 4),
-        Network("resnet18", models.resnet18, (3, 224, 224), 16, 6, 2.5, calibration_samples=128),
-        Network("mobilenet_v2", models.mobilenet_v2, (3, 224, 224), 16, 6, 5),
+        Network("resnet8", resnet8, (1, 28, 28), 64, 100, calibration_samples=512),
+        Network("mobilenet", mobilenet, (1, 28, 28), 64, 100),
+        Network("resnet18", models.resnet18, (3, 224, 224), 16, 6, calibration_samples=128),
+        Network("mobilenet_v2", models.mobilenet_v2, (3, 224, 224), 16, 6),
+    ]
+}
+
+# The first is BERT-Mini's size, and the others are the sizes that they are named for.
+TRANSFORMERS = {
+    network.name: network
+    for network in [
+        Network("bert_mini", partial(Encoder, 256, 4, 128, 30522), (128,), 8, 20, words=30522),
+        Network("distilbert", partial(Encoder, 768, 6, 128, 30522), (128,), 8, 6, words=30522),
+        Network("vit_b", partial(Encoder, 768, 12, 196), (3, 224, 224), 4, 6),
     ]
 }
 

@@ -1,6 +1,6 @@
 """The peers' side of speed.py, each in a process that imports only what it needs.
 
-speed_peers.py torchao NETWORK THREADS
+speed_peers.py torchao|float NETWORK THREADS
 speed_peers.py onnxruntime MODEL SAMPLES OUTPUT
 """
 
@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 
 def median_ms(step: Callable[[], None]) -> float:
@@ -21,36 +22,37 @@ def median_ms(step: Callable[[], None]) -> float:
     return 1000 * statistics.median(times[2:])
 
 
-def torchao(name: str, threads: str) -> None:
-    """Prints the median of a w8a8 training step, in the faster of PyTorch's two layouts."""
+def train(name: str, threads: str, quantized: bool) -> None:
+    """Prints the median of a training step at w8a8 or in float, in the fastest layout."""
     import torch
     from torchao.quantization.pt2e.quantize_pt2e import prepare_qat_pt2e
     from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
-    from speed_networks import NETWORKS
+    from speed_networks import NETWORKS, TRANSFORMERS
 
-    network = NETWORKS[name]
+    network = (NETWORKS | TRANSFORMERS)[name]
     torch.set_num_threads(int(threads))
 
     def time_in(layout: torch.memory_format) -> float:
-        pictures = network.example().contiguous(memory_format=layout)
+        inputs = network.example().contiguous(memory_format=layout)
         labels = torch.arange(network.batch) % 2
-        config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_qat=True)
-        exported = torch.export.export(network.make().train(), (pictures,)).module()
-        model = prepare_qat_pt2e(exported, xnnpack.XNNPACKQuantizer().set_global(config))
+        model = network.make().train()
+        if quantized:
+            config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_qat=True)
+            exported = torch.export.export(model, (inputs,)).module()
+            model = prepare_qat_pt2e(exported, xnnpack.XNNPACKQuantizer().set_global(config))
         model.to(memory_format=layout)
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
 
         def step() -> None:
             optimizer.zero_grad()
-            torch.autograd.backward(torch.nn.functional.cross_entropy(model(pictures), labels))
+            torch.autograd.backward(torch.nn.functional.cross_entropy(model(inputs), labels))
             optimizer.step()
 
         return median_ms(step)
 
-    print(
-        json.dumps({"step_ms": min(map(time_in, (torch.contiguous_format, torch.channels_last)))})
-    )
+    layouts = [torch.contiguous_format, *([torch.channels_last] if name in NETWORKS else [])]
+    print(json.dumps({"step_ms": min(map(time_in, layouts))}))
 
 
 def onnxruntime(model: str, samples: str, output: str) -> None:
@@ -70,5 +72,9 @@ def onnxruntime(model: str, samples: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    peers: dict[str, Callable[..., None]] = {"torchao": torchao, "onnxruntime": onnxruntime}
+    peers: dict[str, Callable[..., None]] = {
+        "torchao": partial(train, quantized=True),
+        "float": partial(train, quantized=False),
+        "onnxruntime": onnxruntime,
+    }
     peers[sys.argv[1]](*sys.argv[2:])
