@@ -37,6 +37,8 @@
     X(CONV_INPUT_GRAD_BF16, "conv, input gradient, bf16")                                          \
     X(CONV_WEIGHT_GRAD, "conv, weight gradient")                                                   \
     X(CONV_WEIGHT_GRAD_BF16, "conv, weight gradient, bf16")                                        \
+    X(LINEAR, "linear, unpacked")                                                                  \
+    X(MATMUL, "matmul")                                                                            \
     X(MAX_POOL, "max pool")                                                                        \
     X(MAX_POOL_GRAD, "max pool, gradient")                                                         \
     X(REFERENCE, "reference")                                                                      \

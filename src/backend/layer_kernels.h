@@ -10,11 +10,11 @@
 //     CLEAR         (to)                     size_t: bytes
 //     REPEAT        (to, from)               qy_planes: `rows` copies of `columns` bytes
 //     CHOOSE        (to, if_set, else, bool) size_t: bytes
-//     TRANSPOSE     (to, from)               qy_planes of floats, each into [columns][rows]
+//     TRANSPOSE     (to, from)               qy_planes of `cell` floats, each into [columns][rows]
 //     SUM           (to, a, b)               size_t: floats
 //     CLEAR_TRACES  (qy_group_trace[])       size_t: groups
 typedef struct {
-    size_t planes, rows, columns;
+    size_t planes, rows, columns, cell;
 } qy_planes;
 
 // The upper half of a float. It holds every whole number up to 256.
@@ -29,6 +29,8 @@ typedef enum {
     QY_ACT_SILU,
     QY_ACT_HARD_SIGMOID,
     QY_ACT_HARD_SWISH,
+    QY_ACT_GELU,
+    QY_ACT_GELU_TANH,
 } qy_activation_kind;
 
 typedef struct {
@@ -50,13 +52,36 @@ static inline qy_rounding qy_rounding_to(qy_qparams qparams, const qy_format *fo
                          (double)format->hi - qparams.zero};
 }
 
+// What a fused pass first does to x.
+typedef enum {
+    QY_NO_PROLOGUE,
+    // Along each row of `channels` elements. The norms leave gamma and beta to gain and offset.
+    QY_PROLOGUE_LAYER_NORM,
+    QY_PROLOGUE_RMS_NORM,
+    QY_PROLOGUE_SOFTMAX,
+    // With a second operand, `other`.
+    QY_PROLOGUE_ADD,
+    QY_PROLOGUE_SUB,
+    QY_PROLOGUE_MUL,
+    QY_PROLOGUE_DIV,
+} qy_prologue_kind;
+
+typedef struct {
+    qy_prologue_kind kind;
+    float epsilon;
+    // `other` is [runs][run], and is broadcast to x, which is [any][runs][repeats][run].
+    size_t runs, repeats, run;
+} qy_prologue;
+
 // FAKE_QUANT and its gradient take a tensor through
 //
-//     z = x * gain[c] + offset[c] + addend,   a = activation(z),   y = a rounded to a grid
+//     u = prologue(x),   z = u * gain[c] + offset[c] + addend,   a = activation(z),
+//     y = a rounded to a grid
 typedef struct {
     size_t count, channels; // element i is in channel i % channels
     qy_activation activation;
     qy_rounding rounding; // where there is no group
+    qy_prologue prologue;
 } qy_fake_quant_descriptor;
 
 // Any of these may be left out, but for x as floats or both terms as bytes.
@@ -67,6 +92,7 @@ typedef struct {
     const float *gain, *offset;
     const qy_group *group; // of y
     const bool *quantized; // whether to round to that group
+    const float *other;
 } qy_fake_quant_operands;
 
 typedef struct {
@@ -77,19 +103,21 @@ typedef struct {
     qy_group_trace *trace; // is widened to those
 } qy_fake_quant_arguments;
 
-// With dz for dL/dz, this stores dz * factors[c]: in `dx_bf16` if there is one, or else in `dx`.
+// With dz for dL/dz, this stores dz * factors[c]: in `dx_bf16` if there is one, or else in `dx`,
+// where it then goes back through the prologue.
 typedef struct {
     float *dx;
     const float *dy, *more_dy; // dL/dy is their sum
     qy_fake_quant_operands in;
     qy_bf16 *dx_bf16;
     const float *factors;
-    // Receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
+    // Receives each channel's sum of dz, and then each one's sum of dz * (u - centre[c]).
     double *sums;
     const float *centre;
-    float *bias_grad;      // the first of those sums are added to it
-    qy_group_trace *trace; // the group's gradients are added to it
-    const bool *live;      // if set, `dx` gets plain dz, for NORM_INPUT_GRAD to complete
+    float *bias_grad, *gain_grad; // the first and the second of those sums are added to these
+    qy_group_trace *trace;        // the group's gradients are added to it
+    const bool *live;             // if set, `dx` gets plain dz, for NORM_INPUT_GRAD to complete
+    float *other_grad;            // only of a product with an `other` that is not broadcast
 } qy_fake_quant_grad_arguments;
 
 // A tensor on a grid of up to 8 bits can be held as bytes. The descriptor is a size_t: elements.
@@ -131,11 +159,15 @@ typedef struct {
     qy_weight_layout layout; // if it has an encoding
     int64_t swap_groups;     // of a transposed convolution; otherwise 0
     bool adds;               // to the gradient, which another layer with this weight has begun
+    qy_grid grid;            // of a frozen weight; its qparams are an argument
+    qy_dtype code_type;
 } qy_pack_descriptor;
 
 typedef struct {
     const float *weight, *gain, *scale;
     const bool *quantized; // left out if it has no encoding
+    const void *codes;     // these two stand in for the weight, if it is frozen
+    const qy_qparams *qparams;
 } qy_pack_operands;
 
 typedef struct {
@@ -151,6 +183,27 @@ typedef struct {
     const float *factors; // optional: `packed` is still to be multiplied by these, by channel
     float *grad, *scale_grads;
 } qy_unpack_arguments;
+
+// LINEAR computes some output channels of a linear layer. It rounds or decodes a few rows of the
+// weight at a time, so it needs no packed copy.
+typedef struct {
+    qy_pack_descriptor weight; // without `conv`
+    size_t rows;               // of x and y
+    size_t first, count;       // of the output channels
+} qy_linear_descriptor;
+
+typedef struct {
+    float *y;
+    const float *x;
+    qy_pack_operands in;
+    const float *float_weight; // as in qy_pack_arguments
+} qy_linear_arguments;
+
+// MATMUL (y, a, b) multiplies `count` pairs of matrices: y [m][n] = a [m][k] * b [k][n].
+typedef struct {
+    size_t count, m, n, k;
+    bool a_transposed, b_transposed; // it is stored as [k][m], or as [n][k]
+} qy_matmul_descriptor;
 
 // The six CONV kernels have a qy_convolution as their descriptor. With s for the input's scale and
 // u for the code sizes, INT8 sets the factors to s * u, and WEIGHT_GRAD_BF16 to s / u.

@@ -25,7 +25,8 @@ typedef struct {
     qy_missing_kernels missing; // .tflite
     unsigned dialect;           // .pt2: see qy_rules_dialect
     qy_warnings *warnings;
-    qy_buffer *beside; // optional: for weights that the file cannot hold; see qy_draft_attach
+    qy_buffer *beside;   // optional: for weights that the file cannot hold; see qy_draft_attach
+    size_t largest_file; // past this they go there; 0 for the format's own limit
 } qy_write_options;
 
 typedef struct {

@@ -47,15 +47,19 @@ const void *qy_codes_of_size(const qy_value *value, size_t size, qy_arena *arena
     return bytes;
 }
 
+static bool is_vector(const qy_shape *shape) {
+    int long_axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++) long_axes += shape->dim[axis] != 1;
+    return long_axes <= 1;
+}
+
 void qy_decode_vector(qy_builder *b, qy_value *value) {
     value->data = NULL;
-    if (b->status == QY_OK && qy_keeps_reals(value)) {
+    if (b->status == QY_OK && is_vector(&value->shape)) {
         value->data = (void *)qy_elements(value, &b->graph->arena);
         if (!value->data) b->status = qy_no_memory(b->err);
     }
 }
-
-bool qy_keeps_reals(const qy_value *value) { return value != NULL; }
 
 static void *allocate_codes(qy_builder *b, qy_value *value, int64_t lo, int64_t hi) {
     value->code_type = lo >= INT8_MIN && hi <= INT8_MAX     ? QY_I8

@@ -23,4 +23,3 @@ void *qy_allocate_elements(qy_builder *b, qy_value *value, size_t size);
 void qy_share_elements(qy_builder *b, qy_value *value, const qy_value *from);
 void qy_release_blobs(qy_graph *graph, bool all); // or those of the constants that nothing reads
 void qy_decode_vector(qy_builder *b, qy_value *value); // sets the `data` of a constant with codes
-bool qy_keeps_reals(const qy_value *value);

@@ -179,10 +179,10 @@ OF_FLOATS(mish, mish_gate(x) * x, mish_slope(x), 0, .image = {-0.309F, INFINITY}
           .saturation = silu_tails);
 
 TAILS(gelu, -sqrtf(2 * flat) - 0.5F, INFINITY)
-OF_FLOATS(gelu, normal_share(x) * x, normal_share(x) + normal_density(x) * x, 0,
-          .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
-OF_FLOATS(gelu_tanh, tanh_gate(x) * x, qy_finite_or_zero(gelu_tanh_slope(x)), 0,
-          .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
+OF_FLOATS(gelu, normal_share(x) * x, normal_share(x) + normal_density(x) * x, QY_FUSES,
+          .fused_kind = QY_ACT_GELU, .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
+OF_FLOATS(gelu_tanh, tanh_gate(x) * x, qy_finite_or_zero(gelu_tanh_slope(x)), QY_FUSES,
+          .fused_kind = QY_ACT_GELU_TANH, .image = {-0.171F, INFINITY}, .saturation = gelu_tails);
 
 TAILS(softplus, -2 * flat, INFINITY)
 OF_FLOATS(softplus, softplus(x), qy_sigmoid(x), 0, .image = {0, INFINITY},

@@ -115,6 +115,7 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
         .warnings = job->warnings,
     };
     QY_TRY(qy_plan_make(fit->graph, &request, &fit->plan, err));
+    if (job->options.train) QY_TRY(qy_graph_own_constants(fit->graph, true, err));
     QY_NEW(fit->rescaled, &fit->arena, fit->graph->values.count, err);
     return qy_list_fitted(&fit->keys, job->model, fit->plan, fit->rescaled, &fit->fitted, err);
 }

@@ -2,6 +2,7 @@
 #include "ops/ops.h"
 #include "run/fused.h"
 #include "run/norm.h"
+#include "run/prologue.h"
 
 static bool find_activation(const qy_node *node, qy_activation *out) {
     if (!qy_has_trait(node, QY_FUSES) || !qy_is_float(node->out[0]->dtype)) return false;
@@ -104,6 +105,8 @@ bool qy_lower_fused(qy_lowering *l, qy_node *node) {
     } else if (is_plain_sum(node)) {
         f.addend = node->in[1];
         if (qy_held(l, f.addend)->home == QY_CHANNELS_LAST) f.layout = QY_CHANNELS_LAST;
+        absorb_activation(l, &f);
+    } else if (qy_find_prologue(l, node, &f)) {
         absorb_activation(l, &f);
     } else if (!find_activation(node, &f.activation)) {
         return false;

@@ -7,12 +7,13 @@
 
 // The slots of qy_fake_quant_operands.
 typedef struct {
-    qy_slot x, addend, x_bytes, addend_bytes, x_group, addend_group, gain, offset, group, quantized;
+    qy_slot x, addend, x_bytes, addend_bytes, x_group, addend_group, gain, offset, group, quantized,
+        other;
 } operands;
 
 #define OPERANDS(in)                                                                               \
     (in).x, (in).addend, (in).x_bytes, (in).addend_bytes, (in).x_group, (in).addend_group,         \
-        (in).gain, (in).offset, (in).group, (in).quantized
+        (in).gain, (in).offset, (in).group, (in).quantized, (in).other
 
 typedef struct {
     qy_fused fused;
@@ -21,7 +22,7 @@ typedef struct {
     qy_slot trace;
     bool learns; // the group wants the gradients by its scale and zero point
     qy_norm norm;
-    qy_slot bias_grad; // where there is no BatchNorm to take care of it
+    qy_slot bias_grad, gain_grad; // where there is no BatchNorm to take care of them
     qy_slot sums;
 } fused_pass;
 
@@ -39,15 +40,21 @@ static void lower_grad(qy_lowering *l, void *state) {
     operands in = s->in;
     if (in.x && f->x != f->y) in.x = qy_recall(l, f->x, f->layout);
     if (in.addend) in.addend = qy_recall(l, f->addend, f->layout);
-    const qy_slot factors = f->norm ? qy_norm_slot(l, &s->norm, QY_GRAD_GAIN) : f->bf16_factors;
+    if (in.other) in.other = qy_recall(l, f->other, f->layout);
+    const qy_slot other_grad =
+        f->other && qy_held(l, f->other)->needs_grad ? qy_slot_for(l, f->y) : QY_NO_SLOT;
+    const qy_slot factors = f->norm    ? qy_norm_slot(l, &s->norm, QY_GRAD_GAIN)
+                            : f->gamma ? in.gain
+                                       : f->bf16_factors;
     const qy_slot centre = f->norm ? qy_norm_slot(l, &s->norm, QY_CENTRE) : QY_NO_SLOT;
     QY_EMIT(l->program, FAKE_QUANT_GRAD, &s->descriptor, dx, dy[0], dy[1], OPERANDS(in), bf16,
-            factors, s->sums, centre, s->bias_grad, s->learns ? s->trace : QY_NO_SLOT,
-            s->norm.live);
+            factors, s->sums, centre, s->bias_grad, s->gain_grad, s->learns ? s->trace : QY_NO_SLOT,
+            s->norm.live, other_grad);
     dy[0] = dy[1] = QY_NO_SLOT;
     if (f->norm) qy_lower_norm_grad(l, &s->norm, in.x, dx, bf16);
     qy_add_grad(l, f->x, f->layout, bf16 ? bf16 : dx);
     if (f->addend) qy_add_grad(l, f->addend, f->layout, dx);
+    if (other_grad) qy_add_grad(l, f->other, f->layout, other_grad);
 }
 
 // A sum reads bytes if both of its terms have them.
@@ -63,6 +70,7 @@ static void attach_terms(qy_lowering *l, fused_pass *s) {
     }
     s->in.x = qy_fetch(l, f->x, f->layout);
     if (f->addend) s->in.addend = qy_fetch(l, f->addend, f->layout);
+    if (f->other) s->in.other = qy_fetch(l, f->other, f->layout);
 }
 
 static void attach_grid(qy_lowering *l, fused_pass *s) {
@@ -79,6 +87,17 @@ static void attach_grid(qy_lowering *l, fused_pass *s) {
                 y->source == QY_SAMPLED;
 }
 
+static void attach_gamma_and_beta(qy_lowering *l, fused_pass *s) {
+    const qy_fused *f = &s->fused;
+    s->in.gain = qy_constant_slot(l->program, f->gamma, QY_READ);
+    s->in.offset = qy_constant_slot(l->program, f->beta, QY_READ);
+    if (!l->config->train_norms) return;
+    s->gain_grad = qy_parameter_grad(l, f->gamma, QY_STATE);
+    s->bias_grad = qy_parameter_grad(l, f->beta, QY_STATE);
+    if (s->gain_grad || s->bias_grad)
+        s->sums = qy_slot_lasting(l->program, 2 * f->row * sizeof(double));
+}
+
 static void attach_channels(qy_lowering *l, fused_pass *s) {
     const qy_fused *f = &s->fused;
     size_t *channels = &s->descriptor.channels;
@@ -88,6 +107,9 @@ static void attach_channels(qy_lowering *l, fused_pass *s) {
         s->in.gain = qy_norm_slot(l, &s->norm, QY_GAIN);
         s->in.offset = qy_norm_slot(l, &s->norm, QY_OFFSET);
         s->sums = s->norm.sums;
+    } else if (f->row) {
+        *channels = f->row;
+        attach_gamma_and_beta(l, s);
     } else if (f->bias) {
         *channels = qy_value_count(f->bias);
         s->in.offset = qy_fetch_bias(l, f->x->producer);
@@ -122,12 +144,13 @@ static void emit_forward(qy_lowering *l, const fused_pass *s, bool needs_grad) {
 }
 
 void qy_emit_fused(qy_lowering *l, const qy_fused *f) {
-    fused_pass s = {*f, {qy_held_count(l, f->y), 1, f->activation}};
+    fused_pass s = {*f, {qy_held_count(l, f->y), 1, f->activation, .prologue = f->prologue}};
     attach_terms(l, &s);
     attach_channels(l, &s);
     if (f->rounds) attach_grid(l, &s);
-    const bool operands_need_grad =
-        qy_held(l, f->x)->needs_grad || (f->addend && qy_held(l, f->addend)->needs_grad);
+    const bool operands_need_grad = qy_held(l, f->x)->needs_grad ||
+                                    (f->addend && qy_held(l, f->addend)->needs_grad) ||
+                                    (f->other && qy_held(l, f->other)->needs_grad);
     emit_forward(l, &s, operands_need_grad || s.learns || s.sums);
     if (qy_held(l, f->y)->needs_grad)
         qy_tape(l, lower_grad, qy_program_keep(l->program, &s, sizeof s));

@@ -2,7 +2,9 @@
 //
 //     x -> [bias] -> [BatchNorm] -> [activation] -> [grid] -> y
 //     x -> [addend] --------------> [activation] -> [grid] -> y
+//     x -> [prologue] ------------> [activation] -> [grid] -> y
 //
+// The prologue is a layer or RMS norm, a softmax, or arithmetic with an operand that may broadcast.
 // Where the pass only adds a bias or rounds, x and y are one value, which it defines anew.
 #pragma once
 
@@ -14,7 +16,11 @@ typedef struct {
     const qy_value *addend;
     qy_value *bias;       // along the innermost axis in `layout`
     qy_slot bf16_factors; // along that axis too: see qy_finish_layer
-    const qy_node *norm;
+    const qy_node *norm;  // a BatchNorm
+    qy_prologue prologue;
+    size_t row;             // the length that a norm or a softmax works along
+    qy_value *gamma, *beta; // of that norm
+    const qy_value *other;
     qy_activation activation;
     bool rounds;
     bool observed; // its extremes count towards its group's range, and the `tensor` hook sees it

@@ -117,6 +117,17 @@ static void lower_output(qy_lowering *l, layer *a) {
     qy_define(l, output, a->layout, y, true);
 }
 
+static bool runs_unpacked(const qy_lowering *l, const qy_node *node) {
+    return !qy_has_trait(node, QY_SLIDES) && !l->config->train &&
+           !qy_may_stay_packed(l, qy_value_count(node->in[1]) * sizeof(float));
+}
+
+static void lower_unpacked(qy_lowering *l, const layer *a) {
+    const qy_slot x = qy_fetch(l, a->node->in[0], a->layout), y = qy_slot_for(l, a->node->out[0]);
+    qy_emit_unpacked_linear(l, &a->weight, a->shape.images * a->shape.in[1], y, x);
+    qy_define(l, a->node->out[0], a->layout, y, false);
+}
+
 static void lower_weight_grad(qy_lowering *l, layer *a, qy_slot dy) {
     const qy_value *input = a->node->in[0];
     const qy_convolution *conv = a->weight_grad;
@@ -166,9 +177,13 @@ bool qy_lower_layer(qy_lowering *l, qy_node *node) {
     *a = describe(node, l->config->samples);
     a->weight = qy_lower_weight(l, node);
     a->has_bytes = !a->transposed && qy_may_be_bytes(l, node->in[0]);
-    a->output = plan(l, a, a->transposed ? QY_CONV_X : QY_CONV_Y, a->has_bytes);
-    if (!a->output) return true;
-    lower_output(l, a);
+    if (runs_unpacked(l, node)) {
+        lower_unpacked(l, a);
+    } else {
+        a->output = plan(l, a, a->transposed ? QY_CONV_X : QY_CONV_Y, a->has_bytes);
+        if (!a->output) return true;
+        lower_output(l, a);
+    }
     const qy_run_hooks *hooks = &l->config->hooks;
     if (hooks->layer && node->in[0]->source == QY_SAMPLED) {
         const qy_slot input = qy_fetch(l, node->in[0], a->layout);

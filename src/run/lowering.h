@@ -107,11 +107,14 @@ qy_slot qy_take_grad(qy_lowering *l, const qy_value *value, qy_memory_format lay
 // Where the gradient of a constant that trains is added up; none outside training.
 qy_slot qy_parameter_grad(qy_lowering *l, qy_value *value, qy_role role);
 void qy_emit_clear(qy_lowering *l, qy_slot slot, size_t size);
+// After a launch that has read a constant, gives back its memory if it is mapped. Accepts NULL.
+void qy_emit_page_out(qy_lowering *l, const qy_value *constant);
 
 // The ways to lower a node, in order of preference. Each returns false to decline.
 
 bool qy_lower_layer(qy_lowering *l, qy_node *node);     // layer.c
 bool qy_lower_fused(qy_lowering *l, qy_node *node);     // fuse.c
+bool qy_lower_matmul(qy_lowering *l, qy_node *node);    // matmul.c
 bool qy_lower_pool(qy_lowering *l, qy_node *node);      // pool.c
 bool qy_lower_view(qy_lowering *l, qy_node *node);      // view.c
 bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never declines

@@ -55,11 +55,16 @@ typedef struct {
     int samples;
     int threads;       // 0 for all
     bool train;        // lower the backward pass too
+    bool train_norms;  // the gains and offsets of layer and RMS norms are parameters too
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
     bool fixed_parameters; // nor does it need any by weights or biases
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
     // leave everything quantized.
     bool only_f32;
+    // The bytes of weights that may stay packed from pass to pass; 0 for the default. The others
+    // are packed before each use, or not at all, so that a run holds no second copy of a large
+    // model.
+    size_t most_packed;
     // Optional: a copy of the graph whose weights and biases stand in for layers that are in float.
     const qy_graph *original;
     // The part to run, from these values to those; by default the inputs and the outputs. A value
@@ -113,7 +118,7 @@ qy_group_trace *qy_run_groups(const qy_run *run); // by group
 // dL/dscale for each of an encoding's scales, or NULL if the layer is outside the run.
 float *qy_run_scale_grads(const qy_run *run, int encoding);
 
-// A constant that trains: a layer's weight or bias, or a BatchNorm's gamma or beta.
+// A constant that trains: a layer's weight or bias, or a norm's gamma or beta.
 typedef struct {
     qy_value *value;
     qy_role role;

@@ -4,7 +4,25 @@
 qy_slot qy_constant_slot(qy_program *program, const qy_value *value, qy_transfer transfer) {
     if (!value) return QY_NO_SLOT;
     const size_t size = qy_value_count(value) * qy_element_size(value->dtype);
-    return qy_slot_mirror(program, value->data, size, transfer);
+    const void *elements = qy_elements(value, program->device->arena);
+    if (!elements) qy_program_note(program, qy_no_memory(program->err));
+    if (!value->data) qy_page_out(value);
+    return qy_slot_mirror(program, elements, size, transfer);
+}
+
+static void page_out(void *context, const qy_node *node, void *const *arguments) {
+    (void)node, (void)arguments;
+    qy_page_out(context);
+}
+
+// Only a device that takes host calls works in the host's memory.
+void qy_emit_page_out(qy_lowering *l, const qy_value *constant) {
+    if (!constant || !constant->blob || constant->blob->kind == QY_IN_MEMORY || l->config->train)
+        return;
+    const qy_device *device = l->program->device;
+    const qy_host_call call = {page_out, (void *)constant};
+    if (device->backend->supports(device, QY_KERNEL_HOST_CALL, &call))
+        QY_EMIT(l->program, HOST_CALL, &call, QY_NO_SLOT);
 }
 
 qy_slot qy_groups_slot(qy_program *program, const qy_plan *plan, qy_transfer transfer) {
@@ -50,7 +68,8 @@ static qy_slot convert(qy_lowering *l, const qy_value *value, qy_slot slot, qy_m
     const size_t channels = shape->dim[1], places = qy_shape_span(shape, 2, shape->rank);
     const qy_planes s = {.planes = samples_of(l, value) * shape->dim[0],
                          .rows = from == QY_ROW_MAJOR ? channels : places,
-                         .columns = from == QY_ROW_MAJOR ? places : channels};
+                         .columns = from == QY_ROW_MAJOR ? places : channels,
+                         .cell = 1};
     const qy_slot converted = qy_slot_for(l, value);
     QY_EMIT(l->program, TRANSPOSE, &s, converted, slot);
     return converted;

@@ -2,9 +2,11 @@
 // into it, and that BatchNorm stays an ordinary one. The gain is not differentiated.
 #include "run/weight.h"
 
-// Weights beyond this many bytes are packed before each use, as in training, so that a run of a
-// large model does not hold a second copy of it.
 #define MOST_PACKED_BYTES ((size_t)96 << 20)
+// A linear layer without a packed weight reads this many elements between two pagings out.
+#define SLAB ((size_t)4 << 20)
+
+#define OPERANDS(w) (w)->data, (w)->gain, (w)->scale, (w)->quantized, (w)->codes, (w)->qparams
 
 static qy_slot operand_slot(qy_program *program, const qy_node *node, int operand) {
     return qy_constant_slot(program, node ? node->in[operand] : NULL, QY_READ);
@@ -39,16 +41,17 @@ static qy_slot switch_of(qy_lowering *l, const qy_node *layer) {
 }
 
 // Under a BatchNorm, or where other layers read it too, the operand stands for itself.
-static qy_slot original_of(qy_lowering *l, const qy_node *layer, int operand) {
+static const qy_value *original_of(qy_lowering *l, const qy_node *layer, int operand) {
     const int index = encoding_of(l, layer);
     if (!l->config->original || index < 0 || l->config->plan->encodings.at[index].norm ||
         !qy_sole_use(layer->in[operand]))
-        return QY_NO_SLOT;
-    return operand_slot(l->program, l->config->original->nodes.at[layer->id], operand);
+        return NULL;
+    return l->config->original->nodes.at[layer->id]->in[operand];
 }
 
 qy_slot qy_fetch_bias(qy_lowering *l, const qy_node *layer) {
-    const qy_slot bias = operand_slot(l->program, layer, 2), original = original_of(l, layer, 2);
+    const qy_slot bias = operand_slot(l->program, layer, 2);
+    const qy_slot original = qy_constant_slot(l->program, original_of(l, layer, 2), QY_READ);
     if (!original) return bias;
     const size_t size = qy_value_count(layer->in[2]) * sizeof(float);
     const qy_slot chosen = qy_slot_new(l->program, size);
@@ -56,13 +59,27 @@ qy_slot qy_fetch_bias(qy_lowering *l, const qy_node *layer) {
     return chosen;
 }
 
+static void attach_elements(qy_program *program, qy_weight *w) {
+    const qy_value *value = w->value;
+    w->float_data = qy_constant_slot(program, w->original, QY_READ);
+    if (value->data) {
+        w->data = qy_constant_slot(program, value, QY_READ);
+        return;
+    }
+    w->descriptor.grid = *value->grid;
+    w->descriptor.code_type = value->code_type;
+    const size_t size = qy_value_count(value) * qy_stored_size(value->code_type);
+    w->codes = qy_slot_mirror(program, value->codes, size, QY_READ);
+    w->qparams = QY_MIRROR(program, value->grid->qparams, value->grid->count, QY_READ);
+}
+
 qy_weight qy_lower_weight(qy_lowering *l, const qy_node *layer) {
     qy_program *program = l->program;
     qy_weight w = {.value = layer->in[1],
+                   .original = original_of(l, layer, 1),
                    .descriptor.shape = layer->in[1]->shape,
-                   .data = operand_slot(program, layer, 1),
-                   .float_data = original_of(l, layer, 1),
                    .grad = qy_parameter_grad(l, layer->in[1], QY_WEIGHT)};
+    attach_elements(program, &w);
     if (layer->op == &qy_op_conv_transpose)
         w.descriptor.swap_groups = ((const qy_window_attrs *)layer->attrs)->groups;
     const int index = encoding_of(l, layer);
@@ -71,6 +88,7 @@ qy_weight qy_lower_weight(qy_lowering *l, const qy_node *layer) {
     const qy_encoding *e = w.encoding = &l->config->plan->encodings.at[index];
     program->on_refresh = true;
     qy_emit_on_encoding(program, QY_KERNEL_WEIGHT_SCALES, l->config->plan, e);
+    qy_emit_page_out(l, w.value);
     program->on_refresh = false;
     w.descriptor.layout = qy_encoding_layout(e);
     w.gain = QY_MIRROR(program, e->gain, e->channels, QY_WRITTEN);
@@ -89,18 +107,40 @@ int qy_largest_code(const qy_weight *weight) {
     return QY_MAX(-e->format.lo, e->format.hi);
 }
 
+static void page_out(qy_lowering *l, const qy_weight *w) {
+    qy_emit_page_out(l, w->value);
+    qy_emit_page_out(l, w->original);
+}
+
+bool qy_may_stay_packed(const qy_lowering *l, size_t size) {
+    const size_t most = l->config->most_packed ? l->config->most_packed : MOST_PACKED_BYTES;
+    return !l->config->train && l->packed_bytes + size <= most;
+}
+
+void qy_emit_unpacked_linear(qy_lowering *l, const qy_weight *w, size_t rows, qy_slot y,
+                             qy_slot x) {
+    const size_t channels = w->value->shape.dim[0];
+    const size_t slabs = (qy_value_count(w->value) + SLAB - 1) / SLAB;
+    for (size_t slab = 0; slab < slabs; slab++) {
+        const size_t first = channels * slab / slabs, end = channels * (slab + 1) / slabs;
+        const qy_linear_descriptor d = {w->descriptor, rows, first, end - first};
+        QY_EMIT(l->program, LINEAR, &d, y, x, OPERANDS(w), w->float_data);
+        page_out(l, w);
+    }
+}
+
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *w, const qy_convolution *conv) {
     qy_program *program = l->program;
     if (conv->numbers != QY_CONV_FLOAT && !w->code_sizes)
         w->code_sizes = qy_slot_lasting(program, w->encoding->channels * sizeof(float));
-    const bool stays =
-        !l->config->train && l->packed_bytes + conv->packed_size <= MOST_PACKED_BYTES;
+    const bool stays = qy_may_stay_packed(l, conv->packed_size);
     if (stays) l->packed_bytes += conv->packed_size;
     const qy_slot packed = (stays ? qy_slot_lasting : qy_slot_new)(program, conv->packed_size);
     w->descriptor.conv = conv;
     program->on_refresh = stays;
-    QY_EMIT(program, PACK_WEIGHT, &w->descriptor, packed, w->data, w->gain, w->scale, w->quantized,
-            w->float_data, w->code_sizes);
+    QY_EMIT(program, PACK_WEIGHT, &w->descriptor, packed, OPERANDS(w), w->float_data,
+            w->code_sizes);
+    page_out(l, w);
     program->on_refresh = false;
     return packed;
 }
@@ -111,6 +151,6 @@ void qy_unpack_weight_grad(qy_lowering *l, qy_weight *w, const qy_convolution *c
     w->descriptor.conv = conv;
     w->descriptor.adds = held->grad_begun;
     held->grad_begun = true;
-    QY_EMIT(l->program, UNPACK_WEIGHT_GRAD, &w->descriptor, packed, w->data, w->gain, w->scale,
-            w->quantized, factors, w->grad, w->scale_grads);
+    QY_EMIT(l->program, UNPACK_WEIGHT_GRAD, &w->descriptor, packed, OPERANDS(w), factors, w->grad,
+            w->scale_grads);
 }

@@ -7,12 +7,13 @@
 
 typedef struct {
     const qy_value *value;
+    const qy_value *original;    // optional: the same in `config->original`
     const qy_encoding *encoding; // optional
     qy_pack_descriptor descriptor;
-    qy_slot data, gain, scale, quantized; // qy_pack_operands
-    qy_slot float_data;                   // of `config->original`
-    qy_slot grad, scale_grads;            // in training
-    qy_slot code_sizes;                   // for int8 and bf16
+    qy_slot data, gain, scale, quantized, codes, qparams; // qy_pack_operands
+    qy_slot float_data;                                   // of `original`
+    qy_slot grad, scale_grads;                            // in training
+    qy_slot code_sizes;                                   // for int8 and bf16
 } qy_weight;
 
 // Also has the weight's scales derived on refresh.
@@ -21,6 +22,12 @@ qy_slot qy_fetch_bias(qy_lowering *l, const qy_node *layer);
 
 // The largest magnitude of its codes, or 0 unless it has one scale to a channel and at most 8 bits.
 int qy_largest_code(const qy_weight *weight);
+
+// Whether a packed copy of this size may last from pass to pass.
+bool qy_may_stay_packed(const qy_lowering *l, size_t size);
+// Runs a linear layer on `rows` rows, straight from its weight. Not for training.
+void qy_emit_unpacked_linear(qy_lowering *l, const qy_weight *weight, size_t rows, qy_slot y,
+                             qy_slot x);
 
 qy_slot qy_pack_weight(qy_lowering *l, qy_weight *weight, const qy_convolution *conv);
 // Takes the result of `conv` back to the gradients of the float weight and of its scales. That

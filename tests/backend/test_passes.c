@@ -25,6 +25,8 @@ static const struct {
     {&qy_op_silu, {QY_ACT_SILU}},
     {&qy_op_hard_sigmoid, {QY_ACT_HARD_SIGMOID, 0.25f, 0.5f}},
     {&qy_op_hard_swish, {QY_ACT_HARD_SWISH}},
+    {&qy_op_gelu, {QY_ACT_GELU}},
+    {&qy_op_gelu_tanh, {QY_ACT_GELU_TANH}},
 };
 
 typedef struct {

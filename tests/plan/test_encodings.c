@@ -80,9 +80,9 @@ static void block_scales_are_small_multiples_of_their_channels(void **state) {
         const float unit =
             layer->in[2]->grid->qparams[i / 64].scale / layer->in[0]->grid->qparams[0].scale;
         const float multiple = roundf(scale / unit);
+        const float *decoded = qy_elements(layer->in[1], &t.frozen->arena);
         assert_true(multiple >= 1 && multiple <= 16 && fabsf(scale / unit - multiple) < 1e-4F);
-        assert_true(fabsf(((const float *)layer->in[1]->data)[i] - numbers(e, 1)[i]) <
-                    0.51F * scale);
+        assert_true(fabsf(decoded[i] - numbers(e, 1)[i]) < 0.51F * scale);
     }
     rig_close(&t);
 }

@@ -20,7 +20,7 @@ typedef struct {
 
 static trainer trainer_make(qy_graph *graph, qy_run_config config, bool live_norm) {
     qy_random random = qy_random_make(5, 0);
-    config.train = true;
+    config.train = config.train_norms = true;
     if (!config.samples) config.samples = SAMPLES;
     const size_t count = config.samples * qy_value_count(graph->outputs.at[0].value);
     return (trainer){net_run(graph, config), live_norm,

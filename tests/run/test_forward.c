@@ -83,6 +83,57 @@ static void what_is_simulated_is_what_ships(void **state) {
     }
 }
 
+static qy_value *wide_layer(net_maker *m, qy_value *x) {
+    enum { OUTPUTS = 4500 }; // with 1,000 inputs, more than one launch takes
+    const qy_shape shape = QY_SHAPE(OUTPUTS, x->shape.dim[1]);
+    qy_value *w = qy_constant(&m->b, QY_F32, shape, NULL);
+    for (size_t i = 0; i < qy_value_count(w); i++)
+        ((float *)w->data)[i] = (qy_random_uniform(&m->random) - 0.5f) * (float)(1 + i / 1000 % 7);
+    return QY_APPLY(&m->b, &qy_op_linear, NULL, x, w);
+}
+
+static void check_unpacked(const net *n) {
+    qy_error err;
+    qy_graph *graph = net_graph(n, (qy_allocator){0}), *frozen;
+    qy_run_config config = {.samples = SAMPLES, .threads = 2, .most_packed = 1};
+    qy_run *run = net_run(graph, config);
+    assert_close(n->why, plain_forward(run), interpret(graph, qy_run_input(run, 0), SAMPLES),
+                 output_count(graph), 1e-5);
+    qy_plan *plan = net_plan(graph, (qy_widths){4, 8});
+    snap_biases(plan);
+    assert_ok(qy_freeze(plan, &frozen, &err), &err);
+    const float *want = interpret(frozen, qy_run_input(run, 0), SAMPLES);
+    assert_mostly_equal(n->why, frozen, plain_forward(net_run(frozen, config)), want);
+    config.plan = plan;
+    assert_mostly_equal(n->why, frozen, plain_forward(net_run(graph, config)), want);
+    qy_graph_destroy(frozen);
+    qy_graph_destroy(graph);
+}
+
+static void weights_need_not_stay_packed(void **state) {
+    (void)state;
+    for (const net *n = nets; n->why; n++) check_unpacked(n);
+    check_unpacked(&(net){"a wide layer", QY_SHAPE(1, 1000), wide_layer});
+}
+
+static void note_reference(void *context, const char *kernel, const qy_node *node) {
+    if (strcmp(kernel, "reference") == 0 && node->op != &qy_op_slice)
+        *(const char **)context = node->op->name;
+}
+
+static void a_transformer_runs_on_tuned_kernels(void **state) {
+    (void)state;
+    static const char *const names[] = {"heads, a mask and a norm", "a gated layer between norms"};
+    for (size_t i = 0; i < QY_COUNT(names); i++) {
+        qy_graph *graph = net_graph(net_named(names[i]), (qy_allocator){0});
+        const char *slow = NULL;
+        plain_forward(net_run(
+            graph, (qy_run_config){.samples = SAMPLES, .profiler = {NULL, note_reference, &slow}}));
+        if (slow) fail_msg("%s: %s ran as reference code", names[i], slow);
+        qy_graph_destroy(graph);
+    }
+}
+
 static void a_run_with_nothing_quantized_is_the_float_model(void **state) {
     (void)state;
     qy_graph *graph = net_graph(net_named("pool, concat and flatten"), (qy_allocator){0});
@@ -226,6 +277,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_graphs_agree_with_the_reference),
         cmocka_unit_test(what_is_simulated_is_what_ships),
+        cmocka_unit_test(weights_need_not_stay_packed),
+        cmocka_unit_test(a_transformer_runs_on_tuned_kernels),
         cmocka_unit_test(a_run_with_nothing_quantized_is_the_float_model),
         cmocka_unit_test(an_observer_sees_values_before_rounding),
         cmocka_unit_test(two_halves_make_the_whole),

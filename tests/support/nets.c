@@ -127,6 +127,45 @@ static qy_value *attention(net_maker *m, qy_value *x) {
     return QY_APPLY(b, &qy_op_reshape, NULL, x, QY_INTS(b, -1, 2));
 }
 
+static qy_value *reshaped(net_maker *m, qy_value *x, qy_shape shape) {
+    return QY_APPLY(&m->b, &qy_op_reshape, NULL, x, qy_ints(&m->b, shape.dim, shape.rank));
+}
+
+static qy_value *token_norm(net_maker *m, const qy_op *op, qy_value *x, int axis) {
+    qy_shape row = {x->shape.rank - axis};
+    for (int i = 0; i < row.rank; i++) row.dim[i] = x->shape.dim[axis + i];
+    qy_value *in[] = {x, noise(m, row, 1, 0.5f), noise(m, row, 0, 0.5f)};
+    return qy_apply(&m->b, op, &(qy_norm_attrs){1e-3f, .axis = axis}, in, op->max_in);
+}
+
+// The mask is a part of the input, so it differs from sample to sample.
+static qy_value *encoder(net_maker *m, qy_value *x) {
+    enum { HEADS = 3, HEAD = 6 };
+    qy_builder *b = &m->b;
+    const int64_t batch = x->shape.dim[0], tokens = x->shape.dim[1];
+    qy_value *mask =
+        QY_APPLY(b, &qy_op_slice, NULL, x, QY_INTS(b, 0), QY_INTS(b, 1), QY_INTS(b, 2));
+    x = binary(m, &qy_op_add, noise(m, QY_SHAPE(1, tokens, HEADS * HEAD), 0, 1),
+               linear(m, x, HEADS * HEAD));
+    qy_value *y = token_norm(m, &qy_op_layer_norm, x, 2), *heads[3];
+    for (int i = 0; i < 3; i++)
+        heads[i] = transposed(
+            m, reshaped(m, linear(m, y, HEADS * HEAD), QY_SHAPE(batch, tokens, HEADS, HEAD)),
+            i == 1 ? (qy_perm){4, {0, 2, 3, 1}} : (qy_perm){4, {0, 2, 1, 3}});
+    y = binary(m, &qy_op_div, binary(m, &qy_op_matmul, heads[0], heads[1]), qy_scalar(b, 5));
+    y = binary(m, &qy_op_sub, y, reshaped(m, mask, QY_SHAPE(batch, 1, 1, tokens)));
+    y = binary(m, &qy_op_matmul, QY_APPLY(b, &qy_op_softmax, &(qy_axis_attrs){3}, y), heads[2]);
+    return binary(m, &qy_op_add, x,
+                  reshaped(m, transposed(m, y, (qy_perm){4, {0, 2, 1, 3}}), x->shape));
+}
+
+static qy_value *gated(net_maker *m, qy_value *x) {
+    x = token_norm(m, &qy_op_rms_norm, linear(m, x, 21), 2);
+    x = binary(m, &qy_op_mul, unary(m, &qy_op_gelu, linear(m, x, 17)), linear(m, x, 17));
+    x = binary(m, &qy_op_mul, x, noise(m, QY_SHAPE(x->shape.dim[1], 1), 1, 0.5f));
+    return linear(m, unary(m, &qy_op_gelu_tanh, token_norm(m, &qy_op_layer_norm, x, 1)), 4);
+}
+
 static qy_value *halved(net_maker *m, qy_value *x) {
     qy_window_attrs window = qy_window_make(2);
     window.kernel[0] = window.kernel[1] = window.stride[0] = window.stride[1] = 2;
@@ -159,6 +198,8 @@ const net nets[] = {
     {"broadcasts, and a batch in the graph", {4, {2, 3, 5, 6}}, excited},
     {"channels last in the file", {4, {1, 4, 5, 3}}, channels_last},
     {"attention, with an output unused", {3, {1, 5, 6}}, attention},
+    {"heads, a mask and a norm", {3, {2, 19, 4}}, encoder},
+    {"a gated layer between norms", {3, {1, 3, 5}}, gated},
     {"pool, concat and flatten", {4, {1, 1, 6, 6}}, branches, .has_kinks = true},
     {"large enough for threads", {4, {1, 3, 20, 20}}, residual, .has_kinks = true},
     {0},
@@ -224,7 +265,9 @@ float *interpret(qy_graph *graph, const float *input, int samples) {
     void **data = zeroed(arena, graph->values.count, sizeof *data);
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *v = graph->values.at[i];
-        data[i] = v->data ? v->data : zeroed(arena, qy_value_count(v), qy_element_size(v->dtype));
+        data[i] = v->source == QY_SAMPLED
+                      ? zeroed(arena, qy_value_count(v), qy_element_size(v->dtype))
+                      : (void *)qy_elements(v, arena);
     }
     const qy_value *x = graph->inputs.at[0].value, *y = graph->outputs.at[0].value;
     float *output = zeroed(arena, samples * qy_value_count(y), sizeof(float));

@@ -26,3 +26,6 @@ static inline float qy_matrix_at(qy_matrix a, int64_t row, int64_t column) {
 // y [m, n] += a [m, k] * b [k, n], where the rows of y are `stride` apart. It runs on the calling
 // thread alone, so a sample's result is the same inside a parallel region and outside one.
 void qy_gemm(float *y, int64_t stride, qy_matrix a, qy_matrix b, int64_t m, int64_t n, int64_t k);
+// The same with = for +=.
+void qy_gemm_store(float *y, int64_t stride, qy_matrix a, qy_matrix b, int64_t m, int64_t n,
+                   int64_t k);

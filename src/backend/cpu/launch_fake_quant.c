@@ -5,8 +5,10 @@ static bool is_set(const bool *flag) { return flag && *flag; }
 
 static qy_fused_fake_quant pass_of(const qy_fake_quant_descriptor *d,
                                    const qy_fake_quant_operands *in) {
-    qy_fused_fake_quant pass = {d->count, d->channels, in->x,         in->addend,
-                                in->gain, in->offset,  d->activation, d->rounding};
+    qy_fused_fake_quant pass = {d->count,          d->channels, in->x,
+                                in->addend,        in->gain,    in->offset,
+                                d->activation,     d->rounding, .prologue = d->prologue,
+                                .other = in->other};
     if (in->x_bytes) {
         pass.terms[0] = (qy_byte_tensor){in->x_bytes, qy_group_rounding(in->x_group)};
         pass.terms[1] = (qy_byte_tensor){in->addend_bytes, qy_group_rounding(in->addend_group)};
@@ -45,9 +47,12 @@ static qy_status fake_quant_grad(const qy_cpu_call *call) {
         .centre = a.centre,
         .scale_grad = a.trace ? &a.trace->scale_grad : NULL,
         .zero_grad = a.trace ? &a.trace->zero_grad : NULL,
+        .other_grad = a.other_grad,
     };
     call->kernels->pass_grad(&pass, &grad, call->team);
     for (size_t c = 0; a.bias_grad && c < pass.channels; c++) a.bias_grad[c] += a.sums[c];
+    for (size_t c = 0; a.gain_grad && c < pass.channels; c++)
+        a.gain_grad[c] += a.sums[pass.channels + c];
     return QY_OK;
 }
 

@@ -1,4 +1,5 @@
-// Weights on their way to a convolution and back, the convolutions, and max pooling.
+// Weights on their way to a layer and back, the layers, and max pooling.
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/launch.h"
 #include "graph/transposed_weight.h"
 
@@ -46,6 +47,15 @@ static void measure_codes(const qy_weight_grid *grid, float *codes, float *code_
                             : grid->scale[c % grid->period] / grid->gain[c];
 }
 
+static void decode(const qy_pack_descriptor *d, const qy_pack_operands *in, size_t first,
+                   size_t count, float *out) {
+    qy_grid grid = d->grid;
+    grid.qparams = in->qparams;
+    const qy_value weight = {
+        .shape = d->shape, .grid = &grid, .codes = in->codes, .code_type = d->code_type};
+    qy_read_reals(&weight, first, count, out);
+}
+
 static qy_status pack_weight(const qy_cpu_call *call) {
     const qy_pack_descriptor *d = call->descriptor;
     const qy_conv *conv = d->conv->plan;
@@ -56,6 +66,9 @@ static qy_status pack_weight(const qy_cpu_call *call) {
         grid.as_codes = d->conv->numbers != QY_CONV_FLOAT;
         call->kernels->round_weight(&grid, call->team.scratch, call->team);
         if (grid.as_codes) measure_codes(&grid, call->team.scratch, a.code_sizes);
+        weight = call->team.scratch;
+    } else if (a.in.codes) {
+        decode(d, &a.in, 0, qy_shape_count(&d->shape), call->team.scratch);
         weight = call->team.scratch;
     }
     if (d->swap_groups) {
@@ -124,6 +137,58 @@ static qy_status convolve(const qy_cpu_call *call) {
     return conv->method->run(conv, &arrays, call->err);
 }
 
+// The rows of a weight that one product takes: enough to repay oneDNN's copy of x. Threads share
+// them out in whole cache lines of y.
+enum { LINEAR_BLOCK = 192, LINE = 16 };
+
+static size_t linear_scratch(const void *descriptor, int threads) {
+    const qy_linear_descriptor *d = descriptor;
+    return threads *
+           qy_whole_lines(QY_MIN(LINEAR_BLOCK, d->count) * d->weight.shape.dim[1] * sizeof(float));
+}
+
+// Rows [first, first + count) of the weight, which are made in `room` if they must be.
+static const float *rows_of_weight(const qy_cpu_call *call, const qy_linear_arguments *a,
+                                   size_t first, size_t count, float *room) {
+    const qy_pack_descriptor *d = &((const qy_linear_descriptor *)call->descriptor)->weight;
+    const size_t row = d->shape.dim[1];
+    if (a->in.codes) {
+        decode(d, &a->in, first * row, count * row, room);
+        return room;
+    }
+    if (!is_rounded(&a->in))
+        return (a->float_weight ? a->float_weight : a->in.weight) + first * row;
+    qy_weight_grid grid = grid_of(&d->layout, &a->in);
+    grid.weight += first * row;
+    grid.gain += first;
+    grid.scale += first % grid.period * grid.blocks;
+    grid.channels = count;
+    call->kernels->round_weight(&grid, room, (qy_team){1});
+    return room;
+}
+
+static void linear_part(const void *context, qy_part part) {
+    const qy_cpu_call *call = context;
+    const qy_linear_descriptor *d = call->descriptor;
+    QY_ARGUMENTS(qy_linear_arguments, a, call);
+    const int64_t channels = d->weight.shape.dim[0], row = d->weight.shape.dim[1];
+    float *room = (float *)((uint8_t *)call->team.scratch + linear_scratch(d, part.index));
+    const size_t end = d->first + QY_MIN(part.end * LINE, d->count);
+    for (size_t first = d->first + part.begin * LINE; first < end; first += LINEAR_BLOCK) {
+        const size_t count = QY_MIN(LINEAR_BLOCK, end - first);
+        qy_gemm_store(a.y + first, channels, qy_by_rows(a.x, row),
+                      qy_by_columns(rows_of_weight(call, &a, first, count, room), row), d->rows,
+                      count, row);
+    }
+}
+
+static qy_status linear(const qy_cpu_call *call) {
+    const qy_linear_descriptor *d = call->descriptor;
+    qy_parallel(call->team.threads, (d->count + LINE - 1) / LINE, LINE * d->weight.shape.dim[1],
+                linear_part, call);
+    return QY_OK;
+}
+
 static qy_pool pool_of(const qy_cpu_call *call) {
     return (qy_pool){*(const qy_conv_shape *)call->descriptor, call->arguments[2]};
 }
@@ -150,5 +215,6 @@ const qy_cpu_kernel qy_cpu_CONV_INPUT_GRAD = {convolve, conv_scratch};
 const qy_cpu_kernel qy_cpu_CONV_INPUT_GRAD_BF16 = {convolve, conv_scratch};
 const qy_cpu_kernel qy_cpu_CONV_WEIGHT_GRAD = {convolve, conv_scratch};
 const qy_cpu_kernel qy_cpu_CONV_WEIGHT_GRAD_BF16 = {convolve, conv_scratch};
+const qy_cpu_kernel qy_cpu_LINEAR = {linear, linear_scratch};
 const qy_cpu_kernel qy_cpu_MAX_POOL = {max_pool};
 const qy_cpu_kernel qy_cpu_MAX_POOL_GRAD = {max_pool_grad};

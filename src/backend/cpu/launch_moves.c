@@ -31,10 +31,27 @@ static qy_status choose(const qy_cpu_call *call) {
     return QY_OK;
 }
 
+// An item is one row of the result.
+static void move_cells(const void *context, qy_part part) {
+    const qy_cpu_call *call = context;
+    const qy_planes *d = call->descriptor;
+    float *to = (float *)call->arguments[0] + part.begin * d->rows * d->cell;
+    for (size_t item = part.begin; item < part.end; item++) {
+        const size_t first = item / d->columns * d->rows * d->columns + item % d->columns;
+        const float *from = (const float *)call->arguments[1] + first * d->cell;
+        for (size_t row = 0; row < d->rows; row++, to += d->cell)
+            memcpy(to, from + row * d->columns * d->cell, d->cell * sizeof(float));
+    }
+}
+
 static qy_status transpose(const qy_cpu_call *call) {
     const qy_planes *d = call->descriptor;
-    call->kernels->transpose(call->arguments[1], call->arguments[0], d->planes, d->rows, d->columns,
-                             call->team);
+    if (d->cell > 1)
+        qy_parallel(call->team.threads, d->planes * d->columns, d->rows * d->cell, move_cells,
+                    call);
+    else
+        call->kernels->transpose(call->arguments[1], call->arguments[0], d->planes, d->rows,
+                                 d->columns, call->team);
     return QY_OK;
 }
 

@@ -1,8 +1,9 @@
 // What the fused passes compute. One pass takes a tensor through
 //
-//     z = x * gain[c] + offset[c] + addend,   a = activation(z),   y = a rounded to a grid
+//     u = prologue(x),   z = u * gain[c] + offset[c] + addend,   a = activation(z),
+//     y = a rounded to a grid
 //
-// in a single trip over memory, and its gradient recomputes z and a rather than store them.
+// in a single trip over memory, and its gradient recomputes u, z and a rather than store them.
 #pragma once
 
 #include "backend/cpu/parallel.h"
@@ -22,6 +23,8 @@ typedef struct {
     qy_activation activation;
     qy_rounding rounding;
     qy_byte_tensor terms[2]; // where x is NULL, z is the sum of these two, and no more
+    qy_prologue prologue;
+    const float *other;
 } qy_fused_fake_quant;
 
 // lo > hi if there was no number.
@@ -35,16 +38,17 @@ typedef struct {
     qy_bf16 *bf16;
 } qy_grad_out;
 
-// The gradient of a pass. With dz for dL/dz, it stores dx = dz * factors[c].
+// The gradient of a pass. With dz for dL/dz, it stores dL/dx, taking dz * factors[c] for dL/du.
 typedef struct {
     const float *dy, *more_dy; // dL/dy is their sum; the second is optional
     qy_grad_out dx;            // may be `dy`
     const float *factors;      // NULL stands for ones
-    // Optional: receives each channel's sum of dz, and then each one's sum of dz * (x - centre[c]).
+    // Optional: receives each channel's sum of dz, and then each one's sum of dz * (u - centre[c]).
     double *sums;
     const float *centre; // NULL stands for zeros
     // Optional: dL/dscale, and dL/dzero with the zero point as a real number, are added to these.
     double *scale_grad, *zero_grad;
+    float *other_grad; // optional
 } qy_fused_fake_quant_grad;
 
 // What a BatchNorm on the batch's statistics still owes its gradient once the sums are known:

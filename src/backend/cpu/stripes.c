@@ -21,9 +21,13 @@ static size_t patterns_size(const qy_stripes *stripes) {
 
 static size_t n_totals(const qy_stripes *stripes) { return 2 * stripes->channels + 2; }
 
-static size_t tally_size(const qy_stripes *stripes) {
+static size_t sums_size(const qy_stripes *stripes) {
     return qy_whole_lines(2 * stripes->width * sizeof(float) + n_totals(stripes) * sizeof(double) +
                           sizeof(qy_extremes));
+}
+
+static size_t tally_size(const qy_stripes *stripes) {
+    return sums_size(stripes) + 2 * stripes->width * sizeof(float);
 }
 
 size_t qy_fake_quant_scratch(size_t count, size_t channels, int threads) {
@@ -47,11 +51,13 @@ qy_tally qy_stripes_tally(const qy_stripes *stripes, int part) {
     tally.second = tally.first + stripes->width;
     tally.totals = (double *)(tally.second + stripes->width);
     tally.extremes = (qy_extremes *)(tally.totals + n_totals(stripes));
+    tally.u = tally.first + sums_size(stripes) / sizeof(float);
+    tally.gains = tally.u + stripes->width;
     return tally;
 }
 
 void qy_tally_clear(const qy_stripes *stripes, qy_tally tally) {
-    memset(tally.first, 0, tally_size(stripes));
+    memset(tally.first, 0, sums_size(stripes));
 }
 
 void qy_tally_fold(const qy_stripes *stripes, qy_tally tally) {

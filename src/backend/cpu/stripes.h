@@ -21,6 +21,7 @@ typedef struct {
     float *first, *second; // running sums, each as wide as a stripe
     double *totals;        // [2][channels], and then two sums over the whole part
     qy_extremes *extremes;
+    float *u, *gains; // the prologue's result for one stripe, and a norm's 1 / std for each row
 } qy_tally;
 
 qy_stripes qy_stripes_make(size_t count, size_t channels, void *scratch);

@@ -96,7 +96,8 @@ static void move_out(qy_pb *pb, pb_tensor *tensor, const char *path, qy_buffer *
 
 qy_status qy_onnx_pack_model(qy_pb *pb, pb_model *model, const qy_write_options *options,
                              qy_buffer *out) {
-    if (options->beside && qy__pb__model__get_packed_size(model) > INT32_MAX) {
+    const size_t largest = options->largest_file ? options->largest_file : INT32_MAX;
+    if (options->beside && qy__pb__model__get_packed_size(model) > largest) {
         for (size_t i = 0; i < model->graph->n_initializer; i++)
             if (model->graph->initializer[i]->raw_data.len >= LARGE)
                 move_out(pb, model->graph->initializer[i], options->path, options->beside);

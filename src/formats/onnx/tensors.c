@@ -234,8 +234,13 @@ pb_tensor *qy_onnx_integers(qy_pb *pb, int code, const qy_shape *shape, const vo
 }
 
 pb_tensor *qy_onnx_encode(qy_pb *pb, const qy_value *value) {
-    if (qy_is_float(value->dtype)) return qy_onnx_floats(pb, &value->shape, value->data);
-    return qy_onnx_integers(pb, qy_onnx_code(value->dtype), &value->shape, value->data,
+    const void *elements = qy_elements(value, pb->arena);
+    if (!elements) {
+        qy_pb_note(pb, qy_no_memory(pb->err));
+        return NULL;
+    }
+    if (qy_is_float(value->dtype)) return qy_onnx_floats(pb, &value->shape, elements);
+    return qy_onnx_integers(pb, qy_onnx_code(value->dtype), &value->shape, elements,
                             sizeof(int64_t));
 }
 

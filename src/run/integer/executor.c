@@ -120,7 +120,8 @@ static qy_status place_value(qy_integer_run *run, const qy_value *value, qy_erro
     if (!qy_is_constant(value)) {
         at->offset = reserve(run, bytes_of(value));
     } else if (!grid || grid->format.bits > 16) {
-        at->constant = value->data;
+        at->constant = qy_elements(value, &run->arena);
+        if (!at->constant) return qy_no_memory(err);
     } else {
         int16_t *codes;
         const size_t count = qy_value_count(value);
@@ -128,6 +129,7 @@ static qy_status place_value(qy_integer_run *run, const qy_value *value, qy_erro
         for (size_t i = 0; i < count; i++)
             codes[i] = (int16_t)(qy_code(value, i) - qy_grid_qparams(grid, &value->shape, i).zero);
         at->constant = codes;
+        qy_page_out(value);
     }
     return QY_OK;
 }

@@ -114,11 +114,12 @@ static size_t room_for_tensors(const qy_node *node) {
 // As in LiteRT's QUANTIZE, ties go away from zero.
 static void run_real(const qy_int_step *step, const qy_int_call *call) {
     const qy_node *node = call->node;
+    const void *const *constants = step->data;
     qy_tensor *in = call->scratch;
     uint8_t *room = (uint8_t *)call->scratch + room_for_tensors(node);
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *x = node->in[i];
-        in[i] = qy_tensor_of(x, qy_is_constant(x)   ? x->data
+        in[i] = qy_tensor_of(x, constants[i]        ? constants[i]
                                 : room_for_reals(x) ? room
                                                     : call->in[i]);
         for (size_t k = 0; room_for_reals(x) && k < in[i].count; k++)
@@ -137,13 +138,20 @@ static void run_real(const qy_int_step *step, const qy_int_call *call) {
 }
 
 qy_status qy_int_prepare_real(qy_int_step *step, qy_arena *arena, qy_error *err) {
-    (void)arena;
     const qy_node *node = step->node;
     if (node->in[0]->grid && qy_has_weight(node) && qy_has_trait(node, QY_SLIDES))
         return qy_fail(err, QY_INVALID_MODEL, "its input is quantized, and its result is not");
     step->scratch = room_for_tensors(node) + room_for_reals(step->result) +
                     (node->op->scratch ? node->op->scratch(node) : 0);
-    for (int i = 0; i < node->n_in; i++) step->scratch += room_for_reals(node->in[i]);
+    const void **constants;
+    QY_NEW(constants, arena, node->n_in, err);
+    for (int i = 0; i < node->n_in; i++) {
+        step->scratch += room_for_reals(node->in[i]);
+        if (!qy_is_constant(node->in[i])) continue;
+        constants[i] = qy_elements(node->in[i], arena);
+        if (!constants[i]) return qy_no_memory(err);
+    }
+    step->data = constants;
     step->run = run_real;
     return QY_OK;
 }

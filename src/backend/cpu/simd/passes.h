@@ -2,8 +2,7 @@
 // pass, and for any curve.
 #pragma once
 
-#include "backend/cpu/simd/curves.h"
-#include "backend/cpu/stripes.h"
+#include "backend/cpu/simd/prologues.h"
 
 typedef struct {
     const qy_fused_fake_quant *pass;
@@ -16,7 +15,8 @@ typedef struct {
 
 // A job as local values, which the compiler can keep in registers across stores.
 typedef struct {
-    const float *x, *addend, *gain, *offset;
+    const float *u; // of the current stripe
+    const float *addend, *gain, *offset;
     qy_byte_tensor terms[2];
     qy_activation_kind curve;
     bool rounds;
@@ -33,7 +33,6 @@ static pass_job pass_job_make(const qy_fused_fake_quant *pass, qy_team team) {
 INLINE pass_view view_of(const pass_job *job, qy_activation_kind curve) {
     const qy_fused_fake_quant *pass = job->pass;
     return (pass_view){
-        .x = pass->x,
         .addend = pass->addend,
         .gain = job->gain,
         .offset = job->offset,
@@ -52,10 +51,15 @@ INLINE vec load_term(const qy_byte_tensor *term, size_t at, size_t n) {
     return (load_bytes(term->bytes + at, n) + term->rounding.lo) * term->rounding.scale;
 }
 
+INLINE const float *u_of(const pass_job *job, size_t start, size_t length, const qy_tally *tally) {
+    if (job->pass->prologue.kind) return prologue(job->pass, start, length, tally);
+    return job->pass->x ? job->pass->x + start : NULL;
+}
+
 // For the n elements at `at`, which stand at `i` in their stripe.
 INLINE vec z_at(const pass_view *v, size_t at, size_t i, size_t n) {
-    if (!v->x) return load_term(&v->terms[0], at, n) + load_term(&v->terms[1], at, n);
-    const vec z = vec_fma(load(v->x + at, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
+    if (!v->u) return load_term(&v->terms[0], at, n) + load_term(&v->terms[1], at, n);
+    const vec z = vec_fma(load(v->u + i, n), load(v->gain + i, LANES), load(v->offset + i, LANES));
     return v->addend ? z + load(v->addend + at, n) : z;
 }
 
@@ -69,13 +73,16 @@ INLINE vec code_of(const pass_view *v, vec a) {
 }
 
 INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kind curve) {
-    const pass_view v = view_of(job, curve);
+    const qy_tally tally = qy_stripes_tally(&job->stripes, part.index);
+    pass_view v = view_of(job, curve);
     float *y = job->y;
     uint8_t *bytes = job->bytes;
     vec least = splat(INFINITY), most = splat(-INFINITY);
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
         const size_t start = stripe * job->stripes.width;
-        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+        const size_t length = qy_stripe_length(&job->stripes, stripe);
+        v.u = u_of(job, start, length, &tally);
+        EACH_VECTOR(i, n, length, {
             vec a = activate(&v, start + i, i, n).value;
             if (n < LANES) a = choose(first_lanes(n), a, splat(NAN));
             least = vec_min(a, least);
@@ -91,7 +98,7 @@ INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kin
     qy_extremes found = {INFINITY, -INFINITY};
     for (int i = 0; i < LANES; i++)
         found = (qy_extremes){QY_MIN(found.lo, least[i]), QY_MAX(found.hi, most[i])};
-    *qy_stripes_tally(&job->stripes, part.index).extremes = found;
+    *tally.extremes = found;
 }
 
 static void forward_part(const void *context, qy_part part) {
@@ -137,13 +144,15 @@ INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) 
 
 INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally,
                              qy_activation_kind curve) {
-    const pass_view v = view_of(job, curve);
+    pass_view v = view_of(job, curve);
     const qy_fused_fake_quant_grad g = *job->grad;
     const float *centre = job->centre, *factors = job->factors;
     step_sums sums = {0};
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
         const size_t start = stripe * job->stripes.width;
-        EACH_VECTOR(i, n, qy_stripe_length(&job->stripes, stripe), {
+        const size_t length = qy_stripe_length(&job->stripes, stripe);
+        v.u = u_of(job, start, length, &tally);
+        EACH_VECTOR(i, n, length, {
             const size_t at = start + i;
             const curve_point a = activate(&v, at, i, n);
             vec dz = load(g.dy + at, n);
@@ -152,11 +161,12 @@ INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally,
             dz *= a.slope;
             if (g.sums) {
                 accumulate(tally.first + i, dz, LANES);
-                accumulate(tally.second + i, dz * (load(v.x + at, n) - load(centre + i, LANES)),
+                accumulate(tally.second + i, dz * (load(v.u + i, n) - load(centre + i, LANES)),
                            LANES);
             }
             store_grad(g.dx, at, g.factors ? dz * load(factors + i, LANES) : dz, n);
         });
+        if (job->pass->prologue.kind) prologue_grad(job->pass, &g, start, length, &tally);
     }
     tally.totals[2 * job->stripes.channels] += sum_of_lanes(sums.by_scale);
     tally.totals[2 * job->stripes.channels + 1] += sum_of_lanes(sums.stopped);
