@@ -55,20 +55,40 @@ static qy_value *log_softmax(qy_builder *b, const qy_node *node) {
     return QY_NODE(b, sub, x, QY_NODE(b, log, total));
 }
 
-// x / sqrt(mean(x^2) + epsilon) over `first_axis` and all after it, perhaps less its mean first.
-static qy_value *normalise(qy_builder *b, qy_value *x, int first_axis, bool centre, float epsilon) {
-    if (!x) return NULL;
-    const qy_reduce_attrs over = {(1u << x->shape.rank) - (1u << first_axis), true};
-    if (centre) x = QY_NODE(b, sub, x, QY_APPLY(b, &qy_op_reduce_mean, &over, x));
-    qy_value *variance = QY_APPLY(b, &qy_op_reduce_mean, &over, times(b, x, x));
-    return times(b, x, QY_NODE(b, rsqrt, plus(b, variance, qy_scalar(b, epsilon))));
+static qy_reduce_attrs from_axis(const qy_value *x, int first) {
+    return (qy_reduce_attrs){(1u << x->shape.rank) - (1u << first), true};
 }
 
+static qy_value *centred(qy_builder *b, qy_value *x, const qy_reduce_attrs *over) {
+    return QY_NODE(b, sub, x, QY_APPLY(b, &qy_op_reduce_mean, over, x));
+}
+
+// x / sqrt(mean(x^2) + epsilon)
+static qy_value *normalised(qy_builder *b, qy_value *x, const qy_reduce_attrs *over,
+                            qy_value *epsilon) {
+    qy_value *variance = QY_APPLY(b, &qy_op_reduce_mean, over, times(b, x, x));
+    return times(b, x, QY_NODE(b, rsqrt, plus(b, variance, epsilon)));
+}
+
+// A transformer's loudest token can be a thousand times its quietest, and no grid holds the squares
+// of both. So each row is first divided by its largest element, and epsilon by the square of that.
+// The norm cancels this factor, together with any error in it. It is applied as its root twice,
+// since the root spans fewer codes.
 static qy_value *layer_norm(qy_builder *b, const qy_node *node) {
     const qy_norm_attrs *a = node->attrs;
-    const bool centre = node->op == &qy_op_layer_norm;
-    qy_value *y = times(b, normalise(b, node->in[0], a->axis, centre, a->epsilon), node->in[1]);
-    return centre ? plus(b, y, node->in[2]) : y;
+    const bool centres = node->op == &qy_op_layer_norm;
+    const qy_reduce_attrs over = from_axis(node->in[0], a->axis);
+    const float least = sqrtf(a->epsilon);
+    qy_value *x = centres ? centred(b, node->in[0], &over) : node->in[0];
+    qy_value *peak = QY_APPLY(b, &qy_op_reduce_max, &over, QY_NODE(b, abs, x));
+    qy_value *root = QY_NODE(b, rsqrt, plus(b, peak, qy_scalar(b, least)));
+    qy_value *epsilon = times(b, root, qy_scalar(b, sqrtf(least)));
+    for (int i = 0; i < 2; i++) {
+        x = times(b, x, root);
+        epsilon = times(b, epsilon, epsilon);
+    }
+    qy_value *y = times(b, normalised(b, x, &over, epsilon), node->in[1]);
+    return centres ? plus(b, y, node->in[2]) : y;
 }
 
 static qy_value *per_channel(qy_builder *b, qy_value *vector, int rank) {
@@ -86,7 +106,10 @@ static qy_value *group_norm(qy_builder *b, const qy_node *node) {
         x = qy_reshaped(b, x,
                         QY_SHAPE(shape.dim[0], a->groups, shape.dim[1] / a->groups,
                                  (int64_t)qy_shape_span(&shape, 2, shape.rank)));
-    qy_value *y = qy_reshaped(b, normalise(b, x, 2, true, a->epsilon), shape);
+    if (!x) return NULL;
+    const qy_reduce_attrs over = from_axis(x, 2);
+    qy_value *y = normalised(b, centred(b, x, &over), &over, qy_scalar(b, a->epsilon));
+    y = qy_reshaped(b, y, shape);
     y = times(b, y, per_channel(b, node->in[1], shape.rank));
     return plus(b, y, per_channel(b, node->in[2], shape.rank));
 }

@@ -18,6 +18,7 @@ typedef struct {
     const char *reason;   // why it stays float; NULL if it has no float work to do
     qy_node *head, *next; // the main node of its unit, and the node that the unit absorbs after it
     qy_masking masking;
+    int outer_bits; // if it was widened as a part of a norm: the width that the norm has outside
 } qy_node_draft;
 
 // How a set of values comes by its range.

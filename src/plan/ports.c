@@ -3,15 +3,26 @@
 #include "plan/kinds.h"
 #include "plan/members.h"
 
-// The settings of an input's widest reader, or NULL if any reader wants it in float.
-static const qy_settings *widest_reader(const qy_joiner *j, const qy_value *value) {
-    const qy_settings *widest = NULL;
+static int outer_bits(const qy_node_draft *d) {
+    return d->outer_bits ? d->outer_bits : d->settings.widths.activations;
+}
+
+// The format of the node's tensors at a port, which is never the wider one inside a norm.
+static qy_format outer_format(const qy_joiner *j, const qy_node_draft *d) {
+    if (!d->outer_bits) return qy_activation_format(&d->settings, -1);
+    const qy_widths widths = {d->settings.widths.weights, d->outer_bits};
+    const qy_settings settings = qy_settings_at(j->draft->request->rules, d->head, widths);
+    return qy_activation_format(&settings, -1);
+}
+
+// An input's widest reader, or NULL if any reader wants it in float.
+static const qy_node_draft *widest_reader(const qy_joiner *j, const qy_value *value) {
+    const qy_node_draft *widest = NULL;
     for (const qy_use *use = value->uses; use; use = use->next) {
         if (!qy_reads_elements(use)) continue;
         const qy_node_draft *d = &j->draft->nodes[use->node->id];
         if (!d->integer || !qy_takes_activation(use->node, use->operand)) return NULL;
-        if (!widest || d->settings.widths.activations > widest->widths.activations)
-            widest = &d->settings;
+        if (!widest || outer_bits(d) > outer_bits(widest)) widest = d;
     }
     return widest;
 }
@@ -27,11 +38,11 @@ static bool has_range(const qy_settings *settings) {
 
 static qy_status grid_input(qy_joiner *j, const qy_port *port) {
     const qy_settings told = qy_settings_for_port(j->draft->request->rules, port, true);
-    const qy_settings *reader = widest_reader(j, port->value);
+    const qy_node_draft *reader = widest_reader(j, port->value);
     const bool asked = told.widths_chosen || has_range(&told);
     if (port->value->dtype != QY_F32 || told.keep_float || !(reader || asked)) return QY_OK;
     const qy_format format =
-        reader && !told.widths_chosen ? qy_activation_format(reader, -1) : port_format(j, &told);
+        reader && !told.widths_chosen ? outer_format(j, reader) : port_format(j, &told);
     qy_member **own = &j->sources[port->value->id].own;
     QY_TRY(qy_member_add(j, port->value, format, own));
     return qy_member_fix(j, *own, &told);
@@ -63,7 +74,9 @@ static qy_status grid_result(qy_joiner *j, qy_port *port, qy_member **member) {
     }
     if (!*member && !told.widths_chosen && !has_range(&told)) return QY_OK;
     const qy_member *root = *member ? qy_member_root(*member) : NULL;
-    const qy_format format = root && !told.widths_chosen ? root->format : port_format(j, &told);
+    const qy_node_draft *maker = value->producer ? &j->draft->nodes[value->producer->id] : NULL;
+    qy_format format = root && !told.widths_chosen ? root->format : port_format(j, &told);
+    if (maker && maker->outer_bits && !told.widths_chosen) format = outer_format(j, maker);
     const bool fits = root && qy_format_serves(&root->format, &format) &&
                       (!has_range(&told) || (root->kind == QY_OBSERVED && root->readers == 1));
     if (!fits) {

@@ -186,6 +186,19 @@ static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted
         set_widths(draft, node, (qy_widths){d->settings.widths.weights, bits});
 }
 
+// The steps of a decomposed norm divide by small numbers and square large ones, so they take the
+// widest activations that the target has. This comes last, so that no neighbour follows them.
+static void widen_inside_norm(qy_draft_plan *draft, qy_node *node) {
+    qy_node_draft *d = draft_of(draft, node);
+    const qy_op *whole = d->head->part_of;
+    const qy_widths wide = {d->settings.widths.weights, QY_MAX_BITS};
+    qy_error lack;
+    if (!d->integer || !whole || !(whole->traits & QY_NORMALIZES)) return;
+    if (qy_rules_require(draft->request->rules, wide, false, &lack) != QY_OK) return;
+    d->outer_bits = d->settings.widths.activations;
+    set_widths(draft, node, wide);
+}
+
 qy_status qy_form_units(qy_draft_plan *draft) {
     const qy_graph *graph = draft->graph;
     demand *demands;
@@ -200,5 +213,6 @@ qy_status qy_form_units(qy_draft_plan *draft) {
         follow_neighbours(draft, node, demands[node->id]);
         absorb_activation(draft, node);
     }
+    for (qy_node *node = graph->first; node; node = node->next) widen_inside_norm(draft, node);
     return QY_OK;
 }
