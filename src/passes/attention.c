@@ -24,6 +24,22 @@ static qy_value *causal_mask(qy_builder *b, const qy_attention *a) {
     return QY_NODE(b, less_equal, keys, qy_along(b, queries, 0, 2));
 }
 
+static bool lets_through(const qy_value *mask, size_t i) {
+    if (mask->dtype == QY_F32) return ((const float *)mask->data)[i] > -INFINITY;
+    return mask->dtype != QY_BOOL || ((const int64_t *)mask->data)[i];
+}
+
+static bool every_row_keeps(const qy_value *mask) {
+    if (!qy_is_constant(mask) || !mask->data || mask->shape.rank == 0) return false;
+    const size_t row = (size_t)mask->shape.dim[mask->shape.rank - 1];
+    for (size_t start = 0; start < qy_value_count(mask); start += row) {
+        bool keeps = false;
+        for (size_t i = start; i < start + row && !keeps; i++) keeps = lets_through(mask, i);
+        if (!keeps) return false;
+    }
+    return true;
+}
+
 qy_value *qy_attend(qy_builder *b, const qy_attention *a) {
     if (b->status != QY_OK) return NULL;
     const int last = a->query->shape.rank - 1;
@@ -38,5 +54,8 @@ qy_value *qy_attend(qy_builder *b, const qy_attention *a) {
     }
     scores = masked(b, scores, a->mask);
     if (a->keys) scores = masked(b, scores, causal_mask(b, a));
-    return QY_NODE(b, matmul, QY_APPLY(b, &qy_op_softmax, &(qy_axis_attrs){last}, scores), value);
+    qy_value *weights = QY_APPLY(b, &qy_op_softmax, &(qy_axis_attrs){last}, scores);
+    if (a->mask && !every_row_keeps(a->mask)) // such a query gives zeros
+        weights = QY_NODE(b, where, QY_NODE(b, is_nan, weights), qy_scalar(b, 0), weights);
+    return QY_NODE(b, matmul, weights, value);
 }

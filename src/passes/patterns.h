@@ -6,9 +6,9 @@
 #include "passes/rule.h"
 
 extern const qy_rewrite qy_activation_patterns[], qy_norm_patterns[], qy_affine_patterns[],
-    qy_move_patterns[];
+    qy_move_patterns[], qy_attention_patterns[];
 // For what is left after constants have joined their layers.
-extern const qy_rewrite qy_leftover_patterns[];
+extern const qy_rewrite qy_leftover_patterns[], qy_late_attention_patterns[];
 
 // Whether `value` is one float constant that leaves the shape of `beside` as it is.
 bool qy_read_scalar(const qy_value *value, const qy_value *beside, double *out);
@@ -18,6 +18,10 @@ bool qy_is_about(double x, double want);
 
 // The operand of a node with two that is not `one`, or NULL if neither is.
 qy_value *qy_other_operand(const qy_node *node, const qy_value *one);
+
+// The softmax p in where(is_nan(p), number, p), as attention guards a row that is masked
+// throughout. NULL for any other choice.
+const qy_node *qy_guarded_softmax(const qy_node *where);
 
 // gain * x + bias
 typedef struct {

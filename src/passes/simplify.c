@@ -11,9 +11,9 @@ enum { STAGES = 2, MOST_TABLES = 12 };
 // Joining comes late, since it would swallow the first or last step of a decomposed operator.
 static const qy_rewrite *const stages[STAGES][MOST_TABLES] = {
     {qy_copy_rewrites, qy_transpose_rewrites, qy_layer_rewrites, qy_activation_patterns,
-     qy_norm_patterns, qy_affine_patterns, qy_move_patterns},
+     qy_norm_patterns, qy_affine_patterns, qy_move_patterns, qy_attention_patterns},
     {qy_copy_rewrites, qy_transpose_rewrites, qy_layer_rewrites, qy_joining_rewrites,
-     qy_hoisting_rewrites, qy_leftover_patterns},
+     qy_hoisting_rewrites, qy_leftover_patterns, qy_late_attention_patterns},
 };
 
 static bool has_word(const char *words, const char *word) {

@@ -69,6 +69,10 @@ qy_status qy_review_recipe(const qy_draft_plan *draft, const qy_plan *plan);
 
 qy_status qy_list_factors(const qy_draft_plan *draft, qy_plan *plan);
 
+// The two ways to apply a mask: scores + mask, and where(keep, scores, mask). In both, the scores
+// and the mask are the last two operands, in either order.
+bool qy_can_mask(const qy_node *node);
+
 // Members.
 qy_member *qy_member_root(qy_member *member);
 

@@ -77,7 +77,10 @@ static qy_status share(qy_joiner *j, qy_node *node, qy_sharing sharing, qy_membe
 
 // Outputs.
 
-static void follow_scores(qy_joiner *j, const qy_node_draft *d, qy_member *output) {
+// A mask that is added goes just deep enough for these scores, since devices bring the operands of
+// a sum to one scale. One that has other readers, or is no choice of constants, is requantized.
+static qy_status follow_scores(qy_joiner *j, qy_node *node, qy_member *output) {
+    const qy_node_draft *d = &j->draft->nodes[node->id];
     const qy_masking *masking = &d->masking;
     qy_member *scores = qy_member_root(j->operands[masking->scores]);
     const bool chained = scores->kind == QY_FOLLOWING;
@@ -89,11 +92,16 @@ static void follow_scores(qy_joiner *j, const qy_node_draft *d, qy_member *outpu
 
     qy_member *mask = qy_member_root(j->operands[masking->mask]);
     mask->is_mask = true;
-    const bool shares = d->settings.share != QY_SHARE_NEVER;
-    if (shares || !qy_is_constant(j->operands[masking->mask]->value)) return;
+    if (d->settings.share != QY_SHARE_NEVER) return QY_OK;
+    qy_value *value = node->in[masking->mask];
+    if (!qy_is_constant(value) && (mask->kind != QY_OF_CONSTANTS || mask->readers > 1)) {
+        QY_TRY(qy_member_requantized(j, value, node, mask->format, &mask));
+        qy_set_operand(node, masking->mask, mask->value);
+    }
     mask->kind = QY_FOLLOWING;
     mask->leader = output->leader;
     mask->lead = (qy_lead){output->lead.below + before.above, masking->kept.hi, .is_mask = true};
+    return QY_OK;
 }
 
 static qy_status grid_output(qy_joiner *j, qy_node *head, qy_value *value, qy_member **out) {
@@ -103,8 +111,8 @@ static qy_status grid_output(qy_joiner *j, qy_node *head, qy_value *value, qy_me
     if (value->producer != head)
         QY_TRY(qy_member_fix(j, *out, &nodes[value->producer->id].settings));
     QY_TRY(qy_member_fix(j, *out, &main->settings));
-    if (main->masking.margin > 0 && qy_member_is_free(*out)) follow_scores(j, main, *out);
-    return QY_OK;
+    const bool follows = main->masking.margin > 0 && qy_member_is_free(*out);
+    return follows ? follow_scores(j, head, *out) : QY_OK;
 }
 
 // Units.

@@ -13,58 +13,6 @@
 // higher number: shifted-window attention uses -100.
 #define MASKED (-50.0F)
 
-// Bringing masks up to their softmax.
-
-static bool reaches_mask_level(const qy_value *value, float sign) {
-    if (value->dtype != QY_F32 || !value->data) return false;
-    const qy_range range = qy_data_range(value);
-    return fminf(sign * range.lo, sign * range.hi) <= QY_MASK_LEVEL;
-}
-
-// The two ways to apply a mask: scores + mask, and where(keep, scores, mask). In both, the scores
-// and the mask are the last two operands, in either order.
-static bool can_mask(const qy_node *node) {
-    return node && (node->op == &qy_op_add || node->op == &qy_op_where);
-}
-
-static bool feeds_softmax(const qy_node *node) {
-    const qy_use *use = qy_sole_use(node->out[0]);
-    return use && use->node->op == &qy_op_softmax;
-}
-
-// s - m = s + -m
-static qy_value *add_subtracted_mask(qy_builder *b, const qy_node *sub) {
-    if (!feeds_softmax(sub) || !reaches_mask_level(sub->in[1], -1)) return NULL;
-    return QY_APPLY(b, &qy_op_add, NULL, sub->in[0], QY_APPLY(b, &qy_op_neg, NULL, sub->in[1]));
-}
-
-// (s + m) * c = s * c + m * c, and likewise through a where. Ends: the softmax then reads no mul.
-static qy_value *scale_before_masking(qy_builder *b, const qy_node *mul) {
-    const int at = qy_is_constant(mul->in[1]);
-    qy_value *factor = mul->in[at];
-    const qy_node *masker = mul->in[!at]->producer;
-    if (!feeds_softmax(mul) || !qy_is_constant(factor) || qy_value_count(factor) != 1) return NULL;
-    if (!can_mask(masker)) return NULL;
-    const int last = masker->n_in - 1;
-    if (!reaches_mask_level(masker->in[last], 1) && !reaches_mask_level(masker->in[last - 1], 1))
-        return NULL;
-    if (!(*(const float *)factor->data > 0)) return NULL;
-    qy_value *in[3] = {masker->in[0]};
-    for (int i = last - 1; i <= last; i++)
-        in[i] = QY_APPLY(b, &qy_op_mul, NULL, masker->in[i], factor);
-    b->name = masker->name;
-    return qy_apply(b, masker->op, NULL, in, masker->n_in);
-}
-
-qy_status qy_expose_masks(qy_graph *graph, qy_error *err) {
-    static const qy_rewrite rewrites[] = {
-        {"add-subtracted-mask", &qy_op_sub, add_subtracted_mask},
-        {"scale-before-masking", &qy_op_mul, scale_before_masking},
-        {0},
-    };
-    return qy_rewrite_graph(graph, (const qy_rewrite *const[]){rewrites, NULL}, err);
-}
-
 // Masks.
 
 typedef struct {
@@ -127,7 +75,7 @@ static void describe_values(const qy_graph *graph, mask_info *infos) {
 
 static qy_masking masking_of(const qy_node *node, const mask_info *infos) {
     const float margin = infos[node->out[0]->id].margin;
-    if (margin == 0 || !can_mask(node)) return (qy_masking){0};
+    if (margin == 0 || !qy_can_mask(node)) return (qy_masking){0};
     const int last = node->n_in - 1;
     const int mask = infos[node->in[last]->id].is_mask ? last : last - 1;
     const int scores = mask == last ? last - 1 : last;

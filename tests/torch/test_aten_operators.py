@@ -258,7 +258,12 @@ def writes(m, x):
 )
 def attention(m, x):
     heads = x.unflatten(2, (2, 4)).transpose(1, 2)
+    places = torch.arange(x.shape[1])
     return [
+        F.scaled_dot_product_attention(heads, heads, heads, places[:, None] > places),
+        x.diff(2, 1, prepend=x[:, :1]),
+        (x > 0).diff(append=x < 1),
+        x.index_copy(-1, torch.tensor([3, 0]), 2 * x[..., :2]),
         m.attention(x, x, x)[0],
         m.encoder(x),
         F.scaled_dot_product_attention(heads, heads, heads, is_causal=True, scale=0.3),

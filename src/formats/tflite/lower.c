@@ -156,6 +156,11 @@ static qy_value *lower_comparison(qy_builder *b, const qy_node *node) {
     return QY_APPLY(b, node->op, NULL, difference, qy_on_grid(b, qy_scalar(b, 0), &fine));
 }
 
+static qy_value *lower_is_nan(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0];
+    return x->grid ? NULL : QY_NODE(b, logical_not, QY_NODE(b, equal, x, x));
+}
+
 static qy_value *lower_copy(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0];
     const qy_value *y = node->out[0];
@@ -228,6 +233,7 @@ static const struct {
     {&qy_op_less_equal, lower_comparison},
     {&qy_op_greater, lower_comparison},
     {&qy_op_greater_equal, lower_comparison},
+    {&qy_op_is_nan, lower_is_nan},
     {&qy_op_identity, lower_copy},
     {&qy_op_requantize, lower_copy},
     {&qy_op_cast, lower_cast},

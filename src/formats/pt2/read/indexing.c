@@ -214,6 +214,44 @@ static qy_value *index_put(pt2_reader *r, qy_value *x) {
                         qy_perm_inverse(&first));
 }
 
+// One index, as when a token joins a cache, is a choice by position, which more devices run than a
+// scatter.
+static qy_value *index_copy(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    const int rank = x->shape.rank, axis = pt2_axis(r, "dim", 0, rank);
+    qy_value *index = pt2_required(r, "index");
+    qy_value *source = qy_cast(b, pt2_required(r, "source"), r->dtype);
+    if (!index || !source) return NULL;
+    if (rank == 0 || source->shape.rank != rank) return pt2_refuse(b, "copies a tensor of no axes");
+    if (!index->symbolic && qy_value_count(index) == 1 && !qy_is_constant(index)) {
+        qy_value *slots = qy_iota(b, pt2_size_of(r, r->self, axis));
+        return QY_NODE(b, where, QY_NODE(b, equal, qy_along(b, slots, axis, rank), index), source,
+                       x);
+    }
+    x = QY_NODE(b, scatter_nd, qy_swap_axes(b, x, 0, axis), qy_reshape(b, index, QY_INTS(b, -1, 1)),
+                qy_swap_axes(b, source, 0, axis));
+    return qy_swap_axes(b, x, 0, axis);
+}
+
+// Each element less the one before it, n times over.
+static qy_value *diff(pt2_reader *r, qy_value *x) {
+    qy_builder *b = r->b;
+    const int axis = pt2_axis(r, "dim", -1, x->shape.rank);
+    const int64_t order = pt2_int(r, "n", 1);
+    if (order > QY_MAX_NESTING) return pt2_refuse(b, "n is over the limit of %d", QY_MAX_NESTING);
+    qy_value *given[] = {pt2_optional(r, "prepend"), x, pt2_optional(r, "append")}, *parts[3];
+    int count = 0;
+    for (int i = 0; i < 3; i++)
+        if (given[i]) parts[count++] = qy_cast(b, given[i], r->dtype);
+    if (order > 0) x = qy_concat(b, parts, count, axis);
+    for (int64_t i = 0; i < order; i++) {
+        qy_value *later = qy_slice(b, x, axis, 1, INT64_MAX, 1);
+        x = QY_APPLY(b, r->dtype == QY_BOOL ? &qy_op_logical_xor : &qy_op_sub, NULL, later,
+                     qy_slice(b, x, axis, 0, -1, 1));
+    }
+    return x;
+}
+
 const pt2_row pt2_indexing_rows[] = {
     {"cat", .make = join},
     {"concat", .make = join},
@@ -230,6 +268,8 @@ const pt2_row pt2_indexing_rows[] = {
     {"index", index_by_tensors},
     {"_unsafe_index", index_by_tensors},
     {"index_put", index_put},
+    {"index_copy", index_copy},
+    {"diff", diff},
     {"scatter", scatter, NULL, QY_SCATTER_REPLACE},
     {"scatter_add", scatter, NULL, QY_SCATTER_ADD},
     {"scatter_reduce", scatter, NULL, QY_SCATTER_REPLACE},
