@@ -194,7 +194,7 @@ qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
     }
     if (task->save_recipe) {
         const qy_status made =
-            qy_recipe_write(job->rules, job->choices, job->n_choices, &d.bytes, err);
+            qy_recipe_write(job->rules, job->choices, job->n_choices, job->rotates, &d.bytes, err);
         QY_TRY(draft(&d, task->save_recipe, made, err));
     }
     if (task->report) QY_TRY(draft(&d, task->report, qy_render_html(d.report, &d.bytes, err), err));

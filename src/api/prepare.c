@@ -6,6 +6,7 @@
 #include "api/outputs.h"
 #include "api/quantize.h"
 #include "passes/passes.h"
+#include "search/transforms.h"
 
 bool qy_job_has_goal(const qy_job *job) { return qy_goal_is_set(&job->task->goal); }
 
@@ -143,11 +144,13 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_feed_start_audit(job->feed, job->model, err));
     QY_TRY(plan_and_rehearse(job, fit, err));
     QY_TRY(check_eval_data(job, err));
-    if (!qy_job_has_goal(job) && !job->task->goal.widen) return QY_OK;
+    const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
+    QY_TRY(qy_choose_rotation(job, &job->task->goal, err));
+    if (!searches && !job->rotates) return QY_OK;
     qy_fit_destroy(*fit);
     *fit = NULL;
     qy_search_result found = {0};
-    QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
+    if (searches) QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
     job->choices = found.choices.at;
     job->n_choices = found.choices.count;
     job->goal_met = found.met;

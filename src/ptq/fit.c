@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "passes/decompose.h"
 #include "passes/passes.h"
+#include "ptq/rotation.h"
+#include "target/source.h"
 
 static void fill_defaults(qy_job *job) {
     qy_fit_options *o = &job->options;
@@ -15,6 +17,7 @@ static void fill_defaults(qy_job *job) {
     if (!o->ranges) o->ranges = QY_RANGES_LEARN;
     if (!o->norm) o->norm = QY_NORM_FREEZE;
     if (!o->train) o->norm = QY_NORM_FOLD;
+    job->rotates |= qy_rules_source_of(job->rules).rotates;
     job->ranks.count = QY_MAX(job->ranks.count, 1);
 }
 
@@ -32,13 +35,17 @@ int qy_fit_threads(const qy_fit *fit) {
     return fit->job.options.threads > 0 ? fit->job.options.threads : omp_get_max_threads();
 }
 
-int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest) {
+int64_t qy_affordable(const qy_graph *graph) {
     const double work = 2e11; // multiply-accumulates: a few seconds of one core
     double each = 1;
-    for (const qy_node *node = fit->graph->first; node; node = node->next)
+    for (const qy_node *node = graph->first; node; node = node->next)
         each += node->op->macs ? (double)node->op->macs(node) : 0;
+    return (int64_t)(work / each);
+}
+
+int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest) {
     return QY_MIN(QY_MIN(wanted, fit->samples.n_calibration),
-                  QY_MAX((int64_t)(work / each), fewest));
+                  QY_MAX(qy_affordable(fit->graph), fewest));
 }
 
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
@@ -102,6 +109,7 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
     QY_TRY(qy_host_batch_norms(fit->graph, err));
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
+    if (job->rotates) QY_TRY(qy_rotate(fit->graph, err));
     QY_TRY(own_parameters(fit->graph, job->options.effort != QY_EFFORT_FAST, err));
     if (unrolled) QY_TRY(qy_decompose(fit->graph, is_recurrent, NULL, err));
     fit->keys = (qy_labeller){&fit->arena, .hashes = job->options.checkpoint != NULL};

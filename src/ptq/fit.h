@@ -48,6 +48,8 @@ qy_run_config qy_fit_config(const qy_fit *fit, int batch);
 
 int qy_fit_threads(const qy_fit *fit);
 
+// How many samples a short pass of this graph can take.
+int64_t qy_affordable(const qy_graph *graph);
 // `wanted` samples, or fewer where a pass over them would be long: a sample of a large model has
 // many tokens or pixels, and so tells as much as many of a small one. Never fewer than `fewest`,
 // unless the fit has no more.

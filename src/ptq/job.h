@@ -27,6 +27,7 @@ typedef enum {
     QY_GPTQ = 1 << 9,         // later weights make up for each rounding error
     QY_GAIN_CORRECTION = 1 << 10,
     QY_SCALE_SEARCH = 1 << 11, // for each channel of a weight
+    QY_ROTATION = 1 << 12,
 } qy_method;
 
 // Reads a list of methods such as "equalization,clipping".
@@ -82,6 +83,7 @@ typedef struct qy_job {
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;
+    bool rotates;            // the model, before it is planned; a search chose that too
     bool goal_met;           // by those choices
     qy_feed *feed;           // the samples to fit on
     qy_labels *labels;       // optional

@@ -21,6 +21,12 @@ static const struct {
     {"dropping", QY_DROPPING},
     {"damping", QY_DAMPING},
     {"reestimation", QY_REESTIMATION},
+    {"rotation", QY_ROTATION},
+    // The same under their published names.
+    {"smoothing", QY_EQUALIZATION},
+    {"gptq", QY_GPTQ},
+    {"adaround", QY_ADAROUND},
+    {"lsq", QY_LSQ},
 };
 
 static qy_status add_method(const char *name, unsigned *out, qy_error *err) {

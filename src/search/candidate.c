@@ -18,7 +18,7 @@ qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, q
 }
 
 int64_t qy_samples_to_weigh(const qy_fit *fit) {
-    return qy_affordable_samples(fit, MOST_WEIGHED, FEWEST_WEIGHED);
+    return QY_CLAMP(qy_affordable(fit->graph) / 4, FEWEST_WEIGHED, MOST_WEIGHED);
 }
 
 qy_status qy_choose_for_unit(const qy_unit *unit, qy_widths widths, qy_arena *arena,

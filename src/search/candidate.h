@@ -16,7 +16,9 @@ int64_t qy_samples_to_weigh(const qy_fit *fit);
 qy_status qy_choose_for_unit(const qy_unit *unit, qy_widths widths, qy_arena *arena,
                              qy_search_result *choices, qy_error *err);
 
-// The search without a goal, in widen.c.
+// The search without a goal, in widen.c, and the choices that it starts from.
+qy_status qy_widen_for_trial(const qy_job *job, qy_arena *scratch, qy_search_result *out,
+                             qy_error *err);
 qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
                           qy_search_result *out, qy_error *err);
 

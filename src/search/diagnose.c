@@ -18,8 +18,7 @@ static allowance allowance_for(const qy_fit *fit) {
     const int64_t known = fit->samples.n_calibration;
     const bool hurries = fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train;
     const int64_t wanted = hurries ? QY_CLAMP(known / 128, 1, 32) : QY_CLAMP(known / 64, 2, 32);
-    return (allowance){hurries ? 3 : 5,
-                       QY_CLAMP(qy_affordable_samples(fit, 256, 1) / 8, 1, wanted)};
+    return (allowance){hurries ? 3 : 5, QY_CLAMP(qy_affordable(fit->graph) / 32, 1, wanted)};
 }
 
 // Leaves the costliest of a sorted list, with measured costs.

@@ -7,7 +7,7 @@
 #include "target/settings.h"
 
 #define SPARE_WEIGHT_BITS 0.5 // on average, where weights have fewer than 8
-enum { MOST_TRIAL_SAMPLES = 64, FEWEST_TRIAL_SAMPLES = 16 };
+enum { MOST_TRIAL_SAMPLES = 64, FEWEST_TRIAL_SAMPLES = 8 };
 
 typedef struct {
     const qy_job *job;
@@ -152,7 +152,7 @@ static qy_status link_sites(widener *w) {
 
 static bool may_smooth(const widener *w, const qy_site *site, qy_sides side) {
     if (!site || site->is_wide || !qy_is_layer(site->node) ||
-        w->job->options.without & QY_EQUALIZATION)
+        w->job->options.without & QY_EQUALIZATION || w->job->options.effort == QY_EFFORT_FAST)
         return false;
     const qy_unit *unit = &w->plan->units.at[w->plan->unit_of[site->node->id]];
     const qy_node *last = unit->nodes[unit->n_nodes - 1];
@@ -245,29 +245,44 @@ static bool has_choice(const widener *w) {
     return widths.weights < 8 && qy_rules_offer(w->job->rules, (qy_widths){8, widths.activations});
 }
 
-qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
-                          qy_search_result *out, qy_error *err) {
-    qy_job quiet = *job;
-    qy_fit *plain, *trial;
+// Plans the model without choices, finds the sites in that, and gives the trial's choices.
+static qy_status start(widener *w, qy_search_result *out) {
+    qy_job quiet = *w->job;
+    qy_fit *plain;
     quiet.warnings = NULL;
     quiet.options.train = false;
-    if (quiet.options.effort == QY_EFFORT_FAST) quiet.options.without |= QY_EQUALIZATION;
-    QY_TRY(qy_fit_create(&quiet, &plain, err));
-    QY_TRY(qy_arena_defer(scratch, destroy_fit, plain, err));
-    widener w = {&quiet, scratch, err, .plan = plain->plan};
-    for (int i = 0; i < w.plan->units.count; i++) QY_TRY(add_site(&w, &w.plan->units.at[i]));
+    QY_TRY(qy_fit_create(&quiet, &plain, w->err));
+    QY_TRY(qy_arena_defer(w->scratch, destroy_fit, plain, w->err));
+    w->plan = plain->plan;
+    for (int i = 0; i < w->plan->units.count; i++) QY_TRY(add_site(w, &w->plan->units.at[i]));
+    QY_TRY(link_sites(w));
+    for (int i = 0; i < w->model.links.count; i++) smooth_for_trial(w, w->model.links.at[i]);
+    return write_choices(w, w->scratch, out);
+}
+
+qy_status qy_widen_for_trial(const qy_job *job, qy_arena *scratch, qy_search_result *out,
+                             qy_error *err) {
+    return start(&(widener){job, scratch, err}, out);
+}
+
+qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
+                          qy_search_result *out, qy_error *err) {
+    widener w = {job, scratch, err};
+    qy_search_result first;
+    QY_TRY(start(&w, &first));
     if (!has_choice(&w))
         return qy_warn(
             job->warnings, err,
             "--widen auto has no effect: %s has nothing wider for this model than --bits gives",
             qy_rules_target(job->rules));
-    QY_TRY(link_sites(&w));
-    for (int i = 0; i < w.model.links.count; i++) smooth_for_trial(&w, w.model.links.at[i]);
-
-    QY_TRY(write_choices(&w, scratch, out));
-    quiet.options.sketch = true;
-    quiet.options.samples = qy_affordable_samples(plain, MOST_TRIAL_SAMPLES, FEWEST_TRIAL_SAMPLES);
-    QY_TRY(qy_candidate_fit(&quiet, out, scratch, &trial, err));
+    qy_job brief = *job;
+    qy_fit *trial;
+    brief.options.sketch = true;
+    brief.options.samples =
+        QY_CLAMP(qy_affordable(job->model) / 2, FEWEST_TRIAL_SAMPLES, MOST_TRIAL_SAMPLES);
+    if (job->options.samples)
+        brief.options.samples = QY_MIN(brief.options.samples, job->options.samples);
+    QY_TRY(qy_candidate_fit(&brief, &first, scratch, &trial, err));
     w.plan = trial->plan;
     QY_TRY(qy_estimate_costs(trial, qy_samples_to_weigh(trial), true, scratch, &w.costs, err));
     QY_TRY(link_sites(&w));

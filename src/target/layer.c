@@ -187,6 +187,7 @@ static qy_status read_rule(qy_layer_rule *rule, qy_arena *arena, qy_error *err) 
 enum {
     JOB_BITS,
     JOB_BLOCK_SIZE,
+    JOB_ROTATION,
     VERSION,
     RULES,
     SUMMARY,
@@ -200,8 +201,8 @@ enum {
 };
 
 static const char *const file_keys[] = {
-    "bits", "block_size", "version", "rules", "summary", "sources",
-    "name", "device",     "extends", "pt2",   "onnx",    "widths",
+    "bits", "block_size", "rotation", "version", "rules", "summary", "sources",
+    "name", "device",     "extends",  "pt2",     "onnx",  "widths",
 };
 
 static qy_status read_rules(qy_layer *layer, const qy_yaml *list, qy_arena *arena, qy_error *err) {
@@ -256,6 +257,9 @@ static qy_status read_file_key(qy_layer *layer, int key, const qy_yaml *value, q
         return qy_error_at(err, qy_widths_parse(value->text, &layer->widths, err), "line %d",
                            value->line);
     case JOB_BLOCK_SIZE: return qy_read_integer(value, 0, QY_MAX_BLOCK, &layer->block_size, err);
+    case JOB_ROTATION:
+        layer->fixes_rotation = true;
+        return qy_read_flag(value, &layer->rotates, err);
     case RULES: return read_rules(layer, value, arena, err);
     case SUMMARY: return qy_read_text(value, &layer->summary, err);
     case NAME: return qy_read_text(value, &layer->name, err);

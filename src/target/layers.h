@@ -45,6 +45,7 @@ typedef struct {
     QY_LIST(qy_width_span) offers;
     qy_widths widths; // a recipe's, like its block size, stand in for absent options
     int block_size;
+    bool fixes_rotation, rotates;
     QY_LIST(qy_layer_rule) rules;
 } qy_layer;
 

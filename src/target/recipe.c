@@ -139,12 +139,15 @@ static bool are_alike(const qy_choice *a, const qy_choice *b) {
 }
 
 qy_status qy_recipe_write(const qy_rules *rules, const qy_choice *choices, int n_choices,
-                          qy_buffer *out, qy_error *err) {
+                          bool rotates, qy_buffer *out, qy_error *err) {
     qy_buffer_printf(out, "version: %d\nsummary: ", QY_RULES_VERSION);
     qy_yaml_quote(rules->target, out);
     qy_buffer_printf(out, " # the target that this was made for\nbits: w%da%d\n",
                      rules->widths.weights, rules->widths.activations);
     if (rules->block_size) qy_buffer_printf(out, "block_size: %d\n", rules->block_size);
+    if (rules->source.fixes_rotation || rotates)
+        qy_buffer_printf(out, "rotation: %s\n",
+                         rules->source.rotates || rotates ? "true" : "false");
     qy_buffer_printf(out, "rules:\n");
     for (int i = 0; rules->recipe && i < rules->recipe->rules.count; i++) {
         qy_buffer_printf(out, "  - ");

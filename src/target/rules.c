@@ -210,6 +210,8 @@ static qy_status stack_recipe(qy_rules *rules, const char *path, qy_arena *arena
     QY_TRY(open_layer(QY_RECIPE_LAYER, path, (qy_bytes){0}, arena, &recipe, err));
     rules->recipe = recipe;
     rules->block_size = recipe->block_size;
+    rules->source.fixes_rotation = recipe->fixes_rotation;
+    rules->source.rotates = recipe->rotates;
     if (recipe->widths.weights) rules->widths = recipe->widths;
     return stack(rules, recipe, arena, err);
 }

@@ -62,7 +62,7 @@ typedef struct {
 
 // A recipe that gives what `rules` and the choices give together.
 qy_status qy_recipe_write(const qy_rules *rules, const qy_choice *choices, int n_choices,
-                          qy_buffer *out, qy_error *err);
+                          bool rotates, qy_buffer *out, qy_error *err);
 
 // The built-in targets, by index until NULL is returned.
 const char *qy_target_name(int index);

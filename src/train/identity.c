@@ -111,6 +111,7 @@ qy_status qy_identify(const qy_schedule *s, qy_arena *arena, json_t **out, qy_er
         {"effort", json_string(efforts[o->effort])},
         {"calibrator", json_string(calibrators[o->calibrator])},
         {"samples", whole(s->fit->samples.n_calibration)},
+        {"rotation", whole(job->rotates)},
         {"without", whole(o->without)},
         {"precision", json_string(o->only_f32 ? "f32" : "auto")},
     };

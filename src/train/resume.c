@@ -84,7 +84,11 @@ static qy_status adopt_graph_and_batch(qy_resumer *r, qy_error *err) {
     if (!fit->job.options.batch)
         fit->job.options.batch =
             (int)QY_MIN(batch * qy_feed_rows_per_sample(fit->job.feed), INT32_MAX);
-    if (strcmp(r->saved.rewrites, r->run.rewrites) == 0) return QY_OK;
+    const bool rotated = qy_identity_number(r->saved.identity, "rotation") != 0;
+    const bool rotates_alike = rotated == fit->job.rotates;
+    fit->job.rotates = rotated;
+    if (strcmp(r->saved.rewrites, r->run.rewrites) == 0)
+        return rotates_alike ? QY_OK : qy_fit_plan(fit, false, err);
     if (!(r->run.rewrites = qy_strdup(r->run.arena, r->saved.rewrites))) return qy_no_memory(err);
     qy_graph *model;
     QY_TRY(fit->job.reread(&fit->job, &fit->arena, &model, err));

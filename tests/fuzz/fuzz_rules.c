@@ -33,7 +33,7 @@ static qy_status use(const qy_rules_request *request, qy_graph *graph, qy_graph 
     qy_plan *plan;
     qy_placement placement;
     QY_TRY(qy_rules_load(request, &graph->arena, &rules, err));
-    QY_TRY(qy_recipe_write(rules, NULL, 0, recipe, err));
+    QY_TRY(qy_recipe_write(rules, NULL, 0, false, recipe, err));
     QY_TRY(build(graph, err));
     QY_TRY(qy_plan_make(graph, &(qy_plan_request){rules}, &plan, err));
     // Whatever rules could be planned with must give a sound model.

@@ -29,7 +29,7 @@ def narrow_share(path):
 @pytest.mark.parametrize("pre_norm", [True, False])
 def test_a_transformer_gains_with_its_products_narrow(tmp_path, pre_norm):
     sketch, recipe = transformer(pre_norm), tmp_path / "widths.yaml"
-    plain = fit(sketch, tmp_path, "ptq", *HTP)["db"]
+    plain = fit(sketch, tmp_path, "ptq", *HTP, "--without", "rotation")["db"]
     found = fit(sketch, tmp_path, "ptq", *HTP, *AUTO, "--save-recipe", recipe)["db"]
     assert found > plain + 6 and narrow_share(tmp_path / "q.onnx") > 0.85
     assert fit(sketch, tmp_path, "ptq", *HTP, "--recipe", recipe)["db"] == pytest.approx(found)

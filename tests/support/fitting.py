@@ -41,8 +41,9 @@ def transformer(pre_norm, rows=64, seed=0, width=64, layers=2, loud=40.0):
         return project(s.Reshape(s.Transpose(mixed, perm=[0, 2, 1, 3]), [1, 12, -1]), flat, flat)
 
     def feed_forward(x, inputs):
-        hidden = project(x, inputs, spread(2 * width))
-        return project(s.Mul(hidden, s.Sigmoid(hidden)), spread(2 * width), flat)
+        sizes = np.ones(2 * width) if pre_norm else spread(2 * width)
+        hidden = project(x, inputs, sizes)
+        return project(s.Mul(hidden, s.Sigmoid(hidden)), sizes, flat)
 
     def norm(x, gains):
         return s.LayerNormalization(x, gains, s.random.normal(0, 0.1, width))

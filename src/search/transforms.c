@@ -1,0 +1,51 @@
+#include "search/transforms.h"
+
+#include "ptq/output_error.h"
+#include "ptq/rotation.h"
+#include "search/candidate.h"
+#include "target/source.h"
+
+#define WORTHWHILE 0.8 // of the error; rotating adds layers, and hides tensors from --layers
+enum { MOST_SAMPLES = 16 };
+
+static qy_status measure(qy_job job, const qy_goal *goal, qy_arena *scratch, double *out,
+                         qy_error *err) {
+    qy_search_result choices = {0};
+    qy_fit *fit;
+    qy_output_error error = {.on_logits = true};
+    qy_error_ratios ratios;
+    job.options.sketch = true;
+    job.options.samples =
+        QY_CLAMP(qy_affordable(job.model) / 4, 2, QY_MIN(qy_feed_samples(job.feed), MOST_SAMPLES));
+    if (goal->widen) QY_TRY(qy_widen_for_trial(&job, scratch, &choices, err));
+    QY_TRY(qy_candidate_fit(&job, &choices, scratch, &fit, err));
+    QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, scratch, err));
+    QY_TRY(qy_output_error_start(&error, err));
+    QY_TRY(qy_output_error_measure(&error, &ratios, err));
+    *out = ratios.mean;
+    return QY_OK;
+}
+
+qy_status qy_choose_rotation(qy_job *job, const qy_goal *goal, qy_error *err) {
+    const qy_rules_source recipe = qy_rules_source_of(job->rules);
+    const bool measures = !recipe.fixes_rotation && !recipe.fixes_ranges &&
+                          job->options.effort != QY_EFFORT_FAST &&
+                          !(job->options.without & QY_ROTATION);
+    bool possible;
+    double errors[2];
+    if (!measures && !recipe.rotates) return QY_OK;
+    QY_TRY(qy_can_rotate(job->model, &possible, err));
+    if (recipe.rotates && !possible)
+        return qy_warn(
+            job->warnings, err,
+            "the recipe asks for rotation, but the model has no stream or heads to rotate");
+    for (int i = 0; measures && possible && i < 2; i++) {
+        qy_arena scratch = qy_arena_make(job->arena->allocator);
+        job->rotates = i;
+        const qy_status status = measure(*job, goal, &scratch, &errors[i], err);
+        qy_arena_destroy(&scratch);
+        QY_TRY(status);
+    }
+    if (measures && possible) job->rotates = errors[1] < WORTHWHILE * errors[0];
+    return QY_OK;
+}
