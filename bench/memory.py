@@ -10,7 +10,6 @@ import argparse
 import os
 import subprocess
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -128,9 +127,8 @@ def measure(options: argparse.Namespace, name: str, folder: Path) -> None:
         for run in options.runs:
             ptq = ["--effort", run, "--data", "x.npy", "--threads", "1", "-o", f"q.{extension}"]
             line = ["inspect", source] if run == "inspect" else ["ptq", source, *ptq]
-            start = time.perf_counter()
             peak = peak_bytes([command, *line], folder)
-            cells.append(f"{run} {peak / size:.2f} ({time.perf_counter() - start:.0f} s)")
+            cells.append(f"{run} {peak / size:.2f}")
         print(f"{name}, {size / 1e6:.0f} MB, .{extension}:", ", ".join(cells), flush=True)
 
 

@@ -17,8 +17,8 @@ static void page_out(void *context, const qy_node *node, void *const *arguments)
 
 // Only a device that takes host calls works in the host's memory.
 void qy_emit_page_out(qy_lowering *l, const qy_value *constant) {
-    if (!constant || !constant->blob || constant->blob->kind == QY_IN_MEMORY || l->config->train)
-        return;
+    if (!constant || !constant->blob || constant->blob->kind == QY_IN_MEMORY) return;
+    if (l->config->train && !l->config->fixed_parameters) return; // it is about to be updated
     const qy_device *device = l->program->device;
     const qy_host_call call = {page_out, (void *)constant};
     if (device->backend->supports(device, QY_KERNEL_HOST_CALL, &call))
