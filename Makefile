@@ -8,7 +8,7 @@ FUZZ_RUNS ?= 2000
 
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libprotobuf-c-dev \
 	protobuf-c-compiler libzip-dev zlib1g-dev libjansson-dev libyaml-dev libjpeg-dev libpng-dev \
-	libcsv-dev liblapack-dev
+	libcsv-dev libsndfile1-dev liblapack-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) dataset-fashion-mnist
 TEST_PACKAGES := $(DEMO_PACKAGES) ccache libcmocka-dev python3-venv git time openmpi-bin \
 	libopenmpi-dev g++ chromium fonts-liberation dpkg-dev file groff-base locales zsh

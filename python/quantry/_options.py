@@ -8,6 +8,7 @@ from ._progress import Progress
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Format: TypeAlias = Literal["onnx", "pt2", "tflite"]
+Head: TypeAlias = Literal["yolov5", "yolov8", "yolov10", "yolox"]
 
 Model: TypeAlias = Any
 """A path, a file's bytes, an onnx.ModelProto, an ExportedProgram, an nn.Module, or a Result."""
@@ -17,7 +18,7 @@ Data: TypeAlias = Any
 batches, of single samples, or of files."""
 
 Metric: TypeAlias = (
-    Literal["top1", "miou", "cosine", "si-sdr", "perplexity"] | Callable[[Any, Any], Any]
+    Literal["top1", "miou", "cosine", "si-sdr", "perplexity", "map"] | Callable[[Any, Any], Any]
 )
 """A name, or a function of the outputs and the labels that is higher for a better model."""
 
@@ -38,7 +39,12 @@ class DataOptions(ModelOptions, total=False):
     std: float | Sequence[float]
     resize: int | tuple[int, int]
     crop: int | tuple[int, int]
+    letterbox: bool
+    keep_depth: bool
     bgr: bool
+    sample_rate: int
+    length: int
+    mono: bool
 
 
 class PlanOptions(TypedDict, total=False):
@@ -62,6 +68,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     eval_labels: Data
     metric: Metric
     variables: bool
+    head: Head
     effort: Literal["fast", "normal", "best"]
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int
@@ -100,6 +107,7 @@ class EvalOptions(DataOptions, total=False):
     labels: Data
     against: Model
     metric: Metric
+    head: Head
     codes: bool
     target: PathLike
     report: PathLike

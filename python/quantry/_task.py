@@ -26,7 +26,10 @@ MOST_HELD_OUT = 1024
 
 OWN_KEYWORDS = ("example_inputs", "progress")
 LABELS_IN_MESSAGES = {"labels": "the given labels", "eval_labels": "the eval labels"}
-VERIFIED_KEYWORDS = ("target", "scale", "mean", "std", "resize", "crop", "bgr", "threads")
+VERIFIED_KEYWORDS = (
+    *("target", "threads", "scale", "mean", "std"),
+    *("resize", "crop", "letterbox", "keep_depth", "bgr", "sample_rate", "length", "mono"),
+)
 IN_MEMORY_KEYWORDS = ("against", "labels", "eval", "eval_labels")
 
 
@@ -69,7 +72,8 @@ def picture_size(options: Mapping[str, Any]) -> tuple[int, int] | None:
     crop, resize = (re.findall(r"\d+", spell(options.get(key, ""))) for key in ("crop", "resize"))
     if crop:
         return int(crop[0]), int(crop[-1])
-    return (int(resize[0]), int(resize[1])) if len(resize) == 2 else None
+    fixed = len(resize) == 2 or (resize and options.get("letterbox"))
+    return (int(resize[0]), int(resize[-1])) if fixed else None
 
 
 def parse_shape(text: str) -> Shape:

@@ -43,7 +43,8 @@ static int64_t samples_to_score(const qy_job *job) {
     const int64_t asked = job->task->fit.samples ? job->task->fit.samples : QY_USUAL_SAMPLES;
     const int64_t calibrated = QY_MIN(asked, qy_feed_samples(job->feed));
     if (qy_job_is_quick(job)) return QY_CLAMP(calibrated / 16, FEWEST_SCORED, SCORED_FOR_SQNR);
-    if (job->labels || qy_job_has_goal(job)) return QY_CLAMP(asked, 32, SCORED_FOR_ACCURACY);
+    if (job->labels || (job->metric && job->metric->boxes) || qy_job_has_goal(job))
+        return QY_CLAMP(asked, 32, SCORED_FOR_ACCURACY);
     return QY_CLAMP(calibrated / 4, 32, SCORED_FOR_SQNR);
 }
 

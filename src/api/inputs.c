@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/nearest.h"
 #include "passes/passes.h"
+#include "score/detections.h"
 
 static void destroy_graph(void *graph) { qy_graph_destroy(graph); }
 static void destroy_data(void *data) { qy_data_destroy(data); }
@@ -230,7 +231,21 @@ qy_status qy_dataset_open(const qy_job *job, const qy_origin *samples, const qy_
     *out = (qy_dataset){.origin = samples};
     QY_TRY(open_data(samples, &job->task->preprocess, job->arena, &out->samples, err));
     if (!labels || !qy_origin_given(labels)) return QY_OK;
-    return open_data(labels, NULL, job->arena, &out->label_data, err);
+    if (job->task->metric.kind == &qy_map_of_boxes) {
+        out->boxes = labels->path;
+        return out->boxes ? QY_OK
+                          : qy_fail(err, QY_INVALID_ARGUMENT,
+                                    "%s: boxes are given as the path of a COCO JSON file, or of a "
+                                    "folder of YOLO text files",
+                                    labels->name);
+    }
+    // Clean sound must stay in step with the noisy sound that it is the target for.
+    const qy_preprocess *p = &job->task->preprocess;
+    const qy_preprocess of_labels = {.keep_depth = p->keep_depth,
+                                     .sample_rate = p->sample_rate,
+                                     .length = p->length,
+                                     .mono = p->mono};
+    return open_data(labels, &of_labels, job->arena, &out->label_data, err);
 }
 
 qy_status qy_dataset_feed(const qy_job *job, qy_dataset *set, const qy_graph *model,
@@ -282,14 +297,21 @@ static qy_status find_labels(const qy_job *job, qy_dataset *set, const qy_graph 
 qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(job, set, model, err));
-    QY_TRY(find_labels(job, set, model, label_values, err));
+    const bool detects = job->task->metric.kind == &qy_map_of_boxes;
+    if (job->task->head && !detects)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "--head needs --metric map");
+    if (!detects) QY_TRY(find_labels(job, set, model, label_values, err));
     if (!job->task->metric.kind) return QY_OK;
     qy_metric *metric;
     QY_NEW(metric, job->arena, 1, err);
     *metric = job->task->metric;
     metric->label_data = set->label_data ? set->label_data : set->labels ? set->samples : NULL;
+    metric->head = job->task->head;
     set->metric = metric;
-    return QY_OK;
+    if (!set->boxes) return QY_OK;
+    qy_head head;
+    QY_TRY_AT(qy_head_open(model, metric->head, job->arena, &head, err), err, "--metric map");
+    return qy_boxes_open(set->boxes, set->feed, head.n_classes, job->arena, &metric->boxes, err);
 }
 
 qy_status qy_make_batch(const qy_graph *model, int count, qy_arena *arena, void ***out,

@@ -37,6 +37,7 @@ qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_fe
 // Samples and their labels. Opening needs no model, so that the model can take their sizes.
 typedef struct qy_dataset {
     const qy_origin *origin;
+    const char *boxes; // the path of the labels of --metric map
     qy_data *samples, *label_data;
     const qy_graph *model; // what the feed and the labels are tied to
     qy_feed *feed;

@@ -38,7 +38,7 @@ const qy_option qy_options[] = {
      READS_MODEL, INTO(shape, shapes)},
 
     {{"data", "PATH", data, "samples: .npy, .npz, idx or CSV, gzipped or not; a folder of "
-      "pictures; a list of raw files", .is_path = true},
+      "pictures or sound; a list of files", .is_path = true},
      READS_DATA, INTO(data, data), .required_by = READS_DATA},
     {{"labels", "PATH", data, "a class or target values for each sample; a folder per class "
       "needs none", .is_path = true},
@@ -64,8 +64,19 @@ const qy_option qy_options[] = {
      READS_DATA, INTO(resize, preprocess.resize)},
     {{"crop", "SIZE", preprocessing, "then cut N by N, or HxW, from their centre"},
      READS_DATA, INTO(crop, preprocess.crop)},
+    {{"letterbox", NULL, preprocessing, "fit pictures into the input's size, or that of --resize, "
+      "keeping their aspect, on grey"},
+     READS_DATA, INTO(switch, preprocess.letterbox), .excludes = "crop"},
+    {{"keep-depth", NULL, preprocessing, "16-bit PNG keeps its values, from 0 to 65535"},
+     READS_DATA, INTO(switch, preprocess.keep_depth)},
     {{"bgr", NULL, preprocessing, "give pictures to the model as blue, green, red"},
      READS_DATA, INTO(switch, preprocess.bgr)},
+    {{"sample-rate", "HZ", preprocessing, "refuse sound at any other rate"},
+     READS_DATA, INTO(integer, preprocess.sample_rate), 1, 1e9},
+    {{"length", "N", preprocessing, "cut sound to N samples, or pad it with silence"},
+     READS_DATA, INTO(integer, preprocess.length), 1, 1 << 28},
+    {{"mono", NULL, preprocessing, "take the mean of a sound's channels"},
+     READS_DATA, INTO(switch, preprocess.mono)},
 
     {{"target", "NAME", target, "one that `quantry targets` lists, or a YAML file of your own "
       "(default: onnxruntime)"},
@@ -157,9 +168,12 @@ const qy_option qy_options[] = {
      RUN, INTO(text, dump)},
     {{"io", "int|float", results, "the inputs and outputs of a .tflite file (default: int)"},
      FITS | CONVERT, INTO(choice, io), QY_IO_INT},
-    {{"metric", "top1|miou|cosine|si-sdr|perplexity", results, "score both models by this too; "
+    {{"metric", "top1|miou|cosine|si-sdr|perplexity|map", results, "score both models by this too; "
       "--max-drop and --keep best then use it"},
      FITS | EVAL, INTO(metric, metric)},
+    {{"head", "yolov5|yolov8|yolov10|yolox", results, "how --metric map reads the outputs "
+      "(default: by their shapes)"},
+     FITS | EVAL, INTO(choice, head), QY_YOLOV5, .needs = "metric"},
     {{"report", "FILE", results, "an HTML page: what was lost, where, and what runs on the NPU",
       .is_path = true},
      FITS | EVAL | INSPECT, INTO(text, report)},

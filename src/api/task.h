@@ -30,6 +30,7 @@ struct qy_task {
     qy_fit_options fit;
     qy_goal goal;
     qy_metric metric;
+    qy_head_family head;
 
     bool given[QY_MAX_OPTIONS];
     QY_LIST(qy_option_row) call; // the options as they were given

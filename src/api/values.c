@@ -170,8 +170,9 @@ qy_status qy_parse_methods(const qy_parse *p) {
 }
 
 qy_status qy_parse_metric(const qy_parse *p) {
-    static const qy_metric_kind *const kinds[] = {&qy_top1, &qy_mean_iou, &qy_cosine, &qy_si_sdr,
-                                                  &qy_perplexity}; // in the order of the choices
+    static const qy_metric_kind *const kinds[] = {
+        &qy_top1,   &qy_mean_iou,   &qy_cosine,
+        &qy_si_sdr, &qy_perplexity, &qy_map_of_boxes}; // in the order of the choices
     int index;
     QY_TRY(find_choice(p, &index));
     *(qy_metric *)p->field = (qy_metric){kinds[index], kinds[index]->name};

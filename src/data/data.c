@@ -15,6 +15,7 @@ static const struct {
     {"\x80\x04", "is a pickle, which is never loaded; save its arrays with np.savez"},
     {"\x80\x05", "is a pickle, which is never loaded; save its arrays with np.savez"},
     {"\xD0\xCF\x11\xE0", "is an Excel workbook; save the sheet as CSV"},
+    {"{", "is JSON; COCO's boxes are labels for --metric map"},
     {"\xFF\xFE", "is UTF-16 text; save it as UTF-8"},
     {"\xFE\xFF", "is UTF-16 text; save it as UTF-8"},
 };
@@ -29,7 +30,7 @@ static qy_status check_is_text(const qy_storage *store, qy_error *err) {
     QY_TRY(qy_storage_read(store, 0, size, head, err));
     if (!memchr(head, '\0', size)) return QY_OK;
     return qy_fail(err, QY_INVALID_DATA,
-                   "is not .npy, .npz, idx, CSV, a list of files or a folder of pictures");
+                   "is not .npy, .npz, idx, CSV, a list of files or a folder of pictures or sound");
 }
 
 static bool is_zip(const qy_storage *store) {
@@ -79,7 +80,7 @@ static qy_status read_file(qy_data *data, qy_error *err) {
         return qy_read_array(&store, &data->arena, data->series.at, err);
     }
     const qy_series_kind kind = qy_kind_of_file(data->name);
-    if (kind == QY_PICTURE_FILES || kind == QY_RAW_FILES)
+    if (kind != QY_STORED && kind != QY_NPY_FILES)
         return qy_add_files(data, NULL, &data->name, 1, err);
     QY_TRY(check_is_text(&store, err));
     QY_TRY(qy_read_list(&store, data, err));

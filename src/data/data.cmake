@@ -1,4 +1,4 @@
-# Pictures and spreadsheets.
-pkg_check_modules(PICTURES REQUIRED IMPORTED_TARGET libjpeg libpng)
+# Pictures, sound and spreadsheets.
+pkg_check_modules(MEDIA REQUIRED IMPORTED_TARGET libjpeg libpng sndfile)
 find_library(CSV_LIBRARY csv REQUIRED)
-target_link_libraries(quantry_core PUBLIC PkgConfig::PICTURES ${CSV_LIBRARY})
+target_link_libraries(quantry_core PUBLIC PkgConfig::MEDIA ${CSV_LIBRARY})

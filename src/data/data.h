@@ -18,10 +18,15 @@ typedef struct {
     double scale; // 0 stands for 1
     double mean[QY_MAX_CHANNEL_STATS], std[QY_MAX_CHANNEL_STATS];
     int n_mean, n_std;
-    int resize[2]; // pictures: height and width; or the shorter side and 0; or zeros
-    int crop[2];   // pictures: height and width, about the centre; or zeros
+    int resize[2];   // pictures: height and width; or the shorter side and 0; or zeros
+    int crop[2];     // pictures: height and width, about the centre; or zeros
+    bool letterbox;  // pictures: keep their aspect within that size, or the input's, and pad them
+    bool keep_depth; // 16-bit pictures are not scaled to 8 bits
     bool bgr;
-    bool codes; // the arrays hold the integers of the inputs' grids
+    int sample_rate; // sound: the rate that every file must have; 0 for that of the first
+    int length;      // sound: cut or pad to this many frames; or 0
+    bool mono;       // sound: the mean of the channels
+    bool codes;      // the arrays hold the integers of the inputs' grids
 } qy_preprocess;
 
 // An array in the caller's memory, dense and row-major.

@@ -148,9 +148,9 @@ static qy_status warn_of_doubts(qy_feed *feed, const qy_port *port, const inlet 
     const bool pixels = pictures || (match->dtype == QY_U8 && long_axes(match) >= 2);
     if (pixels && in->is_float && in->plain)
         QY_TRY(qy_warn(feed->warnings, err,
-                       "%s: pixels run from 0 to 255; if the model expects otherwise, give "
+                       "%s: pixels run from 0 to %d; if the model expects otherwise, give "
                        "--scale, --mean and --std",
-                       name));
+                       name, match->dtype == QY_U16 ? UINT16_MAX : UINT8_MAX));
     if (!in->is_float && normalises(p) && feed->n_inlets == 1)
         QY_TRY(qy_warn(feed->warnings, err,
                        "input '%s' takes integers, so --scale, --mean and --std are not applied",
@@ -158,6 +158,15 @@ static qy_status warn_of_doubts(qy_feed *feed, const qy_port *port, const inlet 
     if (!pictures && (p->resize[0] > 0 || p->crop[0] > 0) && feed->n_inlets == 1)
         QY_TRY(qy_warn(feed->warnings, err,
                        "%s holds no pictures, so --resize and --crop are not applied", name));
+    if (!pictures && p->letterbox && feed->n_inlets == 1)
+        QY_TRY(qy_warn(feed->warnings, err, "%s holds no pictures, so --letterbox is not applied",
+                       name));
+    const bool sound = match->series->kind == QY_SOUND_FILES;
+    if (!sound && (p->sample_rate || p->length || p->mono) && feed->n_inlets == 1)
+        QY_TRY(qy_warn(
+            feed->warnings, err,
+            "%s holds no sound files, so --sample-rate, --length and --mono are not applied",
+            name));
     return QY_OK;
 }
 
@@ -239,6 +248,7 @@ int64_t qy_feed_samples(const qy_feed *feed) { return qy_match_samples(feed->lea
 int64_t qy_feed_rows(const qy_feed *feed) { return feed->leader->series->rows; }
 int64_t qy_feed_rows_per_sample(const qy_feed *feed) { return feed->leader->per_sample; }
 const qy_match *qy_feed_leader(const qy_feed *feed) { return feed->leader; }
+const qy_data *qy_feed_data(const qy_feed *feed) { return feed->data; }
 qy_warnings *qy_feed_warnings(const qy_feed *feed) { return feed->warnings; }
 
 static void normalise(const inlet *in, float *x) {

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "data/picture.h"
 #include "data/series.h"
+#include "data/sound.h"
 
 qy_series_kind qy_kind_of_file(const char *path) {
     static const struct {
@@ -12,7 +13,8 @@ qy_series_kind qy_kind_of_file(const char *path) {
     } kinds[] = {
         {".png", QY_PICTURE_FILES},  {".jpg", QY_PICTURE_FILES}, {".jpeg", QY_PICTURE_FILES},
         {".jfif", QY_PICTURE_FILES}, {".npy", QY_NPY_FILES},     {".raw", QY_RAW_FILES},
-        {".bin", QY_RAW_FILES},
+        {".bin", QY_RAW_FILES},      {".wav", QY_SOUND_FILES},   {".wave", QY_SOUND_FILES},
+        {".flac", QY_SOUND_FILES},
     };
     for (size_t i = 0; i < QY_COUNT(kinds); i++)
         if (qy_has_extension(path, kinds[i].extension)) return kinds[i].kind;
@@ -48,15 +50,27 @@ qy_status qy_read_row_file(const qy_series *series, const char *path, qy_arena *
     return qy_storage_read(&own.store, 0, (size_t)own.store.size, into, err);
 }
 
-static qy_status describe_first(const qy_data *data, qy_arena *scratch, qy_series *series,
-                                qy_error *err) {
-    if (series->kind != QY_PICTURE_FILES) return open_row(series->paths[0], scratch, series, err);
+static qy_status describe_picture(qy_data *data, qy_arena *scratch, qy_series *series,
+                                  qy_error *err) {
+    const qy_preprocess *p = &data->preprocess;
     qy_picture picture;
-    QY_TRY(qy_picture_load(series->paths[0], 1, scratch, &picture, err));
-    QY_TRY(qy_picture_reframe(&picture, &data->preprocess, scratch, err));
-    series->dtype = QY_U8;
+    QY_TRY(qy_picture_load(series->paths[0], 1, p->keep_depth, scratch, &picture, err));
+    series->takes_any_size = p->letterbox && p->resize[0] <= 0;
+    const int64_t size[2] = {p->resize[0], p->resize[p->resize[1] > 0]};
+    if (!series->takes_any_size) QY_TRY(qy_picture_reframe(&picture, p, size, scratch, err));
+    series->dtype = picture.depth == 2 ? QY_U16 : QY_U8;
     series->row = QY_SHAPE(picture.height, picture.width);
-    return QY_OK;
+    if (picture.depth == picture.file_depth) return QY_OK;
+    return qy_warn(&data->notes, err,
+                   "16-bit pictures are scaled to 8 bits; --keep-depth keeps their values");
+}
+
+static qy_status describe_first(qy_data *data, qy_arena *scratch, qy_series *series,
+                                qy_error *err) {
+    if (series->kind == QY_PICTURE_FILES) return describe_picture(data, scratch, series, err);
+    if (series->kind == QY_SOUND_FILES)
+        return qy_sound_describe(&data->preprocess, scratch, series, err);
+    return open_row(series->paths[0], scratch, series, err);
 }
 
 qy_status qy_add_files(qy_data *data, const char *name, const char **paths, int count,

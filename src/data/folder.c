@@ -1,5 +1,5 @@
-// Reads a folder of pictures (or else of .npy or raw files), at any depth. If they all lie in its
-// subfolders, those are their classes.
+// Reads a folder of pictures (or else of .npy, raw or sound files), at any depth. If they all lie
+// in its subfolders, those are their classes.
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
@@ -23,13 +23,15 @@ typedef struct {
     qy_arena scratch;
     entries folders;                     // met so far, the root first
     entries files[QY_PICTURE_FILES + 1]; // by kind
+    entries texts;
     QY_LIST(const char *) classes;
     qy_map visited; // by device and inode, since links can form loops
 } walk;
 
-static bool is_unread_picture(const char *path) {
-    static const char *const extensions[] = {".bmp", ".gif", ".heic", ".pgm",
-                                             ".ppm", ".tif", ".tiff", ".webp"};
+static bool is_unread(const char *path) {
+    static const char *const extensions[] = {".bmp", ".gif",  ".heic", ".pgm", ".ppm",
+                                             ".tif", ".tiff", ".webp", ".aif", ".aiff",
+                                             ".m4a", ".mp3",  ".ogg",  ".opus"};
     for (size_t i = 0; i < QY_COUNT(extensions); i++)
         if (qy_has_extension(path, extensions[i])) return true;
     return false;
@@ -54,8 +56,10 @@ static qy_status add_entry(walk *w, entry found, qy_error *err) {
     if (stat(found.path, &about) == 0 && S_ISDIR(about.st_mode))
         return add_folder(w, found, &about, err);
     const qy_series_kind kind = qy_kind_of_file(found.path);
-    if (kind != QY_STORED || is_unread_picture(found.path))
+    if (kind != QY_STORED || is_unread(found.path))
         QY_PUSH(w->files[kind], &w->scratch, err, found);
+    if (qy_has_extension(found.path, ".txt") && !qy_has_extension(found.path, "/classes.txt"))
+        QY_PUSH(w->texts, &w->scratch, err, found);
     return QY_OK;
 }
 
@@ -126,25 +130,39 @@ static qy_status add_classes(walk *w, const entries *files, qy_error *err) {
     return QY_OK;
 }
 
+static qy_status walk_all(walk *w, qy_error *err) {
+    QY_TRY(add_entry(w, (entry){w->data->name, -1}, err));
+    for (int i = 0; i < w->folders.count; i++) QY_TRY(list_folder(w, w->folders.at[i], err));
+    return QY_OK;
+}
+
+static qy_status sorted_paths(const entries *files, qy_arena *arena, const char ***out,
+                              qy_error *err) {
+    if (files->count) qsort(files->at, files->count, sizeof *files->at, compare_entries);
+    QY_NEW(*out, arena, files->count, err);
+    for (int i = 0; i < files->count; i++) (*out)[i] = files->at[i].path;
+    return QY_OK;
+}
+
 static qy_status read_folder(walk *w, qy_error *err) {
     qy_data *data = w->data;
-    QY_TRY(add_entry(w, (entry){data->name, -1}, err));
-    for (int i = 0; i < w->folders.count; i++) QY_TRY(list_folder(w, w->folders.at[i], err));
+    QY_TRY(walk_all(w, err));
 
     const entries *unread = &w->files[QY_STORED], *files = &w->files[QY_PICTURE_FILES];
     if (files->count == 0) files = &w->files[QY_NPY_FILES];
     if (files->count == 0) files = &w->files[QY_RAW_FILES];
+    if (files->count == 0) files = &w->files[QY_SOUND_FILES];
     if (files->count == 0)
-        return qy_fail(err, QY_INVALID_DATA, "holds no JPEG, PNG, .npy or .raw files");
+        return qy_fail(err, QY_INVALID_DATA, "holds no JPEG, PNG, WAV, FLAC, .npy or .raw files%s",
+                       w->texts.count ? "; YOLO's boxes need --metric map" : "");
     if (unread->count > 0)
-        QY_TRY(qy_warn(&data->notes, err,
-                       "%d pictures that are neither JPEG nor PNG are left out, such as %s",
-                       unread->count, unread->at[0].path));
-
-    qsort(files->at, files->count, sizeof *files->at, compare_entries);
+        QY_TRY(qy_warn(&data->notes, err, "%d %s are left out, such as %s", unread->count,
+                       files == &w->files[QY_SOUND_FILES]
+                           ? "files that are neither WAV nor FLAC"
+                           : "pictures that are neither JPEG nor PNG",
+                       unread->at[0].path));
     const char **paths;
-    QY_NEW(paths, &data->arena, files->count, err);
-    for (int i = 0; i < files->count; i++) paths[i] = files->at[i].path;
+    QY_TRY(sorted_paths(files, &data->arena, &paths, err));
     QY_TRY(qy_add_files(data, NULL, paths, files->count, err));
     return add_classes(w, files, err);
 }
@@ -152,6 +170,20 @@ static qy_status read_folder(walk *w, qy_error *err) {
 qy_status qy_read_folder(qy_data *data, qy_error *err) {
     walk w = {.data = data, .scratch = qy_arena_make(data->arena.allocator)};
     const qy_status status = read_folder(&w, err);
+    qy_arena_destroy(&w.scratch);
+    return status;
+}
+
+qy_status qy_list_box_files(const char *folder, qy_arena *arena, const char ***paths, int *count,
+                            qy_error *err) {
+    qy_data *holder = qy_owner_create(arena->allocator, sizeof *holder); // of the paths
+    if (!holder) return qy_no_memory(err);
+    QY_TRY(qy_arena_defer(arena, qy_owner_destroy, holder, err));
+    holder->name = folder;
+    walk w = {.data = holder, .scratch = qy_arena_make(arena->allocator)};
+    qy_status status = walk_all(&w, err);
+    if (status == QY_OK) status = sorted_paths(&w.texts, arena, paths, err);
+    *count = w.texts.count;
     qy_arena_destroy(&w.scratch);
     return status;
 }

@@ -100,6 +100,10 @@ static qy_status refuse_misfit(const pairing *p, const qy_series *series, int in
     const char *mend = "samples lie along the first axis, with channels first or last";
     if (series->shapeless) mend = "each must hold all the numbers of one sample";
     if (series->kind == QY_PICTURE_FILES) mend = "give --resize or --crop, as height x width";
+    if (series->takes_any_size) mend = "give the size of the letterbox as --resize";
+    if (series->kind == QY_SOUND_FILES)
+        mend = "--length N cuts or pads it, and --mono mixes channels, but nothing resamples it or "
+               "makes a spectrogram";
     const qy_shape wanted = wanted_shape(p, input);
     return qy_fail(err, QY_INVALID_DATA, "input '%s' %s cannot take %s; %s",
                    p->graph->inputs.at[input].name, qy_shape_text(&wanted).text,

@@ -222,6 +222,7 @@ static const qy_series *stand_upright(qy_labels *labels, const qy_series *series
         return series;
     labels->upright = *series;
     labels->upright.rows = rows;
+    labels->upright.n_marks = 0;
     labels->upright.row.dim[0] = 1;
     return &labels->upright;
 }

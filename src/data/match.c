@@ -120,10 +120,20 @@ static bool match_array(const qy_shape *wanted, qy_match *match) {
     return try_readings(readings, wanted, match);
 }
 
+// False if the input leaves its height or its width open.
+static bool size_of_input(const qy_shape *input, qy_shape *out) {
+    if (input->rank < 2) return false;
+    const int64_t *last = input->dim + input->rank - 1;
+    const int colours_last = input->rank > 2 && *last > 0 && *last <= 4;
+    *out = QY_SHAPE(last[-1 - colours_last], last[-colours_last]);
+    return out->dim[0] > 0 && out->dim[1] > 0;
+}
+
 static bool match_pictures(const qy_shape *wanted, qy_match *match) {
     static const int64_t channels[] = {3, 1, 4};
     reading *const readings[] = {channels_to_front, exactly, but_for_ones, flattened, NULL};
-    const qy_shape size = match->row;
+    qy_shape size = match->row;
+    if (match->series->takes_any_size && !size_of_input(wanted, &size)) return false;
     for (size_t i = 0; i < QY_COUNT(channels); i++) {
         match->row = QY_SHAPE(size.dim[0], size.dim[1], channels[i]);
         if (try_readings(readings, wanted, match)) return true;
@@ -179,6 +189,11 @@ qy_series_string qy_series_text(const qy_series *series) {
     if (series->name) snprintf(name, sizeof name, "array '%.100s'", series->name);
     if (series->kind == QY_PICTURE_FILES)
         snprintf(out.text, sizeof out.text, "pictures of %" PRId64 "x%" PRId64, dim[0], dim[1]);
+    else if (series->kind == QY_SOUND_FILES)
+        snprintf(out.text, sizeof out.text,
+                 "sound of %" PRId64 " samples at %d Hz in %" PRId64 " channel%s", dim[0],
+                 series->sample_rate, series->row.rank > 1 ? dim[1] : 1,
+                 series->row.rank > 1 ? "s" : "");
     else if (series->kind == QY_RAW_FILES)
         snprintf(out.text, sizeof out.text, "raw files of %" PRId64 " bytes", dim[0]);
     else if (series->shapeless)

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/map.h"
+#include "base/nearest.h"
 
 typedef struct {
     const char *name;
@@ -43,7 +44,39 @@ static bool are_numbers(const named_class *all, int count, int64_t classes) {
     return true;
 }
 
-static qy_status refuse_count(const named_class *all, int count, int64_t classes, qy_error *err) {
+// A rare name that is spelt nearly like a commoner one.
+typedef struct {
+    const char *name, *meant; // NULL if there is none
+    qy_name_use use;
+    int distance;
+} slip;
+
+static slip likeliest_slip(const qy_series *labels) {
+    enum { MOST_COMPARED = 2000 }; // names, each with all others
+    slip best = {0};
+    for (int i = 0; labels->name_uses && labels->n_names <= MOST_COMPARED && i < labels->n_names;
+         i++) {
+        const qy_name_use use = labels->name_uses[i];
+        if (best.name && use.count > best.use.count) continue;
+        qy_nearest nearest = {.typed = labels->names[i]};
+        for (int k = 0; k < labels->n_names; k++)
+            if (labels->name_uses[k].count > use.count)
+                qy_nearest_offer(&nearest, labels->names[k]);
+        if (!nearest.best || nearest.distance > 2) continue;
+        if (!best.name || use.count < best.use.count || nearest.distance < best.distance)
+            best = (slip){labels->names[i], nearest.best, use, nearest.distance};
+    }
+    return best;
+}
+
+static qy_status refuse_count(const qy_series *labels, const named_class *all, int64_t classes,
+                              qy_error *err) {
+    const int count = labels->n_names;
+    const slip found = count > classes ? likeliest_slip(labels) : (slip){0};
+    char hint[200] = "";
+    if (found.name)
+        snprintf(hint, sizeof hint, "; line %" PRId64 " has '%.50s', perhaps for '%.50s'",
+                 found.use.first_line, found.name, found.meant);
     char list[400] = "";
     size_t used = 0;
     int shown = 0;
@@ -51,8 +84,20 @@ static qy_status refuse_count(const named_class *all, int count, int64_t classes
         used += snprintf(list + used, 64, "%s'%.50s'", shown ? ", " : "", all[shown].name);
     return qy_fail(err, QY_INVALID_DATA,
                    "names %d classes (%s%s), but the model has %" PRId64
-                   "; name each of its classes in one way, or give their numbers",
-                   count, list, shown < count ? "..." : "", classes);
+                   "%s; name each of its classes in one way, or give their numbers",
+                   count, list, shown < count ? "..." : "", classes, hint);
+}
+
+// A slip can also take the place of a class that the labels lack, and then shifts the others.
+static qy_status warn_of_slip(const qy_data *data, qy_warnings *warnings, qy_error *err) {
+    enum { ROWS_PER_CLASS = 10 }; // among fewer, a class with one sample is nothing odd
+    if (data->labels->rows < ROWS_PER_CLASS * (int64_t)data->labels->n_names) return QY_OK;
+    const slip found = likeliest_slip(data->labels);
+    if (!found.name || found.use.count > 1) return QY_OK;
+    return qy_warn(warnings, err,
+                   "%s: line %" PRId64 " alone has '%.50s', which is taken as a class of its own; "
+                   "did you mean '%.50s'?",
+                   data->name, found.use.first_line, found.name, found.meant);
 }
 
 qy_status qy_number_classes(const qy_data *data, int64_t classes, qy_warnings *warnings,
@@ -64,8 +109,9 @@ qy_status qy_number_classes(const qy_data *data, int64_t classes, qy_warnings *w
     for (int i = 0; i < count; i++) all[i] = (named_class){data->labels->names[i], *out + i};
     const bool complete = number_in_order(all, count, by_bytes) == classes;
     if (!are_numbers(all, count, classes)) {
-        if (complete || number_in_order(all, count, by_letters) == classes) return QY_OK;
-        return refuse_count(all, count, classes, err);
+        if (complete) return warn_of_slip(data, warnings, err);
+        if (number_in_order(all, count, by_letters) == classes) return QY_OK;
+        return refuse_count(data->labels, all, classes, err);
     }
     int misplaced = -1;
     for (int i = count - 1; i >= 0; i--) {

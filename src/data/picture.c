@@ -21,19 +21,20 @@ static qy_status damaged(const char *cause, qy_error *err) {
                    cause);
 }
 
+// The picture has its depths.
 static qy_status make_pixels(uint32_t height, uint32_t width, size_t file_size, qy_arena *arena,
                              qy_picture *out, qy_error *err) {
     if ((uint64_t)height * width > QY_MAX_PIXELS)
         return qy_fail(err, QY_OVER_LIMIT, "has more than %d pixels", QY_MAX_PIXELS);
     if ((uint64_t)height * width / DENSEST > file_size)
         return damaged("too few bytes for its pixels", err);
-    *out = (qy_picture){(int)height, (int)width, RGBA};
-    QY_NEW(out->pixels, arena, (size_t)height * width * RGBA, err);
+    *out = (qy_picture){(int)height, (int)width, RGBA, NULL, out->depth, out->file_depth};
+    QY_NEW(out->pixels, arena, (size_t)height * width * RGBA * out->depth, err);
     return QY_OK;
 }
 
 static uint8_t *row_of(const qy_picture *picture, size_t y) {
-    return picture->pixels + y * picture->width * RGBA;
+    return picture->pixels + y * picture->width * RGBA * picture->depth;
 }
 
 typedef struct {
@@ -92,6 +93,7 @@ typedef struct {
     png_structp decoder;
     png_infop about;
     qy_bytes unread;
+    bool keeps_depth;
 } png_reader;
 
 static void on_png_error(png_structp decoder, const char *cause) {
@@ -122,9 +124,14 @@ static qy_status decode_png(png_reader *r, qy_arena *arena, qy_picture *out, qy_
     png_set_read_fn(decoder, &r->unread, feed_png);
     png_read_info(decoder, r->about);
     png_set_expand(decoder);
-    png_set_scale_16(decoder);
+    out->file_depth = png_get_bit_depth(decoder, r->about) == 16 ? 2 : 1;
+    out->depth = r->keeps_depth ? out->file_depth : 1;
+    if (out->depth == 1)
+        png_set_scale_16(decoder);
+    else
+        png_set_swap(decoder); // from the file's big-endian order
     png_set_gray_to_rgb(decoder);
-    png_set_add_alpha(decoder, 255, PNG_FILLER_AFTER);
+    png_set_add_alpha(decoder, out->depth == 1 ? UINT8_MAX : UINT16_MAX, PNG_FILLER_AFTER);
     const int passes = png_set_interlace_handling(decoder);
     QY_TRY(make_pixels(png_get_image_height(decoder, r->about),
                        png_get_image_width(decoder, r->about), r->unread.size, arena, out, err));
@@ -146,7 +153,9 @@ static qy_status read_png(png_reader *r, qy_bytes bytes, qy_arena *arena, qy_pic
 }
 
 // Goes by the bytes, since pictures from the web often carry the wrong extension.
-static qy_status decode(qy_bytes bytes, qy_arena *arena, qy_picture *out, qy_error *err) {
+static qy_status decode(qy_bytes bytes, bool keep_depth, qy_arena *arena, qy_picture *out,
+                        qy_error *err) {
+    *out = (qy_picture){.depth = 1, .file_depth = 1};
     if (bytes.size >= 2 && memcmp(bytes.data, "\xFF\xD8", 2) == 0) {
         jpeg_reader *reader;
         QY_NEW(reader, arena, 1, err);
@@ -155,26 +164,36 @@ static qy_status decode(qy_bytes bytes, qy_arena *arena, qy_picture *out, qy_err
     if (bytes.size >= 4 && memcmp(bytes.data, "\x89PNG", 4) == 0) {
         png_reader *reader;
         QY_NEW(reader, arena, 1, err);
+        reader->keeps_depth = keep_depth;
         return read_png(reader, bytes, arena, out, err);
     }
     return qy_fail(err, QY_INVALID_DATA, "is neither JPEG nor PNG; convert or remove it");
 }
 
 // ITU-R 601 luma, in 16-bit fixed point.
-static uint8_t grey(const uint8_t *rgb) {
-    return (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
+static inline uint32_t grey(const uint8_t *pixels, size_t at, int depth) {
+    return (qy_level(pixels, at, depth) * 19595 + qy_level(pixels, at + 1, depth) * 38470 +
+            qy_level(pixels, at + 2, depth) * 7471 + 0x8000) >>
+           16;
 }
 
-qy_status qy_picture_load(const char *path, int channels, qy_arena *arena, qy_picture *out,
-                          qy_error *err) {
+static inline void keep_channels(uint8_t *pixels, size_t count, int channels, int depth) {
+    for (size_t i = 0; channels == 1 && i < count; i++)
+        qy_set_level(pixels, i, depth, grey(pixels, i * RGBA, depth));
+    for (size_t i = 0; channels == 3 && i < count; i++)
+        memmove(pixels + i * 3 * depth, pixels + i * RGBA * depth, 3 * (size_t)depth);
+}
+
+qy_status qy_picture_load(const char *path, int channels, bool keep_depth, qy_arena *arena,
+                          qy_picture *out, qy_error *err) {
     qy_bytes bytes;
     QY_TRY(qy_file_map(path, arena, &bytes, err));
-    QY_TRY(decode(bytes, arena, out, err));
+    QY_TRY(decode(bytes, keep_depth, arena, out, err));
     const size_t count = (size_t)out->height * out->width;
-    uint8_t *pixels = out->pixels;
-    for (size_t i = 0; channels == 1 && i < count; i++) pixels[i] = grey(pixels + i * RGBA);
-    for (size_t i = 0; channels == 3 && i < count; i++)
-        memmove(pixels + i * 3, pixels + i * RGBA, 3);
+    if (out->depth == 1) // a constant depth gives each its own loops
+        keep_channels(out->pixels, count, channels, 1);
+    else
+        keep_channels(out->pixels, count, channels, 2);
     out->channels = channels;
     return QY_OK;
 }

@@ -8,8 +8,18 @@ typedef enum {
     QY_STORED,       // rows lie one after another in `store`
     QY_NPY_FILES,    // a row to a file, here and below
     QY_RAW_FILES,    // `row` counts bytes: the model tells the type and the shape
+    QY_SOUND_FILES,  // `row` is [frames], or [frames, channels] for several
     QY_PICTURE_FILES // `row` is [height, width]: the model tells the channels
 } qy_series_kind;
+
+// From this row of a table on, rows follow each other line by line.
+typedef struct {
+    int64_t row, line;
+} qy_line_mark;
+
+typedef struct {
+    int64_t first_line, count;
+} qy_name_use;
 
 // One array, as rows of like shape.
 typedef struct {
@@ -25,7 +35,12 @@ typedef struct {
     const char **paths; // by row, or NULL
     const char **names; // if not NULL, each element is an index into these class names
     int n_names;
-    const char *remark; // for a user who is told that the shape does not fit, or NULL
+    const qy_name_use *name_uses; // by name, in a table
+    const qy_line_mark *marks;    // of a table's rows
+    int n_marks;
+    int sample_rate;     // of sound
+    bool takes_any_size; // of pictures: they are letterboxed to the input's
+    const char *remark;  // for a user who is told that the shape does not fit, or NULL
 } qy_series;
 
 struct qy_data {
@@ -62,6 +77,9 @@ void qy_write_npy_header(const qy_array *array, qy_buffer *out);
 qy_status qy_read_npz(const qy_storage *store, qy_data *data, qy_error *err);
 qy_status qy_read_table(const qy_storage *store, qy_data *data, qy_error *err);
 qy_status qy_read_folder(qy_data *data, qy_error *err);
+// The .txt files under a folder, in the order in which pictures would be read, without classes.txt.
+qy_status qy_list_box_files(const char *folder, qy_arena *arena, const char ***paths, int *count,
+                            qy_error *err);
 // Adds nothing to `data` if the text is no list of files.
 qy_status qy_read_list(const qy_storage *store, qy_data *data, qy_error *err);
 

@@ -32,6 +32,8 @@ typedef struct {
     qy_spool *value_spool, *label_spool;
     qy_map class_ids; // to their place in `classes`
     QY_LIST(const char *) classes;
+    QY_LIST(qy_name_use) class_uses;
+    QY_LIST(qy_line_mark) marks;
 } table;
 
 static cell_kind kind_of(const char *cell) {
@@ -193,13 +195,23 @@ static qy_status read_class_name(table *t, double *out, qy_error *err) {
         QY_NEW(id, &t->scratch, 1, err);
         *id = t->classes.count;
         QY_PUSH(t->classes, &t->data->arena, err, name);
+        QY_PUSH(t->class_uses, &t->data->arena, err, (qy_name_use){t->row.line});
         QY_TRY(qy_map_put(&t->class_ids, &t->scratch, name, id, err));
     }
+    t->class_uses.at[*id].count++;
     *out = *id;
     return QY_OK;
 }
 
+static qy_status mark_line(table *t, qy_error *err) {
+    const qy_line_mark *last = t->marks.count ? &t->marks.at[t->marks.count - 1] : NULL;
+    if (!last || last->line - last->row != t->row.line - t->rows)
+        QY_PUSH(t->marks, &t->data->arena, err, (qy_line_mark){t->rows, t->row.line});
+    return QY_OK;
+}
+
 static qy_status read_row(table *t, qy_error *err) {
+    QY_TRY(mark_line(t, err));
     double *value = t->values;
     for (int i = 0; i < QY_MAX(t->row.count, t->columns.count); i++) {
         const column *c = i < t->columns.count ? &t->columns.at[i] : &(column){0};
@@ -227,6 +239,8 @@ static qy_series series_of(const table *t, const qy_spool *spool, int width) {
                        .row = QY_SHAPE(width),
                        .dtype = QY_F64,
                        .shapeless = true,
+                       .marks = t->marks.at,
+                       .n_marks = t->marks.count,
                        .store = qy_spool_storage(spool)};
 }
 
@@ -251,6 +265,7 @@ static qy_status add_labels(table *t, qy_error *err) {
     *labels = series_of(t, t->label_spool, 1);
     labels->names = t->classes.at;
     labels->n_names = t->classes.count;
+    labels->name_uses = t->class_uses.at;
     if (labels->names && t->columns.at[t->label].heading == UNHEADED)
         labels->remark = " (above class names, only 'label' or 'class' is taken as a heading)";
     t->data->labels = labels;

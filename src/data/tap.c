@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/picture.h"
+#include "data/sound.h"
 
 static void list_order(const qy_match *match, uint32_t *order, size_t count) {
     const qy_shape *row = &match->row, shape = qy_shape_permute(row, &match->order);
@@ -57,14 +58,19 @@ qy_status qy_tap_open(const qy_data *data, const qy_match *match, const qy_chann
 static qy_status fetch_picture(qy_tap *tap, const char *path, qy_arena *scratch, qy_error *err) {
     const int64_t *dim = tap->match.row.dim;
     qy_picture picture;
-    QY_TRY(qy_picture_load(path, (int)dim[2], scratch, &picture, err));
-    QY_TRY(qy_picture_reframe(&picture, tap->preprocess, scratch, err));
+    QY_TRY(qy_picture_load(path, (int)dim[2], tap->preprocess->keep_depth, scratch, &picture, err));
+    QY_TRY(qy_picture_reframe(&picture, tap->preprocess, dim, scratch, err));
+    if ((size_t)picture.depth != qy_stored_size(tap->match.dtype))
+        return qy_fail(
+            err, QY_INVALID_DATA,
+            "has %d bits, unlike the first picture; convert it, or leave out --keep-depth",
+            8 * picture.depth);
     if (picture.height != dim[0] || picture.width != dim[1])
         return qy_fail(err, QY_INVALID_DATA,
                        "is %dx%d where the first picture is %" PRId64 "x%" PRId64
-                       "; give --resize or --crop, as height x width",
+                       "; give --letterbox, or --resize or --crop as height x width",
                        picture.height, picture.width, dim[0], dim[1]);
-    memcpy(tap->stored, picture.pixels, tap->count);
+    memcpy(tap->stored, picture.pixels, tap->count * picture.depth);
     return QY_OK;
 }
 
@@ -72,9 +78,13 @@ static qy_status fetch_picture(qy_tap *tap, const char *path, qy_arena *scratch,
 static qy_status fetch_file(qy_tap *tap, const char *path, qy_error *err) {
     const qy_series *series = tap->match.series;
     qy_arena scratch = qy_arena_make((qy_allocator){0});
-    const qy_status status = series->kind == QY_PICTURE_FILES
-                                 ? fetch_picture(tap, path, &scratch, err)
-                                 : qy_read_row_file(series, path, &scratch, tap->stored, err);
+    qy_status status;
+    if (series->kind == QY_PICTURE_FILES)
+        status = fetch_picture(tap, path, &scratch, err);
+    else if (series->kind == QY_SOUND_FILES)
+        status = qy_sound_read(series, path, tap->preprocess, &scratch, (float *)tap->stored, err);
+    else
+        status = qy_read_row_file(series, path, &scratch, tap->stored, err);
     qy_arena_destroy(&scratch);
     return status;
 }
@@ -121,7 +131,9 @@ static double stored_real(const qy_tap *tap, size_t element) {
 
 static qy_status load_whole_numbers(const qy_tap *tap, int64_t *out, qy_error *err) {
     for (size_t i = 0; i < tap->count; i++) {
-        const double x = stored_real(tap, i);
+        double x = stored_real(tap, i);
+        if (tap->match.series->kind == QY_SOUND_FILES) // an integer input takes 16-bit PCM
+            x = QY_CLAMP(rint(x * -INT16_MIN), INT16_MIN, INT16_MAX);
         if (x != floor(x) || fabs(x) >= 0x1p63)
             return qy_fail(err, QY_INVALID_DATA, "holds %g where a whole number is needed", x);
         out[i] = (int64_t)x;
@@ -154,6 +166,10 @@ qy_status qy_check_finite(const float *x, size_t count, qy_error *err) {
 qy_status qy_error_at_row(qy_error *err, qy_status status, const qy_series *series, int64_t row) {
     if (series->paths)
         return qy_error_at(err, status, "sample %" PRId64 " (%s)", row, series->paths[row]);
+    for (int i = series->n_marks - 1; status != QY_OK && i >= 0; i--)
+        if (series->marks[i].row <= row)
+            return qy_error_at(err, status, "line %" PRId64 ", sample %" PRId64,
+                               series->marks[i].line + row - series->marks[i].row, row);
     if (series->name)
         return qy_error_at(err, status, "sample %" PRId64 " of '%s'", row, series->name);
     return qy_error_at(err, status, "sample %" PRId64, row);

@@ -32,5 +32,5 @@ qy_status qy_tap_integers(qy_tap *tap, int64_t row, int64_t *out, qy_error *err)
 
 qy_status qy_check_finite(const float *x, size_t count, qy_error *err);
 
-// Prepends the row's index, and its file where it has one, to a failure's message.
+// Prepends the row's index, and its file or line where it has one, to a failure's message.
 qy_status qy_error_at_row(qy_error *err, qy_status status, const qy_series *series, int64_t row);

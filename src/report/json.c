@@ -164,6 +164,7 @@ static json_t *metric_of(const qy_metric_row *row, bool for_page) {
     json = with_figure(json, "drop", score->drop);
     json = with_figure(json, "kl_divergence", score->kl_divergence);
     json = with(json, "against_float", json_boolean(score->against_float));
+    if (score->head) json = with(json, "head", text(score->head));
     return for_page ? with(with(json, "title", text(row->title)), "unit", text(row->unit)) : json;
 }
 

@@ -212,6 +212,7 @@ static void add_metric(const qy_metric_row *row, qy_table *table) {
     QY_CELLS(table, row->title,
              score->against_float ? "" : in_unit(score->float_value, row->unit).text,
              in_unit(score->value, row->unit).text, note);
+    if (score->head) QY_CELLS(table, "  outputs read as", "", score->head, "--head names another");
     if (!isnan(score->kl_divergence))
         QY_CELLS(table, "KL divergence", "", in_unit(score->kl_divergence, "").text,
                  "nats for each token");

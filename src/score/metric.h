@@ -2,7 +2,7 @@
 // float model together. Without labels, the float model's outputs stand in for them.
 #pragma once
 
-#include "data/data.h"
+#include "data/boxes.h"
 #include "plan/plan.h"
 
 // NAN wherever a figure does not apply.
@@ -11,6 +11,7 @@ typedef struct {
     double drop;          // what the model lost against float, in the metric's `points`
     double kl_divergence; // of perplexity: from the float model's next-token distribution, in nats
     bool against_float;   // there were no labels
+    const char *head;     // of mAP: how the outputs were read
 } qy_metric_score;
 
 // One sample. The float model's outputs have the model's layout.
@@ -50,15 +51,21 @@ typedef struct {
     qy_status (*finish)(qy_tally *tally, qy_metric_score *out, qy_error *err);
 } qy_metric_kind;
 
+// The layouts of a detector's outputs; see detections.h.
+typedef enum { QY_ANY_HEAD, QY_YOLOV5, QY_YOLOV8, QY_YOLOV10, QY_YOLOX } qy_head_family;
+
 // What the user chose, and, once it is tied to a dataset, the labels that only a metric can read.
 struct qy_metric {
     const qy_metric_kind *kind; // NULL for none
     const char *name;
     const void *callback; // for the kind that src/api defines
+    qy_head_family head;
     const qy_data *label_data;
+    qy_boxes *boxes;
 };
 
-extern const qy_metric_kind qy_top1, qy_mean_iou, qy_cosine, qy_si_sdr, qy_perplexity;
+extern const qy_metric_kind qy_top1, qy_mean_iou, qy_cosine, qy_si_sdr, qy_perplexity,
+    qy_map_of_boxes;
 
 // These name the metric in their messages.
 qy_status qy_tally_open(qy_tally *tally, qy_error *err);

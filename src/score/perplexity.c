@@ -84,12 +84,13 @@ static qy_status predict(const qy_tally *t, const float *const *scores, int64_t 
         return qy_fail(err, QY_INVALID_DATA,
                        "has token %" PRId64 ", but output '%s' scores only %" PRId64, token,
                        t->model->outputs.at[k->output].name, k->vocabulary);
+    const bool compares = scores[QY_FLOAT] != NULL;
     double total[2] = {0};
-    for (int side = 0; side < t->n_sides; side++) {
+    for (int side = 0; side < (compares ? 2 : 1); side++) {
         total[side] = log_total(k, scores[side]);
         k->loss[side] += total[side] - logit(k, scores[side][token]);
     }
-    for (int64_t i = 0; t->n_sides == 2 && i < k->vocabulary; i++) {
+    for (int64_t i = 0; compares && i < k->vocabulary; i++) {
         const double log_p = logit(k, scores[QY_FLOAT][i]) - total[QY_FLOAT];
         const double log_q = logit(k, scores[QY_OURS][i]) - total[QY_OURS];
         if (isfinite(log_p)) k->divergence += expf((float)log_p) * (log_p - log_q);
@@ -111,12 +112,13 @@ static qy_status add_tokens(qy_tally *t, const qy_sample *sample, qy_error *err)
         if (predicts && counts)
             QY_TRY_AT(predict(t, scores, ids[at], err), err, "sample %" PRId64, sample->index);
         predicts = counts && (k->last[QY_OURS] || (at + 1) % k->length != 0);
-        for (int side = 0; side < t->n_sides; side++)
+        for (int side = 0; side < QY_MIN(t->n_sides, 2); side++)
             scores[side] = sample->outputs[side][k->output] + at * k->vocabulary;
     }
     k->has_last = predicts;
-    for (int side = 0; predicts && side < t->n_sides; side++)
-        memmove(k->last[side], scores[side], (size_t)k->vocabulary * sizeof(float));
+    for (int side = 0; predicts && side < 2; side++)
+        if (k->last[side])
+            memmove(k->last[side], scores[side], (size_t)k->vocabulary * sizeof(float));
     return QY_OK;
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support.command import quantry, refusal
+from support.command import attempt, quantry, refusal
 from support.echo import echo_model
 
 LABELS = np.array([2, 0, 1, 1, 0])
@@ -124,3 +124,20 @@ def test_a_table_brings_its_own_labels(tmp_path):
     (tmp_path / "all.csv").write_text("label,a,b\n0,9,1\n1,2,3\n1,5,4\n0,1,0\n")
     result = quantry("eval", echo_model(tmp_path, x=["n", 2]), "--data", tmp_path / "all.csv")
     assert result["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("classes", "usual", "slip", "words"),
+    [
+        (2, ("cat", "dog"), "dgo", "line 33 has 'dgo', perhaps for 'dog'"),
+        (3, ("cat", "dog"), "dgo", "line 33 alone has 'dgo'"),
+        (2, ("0", "1"), "11", "line 33, sample 30: has label 11"),
+    ],
+)
+def test_a_mistyped_label_is_named_with_its_line(tmp_path, classes, usual, slip, words):
+    labels = [*usual] * 20
+    labels[30] = slip
+    (tmp_path / "y.csv").write_text("\n".join(["label", *labels[:9], "", *labels[9:]]))
+    np.save(tmp_path / "x.npy", np.ones((40, classes), np.float32))
+    files = ("--data", tmp_path / "x.npy", "--labels", tmp_path / "y.csv")
+    assert words in attempt("eval", echo_model(tmp_path, x=["n", classes]), *files).stderr

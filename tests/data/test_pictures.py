@@ -140,3 +140,30 @@ def test_a_list_names_a_file_for_each_input(tmp_path, text, fault):
     else:
         seen, _ = echoed(model, tmp_path / "list.txt")
         np.testing.assert_array_equal([seen["x"], seen["y"]], [X[:2], X[1:]])
+
+
+@pytest.mark.parametrize("options", [(), ("--resize", "32x48")])
+def test_a_letterbox_is_pillows_resize_in_the_middle_of_grey(tmp_path, folder, options):
+    want = []
+    for i, (height, width, size) in enumerate([(30, 90, (48, 16)), (20, 7, (11, 32))]):
+        noise(height, width).save(folder / f"{i}.png")
+        want.append(Image.new("RGB", (48, 32), (114,) * 3))
+        corner = (48 - size[0]) // 2, (32 - size[1]) // 2
+        want[-1].paste(noise(height, width).resize(size, Image.BILINEAR), corner)
+    model = echo_model(tmp_path, x=["n", 3, "h", "w"] if options else ["n", 3, 32, 48])
+    assert_fed(planes(want), model, folder, "--letterbox", *options)
+    if options:
+        assert "--resize" in refused(model, folder, "--letterbox")
+
+
+def test_sixteen_bits_are_kept_on_request_and_warned_of_otherwise(tmp_path, folder):
+    deep = Image.fromarray(np.random.default_rng(0).integers(0, 65536, (9, 12), np.uint16))
+    deep.save(folder / "0.png")
+    model = echo_model(tmp_path, x=["n", 1, "h", "w"])
+    assert "--keep-depth" in echoed(model, folder)[1]
+    assert_fed(planes([deep]), model, folder, "--keep-depth")
+    seen, _ = echoed(model, folder, "--keep-depth", "--resize", "5x7")
+    want = planes([deep.convert("F").resize((7, 5), Image.BILINEAR)])
+    np.testing.assert_allclose(seen["x"], want, atol=1.1)  # half a level for each axis
+    noise(9, 12).save(folder / "1.png")
+    assert "1.png): has 8 bits" in refused(model, folder, "--keep-depth")

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "data/data.h"
+#include "data/boxes.h"
 #include "graph/builder.h"
 
 enum { MOST_ELEMENTS = 1 << 16, SAMPLES = 2 };
@@ -92,7 +92,12 @@ static void read_as_labels(const qy_data *labels) {
 void consume_data(const char *name, const uint8_t *bytes, size_t size) {
     if (!*paths[1]) make_folder();
     save(paths[0], name, bytes, size);
-    const qy_preprocess preprocess = {.resize = {size % 2 ? 5 : 0}, .crop = {size % 3 ? 0 : 3}};
+    const qy_preprocess preprocess = {.resize = {size % 2 ? 5 : 0},
+                                      .crop = {size % 3 ? 0 : 3},
+                                      .letterbox = size % 6 == 1,
+                                      .keep_depth = size % 5 < 2,
+                                      .length = size % 3 ? 0 : 6,
+                                      .mono = size % 2};
     qy_error err;
     qy_data *data;
     if (!went_well(qy_data_open(paths[0], &preprocess, (qy_allocator){0}, &data, &err))) return;
@@ -100,5 +105,37 @@ void consume_data(const char *name, const uint8_t *bytes, size_t size) {
     read_for(data, data, (qy_port){.shape = QY_SHAPE(-1, 3, -1, -1)});
     read_for(data, data, (qy_port){.dtype = QY_I32, .shape = QY_SHAPE(2, 2, 3)});
     read_as_labels(data);
+    qy_data_destroy(data);
+}
+
+static void read_boxes(const char *path, const qy_feed *feed) {
+    qy_arena arena = qy_arena_make((qy_allocator){0});
+    qy_error err;
+    qy_boxes *boxes;
+    qy_box_list list;
+    if (went_well(qy_boxes_open(path, feed, 3, &arena, &boxes, &err)))
+        went_well(qy_boxes_of_row(boxes, 0, (int64_t[]){4, 4}, &list, &err));
+    qy_arena_destroy(&arena);
+}
+
+// As a file, and as the only text in a folder.
+void consume_boxes(const uint8_t *bytes, size_t size) {
+    if (!*paths[1]) make_folder();
+    save(paths[0], "boxes.txt", bytes, size);
+    const qy_array array = {.dtype = QY_F32, .rank = 2, .dim = {1, 1}, .data = &(float){0}};
+    qy_error err;
+    qy_data *data;
+    qy_graph *graph;
+    qy_feed *feed;
+    if (qy_data_wrap("the array", &array, 1, NULL, (qy_allocator){0}, &data, &err) != QY_OK ||
+        qy_graph_create((qy_allocator){0}, &graph, &err) != QY_OK)
+        abort();
+    qy_builder b = qy_builder_make(graph, &err);
+    qy_add_input(&b, &(qy_port){.name = "x", .shape = QY_SHAPE(1, 1)});
+    if (b.status != QY_OK || qy_feed_create(data, graph, NULL, NULL, &feed, &err) != QY_OK) abort();
+    read_boxes(paths[0], feed);
+    read_boxes(folder, feed);
+    qy_feed_destroy(feed);
+    qy_graph_destroy(graph);
     qy_data_destroy(data);
 }

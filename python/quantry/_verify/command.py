@@ -26,9 +26,10 @@ def parser() -> argparse.ArgumentParser:
     add("--against", metavar="FILE", help="the float model to compare with")
     add("--labels", metavar="PATH", help="a class for each sample")
     add("--samples", metavar="N", help=f"use only this many (default: {DEFAULT_SAMPLES})")
-    for name in ("scale", "mean", "std", "resize", "crop", "threads"):
+    for name in ("scale", "mean", "std", "resize", "crop", "sample-rate", "length", "threads"):
         add(f"--{name}", metavar="X", help="as for quantry eval")
-    add("--bgr", action="store_true", help="as for quantry eval")
+    for name in ("letterbox", "keep-depth", "bgr", "mono"):
+        add(f"--{name}", action="store_true", help="as for quantry eval")
     add("--json", action="store_true", help="print the result as one JSON object")
     add("--quiet", dest="progress", action="store_false", help="show no progress")
     return words
