@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/quantry
 VENV := $(CACHE)/venv
 TORCH_VENV := $(CACHE)/venv-torch
+VENDORS_VENV := $(CACHE)/venv-vendors
 FUZZ_RUNS ?= 2000
 
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config libdnnl-dev libprotobuf-c-dev \
@@ -44,7 +45,7 @@ checked-build:
 
 test: checked-build
 	$(TESTING) ctest --test-dir build -j $$(nproc) --output-on-failure
-	$(TESTING) $(VENV)/bin/pytest -n auto --dist loadfile --ignore tests/torch
+	$(TESTING) $(VENV)/bin/pytest -n auto --dist loadfile --ignore tests/torch --ignore tests/devices
 
 test-torch: checked-build
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
@@ -53,7 +54,10 @@ test-torch: checked-build
 # Every operator through every vendor's own tool. Too slow for every change; the tests take a sample.
 test-devices: checked-build
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
-	$(TESTING) PYTHONPATH=tests $(TORCH_VENV)/bin/python -m devices.sweep $(ROUTES)
+	$(TESTING) PYTHONPATH=tests $(TORCH_VENV)/bin/python -m devices.sweep '^(?!rockchip).*'$(ROUTES)
+	tools/make-environment $(VENDORS_VENV) tests/devices/requirements.txt
+	$(TESTING) PYTHONPATH=tests $(VENDORS_VENV)/bin/python -m devices.sweep '^(?=rockchip).*'$(ROUTES)
+	$(TESTING) $(VENDORS_VENV)/bin/pytest tests/devices
 
 # The C tests again, cross-compiled and under qemu-user. Too slow for every change.
 test-aarch64:

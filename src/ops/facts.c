@@ -90,3 +90,11 @@ qy_range qy_data_range(const qy_value *value) {
     }
     return range;
 }
+
+bool qy_is_needless_clip(const qy_node *node) {
+    const qy_grid *grid = node->out[0]->grid;
+    if (!grid || !qy_clips(node)) return false;
+    const qy_range bounds = qy_clip_bounds(node);
+    return qy_quantize(bounds.lo, grid->qparams[0], &grid->format) == grid->format.lo &&
+           qy_quantize(bounds.hi, grid->qparams[0], &grid->format) == grid->format.hi;
+}

@@ -37,6 +37,8 @@ bool qy_stays_within(const qy_node *node);    // see QY_STAYS_WITHIN
 float qy_padding_value(const qy_node *node);  // 0 unless it pads with a constant
 bool qy_clips(const qy_node *node);           // see QY_CLIPS
 qy_range qy_clip_bounds(const qy_node *node); // infinite unless it clips
+// Whether it clips, and the grid of its output already keeps its bounds.
+bool qy_is_needless_clip(const qy_node *node);
 
 // How much further down x * sigmoid(x) vanishes than the sigmoid alone.
 #define QY_GATED_TAIL 4.0F

@@ -97,9 +97,12 @@ static qy_status examine(placer *p, const qy_node *node) {
     finding *found = &p->findings[cluster->main->id];
     if (!cluster->integer) {
         const bool floats = qy_computes_floats(node);
-        found->refused = true;
+        const qy_settings settings = qy_settings_for(p->rules, node);
+        found->refused = !settings.npu_floats;
+        found->alone = node->op != &qy_op_requantize;
         found->integer = !floats || node->op == &qy_op_requantize;
         found->reason = floats ? why_not_integer(node, p->rules) : "it computes on plain integers";
+        if (!found->refused && found->integer) found->reason = "";
         return QY_OK;
     }
     const qy_settings settings = qy_settings_at(p->rules, node, cluster->widths);

@@ -303,7 +303,7 @@ static bool is_quantized_on_host(const qy_node_row *row) {
 }
 
 static bool has_caveat(const qy_node_row *row) {
-    return row->info.partition >= 0 && !row->folded && row->info.reason[0];
+    return row->info.partition >= 0 && !row->folded && !row->in_float && row->info.reason[0];
 }
 
 static int count_nodes(const qy_report *report, bool (*chosen)(const qy_node_row *)) {

@@ -8,9 +8,14 @@ enum {
 };
 
 enum {
-    QY_ONNX_GEMM = 1 << 24,         // a linear layer on tokens as a Gemm between two reshapes
-    QY_ONNX_BLOCKED_GEMM = 1 << 25, // and so if its weights are in blocks
-    QY_ONNX_MEAN_AS_POOL = 1 << 26, // a mean of all pixels as a pool, even if it drops their axes
-    QY_ONNX_LOOSE_CLIPS = 1 << 27,  // a clip that its grid makes needless has bounds that show it
-    QY_ONNX_OPSET_19 = 1 << 28,     // nothing newer, or a warning
+    QY_ONNX_GEMM = 1 << 20,          // a linear layer on tokens as a Gemm between two reshapes
+    QY_ONNX_BLOCKED_GEMM = 1 << 21,  // and so if its weights are in blocks
+    QY_ONNX_MEAN_AS_POOL = 1 << 22,  // a mean of all pixels as a pool, even if it drops their axes
+    QY_ONNX_FLAT_EXTREMES = 1 << 23, // a maximum of all pixels, or an arg max, drops its axes first
+    QY_ONNX_UNFUSED_CLIPS = 1 << 24, // a clip that is not needless has its grid before it too
+    QY_ONNX_INSTANCE_NORMS = 1 << 25, // a group norm as an instance norm between two reshapes
+    QY_ONNX_OPSET_19 = 1 << 26,       // nothing newer, or a warning
+    QY_ONNX_UNSIGNED = 1 << 27,       // int8 activations as uint8 ones
+    QY_ONNX_UNDILATED = 1 << 28,      // a dilated 16-bit weight with zeros between its taps
+    QY_ONNX_FLOAT_LOG = 1 << 29,      // a float logarithm of 16-bit codes has an Abs before it
 };

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ops/facts.h"
 #include "ops/ops.h"
 
 static const qy_numbers nothing = {0};
@@ -234,6 +235,10 @@ ATTRIBUTE_FACT(half_pixel, resize, qy_resize_attrs, a->coordinates <= QY_PYTORCH
 ATTRIBUTE_FACT(plain_elu, elu, qy_unary_attrs, a->alpha == 1 && a->beta == 1)
 ATTRIBUTE_FACT(replaces, scatter_nd, qy_scatter_attrs, a->mode == QY_SCATTER_REPLACE)
 
+static qy_numbers needless_clip(const qy_subject *s) {
+    return qy_clips(s->node) ? qy_number(qy_is_needless_clip(s->node)) : nothing;
+}
+
 // With aligned corners it is the gaps between samples that multiply.
 static qy_numbers factor(const qy_subject *s) {
     if (s->node->op != &qy_op_resize) return nothing;
@@ -283,6 +288,7 @@ const qy_fact qy_facts[] = {
     FACT(slice_step),
     FACT(clip_min),
     FACT(clip_max),
+    FACT(needless_clip),
     FACT(constant_mode),
     FACT(reflect_mode),
     FACT(pad_value),

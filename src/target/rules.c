@@ -143,10 +143,12 @@ static qy_status note_source(qy_rules_source *source, const qy_layer *layer, qy_
 }
 
 static bool is_for_these_formats(const qy_layer_rule *rule, const qy_rules_request *request) {
-    for (int i = 0; rule->formats && i < qy_yaml_count(rule->formats); i++)
+    for (int i = 0; rule->formats && i < qy_yaml_count(rule->formats); i++) {
+        const char *name = qy_yaml_item(rule->formats, i)->text;
+        if (request->n_formats == 0 && qy_same_word(name, "onnx")) return true;
         for (int k = 0; k < request->n_formats; k++)
-            if (qy_same_word(qy_yaml_item(rule->formats, i)->text, request->formats[k]))
-                return true;
+            if (qy_same_word(name, request->formats[k])) return true;
+    }
     return !rule->formats;
 }
 

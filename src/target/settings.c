@@ -190,7 +190,12 @@ qy_format qy_activation_format(const qy_settings *settings, int operand) {
 
 qy_format qy_weight_format(const qy_settings *settings) {
     const bool narrow = settings->weights == QY_NARROW_WEIGHTS;
-    return qy_format_make(settings->widths.weights, true, true, narrow);
+    qy_format format = qy_format_make(settings->widths.weights, true, true, narrow);
+    if (settings->largest_weight && settings->largest_weight < format.hi) {
+        format.hi = settings->largest_weight;
+        format.lo = -format.hi;
+    }
+    return format;
 }
 
 bool qy_format_serves(const qy_format *format, const qy_format *wanted) {

@@ -39,6 +39,7 @@ typedef struct {
     bool decompose, whole;
     qy_signedness activations;
     qy_weight_kind weights;
+    int largest_weight; // as a code; 0 for what the width holds
     float min_scale;
     unsigned symmetric_operands; // bit i for operand i
     qy_granularity finest;
@@ -49,7 +50,7 @@ typedef struct {
     qy_qparams step; // of the output; a scale of 0 for none
 
     // Where it runs.
-    bool npu, alone, fixed_shapes;
+    bool npu, npu_floats, alone, fixed_shapes;
     const char *note; // why it is float or on the CPU, or a caveat; may be NULL
 } qy_settings;
 

@@ -22,6 +22,18 @@ class Route(NamedTuple):
 # Narrow weights change only the operators that have some. ExecuTorch takes seconds to lower a case,
 # so its routes have every case at 8 bits, and the layers alone at other widths.
 ROUTES = [
+    Route("onnxruntime", "onnx", "w8a8"),
+    Route("onnxruntime", "onnx", "w8a16"),
+    Route("onnxruntime", "onnx", "w7a8", LAYERS),
+    Route("onnxruntime", "onnx", "w4a8", LAYERS),
+    Route("onnxruntime", "onnx", "w4a16", LAYERS, block_size=16),
+    Route("qnn-htp", "onnx", "w8a8"),
+    Route("qnn-htp", "onnx", "w8a16"),
+    Route("qnn-htp", "onnx", "w4a8", LAYERS),
+    Route("qnn-htp", "onnx", "w4a16", LAYERS),
+    Route("qnn-htp", "onnx", "w4a16", LAYERS, block_size=16),
+    Route("qnn-htp", "onnx", "w16a16", LAYERS),
+    Route("rockchip-rknn", "onnx", "w8a8"),
     Route("litert", "tflite", "w8a8"),
     Route("litert", "tflite", "w8a16"),
     Route("litert", "tflite", "w4a8", LAYERS),

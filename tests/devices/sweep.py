@@ -12,6 +12,7 @@ import hashlib
 import json
 import multiprocessing
 import re
+import signal
 import sys
 import tempfile
 import warnings
@@ -28,11 +29,12 @@ quantry = import_quantry()
 
 QUIET = {"progress": False, "threads": 1}
 NEAR_DB, PLENTY_DB = 3, 55  # a result agrees within the first, or above the second
+MOST_CPU_SECONDS = 60  # for a case
 GOAL = 0.99
 BATCH = 16  # cases in one program for ExecuTorch
 BARE = "ethos-u55", "ethos-u85", "qnn-htp", "cortex-m"
 WARNS_OF_FAILURE = re.compile("will not run")
-PRODUCT = re.compile("conv(?!ert)|fully|gemm|(?<!bi)linear|matmul|mm|lstm|gru", re.I)
+PRODUCT = re.compile("conv(?!ert)|fully|gemm|(?<!bi)(?<!ize)linear|matmul|mm|lstm|gru", re.I)
 
 
 class Verdict(NamedTuple):
@@ -172,6 +174,7 @@ def sample(routes, *names):
 
 
 def judge_by_index(route, cases, cache):
+    signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS * len(cases))  # ends a tool that loops
     return judge_all(ROUTES[route], [ROUTES[route].cases[case] for case in cases], cache)
 
 
@@ -189,7 +192,7 @@ def sweep(route, cases, cache=None):
                     yield from zip(batch, verdicts, strict=True)
             except BrokenProcessPool:
                 if len(batch) == 1:
-                    yield batch[0], Verdict("fails", "the process crashed")
+                    yield batch[0], Verdict("fails", "the process crashed or hung")
                 else:
                     waiting[:0] = batch[: len(batch) // 2], batch[len(batch) // 2 :]
 

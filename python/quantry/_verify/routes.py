@@ -16,6 +16,7 @@ HTP = Tool(
     "qnn",
     {"onnxruntime": "onnxruntime", "onnxruntime_qnn": "onnxruntime-qnn"},
 )
+RKNN = Tool("rknn", "Rockchip's rknn-toolkit2", "rknn", {"rknn": "rknn-toolkit2"})
 LITERT = Tool("litert", "LiteRT", "litert", {"ai_edge_litert": "ai-edge-litert"})
 MICRO = Tool("micro", "TFLite Micro", "micro", {"tflite_micro": "tflite-micro"})
 VELA = Tool(
@@ -47,6 +48,7 @@ ROUTES: dict[tuple[str, str], Tool] = {
     ("onnxruntime", "onnx"): ORT,
     ("qnn-htp", "onnx"): HTP,
     ("qnn-htp", "pt2"): backend("qnn", "QNN", onnxruntime_qnn="onnxruntime-qnn"),
+    ("rockchip-rknn", "onnx"): RKNN,
     ("litert", "tflite"): LITERT,
     ("cortex-m", "tflite"): MICRO,
     ("cortex-m", "pt2"): backend("cortex_m", "Cortex-M"),

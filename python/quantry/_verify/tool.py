@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import IO, NamedTuple, TypeAlias
 
 from .._arrays import Array
 from .._library import Error, InputError
@@ -70,9 +70,9 @@ class Tool(NamedTuple):
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
+def silenced() -> Iterator[IO[str]]:
     """The tools print a lot, from native code too, and standard output is for the result."""
-    with tempfile.TemporaryFile("w") as log, contextlib.ExitStack() as undo:
+    with tempfile.TemporaryFile("a+", errors="replace") as log, contextlib.ExitStack() as undo:
         for descriptor, stream in ((1, sys.stdout), (2, sys.stderr)):
             stream.flush()
             saved = os.dup(descriptor)
@@ -80,4 +80,4 @@ def silenced() -> Iterator[None]:
             undo.callback(os.dup2, saved, descriptor)
             undo.callback(stream.flush)
             os.dup2(log.fileno(), descriptor)
-        yield
+        yield log

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "formats/onnx/qdq.h"
+#include "ops/facts.h"
 #include "passes/moves.h"
 #include "target/dialect.h"
 
@@ -83,11 +83,15 @@ static void linear_on_rows(rewriter *r, qy_node *layer) {
 // A mean of all pixels. Runtimes have an integer kernel for it only as a pool, which keeps the
 // axes.
 
+static bool reduces_pixels(const qy_node *node) {
+    const int rank = node->in[0]->shape.rank;
+    return rank > 2 && ((const qy_reduce_attrs *)node->attrs)->axes == (1U << rank) - (1U << 2);
+}
+
 static bool is_flat_global_mean(const qy_node *node, unsigned dialect) {
     if (node->op != &qy_op_reduce_mean || !(dialect & QY_ONNX_MEAN_AS_POOL)) return false;
     const qy_reduce_attrs *a = node->attrs;
-    const int rank = node->in[0]->shape.rank;
-    return is_quantized(node) && !a->keep_dims && rank > 2 && a->axes == (1U << rank) - (1U << 2);
+    return is_quantized(node) && !a->keep_dims && reduces_pixels(node);
 }
 
 static void pool_and_squeeze(rewriter *r, qy_node *mean) {
@@ -138,30 +142,126 @@ static void pad_for_overhang(rewriter *r, qy_node *pool) {
     }
 }
 
-// A clip whose grid does the same. Runtimes drop it only if the grid lies wholly within its bounds,
-// and a grid that has a code for 0 may pass one of them by up to half a step.
+// A maximum of all pixels has an integer kernel as a reduction but not as a pool, and the indices
+// that keep their axis are lost where a runtime moves the channels last.
 
-static qy_unary_attrs loosened(const qy_node *clip) {
-    qy_unary_attrs bounds = *(const qy_unary_attrs *)clip->attrs;
-    const qy_grid *grid = clip->out[0]->grid;
-    const qy_format *format = &grid->format;
-    if (qy_quantize(bounds.alpha, grid->qparams[0], format) == format->lo)
-        bounds.alpha = fminf(bounds.alpha, qy_onnx_grid_end(grid, format->lo));
-    if (qy_quantize(bounds.beta, grid->qparams[0], format) == format->hi)
-        bounds.beta = fmaxf(bounds.beta, qy_onnx_grid_end(grid, format->hi));
-    return bounds;
+static bool is_kept_extreme(const qy_node *node, unsigned dialect) {
+    if (!(dialect & QY_ONNX_FLAT_EXTREMES) || !(node->op->traits & QY_REDUCES)) return false;
+    const qy_reduce_attrs *a = node->attrs;
+    if (!a->keep_dims || !node->in[0]->grid) return false;
+    return node->op == &qy_op_reduce_max ? is_quantized(node) && reduces_pixels(node)
+                                         : !qy_is_float(node->out[0]->dtype);
 }
 
-static bool is_tight_clip(const qy_node *node, unsigned dialect) {
-    if (node->op != &qy_op_clip || !node->out[0]->grid || !(dialect & QY_ONNX_LOOSE_CLIPS))
-        return false;
-    const qy_unary_attrs *bounds = node->attrs, loose = loosened(node);
-    return loose.alpha != bounds->alpha || loose.beta != bounds->beta;
+static void reduce_and_unsqueeze(rewriter *r, qy_node *extreme) {
+    qy_reduce_attrs *a = extreme->attrs;
+    qy_value *y = extreme->out[0];
+    qy_shape flat = {0};
+    for (int i = 0; i < y->shape.rank; i++)
+        if (!(a->axes >> i & 1)) flat.dim[flat.rank++] = y->shape.dim[i];
+    a->keep_dims = false;
+    y->shape = flat;
+    add_before(r, extreme->next, extreme, "unsqueeze");
+    stand_for(r, y, QY_APPLY(&r->b, &qy_op_unsqueeze, &(qy_axes_attrs){a->axes}, y));
 }
 
-static void loosen(rewriter *r, qy_node *clip) {
+// A fused ReLU or clip that its grid does not make needless, as where a concat shares that grid.
+// A runtime that cannot drop it computes the whole layer in float. Rounding first changes nothing.
+
+static bool is_acting_clip(const qy_node *node, unsigned dialect) {
+    if (!(dialect & QY_ONNX_UNFUSED_CLIPS) || !qy_clips(node) || !node->out[0]->grid) return false;
+    const qy_value *x = node->in[0];
+    return !x->grid && x->producer && qy_sole_use(x) && !qy_is_needless_clip(node);
+}
+
+static void round_before(rewriter *r, qy_node *clip) {
     (void)r;
-    *(qy_unary_attrs *)clip->attrs = loosened(clip);
+    clip->in[0]->grid = clip->out[0]->grid;
+}
+
+// A group norm, as exporters spell it: an instance norm of the groups, and then gain and offset.
+
+static bool is_group_norm(const qy_node *node, unsigned dialect) {
+    if (node->op != &qy_op_group_norm || !(dialect & QY_ONNX_INSTANCE_NORMS)) return false;
+    const qy_shape *shape = &node->in[0]->shape;
+    return shape->rank > 2 && ((const qy_norm_attrs *)node->attrs)->groups != shape->dim[1];
+}
+
+static void norm_each_group(rewriter *r, qy_node *norm) {
+    qy_builder *b = &r->b;
+    qy_value *x = norm->in[0];
+    const int64_t groups = ((const qy_norm_attrs *)norm->attrs)->groups;
+    qy_value *y = QY_APPLY(b, &qy_op_reshape, NULL, x, QY_INTS(b, 0, groups, -1));
+    y = QY_APPLY(b, &qy_op_group_norm, norm->attrs, qy_on_grid(b, y, x->grid));
+    y = QY_APPLY(b, &qy_op_reshape, NULL, y, QY_APPLY(b, &qy_op_shape, NULL, x));
+    qy_shape column = qy_shape_lifted(&(qy_shape){0}, x->shape.rank - 1);
+    column.dim[0] = x->shape.dim[1];
+    if (norm->in[1]) y = QY_APPLY(b, &qy_op_mul, NULL, y, qy_reshaped(b, norm->in[1], column));
+    if (norm->in[2]) y = QY_APPLY(b, &qy_op_add, NULL, y, qy_reshaped(b, norm->in[2], column));
+    stand_for(r, norm->out[0], y);
+}
+
+// A dilated convolution with 16-bit weights, which the HTP computes no better than with 8. Zeros
+// between the taps say the same.
+
+enum { MOST_GROWTH = 32 }; // of the weight, and so of the work
+
+static qy_shape undilated_shape(const qy_node *conv) {
+    qy_shape shape = conv->in[1]->shape;
+    for (int i = 2; i < shape.rank; i++) shape.dim[i] = span_of(conv->attrs, i - 2);
+    return shape;
+}
+
+static bool is_wide_dilated_conv(const qy_node *node, unsigned dialect) {
+    if (node->op != &qy_op_conv || !(dialect & QY_ONNX_UNDILATED)) return false;
+    const qy_value *weight = node->in[1];
+    if (!weight->codes || weight->grid->format.bits <= 8 || !weight->grid->format.symmetric ||
+        weight->grid->axis > 0)
+        return false;
+    const qy_shape shape = undilated_shape(node);
+    double growth = 1;
+    for (int i = 2; i < shape.rank; i++) growth *= (double)shape.dim[i] / weight->shape.dim[i];
+    return growth > 1 && growth <= MOST_GROWTH;
+}
+
+static void undilate(rewriter *r, qy_node *conv) {
+    qy_window_attrs *a = conv->attrs;
+    const qy_value *weight = conv->in[1];
+    const qy_shape shape = undilated_shape(conv);
+    const int last = a->rank - 1;
+    const size_t width = a->kernel[last], taps = qy_shape_span(&weight->shape, 2, shape.rank);
+    const size_t spread = qy_shape_span(&shape, 2, shape.rank);
+    int32_t *codes = qy_builder_alloc(&r->b, qy_shape_count(&shape), sizeof *codes);
+    if (!codes) return;
+    for (size_t i = 0; i < qy_value_count(weight); i++) {
+        const size_t row = i % taps / width * a->dilation[0],
+                     column = i % width * a->dilation[last];
+        codes[i / taps * spread + row * span_of(a, last) + column] = qy_code(weight, i);
+    }
+    qy_value *dense = qy_coded_constant(&r->b, shape, weight->grid, codes);
+    qy_set_name(&r->b, dense, weight->name);
+    if (r->b.status != QY_OK) return;
+    qy_set_operand(conv, 1, dense);
+    for (int i = 0; i < a->rank; i++) {
+        a->kernel[i] = shape.dim[2 + i];
+        a->dilation[i] = 1;
+    }
+}
+
+// A float logarithm of a 16-bit tensor. If a grid follows too, a runtime takes it for an integer
+// one, which the HTP gets wrong. An Abs stands between, and changes only what was NaN.
+
+static bool is_log_of_wide_codes(const qy_node *node, unsigned dialect) {
+    if (node->op != &qy_op_log || !(dialect & QY_ONNX_FLOAT_LOG)) return false;
+    const qy_node *conversion = qy_producer_if(node->in[0], &qy_op_requantize);
+    const qy_grid *grid = conversion && !node->in[0]->grid ? conversion->in[0]->grid : NULL;
+    return grid && grid->format.bits > 8;
+}
+
+static void take_magnitude_first(rewriter *r, qy_node *log) {
+    add_before(r, log, log, "abs");
+    qy_value *magnitude = QY_APPLY(&r->b, &qy_op_abs, NULL, log->in[0]);
+    if (magnitude) qy_set_operand(log, 0, magnitude);
 }
 
 // GELU, as exporters spelt it before opset 20. Converters know these formulas, and join them again.
@@ -188,6 +288,48 @@ static void spell_gelu(rewriter *r, qy_node *gelu) {
     stand_for(r, gelu->out[0], QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, 0.5F)));
 }
 
+// Unsigned bytes for signed ones, each 128 higher. On x86, ONNX Runtime has kernels for unsigned
+// activations only, and relabels no tensor that has two readers.
+
+static bool has_signed_bytes(const qy_value *value) {
+    const qy_grid *grid = value->grid;
+    if (!grid || grid->count > 1 || grid->format.bits != 8 || grid->format.lo >= 0) return false;
+    for (const qy_use *use = value->uses; use && qy_is_constant(value); use = use->next)
+        if (qy_operand_role(use->node, use->operand) != QY_ACTIVATION) return false;
+    return true;
+}
+
+// A port that carries codes keeps its type, and kernels want one type for all their tensors.
+static bool wants_unsigned_bytes(const qy_graph *graph, unsigned dialect) {
+    if (!(dialect & QY_ONNX_UNSIGNED)) return false;
+    for (int i = 0; i < graph->inputs.count; i++)
+        if (qy_onnx_carries_codes(&graph->inputs.at[i])) return false;
+    for (int i = 0; i < graph->outputs.count; i++)
+        if (qy_onnx_carries_codes(&graph->outputs.at[i])) return false;
+    for (int i = 0; i < graph->values.count; i++)
+        if (has_signed_bytes(graph->values.at[i])) return true;
+    return false;
+}
+
+static qy_status make_bytes_unsigned(qy_graph *graph, qy_error *err) {
+    qy_builder b = qy_builder_make(graph, err);
+    for (int i = 0; i < graph->values.count && b.status == QY_OK; i++) {
+        qy_value *value = graph->values.at[i];
+        if (!has_signed_bytes(value)) continue;
+        qy_grid grid = *value->grid;
+        const qy_qparams step = {grid.qparams->scale, grid.qparams->zero - INT8_MIN};
+        grid.format = (qy_format){8, grid.format.lo - INT8_MIN, grid.format.hi - INT8_MIN};
+        grid.qparams = &step;
+        qy_value *coded = value->codes ? qy_rounded_constant(&b, value, &grid, NULL) : NULL;
+        if (coded)
+            qy_replace_value(graph, value, coded);
+        else
+            qy_set_grid(&b, value, &grid);
+    }
+    QY_TRY(b.status);
+    return qy_graph_tidy(graph, err);
+}
+
 // The driver.
 
 typedef struct {
@@ -199,7 +341,11 @@ static const form forms[] = {
     {is_linear_on_tokens, linear_on_rows},
     {is_flat_global_mean, pool_and_squeeze},
     {is_overhanging_pool, pad_for_overhang},
-    {is_tight_clip, loosen},
+    {is_kept_extreme, reduce_and_unsqueeze},
+    {is_acting_clip, round_before},
+    {is_group_norm, norm_each_group},
+    {is_wide_dilated_conv, undilate},
+    {is_log_of_wide_codes, take_magnitude_first},
     {is_new_gelu, spell_gelu},
 };
 
@@ -226,7 +372,8 @@ static qy_status double_batch(rewriter *r, const qy_graph *graph, qy_arena *aren
 qy_status qy_onnx_choose_forms(const qy_graph *graph, unsigned dialect, qy_arena *arena,
                                const qy_graph **out, qy_error *err) {
     *out = graph;
-    bool any = false, any_symbolic = false;
+    const bool relabels = wants_unsigned_bytes(graph, dialect);
+    bool any = relabels, any_symbolic = false;
     for (const qy_node *node = graph->first; node; node = node->next) {
         any |= form_for(node, dialect) != NULL;
         any_symbolic |= is_linear_on_tokens(node, dialect) && node->in[0]->symbolic;
@@ -246,7 +393,12 @@ qy_status qy_onnx_choose_forms(const qy_graph *graph, unsigned dialect, qy_arena
         QY_TRY(qy_error_at_node(err, r.b.status, node));
     }
     *out = copy;
-    return qy_graph_tidy(copy, err);
+    QY_TRY(qy_graph_tidy(copy, err));
+    return relabels ? make_bytes_unsigned(copy, err) : QY_OK;
+}
+
+bool qy_onnx_carries_codes(const qy_port *port) {
+    return port->value->grid && !qy_is_float(port->dtype);
 }
 
 bool qy_onnx_has_free_sizes(const qy_graph *graph) {

@@ -9,3 +9,4 @@ qy_status qy_onnx_choose_forms(const qy_graph *graph, unsigned dialect, qy_arena
 
 // Whether an input has a symbolic size other than its batch.
 bool qy_onnx_has_free_sizes(const qy_graph *graph);
+bool qy_onnx_carries_codes(const qy_port *port);

@@ -70,7 +70,7 @@ pb_node *qy_onnx_write_reduce(qy_onnx_writer *w, const qy_node *node) {
                          attrs->axes == axes_from(2, x->shape.rank);
     if (is_pool && node->op == &qy_op_reduce_mean && steps_suit_pool(x, node->out[0]))
         return QY_ONNX_ADD(w, "GlobalAveragePool", qy_onnx_tensor(w, x));
-    if (is_pool && node->op == &qy_op_reduce_max && !x->grid) // it has no integer kernel
+    if (is_pool && node->op == &qy_op_reduce_max)
         return QY_ONNX_ADD(w, "GlobalMaxPool", qy_onnx_tensor(w, x));
     pb_node *to = qy_onnx_add_plain(w, node, 1);
     if (attrs->axes)

@@ -8,10 +8,6 @@
 #include "formats/onnx/writer.h"
 #include "target/dialect.h"
 
-static bool carries_codes(const qy_port *port) {
-    return port->value->grid && !qy_is_float(port->dtype);
-}
-
 static void reserve_tail_names(qy_onnx_writer *w, const pb_graph *graph) {
     qy_pb *pb = &w->pb;
     qy_pb_list_defined(pb, graph, &pb->tensors);
@@ -38,7 +34,8 @@ static bool reserve(qy_onnx_writer *w, qy_map *taken, const char *name, const vo
 static bool can_bear_name(const qy_port *port) {
     const qy_value *value = port->value;
     if (!value->producer) return false;
-    if (carries_codes(port)) return qy_onnx_container(value)->code == qy_onnx_code(port->dtype);
+    if (qy_onnx_carries_codes(port))
+        return qy_onnx_container(value)->code == qy_onnx_code(port->dtype);
     return port->dtype == value->dtype && (value->grid || value->producer->op != &qy_op_requantize);
 }
 
@@ -96,7 +93,7 @@ static void write_input(qy_onnx_writer *w, const qy_port *port) {
     qy_onnx_names *names = &w->names[value->id];
     const int declared = qy_onnx_code(port->dtype);
     w->stem = names->stem = port->name;
-    if (carries_codes(port)) {
+    if (qy_onnx_carries_codes(port)) {
         names->codes = cast_if_need_be(w, port->name, declared, qy_onnx_container(value)->code);
         qy_onnx_store_steps(w, value, names);
         return;
@@ -112,7 +109,7 @@ static void write_input(qy_onnx_writer *w, const qy_port *port) {
 static const char *name_result(qy_onnx_writer *w, const qy_value *value) {
     qy_onnx_names *names = &w->names[value->id];
     const qy_port *port = names->port;
-    if (port && carries_codes(port)) names->codes = port->name;
+    if (port && qy_onnx_carries_codes(port)) names->codes = port->name;
     if (port && !value->grid) return names->stem = port->name;
     if (names->own) return names->stem = names->own;
     if (!port) return names->stem = qy_onnx_fresh(w, *value->name ? value->name : w->stem, "");
@@ -179,7 +176,7 @@ static void write_output(qy_onnx_writer *w, const qy_port *port) {
     const qy_onnx_names *names = &w->names[value->id];
     if (qy_map_get(&w->pb.tensors, port->name) != port) return; // an input, or a repeat, has it
     w->stem = port->name;
-    const bool as_codes = carries_codes(port);
+    const bool as_codes = qy_onnx_carries_codes(port);
     const char *x = as_codes && names->codes ? names->codes : qy_onnx_tensor(w, value);
     if (names->port == port) return;
     const int type = as_codes ? qy_onnx_container(value)->code : qy_onnx_code(value->dtype);
