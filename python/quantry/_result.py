@@ -73,7 +73,7 @@ class Result:
         return self._own_warnings + [line.decode() for line in itertools.takewhile(bool, lines)]
 
     def save(self, path: PathLike) -> None:
-        """Writes the model, in the format of the extension: .onnx, .pt2, .tflite or .h."""
+        """Writes the model, as the extension says: .onnx, .pt2, .tflite, .h or .encodings."""
         with self._lock:
             call(lib.qy_result_save, self._handle, os.fsencode(path))
         self._warn()

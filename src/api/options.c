@@ -157,7 +157,7 @@ const qy_option qy_options[] = {
     {{"resume", NULL, training, "go on from the checkpoint, if there is one"},
      QAT, INTO(switch, fit.resume), .needs = "checkpoint"},
 
-    {{"output", "FILE", results, "the model to write: .onnx, .pt2, .tflite, or .h for firmware",
+    {{"output", "FILE", results, "the model to write: .onnx, .pt2, .tflite, .h for firmware, or Qualcomm's .encodings",
       .repeats = true, .is_path = true},
      FITS | CONVERT, INTO(another, files)},
     {{"output", "FILE", results, "an .npz of the outputs by name, sample axis first",

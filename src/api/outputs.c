@@ -32,7 +32,14 @@ static qy_status check_destination(const qy_job *job, const char *path, qy_error
 qy_status qy_check_destinations(const qy_job *job, qy_error *err) {
     const qy_task *task = job->task;
     qy_strings paths = {0};
-    for (int i = 0; i < task->files.count; i++) QY_PUSH(paths, job->arena, err, task->files.at[i]);
+    for (int i = 0; i < task->files.count; i++) {
+        const char *path = task->files.at[i], *companion = NULL;
+        qy_error of_other_kind; // the output of `run`
+        if (qy_companion_path(path, job->arena, &companion, &of_other_kind) == QY_OUT_OF_MEMORY)
+            return qy_no_memory(err);
+        QY_PUSH(paths, job->arena, err, path);
+        if (companion) QY_PUSH(paths, job->arena, err, companion);
+    }
     if (task->report) QY_PUSH(paths, job->arena, err, task->report);
     if (task->save_recipe) QY_PUSH(paths, job->arena, err, task->save_recipe);
     if (task->dump) QY_PUSH(paths, job->arena, err, task->dump);
@@ -188,9 +195,13 @@ qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
                   .beside = qy_buffer_make(job->arena->allocator)};
     for (int i = 0; result->model && i < task->files.count; i++) {
         const char *path = task->files.at[i];
-        const qy_status made = qy_write_as(result->formats.at[i], result->model, result, path,
-                                           &d.bytes, &d.beside, err);
-        QY_TRY(draft(&d, path, made, err));
+        for (const qy_file_format *format = result->formats.at[i]; format;
+             format = format->companion) {
+            const qy_status made =
+                qy_write_as(format, result->model, result, path, &d.bytes, &d.beside, err);
+            QY_TRY(draft(&d, path, made, err));
+            if (format->companion) QY_TRY(qy_companion_path(path, job->arena, &path, err));
+        }
     }
     if (task->save_recipe) {
         const qy_status made =

@@ -94,10 +94,8 @@ qy_status qy_result_render(qy_result *result, qy_rendering as, const char **text
     return qy_leave_as(callers, status, err);
 }
 
-static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, qy_buffer *out,
-                        qy_buffer *beside, qy_error *err) {
-    const qy_file_format *format;
-    QY_TRY(qy_format_for_output(name, &format, err));
+static qy_status encode(qy_result *result, const qy_file_format *format, const char *name,
+                        qy_arena *scratch, qy_buffer *out, qy_buffer *beside, qy_error *err) {
     qy_graph *model = result->model;
     if (qy_graph_is_frozen(model) && !qy_includes_format(&result->formats, format)) {
         QY_TRY(qy_graph_copy(result->model, &model, err));
@@ -110,13 +108,16 @@ static qy_status encode(qy_result *result, const char *name, qy_arena *scratch, 
     return qy_write_as(format, model, result, name, out, beside, err);
 }
 
-static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
-                        qy_error *err) {
-    if (!result->model)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "%s gives no model to write",
-                       result->report.command);
+static qy_status choose_format(const qy_result *result, const char *name,
+                               const qy_file_format **out, qy_error *err) {
+    if (result->model) return qy_format_for_output(name, out, err);
+    return qy_fail(err, QY_INVALID_ARGUMENT, "%s gives no model to write", result->report.command);
+}
+
+static qy_status export(qy_result *result, const qy_file_format *format, const char *name,
+                        qy_buffer *out, qy_buffer *beside, qy_error *err) {
     qy_arena scratch = qy_arena_make(result->arena.allocator);
-    const qy_status status = encode(result, name, &scratch, out, beside, err);
+    const qy_status status = encode(result, format, name, &scratch, out, beside, err);
     qy_arena_destroy(&scratch);
     sanitize_warnings(result);
     return status;
@@ -125,27 +126,24 @@ static qy_status export(qy_result *result, const char *name, qy_buffer *out, qy_
 qy_status qy_result_export(qy_result *result, const char *file_name, const void **bytes,
                            size_t *size, qy_error *err) {
     const locale_t callers = qy_enter();
-    const qy_status status = export(result, file_name, fresh_buffer(result), NULL, err);
+    const qy_file_format *format = NULL;
+    qy_status status = choose_format(result, file_name, &format, err);
+    if (status == QY_OK)
+        status = export(result, format, file_name, fresh_buffer(result), NULL, err);
     *bytes = status == QY_OK ? result->rendered.data : NULL;
     *size = status == QY_OK ? result->rendered.size : 0;
     return qy_leave_as(callers, qy_error_at(err, status, "%s", file_name), err);
 }
 
-static qy_status draw_page(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
-                           qy_error *err) {
-    (void)name, (void)beside;
-    return qy_render_html(&result->report, out, err);
-}
-
-typedef qy_status file_maker(qy_result *result, const char *name, qy_buffer *out, qy_buffer *beside,
-                             qy_error *err);
-
-static qy_status save(qy_result *result, file_maker *make, const char *path, qy_error *err) {
+// Without a format, the file is the report's page.
+static qy_status save(qy_result *result, const qy_file_format *format, const char *path,
+                      qy_error *err) {
     const locale_t callers = qy_enter();
     qy_arena scratch = qy_arena_make(result->arena.allocator);
     qy_buffer file = qy_buffer_make(scratch.allocator), beside = file;
     qy_draft *draft = NULL;
-    qy_status status = make(result, path, &file, &beside, err);
+    qy_status status = format ? export(result, format, path, &file, &beside, err)
+                              : qy_render_html(&result->report, &file, err);
     if (status == QY_OK) status = qy_draft_open(path, &scratch, &draft, err);
     if (status == QY_OK) (void)fwrite(file.data, 1, file.size, draft->stream);
     if (status == QY_OK)
@@ -158,9 +156,16 @@ static qy_status save(qy_result *result, file_maker *make, const char *path, qy_
 }
 
 qy_status qy_result_save(qy_result *result, const char *path, qy_error *err) {
-    return save(result, export, path, err);
+    const qy_file_format *format = NULL;
+    const locale_t callers = qy_enter();
+    const qy_status known = choose_format(result, path, &format, err);
+    QY_TRY(qy_leave_as(callers, qy_error_at(err, known, "%s", path), err));
+    QY_TRY(save(result, format, path, err));
+    if (!format->companion) return QY_OK;
+    QY_TRY(qy_companion_path(path, &result->arena, &path, err));
+    return save(result, format->companion, path, err);
 }
 
 qy_status qy_result_save_report(qy_result *result, const char *path, qy_error *err) {
-    return save(result, draw_page, path, err);
+    return save(result, NULL, path, err);
 }

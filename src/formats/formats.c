@@ -1,14 +1,13 @@
 // Chooses a file's format, and reads it at sizes that it accepts.
 #include "formats/formats.h"
 
+#include <string.h>
+
 #include "base/file.h"
 
 // ONNX has no magic number, so it is asked last.
 static const qy_file_format *const formats[] = {
-    &qy_tflite_format,
-    &qy_c_array_format,
-    &qy_pt2_format,
-    &qy_onnx_format,
+    &qy_tflite_format, &qy_c_array_format, &qy_pt2_format, &qy_encodings_format, &qy_onnx_format,
 };
 
 // Files that a vendor's tool makes from one of ours.
@@ -30,6 +29,16 @@ qy_status qy_format_for_output(const char *path, const qy_file_format **out, qy_
         qy_error_set(err, "%s %s", err->message, formats[i]->extension);
     }
     return QY_INVALID_ARGUMENT;
+}
+
+qy_status qy_companion_path(const char *path, qy_arena *arena, const char **out, qy_error *err) {
+    const qy_file_format *format;
+    *out = NULL;
+    QY_TRY(qy_format_for_output(path, &format, err));
+    if (!format->companion) return QY_OK;
+    const int stem = (int)(strlen(path) - strlen(format->extension));
+    *out = qy_sprintf(arena, "%.*s%s", stem, path, format->companion->extension);
+    return *out ? QY_OK : qy_no_memory(err);
 }
 
 // By content. A file too damaged for that goes by its name, so that its reader can say more.

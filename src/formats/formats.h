@@ -29,7 +29,7 @@ typedef struct {
     size_t largest_file; // past this they go there; 0 for the format's own limit
 } qy_write_options;
 
-typedef struct {
+typedef struct qy_file_format {
     const char *name;                  // also names the format's rules, if it has any
     const char *extension;             // with its dot
     bool (*recognise)(qy_bytes bytes); // NULL, like `read`, for a format that is only written
@@ -47,12 +47,17 @@ typedef struct {
     // Optional, for docs/operators.md: entry `index` of the operators that `read` takes, or NULL
     // past the last. `*op` is what it becomes, or NULL if that is several.
     const char *(*operator_at)(size_t index, const qy_op **op);
+    // Optional: a second file that is written beside each one, under its own extension.
+    const struct qy_file_format *companion;
 } qy_file_format;
 
-extern const qy_file_format qy_onnx_format, qy_pt2_format, qy_tflite_format, qy_c_array_format;
+extern const qy_file_format qy_onnx_format, qy_pt2_format, qy_tflite_format, qy_c_array_format,
+    qy_encodings_format;
 
 // By the path's extension.
 qy_status qy_format_for_output(const char *path, const qy_file_format **out, qy_error *err);
+// Where the companion of an output goes, in `arena`; NULL if its format has none.
+qy_status qy_companion_path(const char *path, qy_arena *arena, const char **out, qy_error *err);
 
 // Reads a model in whichever format it is. Without `shape_inputs`, symbolic sizes other than the
 // batch are tried at a few common values.
