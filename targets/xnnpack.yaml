@@ -6,6 +6,7 @@ extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/xnnpack/quantizer
   partitioner: ExecuTorch cff6f4dd, backends/xnnpack/partition/config
+  embedding: ExecuTorch 1.6.0, exir/passes/_quant_patterns_and_replacements.py
 widths: [w8a8]
 pt2: [float_bias]
 rules:
@@ -30,6 +31,10 @@ rules:
     fuses: relu
     npu: true
     source: quantizer
+    confirmed: ExecuTorch 1.6.0
+  - ops: gather # the runtime has a kernel for a table of bytes with a scale for each row
+    scales_rows: true
+    source: embedding
     confirmed: ExecuTorch 1.6.0
   - ops: conv_transpose
     when: groups > 1

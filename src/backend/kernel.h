@@ -41,6 +41,8 @@
     X(MATMUL, "matmul")                                                                            \
     X(MAX_POOL, "max pool")                                                                        \
     X(MAX_POOL_GRAD, "max pool, gradient")                                                         \
+    X(LOOKUP, "lookup")                                                                            \
+    X(LOOKUP_GRAD, "lookup, gradient")                                                             \
     X(REFERENCE, "reference")                                                                      \
     X(REFERENCE_GRAD, "reference, gradient")                                                       \
     X(HISTOGRAM, "histogram")                                                                      \

@@ -221,6 +221,21 @@ typedef struct {
 //     MAX_POOL_GRAD  (dx, dy, winners)
 enum { QY_MOST_POOL_TAPS = 256 };
 
+// LOOKUP reads `count` rows of an embedding table, and rounds them if it has scales. Its gradient
+// adds to the table's: LOOKUP_GRAD (grad, dy, indices).
+typedef struct {
+    qy_weight_layout layout; // without scales, only `channels` and `row`
+    size_t count;
+} qy_lookup_descriptor;
+
+typedef struct {
+    float *rows;
+    const float *table;
+    const int64_t *indices;
+    const float *scale; // these two are optional
+    const bool *quantized;
+} qy_lookup_arguments;
+
 // REFERENCE and its gradient run any operator, a sample at a time. Tensors are the operands and
 // then the outputs. The arguments are their data and then, for the gradient, their gradients.
 typedef struct {

@@ -125,19 +125,6 @@ bool qy_graph_is_frozen(const qy_graph *graph) {
     return false;
 }
 
-int64_t qy_graph_weight_bytes(const qy_graph *graph) {
-    int64_t bytes = 0;
-    for (int i = 0; i < graph->values.count; i++) {
-        const qy_value *value = graph->values.at[i];
-        if (!qy_is_constant(value) || !qy_is_float(value->dtype)) continue;
-        const int bits = value->grid ? value->grid->format.bits : 32;
-        bytes += qy_ceil_div((int64_t)qy_value_count(value) * bits, 8);
-        // A bias's scales follow from those of the weight and the input.
-        if (bits <= 16) bytes += (int64_t)(value->grid->count * sizeof(float));
-    }
-    return bytes;
-}
-
 qy_role qy_operand_role(const qy_node *node, int operand) {
     return operand < QY_MAX_ROLES ? node->op->roles[operand] : QY_ACTIVATION;
 }

@@ -149,8 +149,6 @@ qy_bytes qy_graph_metadata(const qy_graph *graph, const char *key); // no data i
 int qy_variable_input(const qy_graph *graph, const qy_port *output);
 
 bool qy_graph_is_frozen(const qy_graph *graph);
-// What the float constants take, packed at their widths, with their scales.
-int64_t qy_graph_weight_bytes(const qy_graph *graph);
 
 // Editing. The new value must be computed before the nodes that come to read it. Replacing spares
 // the node that makes the new value, which may therefore read the old one.

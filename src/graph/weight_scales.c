@@ -82,6 +82,11 @@ float qy_weight_channel_scale(const qy_weight_layout *w, const float *scale, int
            (float)QY_MAX(w->block_levels, 1);
 }
 
+static void round_up(float *scales, int64_t count, float unit, float levels) {
+    for (int64_t i = 0; i < count; i++)
+        scales[i] = unit * QY_CLAMP(ceilf(scales[i] / unit - 1e-3F), 1, levels);
+}
+
 // Rounds each block's scale up, so that it still covers its weights. The coarsest one sets the
 // channel's scale, so it is the one that grows for the guard.
 static void guard_channel(const qy_weight_layout *w, const qy_weight_arrays *a, int64_t channel) {
@@ -91,8 +96,7 @@ static void guard_channel(const qy_weight_layout *w, const qy_weight_arrays *a, 
     const float unit = qy_weight_channel_scale(w, a->scale, channel);
     if (unit < safe) raise_to(scales, w->blocks, safe * levels);
     if (w->block_levels == 0 || unit < safe) return;
-    for (int64_t block = 0; block < w->blocks; block++)
-        scales[block] = unit * QY_CLAMP(ceilf(scales[block] / unit - 1e-3F), 1, levels);
+    round_up(scales, w->blocks, unit, levels);
 }
 
 void qy_weight_scales_update(const qy_weight_layout *w, const qy_weight_arrays *a) {
@@ -103,7 +107,10 @@ void qy_weight_scales_update(const qy_weight_layout *w, const qy_weight_arrays *
     // Weights that are all zero take any scale; this one leaves the bias its precision.
     raise_to(a->scale, qy_scale_count(w),
              widest > 0 ? fmaxf(widest * FINEST_SHARE, FINEST_SCALE) : FINEST_SHARE);
-    for (int64_t c = 0; c < w->channels; c++) guard_channel(w, a, c);
+    for (int64_t c = 0; a->input && c < w->channels; c++) guard_channel(w, a, c);
+    if (w->scale_levels == 0) return;
+    const float levels = (float)w->scale_levels;
+    round_up(a->scale, qy_scale_count(w), coarsest(a->scale, qy_scale_count(w)) / levels, levels);
 }
 
 void qy_follow_gains(const qy_weight_layout *w, const qy_weight_arrays *a) {

@@ -16,6 +16,7 @@ typedef struct {
     int64_t channels, row, run, blocks;
     int64_t period;   // 1 per tensor, `channels` per channel
     int block_levels; // if > 0, a block's scale is 1..block_levels times its channel's
+    int scale_levels; // if > 0, every scale is 1..scale_levels times one unit
     int accumulator_bits;
     float epsilon; // of the BatchNorm that folds into the layer
 } qy_weight_layout;
@@ -65,10 +66,10 @@ void qy_fold_channel(const qy_fold_operands *fold, float epsilon, int64_t channe
 typedef struct {
     const float *weight;
     qy_fold_operands fold;
-    const qy_group *input;
-    float *amax;        // per scale: the largest folded magnitude to cover; 0 follows the weight
-    float *gain, *bias; // derived, per channel
-    float *scale;       // derived
+    const qy_group *input; // NULL for an embedding table, which sums nothing
+    float *amax;           // per scale: the largest folded magnitude to cover; 0 follows the weight
+    float *gain, *bias;    // derived, per channel
+    float *scale;          // derived
 } qy_weight_arrays;
 
 // Derives gain, bias and scale. Scales grow where the bias or the accumulator would overflow.

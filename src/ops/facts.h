@@ -20,6 +20,14 @@ bool qy_takes_activation(const qy_node *node, int operand);
 // False for a use that reads only the shape.
 bool qy_reads_elements(const qy_use *use);
 
+// Whether the node reads rows of an embedding table: a learned float matrix with at least 8
+// columns, at indices that depend on the sample. Masks and sinusoids are no such tables.
+bool qy_is_lookup(const qy_node *node);
+// The constant of some lookup in the graph that has the very codes of this one, or NULL.
+const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *constant);
+// What the float constants take, packed at their widths, with their scales. Tied ones count once.
+int64_t qy_graph_weight_bytes(const qy_graph *graph);
+
 // Axes and scales.
 
 // The axis of operand 0 that a view, transpose or slice turns into `axis` of its output, whole and

@@ -1,5 +1,6 @@
 // Rewrites that gather what exporters spread around a layer back into it.
 #include <math.h>
+#include <string.h>
 
 #include "passes/channels.h"
 
@@ -33,7 +34,40 @@ static qy_value *join_padding(qy_builder *b, const qy_node *conv) {
     return qy_apply_again(b, conv, &window, pad->in[0]);
 }
 
+static bool is_copy_of(const qy_value *a, const qy_value *b) {
+    if (!qy_is_plain_constant(b) || !qy_shape_equal(&a->shape, &b->shape)) return false;
+    enum { STRETCH = 1 << 20 };
+    for (size_t at = 0, count = qy_value_count(a); at < count; at += STRETCH) {
+        const size_t size = QY_MIN(STRETCH, count - at) * sizeof(float);
+        if (memcmp((const float *)a->data + at, (const float *)b->data + at, size) != 0)
+            return false;
+        qy_page_out(a);
+        qy_page_out(b);
+    }
+    return true;
+}
+
+// An output layer's weight, or a second table, that repeats an earlier table is that table.
+// Exporters write a tied weight twice, or transposed. Ends: the first such table always wins.
+static qy_value *tie_to_table(qy_builder *b, const qy_node *node) {
+    const int operand = qy_has_weight(node) ? 1 : 0;
+    const qy_value *own = node->in[operand];
+    if (!qy_is_plain_constant(own) || (operand == 0 && !qy_is_lookup(node))) return NULL;
+    for (const qy_node *first = b->graph->first; first != node; first = first->next) {
+        if (first->op != &qy_op_gather || !qy_shape_equal(&first->in[0]->shape, &own->shape))
+            continue;
+        qy_value *table = first->in[0];
+        if (table == own) return NULL;
+        if (!qy_is_lookup(first) || !is_copy_of(own, table)) continue;
+        return operand ? QY_NODE(b, linear, node->in[0], table, node->in[2])
+                       : qy_apply_again(b, node, NULL, table);
+    }
+    return NULL;
+}
+
 const qy_rewrite qy_layer_rewrites[] = {
+    {"tie-output-layer", &qy_op_linear, tie_to_table},
+    {"tie-tables", &qy_op_gather, tie_to_table},
     {"matmul-to-linear", &qy_op_matmul, matmul_to_linear},
     {"join-padding", &qy_op_conv, join_padding},
     {0},

@@ -43,8 +43,9 @@ static qy_range or_its_data(qy_range range, const qy_value *value) {
 static void find_possible(const qy_graph *graph, qy_range *possible) {
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
-        const qy_use *use = value->uses;
-        const bool is_activation = use && qy_takes_activation(use->node, use->operand);
+        bool is_activation = false;
+        for (const qy_use *use = value->uses; use; use = use->next)
+            is_activation |= qy_takes_activation(use->node, use->operand);
         possible[i] = is_activation ? or_its_data(everything, value) : everything;
     }
     for (const qy_node *node = graph->first; node; node = node->next) {
@@ -105,7 +106,7 @@ static void find_relevant(const qy_plan *plan, qy_range *relevant) {
     }
 }
 
-// Numbers that no observer sees: constants, what follows from shapes, and padding values.
+// Numbers that no observer sees: constants, rows of tables, what follows from shapes, and padding.
 
 static bool only_feeds_maxima(const qy_node *node) {
     if (qy_has_trait(node, QY_TAKES_MAX)) return true;
@@ -136,6 +137,8 @@ static void bound_group(qy_group *group, const qy_range *possible, const qy_rang
         if (value->data && value->uses)
             reach_for(group, value->data, qy_value_count(value), value->uses->node, seen);
         if (!value->producer) continue;
+        const float ends[] = {possible[value->id].lo, possible[value->id].hi};
+        if (qy_is_lookup(value->producer)) reach_for(group, ends, 2, value->producer, seen);
         const float padding = qy_padding_value(value->producer);
         if (padding != 0) reach_for(group, &padding, 1, value->producer, seen);
     }

@@ -65,7 +65,8 @@ static void measure_widths(const qy_node *node, qy_widths *widths) {
     if (weight && weight->grid && qy_is_integer_product(node) &&
         (qy_is_layer(node) || weight->codes))
         widths->weights = weight->grid->format.bits;
-    const qy_grid *grid = node->in[0] && node->in[0]->grid ? node->in[0]->grid : node->out[0]->grid;
+    const bool reads_grid = node->in[0] && node->in[0]->grid && !qy_is_lookup(node);
+    const qy_grid *grid = reads_grid ? node->in[0]->grid : node->out[0]->grid;
     if (grid && !widths->activations) widths->activations = grid->format.bits;
 }
 

@@ -19,6 +19,8 @@ typedef struct {
     qy_node *head, *next; // the main node of its unit, and the node that the unit absorbs after it
     qy_masking masking;
     int outer_bits; // if it was widened as a part of a norm: the width that the norm has outside
+    bool among_floats; // it stays float only because its neighbours do
+    bool is_table;     // it reads a quantized embedding table
 } qy_node_draft;
 
 // How a set of values comes by its range.
@@ -61,6 +63,7 @@ qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error
 qy_status qy_add_smoothers(qy_draft_plan *draft);
 qy_status qy_form_units(qy_draft_plan *draft);
 qy_status qy_keep_float(qy_draft_plan *draft); // a step of qy_form_units
+void qy_find_tables(const qy_draft_plan *draft);
 qy_status qy_find_masks(qy_draft_plan *draft);
 qy_status qy_join_groups(qy_draft_plan *draft);
 // Sets each group's floor, ceiling and reach, once the plan's tables are filled.
@@ -81,3 +84,8 @@ qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *set
                            qy_arena *arena, qy_encoding *out, qy_error *err);
 // The scale that a channel's bias has, over that of the input.
 float qy_channel_scale(const qy_encoding *encoding, int64_t channel);
+
+// Tables. `coded` is the table's constant in `frozen`, whose ids must still be the plan's.
+qy_status qy_add_table(qy_plan *plan, qy_node *lookup, const qy_settings *settings, qy_error *err);
+qy_status qy_freeze_table(qy_graph *frozen, const qy_embedding *table, qy_value *coded,
+                          qy_error *err);

@@ -2,18 +2,22 @@
 #include "ops/ops.h"
 #include "plan/draft.h"
 
+static qy_value *weight_of(const qy_node *layer) { return layer->in[qy_has_weight(layer) ? 1 : 0]; }
+
+qy_value *qy_encoded_weight(const qy_encoding *e) { return weight_of(e->layer); }
+
 static qy_granularity granularity_of(const qy_node *layer, const qy_settings *settings) {
     qy_granularity wanted = settings->granularity;
     if (!wanted) wanted = settings->block_size ? QY_PER_BLOCK : QY_PER_CHANNEL;
     const bool has_blocks = layer->op != &qy_op_conv_transpose && settings->block_size > 0 &&
-                            layer->in[1]->shape.dim[1] > settings->block_size;
+                            weight_of(layer)->shape.dim[1] > settings->block_size;
     return QY_MIN(QY_MIN(wanted, settings->finest), has_blocks ? QY_PER_BLOCK : QY_PER_CHANNEL);
 }
 
 // Files lay a transposed convolution's scales along an axis that spans one group's channels, or,
 // if it is depthwise, along the other.
 static int64_t period_of(const qy_node *layer) {
-    const int64_t channels = layer->in[1]->shape.dim[0];
+    const int64_t channels = weight_of(layer)->shape.dim[0];
     if (layer->op != &qy_op_conv_transpose) return channels;
     const int64_t groups = ((const qy_window_attrs *)layer->attrs)->groups;
     const bool depthwise = groups == channels && layer->in[1]->shape.dim[1] == 1;
@@ -22,7 +26,7 @@ static int64_t period_of(const qy_node *layer) {
 
 qy_status qy_encoding_make(qy_node *layer, qy_node *norm, const qy_settings *settings,
                            qy_arena *arena, qy_encoding *out, qy_error *err) {
-    const qy_shape *shape = &layer->in[1]->shape;
+    const qy_shape *shape = &weight_of(layer)->shape;
     const qy_granularity granularity = granularity_of(layer, settings);
     qy_encoding e = {
         .layer = layer,
@@ -58,21 +62,22 @@ qy_weight_layout qy_encoding_layout(const qy_encoding *e) {
         .blocks = e->blocks,
         .period = e->period,
         .block_levels = e->block_levels,
+        .scale_levels = e->scale_levels,
         .accumulator_bits = e->accumulator_bits,
         .epsilon = e->norm ? ((const qy_norm_attrs *)e->norm->attrs)->epsilon : 0,
     };
 }
 
 static const float *operand(const qy_node *node, int index) {
-    return node && node->in[index] ? node->in[index]->data : NULL;
+    return node && index < node->n_in && node->in[index] ? node->in[index]->data : NULL;
 }
 
 qy_weight_arrays qy_encoding_arrays(const qy_plan *plan, const qy_encoding *e) {
     return (qy_weight_arrays){
-        .weight = operand(e->layer, 1),
+        .weight = weight_of(e->layer)->data,
         .fold = {operand(e->layer, 2), operand(e->norm, 1), operand(e->norm, 2),
                  operand(e->norm, 3), operand(e->norm, 4)},
-        .input = &plan->groups.at[e->input_group],
+        .input = e->input_group < 0 ? NULL : &plan->groups.at[e->input_group],
         .amax = e->amax,
         .gain = e->gain,
         .bias = e->bias,

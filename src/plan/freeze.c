@@ -38,7 +38,7 @@ static qy_status freeze_member(freezer *f, qy_value *value, const qy_group *grou
 // Weights.
 
 static qy_status weight_grid(freezer *f, const qy_encoding *e, qy_grid *grid) {
-    const qy_shape *shape = &e->layer->in[1]->shape;
+    const qy_shape *shape = &qy_encoded_weight(e)->shape;
     // A grid has a step for each tap of a block, where the encoding has one for them all.
     const int64_t taps = e->blocks > 1 ? (int64_t)qy_shape_span(shape, 2, shape->rank) : 1;
     *grid = (qy_grid){.format = e->format, .axis = -1, .count = 1};
@@ -60,6 +60,29 @@ static qy_status freeze_weight(freezer *f, const qy_encoding *e) {
     QY_TRY(weight_grid(f, e, &grid));
     return set_coded(f, copy_of(f, e->layer), 1,
                      qy_rounded_constant(&f->b, e->layer->in[1], &grid, e->gain));
+}
+
+// Tables.
+
+// A table shares its codes with the layer, or the earlier lookup, whose encoding it has.
+static qy_status code_table(freezer *f, const qy_embedding *table, qy_value **out) {
+    const qy_node *lookup = copy_of(f, table->lookup);
+    qy_encoding *e = table->encoding;
+    if (e && e->layer != table->lookup) {
+        *out = copy_of(f, e->layer)->in[qy_has_weight(e->layer) ? 1 : 0];
+        return QY_OK;
+    }
+    qy_grid grid;
+    if (e) qy_encoding_update(f->plan, e);
+    if (e) QY_TRY(weight_grid(f, e, &grid));
+    *out = qy_rounded_constant(&f->b, lookup->in[0], e ? &grid : lookup->out[0]->grid, NULL);
+    return f->b.status;
+}
+
+static qy_status freeze_table(freezer *f, const qy_embedding *table) {
+    qy_value *coded;
+    QY_TRY(code_table(f, table, &coded));
+    return qy_freeze_table(f->b.graph, table, coded, f->b.err);
 }
 
 // Biases. A float cannot count to 2^31, so they are rounded in double.
@@ -188,6 +211,8 @@ static qy_status freeze(freezer *f) {
         if (unit->widths.activations)
             QY_TRY(qy_error_at_node(f->b.err, freeze_unit(f, unit), unit->nodes[0]));
     }
+    for (const qy_embedding *t = plan->tables.at; t != plan->tables.at + plan->tables.count; t++)
+        QY_TRY(qy_error_at_node(f->b.err, freeze_table(f, t), t->lookup));
     QY_TRY(qy_graph_tidy(frozen, f->b.err));
     QY_TRY(qy_fold_batch_norms(frozen, f->b.err));          // those of layers that stay float
     return qy_graph_own_constants(frozen, false, f->b.err); // since the fit may go on

@@ -123,7 +123,7 @@ static qy_status read_operands(qy_joiner *j, qy_node *node) {
     for (int i = 0; i < node->n_in; i++) {
         qy_value *value = node->in[i];
         j->operands[i] = NULL;
-        if (!value || !qy_reads_elements(&node->uses[i])) continue;
+        if (!value || !qy_reads_elements(&node->uses[i]) || d->is_table) continue;
         if (d->integer && d->head == node && qy_takes_activation(node, i)) {
             const qy_format format = qy_activation_format(&d->settings, shares ? -1 : i);
             QY_TRY(qy_as_integers(j, value, node, format, &j->operands[i]));

@@ -40,6 +40,7 @@ static bool objects_to_grid(placer *p, const qy_settings *settings, const qy_val
 
 static bool objects_to_grids(placer *p, const qy_node *node, const qy_settings *settings) {
     if (node->op == &qy_op_requantize) return false;
+    if (qy_is_lookup(node) && settings->activations == QY_UNSIGNED) return false; // as weights are
     for (int i = 0; i < node->n_in; i++)
         if (qy_takes_activation(node, i) && objects_to_grid(p, settings, node->in[i], i))
             return true;

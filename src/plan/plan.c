@@ -136,6 +136,8 @@ static qy_status warn_of_unused_blocks(const qy_draft_plan *draft, const qy_plan
     bool asked = false, used = false;
     for (int i = 0; i < n_drafted; i++) asked |= draft->nodes[i].settings.block_size > 0;
     for (int i = 0; i < plan->encodings.count; i++) used |= plan->encodings.at[i].blocks > 1;
+    for (int i = 0; i < plan->tables.count; i++)
+        used |= plan->tables.at[i].encoding && plan->tables.at[i].encoding->blocks > 1;
     if (!asked || used) return QY_OK;
     return qy_warn(draft->request->warnings, draft->err,
                    "no layer has per-block weights: the target or an output format has none at "
@@ -173,6 +175,9 @@ static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
     start_ranges(draft, plan);
     QY_TRY(qy_list_factors(draft, plan));
     QY_TRY(list_units(draft, plan, drafted, n_drafted));
+    for (int i = 0; i < n_drafted; i++)
+        if (draft->nodes[i].is_table)
+            QY_TRY(qy_add_table(plan, drafted[i], &draft->nodes[i].settings, draft->err));
     return warn_of_unused_blocks(draft, plan, n_drafted);
 }
 
@@ -194,6 +199,7 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     QY_TRY(qy_add_smoothers(draft));
     QY_TRY(warn_of_symbolic_sizes(draft));
     QY_TRY(qy_form_units(draft));
+    qy_find_tables(draft);
     QY_TRY(qy_find_masks(draft));
     QY_TRY(qy_join_groups(draft));
     QY_NEW(*out, &graph->arena, 1, draft->err);

@@ -6,8 +6,8 @@
 #include "graph/weight_scales.h"
 #include "target/rules.h"
 
-// How one conv, transposed conv or linear layer holds its constant weight and bias. See
-// qy_weight_layout for the sizes.
+// How one conv, transposed conv or linear layer holds its constant weight and bias, or a lookup its
+// embedding table. See qy_weight_layout for the sizes.
 typedef struct {
     qy_node *layer;
     qy_node *norm; // the BatchNorm that folds into it at freezing, or NULL
@@ -17,6 +17,7 @@ typedef struct {
     int64_t channels, row, run, blocks;
     int64_t period;   // 1 per tensor, `channels` per channel
     int block_levels; // if > 0, a block's scale is 1..block_levels times its channel's
+    int scale_levels; // if > 0, every scale is 1..scale_levels times one unit
     size_t n_scales;
 
     float *amax; // fitted, per scale: the largest folded magnitude to cover; 0 follows the weights
@@ -25,6 +26,13 @@ typedef struct {
     float *gain, *bias; // per channel, with `norm` folded in
     float *scale;
 } qy_encoding;
+
+// An embedding table that is quantized, by its lookup; see tables.c.
+typedef struct {
+    qy_node *lookup;
+    qy_encoding *encoding; // perhaps a layer's or another table's; NULL on the result's grid
+    bool scales_rows, shares_grid; // what the target says of the lookup
+} qy_embedding;
 
 // What the device runs as one: a main node and what it absorbs, in order. Nothing inside is
 // quantized.
@@ -40,10 +48,11 @@ typedef struct {
     qy_graph *graph;
     QY_LIST(qy_unit) units;
     QY_LIST(qy_group) groups;
-    QY_LIST(qy_encoding) encodings;
     // Vectors that a node multiplies by or adds, each with a grid of its own. Fitting may change
     // them.
     QY_LIST(qy_value *) factors;
+    QY_LIST(qy_encoding) encodings; // of layers
+    QY_LIST(qy_embedding) tables;
     int *group_of;    // by value id; -1 for float, and inside a unit
     int *unit_of;     // by node id
     int *encoding_of; // by node id; -1 for none
@@ -75,6 +84,9 @@ qy_status qy_plan_make(qy_graph *graph, const qy_plan_request *request, qy_plan 
 
 // After factors have changed, makes each one's grid cover it again.
 void qy_plan_follow_factors(const qy_plan *plan);
+
+const qy_embedding *qy_table_of(const qy_plan *plan, const qy_node *lookup); // or NULL
+qy_value *qy_encoded_weight(const qy_encoding *encoding);
 
 // An encoding as kernels see it, and qy_weight_scales_update on those.
 qy_weight_layout qy_encoding_layout(const qy_encoding *encoding);

@@ -41,6 +41,7 @@ static qy_status consult_rules(qy_draft_plan *draft) {
         if (choice) {
             set_widths(draft, node, choice->widths);
             d->settings.widths_chosen = true;
+            d->settings.weights_chosen = true;
             d->settings.keep_float = false;
         }
         d->reason = why_float(node, &d->settings);
@@ -179,6 +180,7 @@ static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted
                        (wanted.preference == WANT_EITHER && after_float && !supplied);
     if (is_optional(d, node) && stops && !goes_on) {
         d->integer = false;
+        d->among_floats = true;
         d->reason = "a grid would only add error among its float neighbours";
     }
     const int bits = supplied ? QY_MIN(supplied, wanted.bits) : wanted.bits;

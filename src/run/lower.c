@@ -2,8 +2,8 @@
 #include "run/lowering.h"
 
 static bool (*const ways[])(qy_lowering *, qy_node *) = {
-    qy_lower_layer, qy_lower_fused, qy_lower_matmul,
-    qy_lower_pool,  qy_lower_view,  qy_lower_reference,
+    qy_lower_layer,  qy_lower_fused, qy_lower_matmul,    qy_lower_pool,
+    qy_lower_lookup, qy_lower_view,  qy_lower_reference,
 };
 
 static int n_from(const qy_run_config *c) { return c->n_from ? c->n_from : c->graph->inputs.count; }

@@ -40,7 +40,7 @@ struct qy_run {
     QY_LIST(qy_parameter) parameters;
     qy_group_trace *traces; // by group
     float **scale_grads;    // by encoding
-    bool *quantized;        // by group, and then by encoding
+    bool *quantized;        // by group, then by encoding, and last for all tables
     bool live_norm;
 
     bool stale_mirrors; // the host has changed what the device reads
@@ -116,6 +116,7 @@ bool qy_lower_layer(qy_lowering *l, qy_node *node);     // layer.c
 bool qy_lower_fused(qy_lowering *l, qy_node *node);     // fuse.c
 bool qy_lower_matmul(qy_lowering *l, qy_node *node);    // matmul.c
 bool qy_lower_pool(qy_lowering *l, qy_node *node);      // pool.c
+bool qy_lower_lookup(qy_lowering *l, qy_node *node);    // lookup.c
 bool qy_lower_view(qy_lowering *l, qy_node *node);      // view.c
 bool qy_lower_reference(qy_lowering *l, qy_node *node); // reference.c; never declines
 

@@ -16,8 +16,8 @@ static qy_status prepare(qy_run *run, qy_error *err) {
         const int groups = config->plan->groups.count, encodings = config->plan->encodings.count;
         QY_NEW(run->traces, &run->arena, groups, err);
         QY_NEW(run->scale_grads, &run->arena, encodings, err);
-        QY_NEW(run->quantized, &run->arena, groups + encodings, err);
-        memset(run->quantized, true, (size_t)groups + encodings);
+        QY_NEW(run->quantized, &run->arena, groups + encodings + 1, err);
+        memset(run->quantized, true, (size_t)groups + encodings + 1);
     }
     qy_run_refresh(run);
     return qy_lower(run, err);
@@ -68,6 +68,7 @@ void qy_run_quantize_all(qy_run *run, bool quantized) {
     const qy_plan *plan = run->config.plan;
     for (int i = 0; i < plan->groups.count; i++) qy_run_quantize_group(run, i, quantized);
     for (int i = 0; i < plan->encodings.count; i++) qy_run_quantize_weight(run, i, quantized);
+    run->quantized[plan->groups.count + plan->encodings.count] = quantized;
 }
 
 void qy_run_refresh(qy_run *run) { run->stale_mirrors = run->stale_weights = true; }

@@ -9,7 +9,8 @@
 #define OPERANDS(w) (w)->data, (w)->gain, (w)->scale, (w)->quantized, (w)->codes, (w)->qparams
 
 static qy_slot operand_slot(qy_program *program, const qy_node *node, int operand) {
-    return qy_constant_slot(program, node ? node->in[operand] : NULL, QY_READ);
+    return qy_constant_slot(program, node && operand < node->n_in ? node->in[operand] : NULL,
+                            QY_READ);
 }
 
 void qy_emit_on_encoding(qy_program *program, qy_kernel_id kernel, const qy_plan *plan,
@@ -17,13 +18,15 @@ void qy_emit_on_encoding(qy_program *program, qy_kernel_id kernel, const qy_plan
     const qy_weight_layout layout = qy_encoding_layout(e);
     const qy_slot groups = qy_groups_slot(program, plan, QY_READ);
     const qy_slot slots[] = {
-        operand_slot(program, e->layer, 1),
+        qy_constant_slot(program, qy_encoded_weight(e), QY_READ),
         operand_slot(program, e->layer, 2),
         operand_slot(program, e->norm, 1),
         operand_slot(program, e->norm, 2),
         operand_slot(program, e->norm, 3),
         operand_slot(program, e->norm, 4),
-        qy_slot_part(program, groups, e->input_group * sizeof(qy_group), sizeof(qy_group)),
+        e->input_group < 0
+            ? QY_NO_SLOT
+            : qy_slot_part(program, groups, e->input_group * sizeof(qy_group), sizeof(qy_group)),
         QY_MIRROR(program, e->amax, e->n_scales, QY_READ),
         QY_MIRROR(program, e->gain, e->channels, QY_WRITTEN),
         QY_MIRROR(program, e->bias, e->channels, QY_WRITTEN),

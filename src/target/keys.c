@@ -199,6 +199,7 @@ const qy_key qy_keys[] = {
     {"accumulator_bits", FIELD(accumulator_bits), as_integer, .least = 32, .most = 64},
     {"fuses", FIELD(fuses), as_ops},
     {"fusable", FIELD(fusable), as_flag},
+    {"scales_rows", FIELD(scales_rows), as_flag},
     {"moves_activations", FIELD(moves_activations), as_flag},
     {"share", FIELD(share), WORDS(sharings)},
     {"scale", FIELD(step.scale), as_scale},

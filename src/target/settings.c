@@ -102,6 +102,7 @@ static void apply(qy_settings *settings, const qy_layer_rule *rule) {
     if (widths.weights) settings->widths.weights = widths.weights;
     if (widths.activations) settings->widths.activations = widths.activations;
     if (widths.activations) settings->widths_chosen = true;
+    if (widths.weights) settings->weights_chosen = true;
     if (widths.weights || widths.activations) settings->keep_float = false;
     if (gives(rule, offsetof(qy_settings, npu))) settings->note = NULL;
     for (uint64_t left = rule->given; left; left &= left - 1) {

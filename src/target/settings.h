@@ -26,7 +26,8 @@ bool qy_op_set_has(const qy_op_set *set, const qy_op *op);
 typedef struct {
     // What the user wants.
     qy_widths widths;
-    bool widths_chosen; // the activations' width is a rule's or a choice's, not the whole job's
+    bool widths_chosen;  // the activations' width is a rule's or a choice's, not the whole job's
+    bool weights_chosen; // likewise the weights'
     bool keep_float;
     qy_granularity granularity;
     int block_size;
@@ -46,6 +47,7 @@ typedef struct {
     int block_levels, bias_bits, accumulator_bits;
     qy_op_set fuses;
     bool fusable, moves_activations;
+    bool scales_rows; // a lookup takes a table with several scales
     qy_sharing share;
     qy_qparams step; // of the output; a scale of 0 for none
 

@@ -9,6 +9,7 @@ rules:
     weights: narrow
     finest: channel
     fusable: false
+    scales_rows: false
     source: spec
     confirmed: LiteRT 2.4.1
   - when: activation_bits == 16

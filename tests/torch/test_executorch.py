@@ -66,6 +66,32 @@ def test_cortex_m_has_a_kernel_for_every_layer_and_computes_the_same(kind, tmp_p
     assert found.match_db > ALIKE_DB
 
 
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.mix = torch.nn.Embedding(2048, 64), torch.nn.Linear(64, 64)
+
+    def forward(self, ids):
+        return torch.nn.functional.linear(self.mix(self.table(ids)), self.table.weight)
+
+
+@pytest.mark.parametrize(("target", "bits"), [("xnnpack", "w8a8"), ("qnn-htp", "w4a16")])
+def test_a_tied_table_is_stored_once(target, bits, tmp_path):
+    torch.manual_seed(0)
+    x = torch.randint(0, 2048, (16, 4))
+    program = export(Tied().eval(), [x[:1]], ())
+    path = quantize(program, [x], tmp_path, "--target", target, "--bits", bits)
+    stored = [t for t in torch.export.load(path).state_dict.values() if t.numel() == 2048 * 64]
+    assert {(t.dtype, t.data_ptr()) for t in stored} == {(torch.int8, stored[0].data_ptr())}
+    quantry.convert(path, output=tmp_path / "again.pt2")
+    assert (tmp_path / "again.pt2").stat().st_size < 2 * 2048 * 64
+    found = quantry.verify(path, tmp_path / "data.npz", target=target, samples=4, progress=False)
+    if target == "xnnpack":
+        assert found.match_db > ALIKE_DB
+    else:
+        assert found.left_on_cpu == []
+
+
 def test_a_quantized_program_converts_to_a_file_that_vela_takes_whole(tmp_path):
     program, x = exported(DsCnn)
     path, flat = quantize(program, [x], tmp_path, "--target", "ethos-u55"), tmp_path / "kws.tflite"

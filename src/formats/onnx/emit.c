@@ -14,6 +14,12 @@ bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value) {
     return value->symbolic && w->has_free_sizes;
 }
 
+bool qy_onnx_is_tied(const qy_onnx_writer *w, const qy_value *weight) {
+    for (const qy_use *use = weight->uses; use; use = use->next)
+        if (qy_is_lookup(use->node)) return true;
+    return qy_table_with_codes(w->graph, weight) != NULL;
+}
+
 const char *qy_onnx_fresh(qy_onnx_writer *w, const char *stem, const char *suffix) {
     return qy_pb_claim(&w->pb, &w->pb.tensors, stem, suffix);
 }

@@ -37,6 +37,7 @@ void qy_onnx_need_wide_opset(qy_onnx_writer *w);
 bool qy_onnx_has_wide_opset(const qy_onnx_writer *w);
 // Whether the value could have other sizes, batch apart, than it has now.
 bool qy_onnx_may_resize(const qy_onnx_writer *w, const qy_value *value);
+bool qy_onnx_is_tied(const qy_onnx_writer *w, const qy_value *weight); // to an embedding table
 const char *qy_onnx_tensor(qy_onnx_writer *w, const qy_value *value);
 const char *qy_onnx_tensor_as(qy_onnx_writer *w, const qy_value *value, qy_dtype dtype);
 const char *qy_onnx_initializer(qy_onnx_writer *w, const char *what, pb_tensor *tensor);

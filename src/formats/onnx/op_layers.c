@@ -81,7 +81,7 @@ pb_node *qy_onnx_write_linear(qy_onnx_writer *w, const qy_node *node) {
     }
     const char *x = qy_onnx_tensor(w, node->in[0]);
     const char *columns = NULL;
-    if (qy_is_constant(weight))
+    if (qy_is_constant(weight) && !qy_onnx_is_tied(w, weight))
         columns = qy_onnx_tensor(w, qy_transposed_constant(qy_onnx_builder(w), weight, &swap_axes));
     else
         columns = qy_onnx_result(w, QY_ONNX_ADD(w, "Transpose", qy_onnx_tensor(w, weight)));

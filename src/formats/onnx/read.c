@@ -109,6 +109,22 @@ const pb_function *qy_onnx_function(qy_onnx_reader *r, const pb_node *node) {
     return qy_map_get(&r->functions, function_key(r, node->domain, node->op_type, node->overload));
 }
 
+// A Reshape to [0, 0] of a stored matrix, as we write for a tied table. Computing it would widen
+// every code to 64 bits.
+static bool keeps_stored_shape(const qy_onnx_reader *r, const pb_node *node,
+                               const qy_onnx_slot *first) {
+    if (strcmp(node->op_type, "Reshape") != 0 || !qy_pb_is_standard(node->domain) ||
+        node->n_input != 2 || node->n_output != 1 || node->n_attribute > 0)
+        return false;
+    const qy_onnx_slot *sizes = qy_map_get(&r->slots, node->input[1]);
+    if (!first || !first->stored || first->stored->n_dims != 2 || !sizes || !sizes->stored)
+        return false;
+    static const int64_t zeros[2];
+    const ProtobufCBinaryData raw = sizes->stored->raw_data;
+    return sizes->type == ONNX_INT64 && raw.len == sizeof zeros &&
+           memcmp(raw.data, zeros, sizeof zeros) == 0;
+}
+
 static qy_status read_node(qy_onnx_reader *r, const pb_node *node) {
     if (++r->n_nodes > QY_MAX_NODES)
         return qy_fail(r->b.err, QY_OVER_LIMIT, "the model has more than %d nodes", QY_MAX_NODES);
@@ -117,6 +133,9 @@ static qy_status read_node(qy_onnx_reader *r, const pb_node *node) {
 
     QY_TRY(qy_onnx_scope(r, node, &r->b.scope));
     const qy_onnx_slot *first = node->n_input ? qy_map_get(&r->slots, node->input[0]) : NULL;
+    if (keeps_stored_shape(r, node, first))
+        return qy_onnx_define(r, node->output[0],
+                              (qy_onnx_slot){.type = first->type, .stored = first->stored});
     pb_graph current = QY__PB__GRAPH__INIT;
     qy_onnx_upgrade(&r->pb, node, r->opset, first && first->value ? first->value->shape.rank : -1,
                     &current);

@@ -42,10 +42,42 @@ void qy_onnx_store_steps(qy_onnx_writer *w, const qy_value *value, qy_onnx_names
     qy_onnx_store(w, names->zero, qy_onnx_integers(pb, type->code, &shape, zeros, sizeof *zeros));
 }
 
+static bool has_twin(const qy_graph *graph, const qy_value *value, const qy_value *table) {
+    for (int i = 0; i < graph->values.count; i++)
+        if (graph->values.at[i] != value &&
+            qy_table_with_codes(graph, graph->values.at[i]) == table)
+            return true;
+    return false;
+}
+
+// A table and the layer that is tied to it have one initializer. The lookup reads it through a
+// Reshape that changes nothing: runtimes fold that into a tensor of its own, and without it QNN
+// gives both readers the scales of one, and ONNX Runtime may fail to load the file.
 void qy_onnx_store_codes(qy_onnx_writer *w, const qy_value *value, qy_onnx_names *names) {
-    names->codes = qy_onnx_fresh(w, names->stem, "_quantized");
-    qy_onnx_store(w, names->codes, qy_onnx_encode_codes(&w->pb, qy_onnx_container(value), value));
-    qy_onnx_store_steps(w, value, names);
+    const qy_onnx_type *type = qy_onnx_container(value);
+    const qy_value *table = qy_table_with_codes(w->graph, value);
+    const char **codes =
+        table && qy_onnx_container(table) == type ? &w->names[table->id].codes : &names->codes;
+    if (!*codes) {
+        *codes = qy_onnx_fresh(w, names->stem, "_quantized");
+        qy_onnx_store(w, *codes, qy_onnx_encode_codes(&w->pb, type, value));
+    }
+    names->codes = *codes;
+    qy_value read = *value;
+    qy_grid bytes = *value->grid;
+    if (table && value->uses && qy_is_lookup(value->uses->node) &&
+        has_twin(w->graph, value, table)) {
+        names->codes = qy_onnx_fresh(w, names->stem, "_rows");
+        if (type->bits < 8) { // ONNX Runtime cannot reshape these
+            bytes.format = qy_format_make(8, true, true, false);
+            read.grid = &bytes;
+            qy_onnx_add_cast(w, *codes, ONNX_INT8, names->codes);
+        } else {
+            const char *same = qy_onnx_int_list(w, "same_shape", (int64_t[]){0, 0}, 2);
+            qy_onnx_add_helper(w, QY_PB_NODE(&w->pb, "Reshape", *codes, same), names->codes);
+        }
+    }
+    qy_onnx_store_steps(w, &read, names);
 }
 
 static qy_format implied_format(const qy_value *value) {

@@ -61,13 +61,33 @@ static void add_steps(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor) 
     }
 }
 
-// Buffer 0 is empty by convention. Each constant has the next one.
-static void add_tensor(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor, int *n_constants) {
+// The first tensor with the very same bytes as this constant: itself, unless it is tied.
+static int owner_of(const qy_tfl_model *model, int index) {
+    const qy_bytes own = model->tensors.at[index].data;
+    int first = 0;
+    while (model->tensors.at[first].data.data != own.data ||
+           model->tensors.at[first].data.size != own.size)
+        first++;
+    return first;
+}
+
+// Buffer 0 is empty by convention. Each constant that owns its bytes has the next one.
+static int buffer_of(const qy_tfl_model *model, int index, int *n_constants) {
+    if (!model->tensors.at[index].data.size) return 0;
+    const int owner = owner_of(model, index);
+    if (owner == index) return ++*n_constants;
+    int buffer = *n_constants;
+    for (int i = owner + 1; i < index; i++)
+        buffer -= model->tensors.at[i].data.size && owner_of(model, i) == i;
+    return buffer;
+}
+
+static void add_tensor(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor, int buffer) {
     const unsigned slots = UP_TO(tensor->n_steps ? TENSOR_QUANTIZATION : TENSOR_NAME);
     const size_t table = qy_flat_add_table(out, from, slots);
     qy_flat_set(out, AT(table, TENSOR_TYPE),
                 tensor->resource ? RESOURCE_TYPE : qy_tfl_type_code(tensor->dtype));
-    if (tensor->data.size) qy_flat_set(out, AT(table, TENSOR_BUFFER), ++*n_constants);
+    qy_flat_set(out, AT(table, TENSOR_BUFFER), buffer);
     add_shape(out, AT(table, TENSOR_SHAPE), &tensor->shape);
     qy_flat_add_string(out, AT(table, TENSOR_NAME), tensor->name);
     if (tensor->n_steps) add_steps(out, AT(table, TENSOR_QUANTIZATION), tensor);
@@ -109,7 +129,7 @@ static void add_subgraph(qy_buffer *out, size_t from, const qy_tfl_model *model,
     const size_t tensors =
         qy_flat_add_vector(out, AT(table, SUBGRAPH_TENSORS), NULL, (size_t)model->tensors.count, 4);
     for (int i = 0; i < model->tensors.count; i++)
-        add_tensor(out, AT(tensors, i), &model->tensors.at[i], n_constants);
+        add_tensor(out, AT(tensors, i), &model->tensors.at[i], buffer_of(model, i, n_constants));
     const size_t operators = qy_flat_add_vector(out, AT(table, SUBGRAPH_OPERATORS), NULL,
                                                 (size_t)model->operators.count, 4);
     for (int i = 0; i < model->operators.count; i++) {
@@ -141,7 +161,7 @@ static void add_buffers(qy_buffer *out, size_t from, const qy_tfl_model *model, 
     for (; model; model = model->setup) {
         for (int i = 0; i < model->tensors.count; i++) {
             const qy_bytes data = model->tensors.at[i].data;
-            if (!data.size) continue;
+            if (!data.size || owner_of(model, i) != i) continue;
             item = AT(item, 1);
             const size_t table = qy_flat_add_table(out, item, BIT(BUFFER_DATA));
             qy_flat_add_vector(out, AT(table, BUFFER_DATA), data.data, data.size, 1);

@@ -16,6 +16,8 @@ static qy_dtype stored_type(const qy_value *value) {
 static qy_status store(qy_tfl_writer *w, const qy_value *value, qy_tfl_tensor *tensor) {
     const size_t count = qy_value_count(value), size = qy_stored_size(tensor->dtype);
     if (value->dtype == QY_F32) {
+        const qy_value *table = qy_table_with_codes(w->b.graph, value);
+        if (table) value = table; // the same bytes get one buffer
         const void *data = value->grid ? qy_codes_of_size(value, size, w->scratch) : value->data;
         tensor->data = (qy_bytes){data, count * size};
         return data ? QY_OK : qy_no_memory(w->b.err);

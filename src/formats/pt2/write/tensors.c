@@ -23,11 +23,24 @@ static qy_status add_member(pt2_writer *w, const char *path, qy_bytes bytes) {
     return QY_OK;
 }
 
+// Tied weights are two buffers on one file, as torch saves them. One buffer would not do: QNN's
+// backend keeps one grid for each.
+static const char *path_with(const pt2_writer *w, qy_bytes payload) {
+    for (int i = 0; payload.size && i < w->members.count; i++) {
+        const qy_zip_member *member = &w->members.at[i];
+        if (member->bytes.data == payload.data && member->bytes.size == payload.size)
+            return strrchr(member->name, '/') + 1;
+    }
+    return NULL;
+}
+
 // Adds a buffer, whose bytes must last, and returns its placeholder.
 static const char *store(pt2_writer *w, const char *wanted, qy_dtype dtype, const qy_shape *shape,
                          const void *bytes) {
     const size_t index = json_object_size(w->catalogue);
-    const char *path = pt2_got(w->b, qy_sprintf(w->scratch, "weight_%zu", index));
+    const qy_bytes payload = {bytes, qy_shape_count(shape) * qy_stored_size(dtype)};
+    const char *tied = path_with(w, payload);
+    const char *path = tied ? tied : pt2_got(w->b, qy_sprintf(w->scratch, "weight_%zu", index));
     const char *buffer = pt2_got(w->b, qy_sprintf(w->scratch, "_%s%zu", wanted, index));
     const char *lifted = pt2_got(w->b, qy_sprintf(w->scratch, "b__%s%zu", wanted, index));
     if (w->b->status != QY_OK) return "";
@@ -40,8 +53,7 @@ static const char *store(pt2_writer *w, const char *wanted, qy_dtype dtype, cons
     pt2_put(w, w->catalogue, buffer,
             json_pack("{s:s, s:b, s:b, s:o}", "path_name", path, "is_param", false, "use_pickle",
                       false, "tensor_meta", pt2_type_record(w, &type)));
-    const qy_bytes payload = {bytes, qy_shape_count(shape) * qy_stored_size(dtype)};
-    if (w->b->status == QY_OK) w->b->status = add_member(w, path, payload);
+    if (w->b->status == QY_OK && !tied) w->b->status = add_member(w, path, payload);
     return name;
 }
 
@@ -94,7 +106,9 @@ static void store_constant(pt2_writer *w, const qy_value *value, pt2_slot *slot)
     if (!value) return;
     if (value->grid) {
         const qy_dtype type = container_of(&value->grid->format);
-        const void *codes = qy_codes_of_size(value, qy_stored_size(type), w->scratch);
+        const qy_value *table = qy_table_with_codes(w->b->graph, value);
+        const void *codes =
+            qy_codes_of_size(table ? table : value, qy_stored_size(type), w->scratch);
         slot->tensor = store(w, "frozen_param", type, &value->shape, pt2_got(w->b, (void *)codes));
         if (value->grid->count > 1) store_steps(w, value, slot);
     } else if (qy_is_float(value->dtype)) {
