@@ -18,6 +18,7 @@
     X(CHOOSE, "choose")                                                                            \
     X(TRANSPOSE, "reorder")                                                                        \
     X(SUM, "sum of gradients")                                                                     \
+    X(ADD_ROWS, "sum of gradients")                                                                \
     X(CLEAR_TRACES, "clear")                                                                       \
     X(FAKE_QUANT, "fused pass")                                                                    \
     X(FAKE_QUANT_GRAD, "fused pass, gradient")                                                     \
@@ -55,6 +56,7 @@
     X(LEARN_RANGES, "ranges")                                                                      \
     X(AVERAGE_RANGES, "ranges")                                                                    \
     X(LEARN_SCALES, "ranges")                                                                      \
+    X(FOLLOW_FACTOR, "ranges")                                                                     \
     X(FOLLOW_GAINS, "ranges")
 
 #define QY_KERNEL_ID(id, name) QY_KERNEL_##id,

@@ -12,6 +12,7 @@
 //     CHOOSE        (to, if_set, else, bool) size_t: bytes
 //     TRANSPOSE     (to, from)               qy_planes of `cell` floats, each into [columns][rows]
 //     SUM           (to, a, b)               size_t: floats
+//     ADD_ROWS      (to, from)               qy_planes: adds `rows` runs of `columns` floats
 //     CLEAR_TRACES  (qy_group_trace[])       size_t: groups
 typedef struct {
     size_t planes, rows, columns, cell;
@@ -237,7 +238,8 @@ typedef struct {
 } qy_lookup_arguments;
 
 // REFERENCE and its gradient run any operator, a sample at a time. Tensors are the operands and
-// then the outputs. The arguments are their data and then, for the gradient, their gradients.
+// then the outputs. The arguments are their data and then, for the gradient, their gradients. A
+// constant's gradient has a row for each sample too.
 typedef struct {
     const qy_op *op;
     const void *attrs;

@@ -97,4 +97,7 @@ typedef struct {
     const qy_update *update;
 } qy_scales_arguments;
 
+// FOLLOW_FACTOR (qy_group, floats) is qy_group_cover on their extremes. The descriptor is a size_t:
+// floats.
+
 // FOLLOW_GAINS is qy_follow_gains, on a qy_weight_layout and qy_weight_arrays.

@@ -55,3 +55,11 @@ void qy_group_fix_qparams(qy_group *group, qy_qparams qparams) {
 void qy_group_set_range(qy_group *group, float lo, float hi) {
     if (!group->fixed) qy_group_fix_range(group, lo, hi);
 }
+
+void qy_group_cover(qy_group *group, qy_range range) {
+    group->floor = range.lo;
+    group->ceiling = range.hi;
+    group->must_reach_lo = QY_MIN(range.lo, 0);
+    group->must_reach_hi = QY_MAX(range.hi, 0);
+    qy_group_fix_range(group, range.lo, range.hi);
+}

@@ -52,6 +52,9 @@ void qy_group_set_range(qy_group *group, float lo, float hi);
 void qy_group_fix_range(qy_group *group, float lo, float hi);
 void qy_group_fix_qparams(qy_group *group, qy_qparams qparams);
 
+// For a group whose only member is a constant with these extremes.
+void qy_group_cover(qy_group *group, qy_range range);
+
 // What a pass found for a group.
 typedef struct {
     float lo, hi;                 // over all members, before rounding; lo > hi if none was met

@@ -92,11 +92,6 @@ qy_status qy_list_factors(const qy_draft_plan *draft, qy_plan *plan) {
 void qy_plan_follow_factors(const qy_plan *plan) {
     for (int i = 0; i < plan->factors.count; i++) {
         qy_group *group = &plan->groups.at[plan->group_of[plan->factors.at[i]->id]];
-        const qy_range range = qy_data_range(plan->factors.at[i]);
-        group->floor = range.lo;
-        group->ceiling = range.hi;
-        group->must_reach_lo = QY_MIN(range.lo, 0);
-        group->must_reach_hi = QY_MAX(range.hi, 0);
-        qy_group_fix_range(group, range.lo, range.hi);
+        qy_group_cover(group, qy_data_range(plan->factors.at[i]));
     }
 }

@@ -12,8 +12,10 @@
 
 int qy_end_of_parameters(const qy_node *node) {
     const bool is_norm = node->op == &qy_op_batch_norm || qy_has_trait(node, QY_NORMALIZES);
-    return qy_is_layer(node) || is_norm ? node->n_in : 0;
+    return qy_is_layer(node) || is_norm ? node->n_in : qy_is_lookup(node);
 }
+
+static int first_parameter(const qy_node *node) { return qy_is_lookup(node) ? 0 : 1; }
 
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return qy_hash(hash, text, strlen(text) + 1);
@@ -33,7 +35,8 @@ static qy_status claim(qy_labeller *keys, const char *wanted, const char *ending
 // Biases are often all zeros, so theirs includes their weight's.
 static uint64_t origin_of(const qy_labeller *keys, const qy_node *node, int operand) {
     if (!keys->hashes) return 0;
-    uint64_t hash = hash_text(QY_HASH_SEED, qy_is_layer(node) ? "layer" : node->op->name);
+    uint64_t hash =
+        hash_text(QY_HASH_SEED, qy_is_layer(node) || operand == 0 ? "layer" : node->op->name);
     if (operand > 1 && node->in[1])
         hash = keys->parameters[node->in[1]->id].origin + (uint64_t)operand;
     return qy_hash(hash, node->in[operand]->data, qy_sample_size(node->in[operand]));
@@ -68,7 +71,7 @@ static qy_status label_parameter(qy_labeller *keys, const qy_graph *graph, const
         *label = whole->label;
         return QY_OK;
     }
-    const char *ending = *value->name ? "" : operand == 1 ? ".weight" : ".bias";
+    const char *ending = *value->name ? "" : operand <= 1 ? ".weight" : ".bias";
     QY_TRY(claim(keys, *value->name ? value->name : node->name, ending, &label->name, err));
     label->origin = origin_of(keys, node, operand);
     if (planned) return QY_OK;
@@ -86,10 +89,32 @@ qy_status qy_label_parameters(qy_labeller *keys, const qy_graph *graph, qy_error
         if (is_in(graph, keys->unplanned.at[i].value))
             keys->parameters[keys->unplanned.at[i].value->id] = keys->unplanned.at[i].label;
     for (const qy_node *node = graph->first; node; node = node->next)
-        for (int i = 1; i < qy_end_of_parameters(node); i++)
+        for (int i = first_parameter(node); i < qy_end_of_parameters(node); i++)
             if (qy_is_constant(node->in[i]) && !keys->parameters[node->in[i]->id].name)
                 QY_TRY(label_parameter(keys, graph, node, i, planned, err));
     return QY_OK;
+}
+
+// The gain or the offset of a norm that the target decomposes keeps its label.
+static qy_status label_factor(qy_labeller *keys, const qy_plan *plan, const qy_value *x,
+                              qy_error *err) {
+    const qy_node *reader = x->uses->node;
+    qy_label *label = &keys->parameters[x->id];
+    qy_labelled *whole = whole_of(keys, plan->graph, x, qy_has_trait(reader, QY_SUMS) ? 2 : 1);
+    if (whole && qy_sample_size(whole->value) == qy_sample_size(x) &&
+        !plan->units.at[plan->unit_of[reader->id]].smooths) {
+        whole->placed = qy_sample_size(x);
+        *label = whole->label;
+        return QY_OK;
+    }
+    label->origin = qy_hash(QY_HASH_SEED, x->data, qy_sample_size(x));
+    return claim(keys, *x->name ? x->name : reader->name, "", &label->name, err);
+}
+
+bool qy_is_source_parameter(const qy_labeller *keys, const qy_value *value) {
+    for (int i = 0; i < keys->unplanned.count; i++)
+        if (keys->unplanned.at[i].label.name == keys->parameters[value->id].name) return true;
+    return false;
 }
 
 // Tensors. One is known by its name if the source model has that name and no other tensor bears it,
@@ -163,7 +188,7 @@ qy_status qy_list_fitted(qy_labeller *keys, const qy_graph *source, qy_plan *pla
     QY_NEW(keys->groups, arena, plan->groups.count, err);
     *out = (qy_store){0};
     for (const qy_node *node = graph->first; node; node = node->next) {
-        for (int i = 1; i < qy_end_of_parameters(node); i++) {
+        for (int i = first_parameter(node); i < qy_end_of_parameters(node); i++) {
             const qy_value *x = node->in[i];
             if (!qy_is_constant(x) || listed[x->id]) continue;
             listed[x->id] = true;
@@ -173,10 +198,8 @@ qy_status qy_list_fitted(qy_labeller *keys, const qy_graph *source, qy_plan *pla
     }
     for (int i = 0; i < plan->factors.count; i++) {
         const qy_value *x = plan->factors.at[i];
-        qy_label *label = &keys->parameters[x->id];
-        QY_TRY(claim(keys, *x->name ? x->name : x->uses->node->name, "", &label->name, err));
-        label->origin = qy_hash(QY_HASH_SEED, x->data, qy_sample_size(x));
-        const qy_span span = {"param", *label, x->data, qy_sample_size(x)};
+        QY_TRY(label_factor(keys, plan, x, err));
+        const qy_span span = {"param", keys->parameters[x->id], x->data, qy_sample_size(x)};
         QY_TRY(qy_store_add(out, arena, span, err));
     }
     for (int i = 0; i < plan->groups.count; i++) {

@@ -23,12 +23,15 @@ typedef struct {
     qy_label tensors;     // for an array by value id
 } qy_labeller;
 
-// Fitting may change a node's constant operands from 1 up to this one.
+// Fitting may change a node's constant operands from 1 (a lookup's from 0) up to this one.
 int qy_end_of_parameters(const qy_node *node);
 
 // Labels the parameters of a graph, whose values must still be the source model's. After planning,
 // call it again: what it has labelled keeps its label, and so do the pieces of what was split.
 qy_status qy_label_parameters(qy_labeller *keys, const qy_graph *graph, qy_error *err);
+
+// Whether a planned graph's constant stands for one of the source model's parameters.
+bool qy_is_source_parameter(const qy_labeller *keys, const qy_value *value);
 
 // Labels the groups too, and lists all that decides the frozen model. `source` is the unplanned
 // model, and `rescaled` a flag for each value.

@@ -91,9 +91,8 @@ static void attach_gamma_and_beta(qy_lowering *l, fused_pass *s) {
     const qy_fused *f = &s->fused;
     s->in.gain = qy_constant_slot(l->program, f->gamma, QY_READ);
     s->in.offset = qy_constant_slot(l->program, f->beta, QY_READ);
-    if (!l->config->train_norms) return;
-    s->gain_grad = qy_parameter_grad(l, f->gamma, QY_STATE);
-    s->bias_grad = qy_parameter_grad(l, f->beta, QY_STATE);
+    if (f->gamma && qy_trains(l, f->gamma)) s->gain_grad = qy_parameter_grad(l, f->gamma, QY_STATE);
+    if (f->beta && qy_trains(l, f->beta)) s->bias_grad = qy_parameter_grad(l, f->beta, QY_STATE);
     if (s->gain_grad || s->bias_grad)
         s->sums = qy_slot_lasting(l->program, 2 * f->row * sizeof(double));
 }

@@ -79,6 +79,10 @@ static inline qy_value_slots *qy_held(const qy_lowering *l, const qy_value *valu
     return &l->slots_of[value->id];
 }
 
+static inline bool qy_trains(const qy_lowering *l, const qy_value *value) {
+    return l->config->train && l->config->trains && l->config->trains[value->id];
+}
+
 // The plan's group for the value, or -1.
 static inline int qy_group_of(const qy_lowering *l, const qy_value *value) {
     return l->config->plan ? l->config->plan->group_of[value->id] : -1;

@@ -86,8 +86,21 @@ static qy_tensor describe(const reference *r, int tensor) {
     return t;
 }
 
+// A table has its gradient from its lookups and its output layer alone.
+static bool trains(const qy_lowering *l, const qy_node *node, int operand) {
+    const qy_value *value = node->in[operand];
+    return qy_trains(l, value) && qy_sole_use(value);
+}
+
+// A constant's grid follows its values, so its rounding passes every gradient.
+static void add_to_parameter(qy_lowering *l, qy_value *value, qy_slot by_sample) {
+    const qy_planes rows = {1, l->config->samples, qy_value_count(value)};
+    QY_EMIT(l->program, ADD_ROWS, &rows, qy_parameter_grad(l, value, QY_STATE), by_sample);
+}
+
 static bool wants_grad(const qy_lowering *l, const qy_node *node, int operand) {
-    return node->op->grad && is_read(node, operand) && qy_held(l, node->in[operand])->needs_grad;
+    if (!node->op->grad || !is_read(node, operand)) return false;
+    return qy_held(l, node->in[operand])->needs_grad || trains(l, node, operand);
 }
 
 static void lower_grad(qy_lowering *l, void *state) {
@@ -108,12 +121,17 @@ static void lower_grad(qy_lowering *l, void *state) {
     }
     for (int i = 0; i < node->n_in; i++) {
         if (is_read(node, i)) r->slots[i] = qy_recall(l, node->in[i], layout_of(r, i));
-        if (wants_grad(l, node, i)) grads[i] = qy_slot_for(l, node->in[i]);
+        if (wants_grad(l, node, i))
+            grads[i] = qy_slot_new(l->program, l->config->samples * qy_value_count(node->in[i]) *
+                                                   sizeof(float));
     }
     qy_emit(l->program, QY_KERNEL_REFERENCE_GRAD, &r->descriptor, sizeof r->descriptor, r->slots,
             2 * r->n_tensors);
     for (int i = 0; i < node->n_in; i++)
-        if (grads[i]) qy_add_grad(l, node->in[i], layout_of(r, i), grads[i]);
+        if (grads[i] && trains(l, node, i))
+            add_to_parameter(l, node->in[i], grads[i]);
+        else if (grads[i])
+            qy_add_grad(l, node->in[i], layout_of(r, i), grads[i]);
 }
 
 bool qy_lower_reference(qy_lowering *l, qy_node *node) {
@@ -138,6 +156,7 @@ bool qy_lower_reference(qy_lowering *l, qy_node *node) {
         slots[i] = i < node->n_in ? qy_fetch(l, node->in[i], layout_of(r, i))
                                   : qy_slot_for(l, value_at(node, i));
         needs_grad |= i < node->n_in && wants_grad(l, node, i);
+        if (i < node->n_in && trains(l, node, i)) qy_parameter_grad(l, node->in[i], QY_STATE);
     }
     qy_emit(l->program, QY_KERNEL_REFERENCE, &r->descriptor, sizeof r->descriptor, slots, count);
     if (needs_grad) qy_tape(l, lower_grad, r);

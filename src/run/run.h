@@ -55,9 +55,10 @@ typedef struct {
     int samples;
     int threads;       // 0 for all
     bool train;        // lower the backward pass too
-    bool train_norms;  // the gains and offsets of layer and RMS norms are parameters too
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
     bool fixed_parameters; // nor does it need any by weights or biases
+    // Optional, by value id: constants that train besides those of layers and BatchNorms.
+    const bool *trains;
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
     // leave everything quantized.
     bool only_f32;
@@ -118,7 +119,7 @@ qy_group_trace *qy_run_groups(const qy_run *run); // by group
 // dL/dscale for each of an encoding's scales, or NULL if the layer is outside the run.
 float *qy_run_scale_grads(const qy_run *run, int encoding);
 
-// A constant that trains: a layer's weight or bias, or a norm's gamma or beta.
+// A constant that trains: a layer's weight or bias, a norm's gain or offset, or a table.
 typedef struct {
     qy_value *value;
     qy_role role;

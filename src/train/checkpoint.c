@@ -73,6 +73,13 @@ static void offer(pieces *p, qy_saved_array *saved) {
     p->source = saved;
 }
 
+static bool is_of_parameter(const qy_span *span) {
+    static const char *const kinds[] = {"param", "mean", "square", "step_size"};
+    for (size_t i = 0; i < QY_COUNT(kinds); i++)
+        if (strcmp(span->kind, kinds[i]) == 0) return true;
+    return false;
+}
+
 qy_status qy_checkpoint_load(qy_checkpoint *c, const char *prefix, const qy_store *store,
                              qy_error *err) {
     pieces **of;
@@ -95,7 +102,7 @@ qy_status qy_checkpoint_load(qy_checkpoint *c, const char *prefix, const qy_stor
         if (p->source) memcpy(span->data, p->source->bytes.data + p->done, span->size);
         p->done += span->size;
         // Version 1 fitted fewer kinds of parameter.
-        c->replanned |= !p->source && !(c->version_1.data && strcmp(span->kind, "param") == 0);
+        c->replanned |= !p->source && !(c->version_1.data && is_of_parameter(span));
     }
     return QY_OK;
 }

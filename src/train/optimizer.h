@@ -1,4 +1,5 @@
-// SGD with momentum and AdamW, over a fit's weights, biases, gammas and betas.
+// SGD with momentum and AdamW, over a fit's weights and biases, its norms' gains and offsets, and
+// its embedding tables.
 //
 // A rate that the user gives is absolute, as in PyTorch. AdamW's default rate is in steps of each
 // weight's own grid, which is why it needs no tuning.
@@ -15,6 +16,7 @@ typedef struct {
 typedef struct {
     const qy_fit *fit;
     qy_moments *slots; // by value id
+    bool *trains;      // likewise, as qy_run_config has it
     double rate;       // before the schedule
     bool in_steps;
 } qy_optimizer;

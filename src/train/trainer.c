@@ -108,6 +108,7 @@ qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_err
     t->loss = loss;
     qy_run_config config = qy_fit_config(t->fit, batch);
     config.train = true;
+    config.trains = t->optimizer.trains;
     config.fixed_scales = job->options.ranges != QY_RANGES_LEARN;
     config.peers = (qy_peers){job->ranks.count, job->ranks.sum_doubles, job->ranks.context};
     config.hooks = (qy_run_hooks){.loss = loss ? emit_loss : NULL, emit_update, t};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ops/facts.h"
 #include "ops/ops.h"
 #include "stand_ins.h"
 #include "support/check.h"
@@ -20,7 +21,13 @@ typedef struct {
 
 static trainer trainer_make(qy_graph *graph, qy_run_config config, bool live_norm) {
     qy_random random = qy_random_make(5, 0);
-    config.train = config.train_norms = true;
+    qy_error err;
+    bool *trains = qy_arena_alloc(&graph->arena, graph->values.count, sizeof *trains, &err);
+    for (const qy_node *node = graph->first; node; node = node->next)
+        for (int i = 1; qy_has_trait(node, QY_NORMALIZES) && i < node->n_in; i++)
+            if (node->in[i]) trains[node->in[i]->id] = true;
+    config.train = true;
+    config.trains = trains;
     if (!config.samples) config.samples = SAMPLES;
     const size_t count = config.samples * qy_value_count(graph->outputs.at[0].value);
     return (trainer){net_run(graph, config), live_norm,

@@ -32,7 +32,7 @@ static void point_at_sample(const reference_job *job, size_t sample, qy_tensor *
         const size_t at = d->sampled[i] ? sample * tensors[i].count : 0;
         tensors[i].data = (uint8_t *)data[i] + at * qy_element_size(tensors[i].dtype);
         if (!job->grads || !data[count + i]) continue;
-        tensors[i].grad = (float *)data[count + i] + at;
+        tensors[i].grad = (float *)data[count + i] + sample * tensors[i].count;
         if (i < d->n_in) memset(tensors[i].grad, 0, tensors[i].count * sizeof(float));
     }
 }
@@ -66,5 +66,15 @@ static qy_status run(const qy_cpu_call *call, bool grads) {
 static qy_status eval(const qy_cpu_call *call) { return run(call, false); }
 static qy_status grad(const qy_cpu_call *call) { return run(call, true); }
 
+static qy_status add_rows(const qy_cpu_call *call) {
+    const qy_planes *d = call->descriptor;
+    float *restrict to = call->arguments[0];
+    const float *restrict from = call->arguments[1];
+    for (size_t row = 0; row < d->rows; row++, from += d->columns)
+        for (size_t i = 0; i < d->columns; i++) to[i] += from[i];
+    return QY_OK;
+}
+
+const qy_cpu_kernel qy_cpu_ADD_ROWS = {add_rows};
 const qy_cpu_kernel qy_cpu_REFERENCE = {eval, scratch};
 const qy_cpu_kernel qy_cpu_REFERENCE_GRAD = {grad, scratch};

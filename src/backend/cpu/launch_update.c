@@ -156,6 +156,15 @@ static qy_status learn_scales(const qy_cpu_call *call) {
     return QY_OK;
 }
 
+static qy_status follow_factor(const qy_cpu_call *call) {
+    const float *x = call->arguments[1];
+    qy_range range = {INFINITY, -INFINITY};
+    for (size_t i = 0; i < *(const size_t *)call->descriptor; i++)
+        range = (qy_range){fminf(range.lo, x[i]), fmaxf(range.hi, x[i])};
+    qy_group_cover(call->arguments[0], range);
+    return QY_OK;
+}
+
 static qy_status follow_gains(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_weight_arrays, a, call);
     qy_follow_gains(call->descriptor, &a);
@@ -167,4 +176,5 @@ const qy_cpu_kernel qy_cpu_ADAROUND = {adaround};
 const qy_cpu_kernel qy_cpu_LEARN_RANGES = {learn_ranges};
 const qy_cpu_kernel qy_cpu_AVERAGE_RANGES = {average_ranges};
 const qy_cpu_kernel qy_cpu_LEARN_SCALES = {learn_scales};
+const qy_cpu_kernel qy_cpu_FOLLOW_FACTOR = {follow_factor};
 const qy_cpu_kernel qy_cpu_FOLLOW_GAINS = {follow_gains};
