@@ -5,7 +5,8 @@
 #include "graph/weight_scales.h"
 
 // The two losses. A sample is [outer][classes][inner]; SQUARED_ERROR takes the product alone, and
-// passes over elements of the target that are not finite (a mask, say).
+// passes over elements of the target that are not finite (a mask, say). Without labels,
+// CROSS_ENTROPY is the Kullback-Leibler divergence from the teacher, whose share must then be 1.
 typedef struct {
     int64_t samples, outer, classes, inner;
     bool independent;    // the classes have a sigmoid each, not one softmax

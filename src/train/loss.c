@@ -19,6 +19,25 @@ static qy_term term_for(const qy_job *job, int port) {
     return kind == QY_LOSS_DEFAULT ? QY_TERM_TEACHER : QY_TERM_NONE;
 }
 
+static int64_t last_size(const qy_value *value) {
+    return value->shape.rank ? value->shape.dim[value->shape.rank - 1] : 1;
+}
+
+// Whether a layer gives a score for each row of the model's largest embedding table. Some models
+// then scale or cap those scores.
+static bool scores_vocabulary(const qy_graph *model, const qy_value *result) {
+    enum { SMALLEST = 16 }; // a table of token types may be as long as a classifier's output
+    int64_t rows = 0;
+    for (const qy_node *node = model->first; node; node = node->next)
+        if (qy_is_lookup(node)) rows = QY_MAX(rows, node->in[0]->shape.dim[0]);
+    const qy_node *node = result->producer;
+    while (node && (qy_picks(node) || qy_has_trait(node, QY_SCALES | QY_COPIES) ||
+                    node->op == &qy_op_tanh || node->op == &qy_op_log_softmax))
+        node = node->in[0]->producer;
+    return rows >= SMALLEST && last_size(result) == rows && node && node->op == &qy_op_linear &&
+           last_size(node->out[0]) == rows;
+}
+
 static qy_status choose_terms(qy_loss *loss, qy_error *err) {
     const qy_job *job = &loss->fit->job;
     const qy_loss_kind kind = job->options.loss;
@@ -74,9 +93,12 @@ qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, 
     QY_NEW(out->power, arena, count, err);
     QY_TRY(choose_terms(out, err));
     if (out->terms[0] == QY_TERM_CLASSES) QY_TRY(prepare_classes(out, arena, err));
-    for (int i = 0; i < count; i++)
-        if (out->terms[i] == QY_TERM_TEACHER)
-            distil_logits(&out->results.values.at[i], &out->teacher_results.values.at[i]);
+    for (int i = 0; i < count; i++) {
+        if (out->terms[i] != QY_TERM_TEACHER) continue;
+        qy_value **theirs = &out->teacher_results.values.at[i];
+        distil_logits(&out->results.values.at[i], theirs);
+        if (scores_vocabulary(fit->job.model, *theirs)) out->terms[i] = QY_TERM_TOKENS;
+    }
     QY_NEW(out->values, arena, count, err);
     QY_NEW(out->batches, arena, count, err);
     QY_NEW(out->sums, arena, count, err);
@@ -112,7 +134,7 @@ qy_status qy_loss_calibrate(qy_loss *loss, qy_run *run, qy_arena *arena, qy_erro
 static void emit_term(const qy_loss *loss, qy_program *program, int i, qy_slot got, qy_slot grad) {
     const size_t elements = qy_value_count(loss->results.values.at[i]),
                  all = loss->batch * elements;
-    const bool taught = loss->terms[i] == QY_TERM_TEACHER ||
+    const bool taught = loss->terms[i] == QY_TERM_TEACHER || loss->terms[i] == QY_TERM_TOKENS ||
                         (loss->terms[i] == QY_TERM_CLASSES && loss->teacher_share > 0);
     const float *target = taught ? loss->teacher.outputs[i] : loss->values[i];
     qy_slot slots[] = {got,        QY_MIRROR(program, target, all, QY_FED),
@@ -126,6 +148,11 @@ static void emit_term(const qy_loss *loss, qy_program *program, int i, qy_slot g
         d = (qy_loss_descriptor){loss->batch,   layout->outer,     layout->classes,
                                  layout->inner, loss->independent, loss->teacher_share};
         slots[2] = QY_MIRROR(program, loss->classes, d.samples * d.outer * d.inner, QY_FED);
+    } else if (loss->terms[i] == QY_TERM_TOKENS) {
+        const int64_t words = last_size(loss->results.values.at[i]);
+        kernel = QY_KERNEL_CROSS_ENTROPY;
+        d = (qy_loss_descriptor){loss->batch, (int64_t)elements / words, words, 1,
+                                 .teacher_share = 1};
     }
     qy_emit(program, kernel, &d, sizeof d, slots, QY_COUNT(slots));
 }
@@ -143,8 +170,10 @@ void qy_emit_loss(const qy_loss *loss, qy_program *program, const qy_slot *outpu
 
 // What a term's sum over a sample is divided by.
 static double divisor_of(const qy_loss *loss, int i) {
-    if (loss->terms[i] != QY_TERM_CLASSES)
-        return loss->power[i] * (double)QY_MAX(qy_value_count(loss->results.values.at[i]), 1);
+    const qy_value *result = loss->results.values.at[i];
+    const double elements = (double)QY_MAX(qy_value_count(result), 1);
+    if (loss->terms[i] == QY_TERM_TOKENS) return elements / (double)last_size(result);
+    if (loss->terms[i] != QY_TERM_CLASSES) return loss->power[i] * elements;
     const qy_class_layout *layout = qy_labels_classes(loss->fit->job.labels);
     return (double)(layout->outer * layout->inner);
 }

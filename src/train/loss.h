@@ -1,14 +1,21 @@
 // What training minimises: a term for each result of the model, averaged.
 //
 // A result with classes has cross-entropy, against the labels or, by default, against an even mix
-// of the labels and the float model's probabilities. Any other has squared error, against its
-// labels or the float model. Among several, and against the float model, each is taken relative to
-// the result's own power, so that boxes in pixels do not drown scores.
+// of the labels and the float model's probabilities. Logits over a vocabulary that follow the float
+// model have the KL divergence, averaged over tokens. Any other result has squared error, against
+// its labels or the float model. Among several, and against the float model, each is taken relative
+// to the result's own power, so that boxes in pixels do not drown scores.
 #pragma once
 
 #include "train/teacher.h"
 
-typedef enum { QY_TERM_NONE, QY_TERM_CLASSES, QY_TERM_VALUES, QY_TERM_TEACHER } qy_term;
+typedef enum {
+    QY_TERM_NONE,
+    QY_TERM_CLASSES,
+    QY_TERM_VALUES,
+    QY_TERM_TEACHER,
+    QY_TERM_TOKENS
+} qy_term;
 
 typedef struct {
     qy_fit *fit;

@@ -45,8 +45,9 @@ static double position_loss(const qy_cpu_call *call, const qy_loss_arguments *a,
                             int32_t label) {
     const qy_loss_descriptor *d = call->descriptor;
     float *soft = call->team.scratch, *p = soft + d->classes;
+    float soft_divisor = 0;
     if (d->teacher_share > 0)
-        to_probabilities(a->target + at, d->inner, d->classes, d->independent, soft);
+        soft_divisor = to_probabilities(a->target + at, d->inner, d->classes, d->independent, soft);
     const float divisor = to_probabilities(a->got + at, d->inner, d->classes, d->independent, p);
     double sum = 0;
     for (int64_t c = 0; c < d->classes; c++, at += (size_t)d->inner) {
@@ -55,6 +56,7 @@ static double position_loss(const qy_cpu_call *call, const qy_loss_arguments *a,
                             ? (1 - d->teacher_share) * hard + d->teacher_share * soft[c]
                             : hard;
         sum += d->independent ? fmaxf(x, 0) + log1pf(expf(-fabsf(x))) - t * x : t * (divisor - x);
+        if (!a->labels && t > 0) sum += t * (a->target[at] - soft_divisor);
         if (a->grad) a->grad[at] = a->batch->weight * (p[c] - t);
     }
     return sum;
@@ -72,7 +74,8 @@ static qy_status cross_entropy(const qy_cpu_call *call) {
     *a.sums = (qy_loss_sums){0};
     for (int64_t i = 0; i < a.batch->valid * d->outer * d->inner; i++) {
         const int64_t at = i / d->inner * d->classes * d->inner + i % d->inner;
-        if (a.labels[i] >= 0) a.sums->loss += position_loss(call, &a, (size_t)at, a.labels[i]);
+        const int32_t label = a.labels ? a.labels[i] : 0;
+        if (label >= 0) a.sums->loss += position_loss(call, &a, (size_t)at, label);
     }
     return QY_OK;
 }
