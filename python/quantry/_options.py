@@ -51,6 +51,7 @@ class PlanOptions(TypedDict, total=False):
     target: PathLike
     bits: str
     block_size: int
+    cache_bits: int
     recipe: PathLike
     format: Format | Sequence[Format]
     report: PathLike
@@ -78,6 +79,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     max_drop: float
     max_size: int | str
     save_recipe: PathLike
+    also: Mapping[PathLike, PathLike] | str | Sequence[str]
     layers: bool
     precision: Literal["auto", "f32"]
 

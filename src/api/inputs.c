@@ -1,6 +1,7 @@
 // Opens models, rules and data as the task describes them, and leaves each with an arena.
 #include "api/inputs.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "api/outputs.h"
@@ -96,15 +97,7 @@ static qy_status make_variables(const qy_job *job, qy_graph *model, qy_error *er
     return QY_OK;
 }
 
-static qy_status give_shape(const qy_shape_option *given, qy_graph *graph, qy_error *err) {
-    int index = 0;
-    if (given->input)
-        QY_TRY(
-            find_port(graph->inputs.at, graph->inputs.count, "input", given->input, &index, err));
-    else if (graph->inputs.count != 1)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "the model has %d inputs; name one, as IN=1x3x96",
-                       graph->inputs.count);
-    const qy_port *port = &graph->inputs.at[index];
+static qy_status shape_port(const qy_shape_option *given, const qy_port *port, qy_error *err) {
     bool fits = port->shape.rank == given->shape.rank;
     for (int i = 0; fits && i < port->shape.rank; i++)
         fits = port->shape.dim[i] < 0 || port->shape.dim[i] == given->shape.dim[i];
@@ -113,6 +106,23 @@ static qy_status give_shape(const qy_shape_option *given, qy_graph *graph, qy_er
                        qy_shape_text(&port->shape).text, qy_shape_text(&given->shape).text);
     port->value->shape = given->shape;
     return QY_OK;
+}
+
+static qy_status give_shape(const qy_shape_option *given, qy_graph *graph, qy_error *err) {
+    const qy_port *inputs = graph->inputs.at;
+    if (!given->input && graph->inputs.count != 1)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "the model has %d inputs; name one, as IN=1x3x96",
+                       graph->inputs.count);
+    int matches = 0;
+    for (int i = 0; i < graph->inputs.count; i++) {
+        const char *name = inputs[i].name;
+        if (given->input && strcmp(given->input, name) != 0 && fnmatch(given->input, name, 0) != 0)
+            continue;
+        QY_TRY(shape_port(given, &inputs[i], err));
+        matches++;
+    }
+    return matches ? QY_OK
+                   : find_port(inputs, graph->inputs.count, "input", given->input, &matches, err);
 }
 
 typedef struct {

@@ -90,6 +90,9 @@ const qy_option qy_options[] = {
      FITS | INSPECT, INTO(widths, rules.widths)},
     {{"block-size", "N", target, "a scale for each N weights, instead of each channel"},
      FITS | INSPECT, INTO(integer, rules.block_size), 1, QY_MAX_BLOCK},
+    {{"cache-bits", "N", target, "the width of attention's keys and values (default: the "
+      "activations')"},
+     FITS | INSPECT, INTO(integer, fit.cache_bits), 2, QY_MAX_BITS},
     {{"recipe", "FILE", target, "rules for parts of the model", .is_path = true},
      FITS | INSPECT, INTO(text, rules.recipe)},
     {{"format", "onnx|pt2|tflite", target, "obey this format's own rules, though no output file "
@@ -163,6 +166,9 @@ const qy_option qy_options[] = {
     {{"output", "FILE", results, "an .npz of the outputs by name, sample axis first",
       .is_path = true},
      RUN, INTO(another, files), .required_by = RUN},
+    {{"also", "MODEL=FILE", results, "quantize another export of the model alike, such as a decode "
+      "graph; :IN=1x1 after it fixes an input's sizes", .repeats = true},
+     FITS, INTO(further, further)},
     {{"dump", "FILE", results, "an .npz of every tensor's integers, for a .tflite model",
       .is_path = true},
      RUN, INTO(text, dump)},

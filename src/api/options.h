@@ -29,6 +29,13 @@ typedef QY_LIST(const char *) qy_strings;
 typedef QY_LIST(qy_state_option) qy_state_options;
 typedef QY_LIST(qy_shape_option) qy_shape_options;
 
+typedef struct {
+    const char *model, *output; // paths
+    qy_shape_options shapes;
+} qy_further_option;
+
+typedef QY_LIST(qy_further_option) qy_further_options;
+
 // Commands, as bits.
 enum {
     QY_FOR_PTQ = 1 << 0,
@@ -87,4 +94,5 @@ qy_status qy_parse_std(const qy_parse *p);
 qy_status qy_parse_resize(const qy_parse *p);
 qy_status qy_parse_crop(const qy_parse *p);
 qy_status qy_parse_state(const qy_parse *p);
+qy_status qy_parse_further(const qy_parse *p);
 qy_status qy_parse_shape(const qy_parse *p);

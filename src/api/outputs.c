@@ -22,6 +22,10 @@ static qy_status check_destination(const qy_job *job, const char *path, qy_error
         if (same_file(path, read[i]))
             return qy_fail(err, QY_INVALID_ARGUMENT,
                            "is one of this command's inputs; write to another file");
+    for (int i = 0; i < task->further.count; i++)
+        if (same_file(path, task->further.at[i].model))
+            return qy_fail(err, QY_INVALID_ARGUMENT,
+                           "is an input of --also; write to another file");
     qy_arena trial = qy_arena_make(job->arena->allocator);
     qy_draft *draft;
     const qy_status status = qy_draft_open(path, &trial, &draft, err);
@@ -29,11 +33,18 @@ static qy_status check_destination(const qy_job *job, const char *path, qy_error
     return status;
 }
 
+// Each --output, then the file of each --also, and then NULL.
+static const char *path_at(const qy_task *task, int index) {
+    const int further = index - task->files.count;
+    if (further < 0) return task->files.at[index];
+    return further < task->further.count ? task->further.at[further].output : NULL;
+}
+
 qy_status qy_check_destinations(const qy_job *job, qy_error *err) {
     const qy_task *task = job->task;
     qy_strings paths = {0};
-    for (int i = 0; i < task->files.count; i++) {
-        const char *path = task->files.at[i], *companion = NULL;
+    for (int i = 0; path_at(task, i); i++) {
+        const char *path = path_at(task, i), *companion = NULL;
         qy_error of_other_kind; // the output of `run`
         if (qy_companion_path(path, job->arena, &companion, &of_other_kind) == QY_OUT_OF_MEMORY)
             return qy_no_memory(err);
@@ -63,8 +74,8 @@ qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats 
                           qy_error *err) {
     *out = (qy_file_formats){0};
     const qy_file_format *format;
-    for (int i = 0; i < task->files.count; i++) {
-        const char *path = task->files.at[i];
+    for (int i = 0; path_at(task, i); i++) {
+        const char *path = path_at(task, i);
         QY_TRY_AT(qy_format_for_output(path, &format, err), err, "%s", path);
         QY_PUSH(*out, arena, err, format);
     }
@@ -193,12 +204,13 @@ qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
                   .report = &result->report,
                   .bytes = qy_buffer_make(job->arena->allocator),
                   .beside = qy_buffer_make(job->arena->allocator)};
-    for (int i = 0; result->model && i < task->files.count; i++) {
-        const char *path = task->files.at[i];
+    for (int i = 0; result->model && i < task->files.count + result->further.count; i++) {
+        const char *path = path_at(task, i);
+        const int further = i - task->files.count;
+        const qy_graph *model = further < 0 ? result->model : result->further.at[further];
         for (const qy_file_format *format = result->formats.at[i]; format;
              format = format->companion) {
-            const qy_status made =
-                qy_write_as(format, result->model, result, path, &d.bytes, &d.beside, err);
+            const qy_status made = qy_write_as(format, model, result, path, &d.bytes, &d.beside, err);
             QY_TRY(draft(&d, path, made, err));
             if (format->companion) QY_TRY(qy_companion_path(path, job->arena, &path, err));
         }

@@ -6,7 +6,7 @@
 // Refuses a path that cannot be written, or that the command also reads.
 qy_status qy_check_destinations(const qy_job *job, qy_error *err);
 
-// The format of each --output, in order, and then each --format.
+// The format of each --output, in order, then of each --also, and then each --format.
 qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats *out,
                           qy_error *err);
 

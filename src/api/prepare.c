@@ -2,6 +2,7 @@
 // before the first sample is fitted.
 #include <math.h>
 
+#include "api/further.h"
 #include "api/holdout.h"
 #include "api/outputs.h"
 #include "api/quantize.h"
@@ -143,6 +144,7 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     qy_hold_samples_back(job);
     QY_TRY(qy_feed_start_audit(job->feed, job->model, err));
     QY_TRY(plan_and_rehearse(job, fit, err));
+    QY_TRY(qy_fit_further_graphs(job, *fit, NULL, err));
     QY_TRY(check_eval_data(job, err));
     const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
     QY_TRY(qy_choose_rotation(job, &job->task->goal, err));

@@ -1,6 +1,7 @@
 // The ptq and qat commands, and the way from a finished fit to a result: freeze, score, write.
 #include "api/quantize.h"
 
+#include "api/further.h"
 #include "api/holdout.h"
 #include "api/outputs.h"
 
@@ -27,6 +28,7 @@ qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *hist
                           qy_result *result, qy_error *err) {
     qy_report *report = &result->report;
     QY_TRY(qy_freeze_and_report(fit, true, &result->arena, report, &result->model, err));
+    QY_TRY(qy_fit_further_graphs(job, fit, result, err));
     result->writing.missing = qy_rules_missing_kernels(job->rules);
     result->writing.dialect = qy_rules_dialect(job->rules);
     QY_TRY(qy_list_formats(job->task, &result->arena, &result->formats, err));

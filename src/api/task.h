@@ -22,6 +22,7 @@ struct qy_task {
     qy_strings files, formats, outputs;
     qy_state_options states;
     qy_shape_options shapes;
+    qy_further_options further;
     const char *report, *title, *dump, *save_recipe;
     enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT } io;
     bool no_labels, layers, variables;
@@ -48,10 +49,11 @@ typedef QY_LIST(const qy_file_format *) qy_file_formats;
 struct qy_result {
     qy_arena arena;
     qy_report report;
-    qy_graph *model;          // what can be exported, or NULL
-    qy_file_formats formats;  // those whose rules the model obeys
-    qy_write_options writing; // without a path or warnings
-    qy_buffer rendered;       // the text or file last returned to the caller
+    qy_graph *model;             // what can be exported, or NULL
+    QY_LIST(qy_graph *) further; // one for each --also; they last only as long as the job
+    qy_file_formats formats;     // those whose rules the model obeys
+    qy_write_options writing;    // without a path or warnings
+    qy_buffer rendered;          // the text or file last returned to the caller
 };
 
 qy_status qy_do_quantize(qy_job *job, qy_result *result, qy_error *err);

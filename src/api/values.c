@@ -238,7 +238,7 @@ qy_status qy_parse_state(const qy_parse *p) {
     return QY_OK;
 }
 
-qy_status qy_parse_shape(const qy_parse *p) {
+static qy_status add_shape(const qy_parse *p, qy_shape_options *shapes) {
     const char *equals = strrchr(p->text, '=');
     qy_shape_option given = {0};
     given.shape.rank = scan_sizes(equals ? equals + 1 : p->text, given.shape.dim, QY_MAX_RANK);
@@ -246,6 +246,23 @@ qy_status qy_parse_shape(const qy_parse *p) {
         return refuse(p, "all the sizes of an input, as in 1x3x96x96 or image=1x3x96x96");
     if (equals) given.input = qy_strndup(&p->task->arena, p->text, (size_t)(equals - p->text));
     if (equals && !given.input) return qy_no_memory(p->err);
-    QY_PUSH(p->task->shapes, &p->task->arena, p->err, given);
+    QY_PUSH(*shapes, &p->task->arena, p->err, given);
+    return QY_OK;
+}
+
+qy_status qy_parse_shape(const qy_parse *p) { return add_shape(p, p->field); }
+
+qy_status qy_parse_further(const qy_parse *p) {
+    char *model = qy_strdup(&p->task->arena, p->text);
+    if (!model) return qy_no_memory(p->err);
+    char *output = strchr(model, '='), *rest;
+    if (!output || output == model || !output[1] || output[1] == ':')
+        return refuse(p, "a float export and the file to write, as decode.onnx=decode.q.onnx");
+    *output++ = '\0';
+    qy_further_option given = {model, strtok_r(output, ":", &rest)};
+    for (qy_parse part = *p; (part.text = strtok_r(NULL, ":", &rest));)
+        QY_TRY(add_shape(&part, &given.shapes));
+    QY_PUSH(p->task->further, &p->task->arena, p->err, given);
+    p->task->fit.has_further_graphs = true;
     return QY_OK;
 }

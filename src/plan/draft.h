@@ -20,6 +20,7 @@ typedef struct {
     qy_masking masking;
     int outer_bits; // if it was widened as a part of a norm: the width that the norm has outside
     bool among_floats; // it stays float only because its neighbours do
+    bool is_cache;     // it moves attention's keys or values, at the cache's width
     bool is_table;     // it reads a quantized embedding table
 } qy_node_draft;
 
@@ -50,6 +51,7 @@ typedef struct {
     qy_arena *scratch;
     qy_error *err;
     qy_node_draft *nodes; // by the ids that nodes have before any requantize is added
+    bool *cache_outputs;  // by output port
     QY_LIST(qy_member *) members;
     QY_LIST(qy_node *) smoothers; // the multiplications that qy_add_smoothers added
     qy_map choices[2];            // by name: those for any operator, and those for one
@@ -62,7 +64,8 @@ qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
 qy_status qy_add_smoothers(qy_draft_plan *draft);
 qy_status qy_form_units(qy_draft_plan *draft);
-qy_status qy_keep_float(qy_draft_plan *draft); // a step of qy_form_units
+qy_status qy_keep_float(qy_draft_plan *draft);   // a step of qy_form_units
+qy_status qy_narrow_cache(qy_draft_plan *draft); // likewise
 void qy_find_tables(const qy_draft_plan *draft);
 qy_status qy_find_masks(qy_draft_plan *draft);
 qy_status qy_join_groups(qy_draft_plan *draft);

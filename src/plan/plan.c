@@ -193,7 +193,8 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
         QY_TRY(qy_map_put(&draft->choices[choice->op != NULL], draft->scratch, choice->node,
                           (void *)choice, draft->err));
     }
-    QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
+    const bool checks = !draft->request->borrows_recipe;
+    if (checks) QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
     QY_TRY(qy_expose_masks(graph, draft->err));
     QY_TRY(qy_rewrite_for_target(graph, draft->request->rules, draft->err));
     QY_TRY(qy_add_smoothers(draft));
@@ -205,7 +206,7 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     QY_NEW(*out, &graph->arena, 1, draft->err);
     (*out)->graph = graph;
     QY_TRY(tabulate(draft, *out));
-    return qy_review_recipe(draft, *out);
+    return checks ? qy_review_recipe(draft, *out) : QY_OK;
 }
 
 qy_status qy_plan_make(qy_graph *graph, const qy_plan_request *request, qy_plan **out,

@@ -74,6 +74,8 @@ typedef struct {
     const qy_feedback *feedback; // the two ends share a group
     int n_feedback;
     qy_warnings *warnings;
+    int cache_bits;      // of attention's keys and values; 0 for the usual
+    bool borrows_recipe; // so a rule may match nothing
 } qy_plan_request;
 
 // Plans a simplified graph in which every BatchNorm has a fold target. It first applies the

@@ -65,7 +65,11 @@ static qy_status grid_result(qy_joiner *j, qy_port *port, qy_member **member) {
     qy_value *value = port->value;
     *member = j->sources[value->id].own;
     if (value->dtype != QY_F32 || qy_is_constant(value)) return QY_OK;
-    const qy_settings told = qy_settings_for_port(j->draft->request->rules, port, false);
+    qy_settings told = qy_settings_for_port(j->draft->request->rules, port, false);
+    if (j->draft->cache_outputs[port - j->draft->graph->outputs.at]) {
+        told.widths.activations = j->draft->request->cache_bits;
+        told.widths_chosen = true;
+    }
     if (told.keep_float) {
         *member = NULL;
         QY_TRY(qy_as_floats(j, value, NULL, &value));

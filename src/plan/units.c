@@ -209,6 +209,7 @@ qy_status qy_form_units(qy_draft_plan *draft) {
     QY_TRY(consult_rules(draft));
     absorb_norms(draft);
     QY_TRY(qy_keep_float(draft));
+    QY_TRY(qy_narrow_cache(draft));
     for (const qy_node *node = graph->last; node; node = node->previous)
         demands[node->id] = demand_on(draft, node, demands);
     for (qy_node *node = graph->first; node; node = node->next) {

@@ -112,7 +112,8 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
     if (job->rotates) QY_TRY(qy_rotate(fit->graph, err));
     QY_TRY(own_parameters(fit->graph, job->options.effort != QY_EFFORT_FAST, err));
     if (unrolled) QY_TRY(qy_decompose(fit->graph, is_recurrent, NULL, err));
-    fit->keys = (qy_labeller){&fit->arena, .hashes = job->options.checkpoint != NULL};
+    fit->keys = (qy_labeller){&fit->arena,
+                              .hashes = job->options.checkpoint || job->options.has_further_graphs};
     QY_TRY(qy_label_parameters(&fit->keys, fit->graph, err));
     const qy_plan_request request = {
         .rules = job->rules,
@@ -121,6 +122,8 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
         .feedback = job->feedback,
         .n_feedback = job->n_feedback,
         .warnings = job->warnings,
+        .cache_bits = job->options.cache_bits,
+        .borrows_recipe = job->is_further_graph,
     };
     QY_TRY(qy_plan_make(fit->graph, &request, &fit->plan, err));
     if (job->options.train) QY_TRY(qy_graph_own_constants(fit->graph, true, err));

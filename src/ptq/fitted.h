@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     qy_arena *arena;
-    bool hashes; // origins take a pass over the weights, and only checkpoints need them
+    bool hashes; // origins take a pass over the weights, and few jobs need them
     qy_map taken;
     QY_LIST(qy_labelled) unplanned;
     qy_label *parameters; // by value id; without a name for other values

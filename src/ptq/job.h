@@ -42,6 +42,8 @@ typedef struct {
     qy_effort effort;
     unsigned without; // qy_method bits
     bool sketch;      // calibration stops once it has the ranges, which is enough to compare plans
+    int cache_bits;   // 0 for the activations' width
+    bool has_further_graphs; // other exports will take the fit over; see transfer.h
     uint64_t seed;
     int threads;
     bool only_f32;
@@ -80,6 +82,7 @@ typedef struct qy_job {
     const qy_graph *model; // for a fit: float, simplified, and bound to the data's shapes
     // Reads it again, as it was before it was simplified; `home` keeps it.
     qy_status (*reread)(const struct qy_job *job, qy_arena *home, qy_graph **out, qy_error *err);
+    bool is_further_graph; // the recipe was written for another export of the model
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;

@@ -21,8 +21,7 @@ typedef struct {
 
 static trainer trainer_make(qy_graph *graph, qy_run_config config, bool live_norm) {
     qy_random random = qy_random_make(5, 0);
-    qy_error err;
-    bool *trains = qy_arena_alloc(&graph->arena, graph->values.count, sizeof *trains, &err);
+    bool *trains = qy_alloc(&graph->arena, graph->values.count, sizeof *trains);
     for (const qy_node *node = graph->first; node; node = node->next)
         for (int i = 1; qy_has_trait(node, QY_NORMALIZES) && i < node->n_in; i++)
             if (node->in[i]) trains[node->in[i]->id] = true;
