@@ -2,7 +2,7 @@ version: 1
 name: cortex-m
 summary: Arm Cortex-M, with the CMSIS-NN kernels
 device: CMSIS-NN kernels
-extends: [parts/common, parts/tflite-micro]
+extends: [parts/common, parts/tflite-micro, parts/whole-lstm]
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/cortex_m/quantizer
 widths: [w8a8]
@@ -38,6 +38,11 @@ rules:
     npu: true
     source: quantizer
     confirmed: ExecuTorch 1.6.0
+  - formats: tflite
+    ops: lstm
+    npu: true
+    source: TFLite Micro's kernels/cmsis_nn
+    confirmed: no
   - missing_kernels: [gelu, gelu_tanh, exp, log]
     source: TFLite Micro's reference kernels
     confirmed: TFLite Micro 0.dev20261023182759

@@ -2,7 +2,7 @@ version: 1
 name: litert
 summary: LiteRT (TensorFlow Lite) and TFLite Micro, fully integer
 device: integer kernels
-extends: [parts/common, formats/tflite]
+extends: [parts/common, formats/tflite, parts/whole-lstm]
 sources:
   spec: TensorFlow 2307c340, tensorflow/lite/g3doc/performance/quantization_spec.md
 widths: [w8a8, w4a8, w8a16]

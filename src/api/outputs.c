@@ -6,6 +6,7 @@
 
 #include "api/inputs.h"
 #include "base/file.h"
+#include "ops/ops.h"
 
 static bool same_file(const char *a, const char *b) {
     struct stat one, other;
@@ -108,6 +109,19 @@ static qy_status warn_of_variables(const qy_file_format *format, const qy_graph 
     return QY_OK;
 }
 
+static qy_status check_lstms(const qy_file_format *format, const qy_graph *model, qy_error *err) {
+    if (strcmp(format->name, qy_tflite_format.name) == 0) return QY_OK;
+    for (const qy_node *node = model->first; node; node = node->next) {
+        const qy_recurrent_attrs *a = node->op == &qy_op_lstm ? node->attrs : NULL;
+        if (a && (a->cell_exponent || a->cell_clip > 0))
+            return qy_fail(err, QY_UNSUPPORTED,
+                           "node '%s' is TFLite's integer LSTM, which a %s file cannot hold; "
+                           "quantize the float model with that file among the outputs",
+                           node->name, format->extension);
+    }
+    return QY_OK;
+}
+
 qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_result *result,
                       const char *path, qy_buffer *out, qy_buffer *beside, qy_error *err) {
     qy_report *report = &result->report;
@@ -115,6 +129,7 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
         QY_TRY(qy_warn(&report->warnings, err,
                        "without a --target, the program runs in PyTorch but ExecuTorch's backends "
                        "take little of it; name yours, such as xnnpack"));
+    QY_TRY(check_lstms(format, model, err));
     QY_TRY(warn_of_variables(format, model, &report->warnings, err));
     qy_write_options options = result->writing;
     options.path = path;
@@ -210,7 +225,8 @@ qy_status qy_deliver(const qy_job *job, qy_result *result, qy_error *err) {
         const qy_graph *model = further < 0 ? result->model : result->further.at[further];
         for (const qy_file_format *format = result->formats.at[i]; format;
              format = format->companion) {
-            const qy_status made = qy_write_as(format, model, result, path, &d.bytes, &d.beside, err);
+            const qy_status made =
+                qy_write_as(format, model, result, path, &d.bytes, &d.beside, err);
             QY_TRY(draft(&d, path, made, err));
             if (format->companion) QY_TRY(qy_companion_path(path, job->arena, &path, err));
         }

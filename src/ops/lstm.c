@@ -34,6 +34,8 @@ QY_WIDE static void forward_one(const qy_step_in_time *s, int64_t b) {
         const inflow in = inflow_of(sums, n, j, clip, coupled);
         next_c[j] = in.f * c[j] + in.i * in.g;
     }
+    const float bound = s->attrs->cell_clip;
+    for (int64_t j = 0; j < n && bound > 0; j++) next_c[j] = qy_clip(next_c[j], -bound, bound);
     peep(s, OUTPUT, sums + OUTPUT * n, next_c);
     for (int64_t j = 0; j < n; j++)
         next_h[j] = qy_gate(sums[OUTPUT * n + j], clip) * qy_tanh(next_c[j]);
@@ -74,6 +76,8 @@ QY_WIDE static void backward_one(const qy_step_in_time *s, int64_t b) {
         dc[j] = d_next_c[j] + d_next_h[j] * o * (1 - t * t);
     }
     peep(s, OUTPUT, dc, d_sums + OUTPUT * n);
+    for (int64_t j = 0; j < n && s->attrs->cell_clip > 0; j++)
+        if (fabsf(next_c[j]) >= s->attrs->cell_clip) dc[j] = 0;
     through_inflow(s, sums, s->before + cell, dc, d_sums + INPUT * n, d_sums + FORGET * n,
                    d_sums + CANDIDATE * n);
     peep(s, INPUT, dc, d_sums + INPUT * n);

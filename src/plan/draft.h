@@ -18,7 +18,7 @@ typedef struct {
     const char *reason;   // why it stays float; NULL if it has no float work to do
     qy_node *head, *next; // the main node of its unit, and the node that the unit absorbs after it
     qy_masking masking;
-    int outer_bits; // if it was widened as a part of a norm: the width that the norm has outside
+    int outer_bits;    // if it was widened as a part of a norm: the width that the norm has outside
     bool among_floats; // it stays float only because its neighbours do
     bool is_cache;     // it moves attention's keys or values, at the cache's width
     bool is_table;     // it reads a quantized embedding table
@@ -61,7 +61,7 @@ const qy_choice *qy_choice_for(const qy_draft_plan *draft, const qy_node *node);
 
 // The stages, in order. The graph is tidy throughout, except after qy_join_groups.
 qy_status qy_expose_masks(qy_graph *graph, qy_error *err);
-qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err);
+qy_status qy_rewrite_for_target(qy_graph *graph, const qy_plan_request *request, qy_error *err);
 qy_status qy_add_smoothers(qy_draft_plan *draft);
 qy_status qy_form_units(qy_draft_plan *draft);
 qy_status qy_keep_float(qy_draft_plan *draft);   // a step of qy_form_units

@@ -196,7 +196,7 @@ static qy_status make(qy_draft_plan *draft, qy_plan **out) {
     const bool checks = !draft->request->borrows_recipe;
     if (checks) QY_TRY(qy_recipe_check(draft->request->rules, graph, draft->err));
     QY_TRY(qy_expose_masks(graph, draft->err));
-    QY_TRY(qy_rewrite_for_target(graph, draft->request->rules, draft->err));
+    QY_TRY(qy_rewrite_for_target(graph, draft->request, draft->err));
     QY_TRY(qy_add_smoothers(draft));
     QY_TRY(warn_of_symbolic_sizes(draft));
     QY_TRY(qy_form_units(draft));

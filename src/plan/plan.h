@@ -73,6 +73,7 @@ typedef struct {
     int n_choices;
     const qy_feedback *feedback; // the two ends share a group
     int n_feedback;
+    bool trains; // so an LSTM stays unrolled, and trains with the rounding of each step
     qy_warnings *warnings;
     int cache_bits;      // of attention's keys and values; 0 for the usual
     bool borrows_recipe; // so a rule may match nothing

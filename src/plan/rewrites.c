@@ -1,13 +1,26 @@
-// The rewrites that a target asks for before planning. Both keep the graph's function.
+// The rewrites that a target asks for before planning. All keep the graph's function.
+#include <string.h>
+
 #include "ops/ops.h"
 #include "passes/decompose.h"
 #include "passes/passes.h"
+#include "passes/roll.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
 
 static bool wants_decomposed(const void *rules, const qy_node *node) {
     const qy_settings settings = qy_settings_for(rules, node);
     return settings.decompose && !settings.keep_float && settings.integer != QY_INTEGER_NEVER;
+}
+
+// The integer LSTM has 8-bit weights and results.
+static bool wants_rolled(const void *context, const qy_node *node) {
+    const qy_plan_request *request = context;
+    for (int i = 0; i < request->n_choices; i++)
+        if (strcmp(request->choices[i].node, node->name) == 0) return false;
+    const qy_settings settings = qy_settings_for(request->rules, node);
+    return settings.whole && !qy_why_float(&settings) && settings.widths.weights == 8 &&
+           settings.widths.activations == 8;
 }
 
 static bool could_absorb(const qy_rules *rules, const qy_value *branch, const qy_node *activation) {
@@ -47,8 +60,10 @@ static qy_status move_onto_branches(qy_graph *graph, qy_node *concat, qy_node *a
     return QY_OK;
 }
 
-qy_status qy_rewrite_for_target(qy_graph *graph, const qy_rules *rules, qy_error *err) {
+qy_status qy_rewrite_for_target(qy_graph *graph, const qy_plan_request *request, qy_error *err) {
+    const qy_rules *rules = request->rules;
     QY_TRY(qy_decompose(graph, wants_decomposed, rules, err));
+    if (!request->trains) QY_TRY(qy_roll_lstms(graph, wants_rolled, request, err));
     for (qy_node *node = graph->first; node; node = node->next) {
         qy_node *activation = node->op == &qy_op_concat ? movable_activation(rules, node) : NULL;
         if (activation) QY_TRY(move_onto_branches(graph, node, activation, err));

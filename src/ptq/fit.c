@@ -121,6 +121,7 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
         .n_choices = job->n_choices,
         .feedback = job->feedback,
         .n_feedback = job->n_feedback,
+        .trains = job->options.train,
         .warnings = job->warnings,
         .cache_bits = job->options.cache_bits,
         .borrows_recipe = job->is_further_graph,

@@ -9,6 +9,7 @@ widths: [w8a8, w4a8, w8a16]
 pt2: [marked, unfused, mean_as_sum, planar, bmm]
 rules:
   - npu: false
+    whole_lstm: false
     source: vela
     confirmed: Vela 5.2.0
   - ops: [views, transpose, concat, split, slice, gather, gather_elements, gather_nd, scatter_nd,

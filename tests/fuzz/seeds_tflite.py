@@ -12,7 +12,7 @@ folder = Path(sys.argv[1])
 for case in CASES:
     program = build_program(*case.values)
     program.write(folder / "whole").unlink()
-    if len(program.model.subgraphs) > 1:
+    if len(program.model.subgraphs) > 1 or program.graph.operators[-1].intermediates:
         (folder / f"{case.id}.tflite").write_bytes(pack(program.model))
         continue
     for output in program.graph.outputs:

@@ -315,6 +315,27 @@ def lstm(p):
     return p.UNIDIRECTIONAL_SEQUENCE_LSTM(p.input(6, 3), *operands, table=table)
 
 
+@cases(INT8)
+def integer_lstm(p):
+    for time_major, exponent, clip in (False, -11, 1.5), (True, -9, 0), (False, -15, 0):
+        x, grid = p.input(6, 3), p.grid(1.0)
+        (weights, biases), (recurrent, _) = (
+            zip(*(p.parameters(x, 4, width, per_channel=False) for _ in range(4)), strict=True)
+            for width in (3, 4)
+        )
+        states = p.tensor(INT8, (6 if time_major else 1, 4), grid), None
+        states = states[0], p.tensor(np.int16, states[0].shape, (2.0**exponent, 0))
+        for state in states:
+            state.isVariable = True
+        how = {"fusedActivationFunction": TANH, "cellClip": clip, "timeMajor": time_major}
+        operands = *weights, *recurrent, *[None] * 3, *biases, None, None, *states, *[None] * 4
+        table = options("UnidirectionalSequenceLSTM", **how)
+        y = p.UNIDIRECTIONAL_SEQUENCE_LSTM(x, *operands, table=table, grid=grid)
+        p.graph.operators[-1].intermediates = [p.index(p.tensor(INT8, [0], grid)) for _ in range(5)]
+        y.shape = [1, 6, 4]
+        yield y
+
+
 @cases(FLOAT)
 def loop(p):
     """A recurrent layer as Keras 3 converts it: each step's result goes into a list."""

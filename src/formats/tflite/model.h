@@ -109,6 +109,7 @@ typedef struct {
     const qy_qparams *steps;
     size_t n_steps; // 0 unless it is quantized
     int axis;
+    bool is_state;       // an LSTM keeps it from one call to the next
     bool resource;       // the handle of a variable
     int variable;        // on an input or an output, as in qy_port
     const char *trouble; // why it cannot be used, or NULL
@@ -121,7 +122,7 @@ typedef struct {
     const qy_tfl_kind *kind; // NULL for one that Quantry does not know
     const char *name;        // of its kind
     int version;
-    qy_tfl_indices in, out;
+    qy_tfl_indices in, out, intermediates;
     int32_t option[QY_TFL_OPTIONS];
     qy_shape list;
     const char *text;

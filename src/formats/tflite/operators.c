@@ -63,7 +63,7 @@ static const qy_tfl_kind kinds[] = {
     READ(32,  Convolution2DTransposeBias, mediapipe, 1, 0, 0, OWN, biased_deconv),
     BOTH(9,   FULLY_CONNECTED,     dense,     1, 4, 7, OWN,    linear, dense, dense),
     BOTH(126, BATCH_MATMUL,        matmul,    1, 2, 3, OWN,    matmul, matmul, plain),
-    READ(44,  UNIDIRECTIONAL_SEQUENCE_LSTM, lstm, 1, 0, 0, OWN, lstm),
+    READ(44,  UNIDIRECTIONAL_SEQUENCE_LSTM, lstm, 1, 1, 0, OWN, lstm),
     BOTH(1,   AVERAGE_POOL_2D,     pool,      1, 2, 3, SHARED, avg_pool, pool, pool),
     BOTH(17,  MAX_POOL_2D,         pool,      1, 2, 3, SHARED, max_pool, pool, pool),
     BOTH(23,  RESIZE_BILINEAR,     bilinear,  1, 2, 4, SHARED, resize, resize, resize),

@@ -99,7 +99,7 @@ static const char *find_trouble(qy_flat_table table, qy_tfl_tensor *tensor) {
     if (!tensor->packed && !qy_tfl_type_of(type, &tensor->dtype))
         return "has an element type that Quantry does not read";
     if (qy_flat_get(table, TENSOR_EXTERNAL, 4, 0)) return "is stored in another file";
-    if (qy_flat_get(table, TENSOR_VARIABLE, 1, 0)) return "keeps state from one call to the next";
+    tensor->is_state = qy_flat_get(table, TENSOR_VARIABLE, 1, 0);
     return NULL;
 }
 
@@ -172,6 +172,7 @@ static void parse_custom(qy_flat_table table, qy_tfl_operator *op) {
 static qy_status parse_operator(parser *p, qy_flat_table table, qy_tfl_operator *op) {
     QY_TRY(parse_indices(p, table, OPERATOR_INPUTS, -1, &op->in));
     QY_TRY(parse_indices(p, table, OPERATOR_OUTPUTS, 0, &op->out));
+    QY_TRY(parse_indices(p, table, OPERATOR_INTERMEDIATES, 0, &op->intermediates));
     const qy_flat_table entry =
         qy_flat_item(p->codes, (uint32_t)qy_flat_get(table, OPERATOR_CODE, 4, 0));
     const int64_t narrow = qy_flat_get(entry, CODE_NARROW, 1, 0);

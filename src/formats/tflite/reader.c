@@ -49,6 +49,8 @@ static qy_value *value_of(qy_tfl_reader *r, int index) {
     const qy_tfl_tensor *tensor = &r->model->tensors.at[index];
     if (tensor->trouble)
         qy_builder_fail(&r->b, QY_UNSUPPORTED, "it %s", tensor->trouble);
+    else if (tensor->is_state)
+        qy_builder_fail(&r->b, QY_UNSUPPORTED, "it keeps state from one call to the next");
     else if (!tensor->data.size && qy_shape_count(&tensor->shape))
         qy_builder_fail(&r->b, QY_INVALID_MODEL,
                         "it has no data, and no earlier operator computes it");
@@ -381,6 +383,10 @@ static qy_status read_model(qy_tfl_reader *r, const qy_read_options *options) {
                       &(qy_port){tensor->name, y, dtype, y->shape, .variable = tensor->variable});
     }
     QY_TRY(r->b.status);
+    if (r->forgets)
+        QY_TRY(qy_warn(options->warnings, err,
+                       "an LSTM takes one step in each call; Quantry starts every call from "
+                       "zeros, where LiteRT goes on from the last one"));
     if (r->hybrid)
         QY_TRY(qy_warn(options->warnings, err,
                        "this model stores integer weights for float operators; it is read as a "

@@ -15,7 +15,8 @@ struct qy_tfl_reader {
     size_t file_size, unpacked; // bytes; and elements of constants so far
     int n_read;                 // operators, with each step of a loop counted
     bool resized;               // an input has another shape than the file declares
-    bool hybrid;                // some float operator has integer weights
+    bool forgets; // an LSTM takes one step in each call, and so is meant to keep its state
+    bool hybrid;  // some float operator has integer weights
 
     const qy_tfl_operator *op;
     const qy_node *earlier; // the last node that an earlier result stands on

@@ -83,11 +83,13 @@ static int buffer_of(const qy_tfl_model *model, int index, int *n_constants) {
 }
 
 static void add_tensor(qy_buffer *out, size_t from, const qy_tfl_tensor *tensor, int buffer) {
-    const unsigned slots = UP_TO(tensor->n_steps ? TENSOR_QUANTIZATION : TENSOR_NAME);
+    const unsigned slots = UP_TO(tensor->n_steps ? TENSOR_QUANTIZATION : TENSOR_NAME) |
+                           (tensor->is_state ? BIT(TENSOR_VARIABLE) : 0);
     const size_t table = qy_flat_add_table(out, from, slots);
     qy_flat_set(out, AT(table, TENSOR_TYPE),
                 tensor->resource ? RESOURCE_TYPE : qy_tfl_type_code(tensor->dtype));
     qy_flat_set(out, AT(table, TENSOR_BUFFER), buffer);
+    if (tensor->is_state) qy_flat_set(out, AT(table, TENSOR_VARIABLE), true);
     add_shape(out, AT(table, TENSOR_SHAPE), &tensor->shape);
     qy_flat_add_string(out, AT(table, TENSOR_NAME), tensor->name);
     if (tensor->n_steps) add_steps(out, AT(table, TENSOR_QUANTIZATION), tensor);
@@ -111,10 +113,14 @@ static void add_options(qy_buffer *out, size_t from, const qy_tfl_operator *op) 
 static void add_operator(qy_buffer *out, size_t from, const qy_tfl_operator *op, int code) {
     const int tag = op->kind->options->tag;
     const size_t table =
-        qy_flat_add_table(out, from, UP_TO(tag ? OPERATOR_OPTIONS : OPERATOR_OUTPUTS));
+        qy_flat_add_table(out, from,
+                          UP_TO(tag ? OPERATOR_OPTIONS : OPERATOR_OUTPUTS) |
+                              (op->intermediates.count ? BIT(OPERATOR_INTERMEDIATES) : 0));
     qy_flat_set(out, AT(table, OPERATOR_CODE), code);
     add_indices(out, AT(table, OPERATOR_INPUTS), &op->in);
     add_indices(out, AT(table, OPERATOR_OUTPUTS), &op->out);
+    if (op->intermediates.count)
+        add_indices(out, AT(table, OPERATOR_INTERMEDIATES), &op->intermediates);
     if (!tag) return;
     qy_flat_set(out, AT(table, OPERATOR_TAG), tag);
     add_options(out, AT(table, OPERATOR_OPTIONS), op);

@@ -118,6 +118,10 @@ void qy_tfl_put_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor) {
     append(w, &w->op.in, add_tensor(w, tensor));
 }
 
+void qy_tfl_put_intermediate(qy_tfl_writer *w, qy_tfl_tensor tensor) {
+    append(w, &w->op.intermediates, add_tensor(w, tensor));
+}
+
 static qy_status push_operator(qy_tfl_writer *w) {
     QY_PUSH(w->model.operators, w->scratch, w->b.err, w->op);
     return QY_OK;
@@ -128,12 +132,16 @@ static void end_operator(qy_tfl_writer *w, int result) {
     if (w->b.status == QY_OK) qy_builder_note(&w->b, push_operator(w));
 }
 
-int qy_tfl_end(qy_tfl_writer *w, qy_dtype dtype, const qy_grid *grid) {
-    const qy_tfl_tensor tensor = {w->node->name, dtype, .shape = w->node->out[0]->shape,
-                                  .steps = grid ? grid->qparams : NULL, .n_steps = grid != NULL};
+int qy_tfl_end_in(qy_tfl_writer *w, qy_tfl_tensor tensor) {
     const int result = add_tensor(w, tensor);
     end_operator(w, result);
     return result;
+}
+
+int qy_tfl_end(qy_tfl_writer *w, qy_dtype dtype, const qy_grid *grid) {
+    const qy_tfl_tensor tensor = {w->node->name, dtype, .shape = w->node->out[0]->shape,
+                                  .steps = grid ? grid->qparams : NULL, .n_steps = grid != NULL};
+    return qy_tfl_end_in(w, tensor);
 }
 
 void qy_tfl_begin(qy_tfl_writer *w, const char *kind, const qy_grid *grid) {
@@ -211,6 +219,7 @@ static const qy_value *fuse_activation(qy_tfl_writer *w, const qy_value *y) {
 // What writes a node for which TFLite has no kernel, or NULL.
 static qy_tfl_writing *stand_in_for(const qy_node *node, const qy_tfl_kind *kind) {
     const qy_value *y = node->out[0];
+    if (node->op == &qy_op_lstm && qy_tfl_is_plain_lstm(node)) return qy_tfl_write_lstm;
     if (y->grid && (qy_is_unary(node) || node->op == &qy_op_pow)) return qy_tfl_write_table;
     const bool compares =
         kind && y->dtype == QY_BOOL && node->n_in == 2 && node->op->traits & QY_ELEMENTWISE;

@@ -29,6 +29,7 @@ qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, b
 void qy_tfl_put(qy_tfl_writer *w, const qy_value *value);
 void qy_tfl_put_ints(qy_tfl_writer *w, qy_shape shape, const int64_t *items);
 void qy_tfl_put_written(qy_tfl_writer *w, int tensor);
+void qy_tfl_put_intermediate(qy_tfl_writer *w, qy_tfl_tensor tensor);
 void qy_tfl_put_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor);
 
 // Makes `op` one of another kind, in the version for the node's data.
@@ -42,6 +43,9 @@ int qy_tfl_end(qy_tfl_writer *w, qy_dtype dtype, const qy_grid *grid);
 void qy_tfl_begin(qy_tfl_writer *w, const char *kind, const qy_grid *grid);
 void qy_tfl_pass_on(qy_tfl_writer *w, qy_dtype dtype, const char *next_kind);
 
+// Like qy_tfl_end, with any tensor.
+int qy_tfl_end_in(qy_tfl_writer *w, qy_tfl_tensor tensor);
+
 typedef void qy_tfl_writing(qy_tfl_writer *w);
 
 // write_operators.c
@@ -51,6 +55,9 @@ qy_tfl_writing qy_tfl_write_plain, qy_tfl_write_conv, qy_tfl_write_deconv, qy_tf
     qy_tfl_write_softmax, qy_tfl_write_reduce, qy_tfl_write_reshape, qy_tfl_write_transpose,
     qy_tfl_write_along_axis, qy_tfl_write_slice, qy_tfl_write_pad, qy_tfl_write_gather_nd,
     qy_tfl_write_comparison;
+// write_lstm.c
+bool qy_tfl_is_plain_lstm(const qy_node *node);
+qy_tfl_writing qy_tfl_write_lstm;
 // write_tables.c
 qy_tfl_writing qy_tfl_write_gather, qy_tfl_write_table;
 

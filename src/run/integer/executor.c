@@ -33,12 +33,13 @@ static const struct {
     const qy_op *op;
     qy_int_preparing *prepare;
 } kernels[] = {
-    {&qy_op_conv, qy_int_prepare_conv},           {&qy_op_conv_transpose, qy_int_prepare_conv},
-    {&qy_op_linear, qy_int_prepare_linear},       {&qy_op_matmul, qy_int_prepare_matmul},
-    {&qy_op_max_pool, qy_int_prepare_pool},       {&qy_op_avg_pool, qy_int_prepare_pool},
-    {&qy_op_resize, qy_int_prepare_resize},       {&qy_op_reduce_mean, qy_int_prepare_sum},
-    {&qy_op_reduce_sum, qy_int_prepare_sum},      {&qy_op_softmax, qy_int_prepare_softmax},
-    {&qy_op_log_softmax, qy_int_prepare_softmax}, {&qy_op_prelu, qy_int_prepare_binary},
+    {&qy_op_conv, qy_int_prepare_conv},      {&qy_op_conv_transpose, qy_int_prepare_conv},
+    {&qy_op_linear, qy_int_prepare_linear},  {&qy_op_matmul, qy_int_prepare_matmul},
+    {&qy_op_max_pool, qy_int_prepare_pool},  {&qy_op_avg_pool, qy_int_prepare_pool},
+    {&qy_op_resize, qy_int_prepare_resize},  {&qy_op_reduce_mean, qy_int_prepare_sum},
+    {&qy_op_reduce_sum, qy_int_prepare_sum}, {&qy_op_softmax, qy_int_prepare_softmax},
+    {&qy_op_lstm, qy_int_prepare_lstm},      {&qy_op_log_softmax, qy_int_prepare_softmax},
+    {&qy_op_prelu, qy_int_prepare_binary},
 };
 
 static bool only_moves(const qy_node *node) {
@@ -91,9 +92,10 @@ static qy_status add_steps(qy_integer_run *run, qy_error *err) {
         const qy_node *last = companion_of(node) ? companion_of(node) : node;
         qy_int_step step = {node, last->out[0]};
         set_clamp(&step);
-        const qy_status status = node->n_out == 1
-                                     ? kernel_for(&step)(&step, &run->arena, err)
-                                     : qy_fail(err, QY_UNSUPPORTED, "it has several results");
+        const qy_status status =
+            node->n_out == 1 || node->op == &qy_op_lstm // only the first is read
+                ? kernel_for(&step)(&step, &run->arena, err)
+                : qy_fail(err, QY_UNSUPPORTED, "it has several results");
         QY_TRY(qy_error_at_node(err, status, node));
         QY_PUSH(run->steps, &run->arena, err, step);
     }

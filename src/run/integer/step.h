@@ -33,6 +33,7 @@ typedef qy_status qy_int_preparing(qy_int_step *step, qy_arena *arena, qy_error 
 
 qy_int_preparing qy_int_prepare_conv, qy_int_prepare_linear, qy_int_prepare_matmul; // products.c
 qy_int_preparing qy_int_prepare_pool, qy_int_prepare_resize;                        // pictures.c
+qy_int_preparing qy_int_prepare_lstm;                                               // lstm.c
 qy_int_preparing qy_int_prepare_binary;                                             // binary.c
 qy_int_preparing qy_int_prepare_unary;                                              // unary.c
 qy_int_preparing qy_int_prepare_sum, qy_int_prepare_softmax;                        // rows.c
