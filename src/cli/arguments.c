@@ -55,7 +55,7 @@ static qy_status set_option(reader *r, const char *name, const char *value) {
     if (status != QY_OK) return status;
     if (option->value && !value) value = take_value(r);
     r->follows_value = value != NULL;
-    call->has_output |= strcmp(name, "output") == 0;
+    call->has_output |= strcmp(name, "output") == 0 || strcmp(name, "also") == 0;
     call->has_checkpoint |= strcmp(name, "checkpoint") == 0;
     return qy_task_set(call->task, name, value, r->err);
 }

@@ -96,6 +96,13 @@ static bool is_plain_sum(const qy_node *node) {
     return true;
 }
 
+// Of its constants, a fused pass gives gradients only to a norm's.
+static bool trains_a_factor(const qy_lowering *l, const qy_node *node) {
+    for (int i = 0; i < node->n_in && !qy_has_trait(node, QY_NORMALIZES); i++)
+        if (node->in[i] && qy_trains(l, node->in[i])) return true;
+    return false;
+}
+
 bool qy_lower_fused(qy_lowering *l, qy_node *node) {
     qy_fused f = starting_at(l, node->in[0], node->out[0]);
     if (qy_is_fusable_norm(node)) {
@@ -106,7 +113,7 @@ bool qy_lower_fused(qy_lowering *l, qy_node *node) {
         f.addend = node->in[1];
         if (qy_held(l, f.addend)->home == QY_CHANNELS_LAST) f.layout = QY_CHANNELS_LAST;
         absorb_activation(l, &f);
-    } else if (qy_find_prologue(l, node, &f)) {
+    } else if (!trains_a_factor(l, node) && qy_find_prologue(l, node, &f)) {
         absorb_activation(l, &f);
     } else if (!find_activation(node, &f.activation)) {
         return false;

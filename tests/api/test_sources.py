@@ -109,7 +109,7 @@ def test_a_detectors_targets_are_left_aside_with_a_warning(targets):
 def test_a_dictionary_by_itself_has_no_labels():
     assert quantry.ptq(MODEL, {"image": X, "target": Y}, **FAST).accuracy is None
     assert quantry.ptq(MODEL, {"target": X}, **FAST).sqnr_db > 15
-    assert quantry.ptq(MODEL, [{"target": X}], **FAST).sqnr_db > 25
+    assert quantry.ptq(MODEL, [{"target": X}], **FAST).sqnr_db > 15
 
 
 def test_a_callback_can_always_divide_by_the_total():

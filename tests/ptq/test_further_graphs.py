@@ -144,7 +144,7 @@ def test_an_export_of_another_model_is_refused(tmp_path, other, says):
 
 
 def test_options_that_cannot_be_met_are_refused(tmp_path):
-    job = "ptq", *decoder(LENGTH).write(tmp_path), *HTP
+    job = "ptq", *decoder(LENGTH).write(tmp_path), *HTP, "-o", tmp_path / "q.onnx"
     assert "the file to write" in refusal(*job, "--also", "decode.onnx")
     assert "has no w8a5" in refusal(*job, "--cache-bits", 5)
     saved(tmp_path, "decode", decoder(1, LENGTH).model())
@@ -153,4 +153,4 @@ def test_options_that_cannot_be_met_are_refused(tmp_path):
     )
     plain = Sketch()
     plain.output(plain.linear(plain.input(8), 4))
-    assert "no attention" in refusal("ptq", *plain.write(tmp_path), "--cache-bits", 8)
+    assert "no attention" in refusal("ptq", *plain.write(tmp_path), "--cache-bits", 8, *job[-2:])

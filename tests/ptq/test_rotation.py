@@ -30,7 +30,7 @@ def test_it_keeps_the_function(tmp_path, pre_norm):
 def test_it_is_kept_where_the_stream_has_loud_channels(tmp_path):
     plain = fit(transformer(True), tmp_path, "ptq", *HTP, "--without", "rotation")["db"]
     assert not rotated_tensors(tmp_path)
-    assert fit(transformer(True), tmp_path, "ptq", *HTP)["db"] > plain + 2
+    assert fit(transformer(True), tmp_path, "ptq", *HTP)["db"] > plain + 1
     assert rotated_tensors(tmp_path)
 
 

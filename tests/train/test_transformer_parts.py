@@ -56,7 +56,8 @@ def test_a_norm_learns_a_gain_and_an_offset_beyond_their_first_grids(tmp_path, t
     """The second target decomposes the norm."""
     s = Sketch(rows=64)
     x = s.input(TOKENS, WIDTH)
-    s.output(s.LayerNormalization(x, np.ones(WIDTH), np.zeros(WIDTH)))
+    gain, offset = s.random.uniform(0.9, 1.1, WIDTH), s.random.normal(0, 0.02, WIDTH)
+    s.output(s.LayerNormalization(x, gain, offset))
     wanted = outputs(s.model(), s.data) * np.linspace(0.5, 2, WIDTH) + np.linspace(-1, 1, WIDTH)
     np.save(tmp_path / "y.npy", wanted)
     options = [
@@ -86,7 +87,7 @@ def test_distillation_over_a_vocabulary_lowers_the_kl_divergence(tmp_path):
     floats = outputs(s.model(), s.data)
     still = fit(s, tmp_path, "qat", *options, "--steps", 1, "--lr", 0)
     before = divergence(floats, outputs(tmp_path / "q.onnx", s.data))
-    assert still["first_loss"] == pytest.approx(before, rel=0.01)
+    assert still["curve"][-1]["loss"] == pytest.approx(before, rel=0.01)
     fit(s, tmp_path, "qat", *options, "--steps", 200)
     assert divergence(floats, outputs(tmp_path / "q.onnx", s.data)) < 0.7 * before
 

@@ -311,21 +311,30 @@ static bool wants_unsigned_bytes(const qy_graph *graph, unsigned dialect) {
     return false;
 }
 
+static void make_unsigned(qy_builder *b, qy_value *value) {
+    qy_grid grid = *value->grid;
+    qy_qparams *steps = qy_builder_alloc(b, grid.count, sizeof *steps);
+    if (!steps) return;
+    for (size_t i = 0; i < grid.count; i++)
+        steps[i] = (qy_qparams){grid.qparams[i].scale, grid.qparams[i].zero - INT8_MIN};
+    grid.format = (qy_format){8, grid.format.lo - INT8_MIN, grid.format.hi - INT8_MIN};
+    grid.qparams = steps;
+    qy_value *coded = value->codes ? qy_rounded_constant(b, value, &grid, NULL) : NULL;
+    if (coded)
+        qy_replace_value(b->graph, value, coded);
+    else
+        qy_set_grid(b, value, &grid);
+}
+
+// A weight that is tied to a table goes along with it, so that their bytes stay the same.
 static qy_status make_bytes_unsigned(qy_graph *graph, qy_error *err) {
     qy_builder b = qy_builder_make(graph, err);
-    for (int i = 0; i < graph->values.count && b.status == QY_OK; i++) {
-        qy_value *value = graph->values.at[i];
-        if (!has_signed_bytes(value)) continue;
-        qy_grid grid = *value->grid;
-        const qy_qparams step = {grid.qparams->scale, grid.qparams->zero - INT8_MIN};
-        grid.format = (qy_format){8, grid.format.lo - INT8_MIN, grid.format.hi - INT8_MIN};
-        grid.qparams = &step;
-        qy_value *coded = value->codes ? qy_rounded_constant(&b, value, &grid, NULL) : NULL;
-        if (coded)
-            qy_replace_value(graph, value, coded);
-        else
-            qy_set_grid(&b, value, &grid);
+    for (const qy_node *node = graph->first; node && b.status == QY_OK; node = node->next) {
+        const qy_value *table = qy_is_layer(node) ? qy_table_with_codes(graph, node->in[1]) : NULL;
+        if (table && has_signed_bytes(table)) make_unsigned(&b, node->in[1]);
     }
+    for (int i = 0; i < graph->values.count && b.status == QY_OK; i++)
+        if (has_signed_bytes(graph->values.at[i])) make_unsigned(&b, graph->values.at[i]);
     QY_TRY(b.status);
     return qy_graph_tidy(graph, err);
 }
@@ -348,6 +357,12 @@ static const form forms[] = {
     {is_log_of_wide_codes, take_magnitude_first},
     {is_new_gelu, spell_gelu},
 };
+
+// A MatMul would need a tied table transposed, and a Gemm takes it as it is.
+static unsigned dialect_for(const qy_graph *graph, const qy_node *node, unsigned dialect) {
+    const bool is_tied = node->op == &qy_op_linear && qy_table_with_codes(graph, node->in[1]);
+    return is_tied ? dialect | QY_ONNX_GEMM | QY_ONNX_BLOCKED_GEMM : dialect;
+}
 
 static const form *form_for(const qy_node *node, unsigned dialect) {
     for (size_t i = 0; i < QY_COUNT(forms); i++)
@@ -375,8 +390,9 @@ qy_status qy_onnx_choose_forms(const qy_graph *graph, unsigned dialect, qy_arena
     const bool relabels = wants_unsigned_bytes(graph, dialect);
     bool any = relabels, any_symbolic = false;
     for (const qy_node *node = graph->first; node; node = node->next) {
-        any |= form_for(node, dialect) != NULL;
-        any_symbolic |= is_linear_on_tokens(node, dialect) && node->in[0]->symbolic;
+        const unsigned own = dialect_for(graph, node, dialect);
+        any |= form_for(node, own) != NULL;
+        any_symbolic |= is_linear_on_tokens(node, own) && node->in[0]->symbolic;
     }
     if (!any) return QY_OK;
 
@@ -386,7 +402,7 @@ qy_status qy_onnx_choose_forms(const qy_graph *graph, unsigned dialect, qy_arena
     if (any_symbolic) QY_TRY(double_batch(&r, graph, arena, err));
     for (int i = 0; i < graph->nodes.count; i++) {
         qy_node *node = copy->nodes.at[i];
-        const form *chosen = form_for(node, dialect);
+        const form *chosen = form_for(node, dialect_for(copy, node, dialect));
         if (!chosen) continue;
         r.b = qy_builder_at(copy, node, err);
         chosen->rewrite(&r, node);

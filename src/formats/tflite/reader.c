@@ -192,7 +192,7 @@ static qy_status check_types(const qy_tfl_reader *r, qy_error *err) {
                           kind->read == qy_tfl_read_dequantize || r->op->body;
     for (int i = 0; i < r->op->in.count && !converts; i++) {
         const qy_tfl_tensor *x = qy_tfl_tensor_in(r, i);
-        if (!x) continue;
+        if (!x || x->is_state) continue;
         const bool computed = is_quantized(x) && !x->data.size;
         if (is_quantized(y) ? qy_is_float(x->dtype) : computed && qy_is_float(y->dtype))
             return qy_fail(err, QY_INVALID_MODEL, "it turns %s into %s", qy_dtype_name(x->dtype),

@@ -57,7 +57,7 @@ def test_a_table_has_a_byte_for_each_cell_and_a_scale_for_each_row(tmp_path, tar
     s = encoder()
     written = quantize(s, tmp_path, "ptq", "--target", target, "--bits", "w8a16")
     path = tmp_path / "integer.onnx"
-    assert 8 < bits_per_cell(path) < 9
+    assert 8 < bits_per_cell(path) < 9.5  # the rest of the model included
     assert written.db > 36
     assert sqnr_db(reference(path, s.data, optimize=True), predict(path, s.data)) > 40
 
@@ -117,7 +117,7 @@ def test_a_tied_table_is_stored_once(tmp_path, export, options):
     written = quantize(s, tmp_path, "ptq", *options.split())
     path = tmp_path / "integer.onnx"
     assert sum(array.size == CELLS for array in written.arrays.values()) == 1
-    assert CELLS < written.result["weight_bytes"] < 1.2 * CELLS
+    assert CELLS < written.result["weight_bytes"] < 1.3 * CELLS  # each row has scales and a bias
     assert written.result["float_weight_bytes"] < 4.2 * CELLS
     assert written.db > (18 if "w4" in options else 28)
     assert sqnr_db(reference(path, s.data), reference(path, s.data, optimize=True)) > 30
