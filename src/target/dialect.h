@@ -16,6 +16,6 @@ enum {
     QY_ONNX_INSTANCE_NORMS = 1 << 25, // a group norm as an instance norm between two reshapes
     QY_ONNX_OPSET_19 = 1 << 26,       // nothing newer, or a warning
     QY_ONNX_UNSIGNED = 1 << 27,       // int8 activations as uint8 ones
-    QY_ONNX_UNDILATED = 1 << 28,      // a dilated 16-bit weight with zeros between its taps
+    QY_ONNX_UNFOLDED = 1 << 28,       // the taps of a dilated or long 16-bit kernel as channels
     QY_ONNX_FLOAT_LOG = 1 << 29,      // a float logarithm of 16-bit codes has an Abs before it
 };

@@ -27,7 +27,12 @@ static const void *attrs_if(const qy_subject *s, const qy_op *op) {
 
 static qy_numbers activation_bits(const qy_subject *s) { return qy_number(s->widths.activations); }
 static qy_numbers weight_bits(const qy_subject *s) { return qy_number(s->widths.weights); }
-static qy_numbers block_size(const qy_subject *s) { return qy_number((double)s->block_size); }
+
+// A layer that is quantized already has its own.
+static qy_numbers block_size(const qy_subject *s) {
+    const qy_grid *grid = s->node && qy_is_layer(s->node) ? s->node->in[1]->grid : NULL;
+    return qy_number((double)(grid && grid->block ? grid->block : s->block_size));
+}
 
 // Shapes and operands.
 

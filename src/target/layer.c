@@ -238,7 +238,7 @@ static const char *const onnx_words[] = {"gemm",
                                          "instance_norms",
                                          "opset_19",
                                          "unsigned",
-                                         "undilated",
+                                         "unfolded",
                                          "float_log",
                                          NULL};
 

@@ -90,6 +90,7 @@ def layers():
     yield conv("2 groups", 16, on=(16, 6, 6), group=2)
     yield conv("4 groups of 2", group=4, kernel=1)
     yield conv("1-D", on=(8, 12), pads=[1, 1])
+    yield conv("1-D long", kernel=9, on=(8, 24))
     yield conv("1-D causal dilated", on=(8, 12), dilations=[2], pads=[4, 0])
     up = {"transposed": True, "strides": [2, 2], "on": (8, 4, 4)}
     yield conv("2x2", kernel=2, **up)

@@ -8,7 +8,7 @@ CASES = [
     *sample("htp:onnx:w8a8", "classifier", "ConvTranspose 2 groups", "Floor"),
     *sample("htp:onnx:w8a16", "attention", "Log"),
     *sample("htp:onnx:w4a16/16", "Conv 3x3 wide"),
-    *sample("htp:onnx:w16a16", "Conv dilated"),
+    *sample("htp:onnx:w16a16", "Conv dilated", "Conv 1-D long"),
 ]
 
 

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "ops/facts.h"
+#include "passes/compose.h"
 #include "passes/moves.h"
 #include "target/dialect.h"
 
@@ -201,51 +202,72 @@ static void norm_each_group(rewriter *r, qy_node *norm) {
     stand_for(r, norm->out[0], y);
 }
 
-// A dilated convolution with 16-bit weights, which the HTP computes no better than with 8. Zeros
-// between the taps say the same.
+// A convolution with 16-bit weights that is dilated or spans over 8 strides, which the HTP computes
+// no better than with 8 bits. The taps along an axis can be channels instead: only codes move.
 
-enum { MOST_GROWTH = 32 }; // of the weight, and so of the work
+enum { WIDEST_SPAN = 8 };
 
-static qy_shape undilated_shape(const qy_node *conv) {
-    qy_shape shape = conv->in[1]->shape;
-    for (int i = 2; i < shape.rank; i++) shape.dim[i] = span_of(conv->attrs, i - 2);
-    return shape;
+// How many of the leading spatial axes must give up their taps.
+static int axes_to_unfold(const qy_window_attrs *a) {
+    int count = a->rank;
+    for (int i = count - 1; i >= 0; count = i--) {
+        const bool dilated = a->kernel[i] > 1 && a->dilation[i] > 1;
+        if (dilated || a->kernel[i] > WIDEST_SPAN * a->stride[i]) break;
+    }
+    return count;
 }
 
-static bool is_wide_dilated_conv(const qy_node *node, unsigned dialect) {
-    if (node->op != &qy_op_conv || !(dialect & QY_ONNX_UNDILATED)) return false;
-    const qy_value *weight = node->in[1];
-    if (!weight->codes || weight->grid->format.bits <= 8 || !weight->grid->format.symmetric ||
-        weight->grid->axis > 0)
+static bool is_spread_wide_conv(const qy_node *node, unsigned dialect) {
+    if (node->op != &qy_op_conv || !(dialect & QY_ONNX_UNFOLDED) || !node->in[0]->grid)
         return false;
-    const qy_shape shape = undilated_shape(node);
-    double growth = 1;
-    for (int i = 2; i < shape.rank; i++) growth *= (double)shape.dim[i] / weight->shape.dim[i];
-    return growth > 1 && growth <= MOST_GROWTH;
+    const qy_value *weight = node->in[1];
+    return weight->codes && weight->grid->format.bits > 8 && weight->grid->axis <= 0 &&
+           axes_to_unfold(node->attrs) > 0;
 }
 
-static void undilate(rewriter *r, qy_node *conv) {
+// [N, C, ...] to [N, C * kernel, ...], with the window's positions along its `axis`.
+static qy_value *taps_as_channels(qy_builder *b, qy_value *x, const qy_window_attrs *a, int axis) {
+    const int taps = (int)a->kernel[axis];
+    qy_value **slices = qy_builder_alloc(b, (size_t)taps, sizeof(qy_value *));
+    if (!slices) return NULL;
+    qy_shape shape = x->shape;
+    shape.dim[2 + axis] = (shape.dim[2 + axis] - span_of(a, axis)) / a->stride[axis] + 1;
+    qy_slice_attrs from = {0};
+    for (int i = 0; i < shape.rank; i++) from.step[i] = i == 2 + axis ? a->stride[axis] : 1;
+    for (int tap = 0; tap < taps; tap++) {
+        from.start[2 + axis] = tap * a->dilation[axis];
+        slices[tap] = qy_sliced(b, x, &from, shape);
+    }
+    shape.dim[0] = -1;
+    shape.dim[1] *= taps;
+    qy_value *joined = qy_joined(b, slices, taps, 2);
+    return qy_on_grid(b, qy_reshape(b, joined, qy_ints(b, shape.dim, shape.rank)), x->grid);
+}
+
+static void unfold(rewriter *r, qy_node *conv) {
+    if (conv->in[0]->symbolic && r->has_free_sizes) return;
     qy_window_attrs *a = conv->attrs;
-    const qy_value *weight = conv->in[1];
-    const qy_shape shape = undilated_shape(conv);
-    const int last = a->rank - 1;
-    const size_t width = a->kernel[last], taps = qy_shape_span(&weight->shape, 2, shape.rank);
-    const size_t spread = qy_shape_span(&shape, 2, shape.rank);
-    int32_t *codes = qy_builder_alloc(&r->b, qy_shape_count(&shape), sizeof *codes);
-    if (!codes) return;
-    for (size_t i = 0; i < qy_value_count(weight); i++) {
-        const size_t row = i % taps / width * a->dilation[0],
-                     column = i % width * a->dilation[last];
-        codes[i / taps * spread + row * span_of(a, last) + column] = qy_code(weight, i);
+    const int count = axes_to_unfold(a);
+    qy_pad_attrs zeros = {0};
+    for (int i = 0; i < count; i++) {
+        zeros.begin[2 + i] = a->pad_begin[i];
+        zeros.end[2 + i] = a->pad_end[i];
+        a->pad_begin[i] = a->pad_end[i] = 0;
     }
-    qy_value *dense = qy_coded_constant(&r->b, shape, weight->grid, codes);
-    qy_set_name(&r->b, dense, weight->name);
+    a->auto_pad = QY_PAD_AS_GIVEN;
+    add_before(r, conv, conv, "taps");
+    qy_value *x = qy_padded(&r->b, conv->in[0], &zeros);
+    qy_shape weight = conv->in[1]->shape;
+    for (int i = 0; i < count; i++) {
+        if (a->kernel[i] == 1) continue;
+        x = taps_as_channels(&r->b, x, a, i);
+        weight.dim[1] *= a->kernel[i];
+        weight.dim[2 + i] = a->kernel[i] = a->stride[i] = a->dilation[i] = 1;
+    }
+    qy_value *flat = qy_reshaped(&r->b, conv->in[1], weight);
     if (r->b.status != QY_OK) return;
-    qy_set_operand(conv, 1, dense);
-    for (int i = 0; i < a->rank; i++) {
-        a->kernel[i] = shape.dim[2 + i];
-        a->dilation[i] = 1;
-    }
+    qy_set_operand(conv, 0, x);
+    qy_set_operand(conv, 1, flat);
 }
 
 // A float logarithm of a 16-bit tensor. If a grid follows too, a runtime takes it for an integer
@@ -353,7 +375,7 @@ static const form forms[] = {
     {is_kept_extreme, reduce_and_unsqueeze},
     {is_acting_clip, round_before},
     {is_group_norm, norm_each_group},
-    {is_wide_dilated_conv, undilate},
+    {is_spread_wide_conv, unfold},
     {is_log_of_wide_codes, take_magnitude_first},
     {is_new_gelu, spell_gelu},
 };

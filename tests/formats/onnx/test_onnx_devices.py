@@ -31,13 +31,20 @@ def test_a_tensor_with_two_readers_keeps_no_layer_from_its_integer_kernel(tmp_pa
     assert [op for op in ops if "Conv" in op] == ["QLinearConv"] * 3
 
 
-@pytest.mark.parametrize("space", [(9,), (7, 8)])
-def test_an_undilated_kernel_computes_the_same(tmp_path, space):
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((3,), {"dilations": [2], "pads": [4, 0]}),
+        ((3, 2), {"dilations": [2, 3], "strides": [2, 1]}),
+        ((2, 9), {"group": 2, "auto_pad": "SAME_UPPER"}),
+    ],
+)
+def test_an_unfolded_kernel_computes_the_same(tmp_path, kernel, attributes):
     s = Sketch(rows=8)
-    s.output(s.conv(s.input(4, *space), 4, (3, 2)[: len(space)], dilations=[2, 3][: len(space)]))
+    s.output(s.conv(s.input(4, *(11, 12)[: len(kernel)]), 4, kernel, **attributes))
     file = quantize(s, tmp_path, "ptq", "--target", "qnn-htp", "--bits", "w16a16")
     codes, _ = file.constant("Conv_0", 1)
-    assert codes.shape[2:] == (5, 4)[: len(space)] and abs(codes).max() <= 0x7F7F
+    assert set(codes.shape[2:]) == {1} and abs(codes).max() <= 0x7F7F
     assert file.db > 70
 
 
