@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -151,7 +152,13 @@ class Task:
             result = Result(Handle(lib.qy_task_run, lib.qy_result_destroy, reading.handle))
         except InputError:  # it may need the data's sizes; if it is at fault, the task will say so
             return Inputs({"": None})
-        states = fed_inputs(self.options.get("state", {}))
+        fed = fed_inputs(self.options.get("state", {}))
+        states = [
+            port["name"]
+            for port in result.details["inputs"]
+            if port.get("variable")
+            or any(port["name"] == name or fnmatchcase(port["name"], name) for name in fed)
+        ]
         ports = [port for port in result.details["inputs"] if port["name"] not in states]
         return Inputs({port["name"]: parse_shape(port["shape"]) for port in ports}, states)
 

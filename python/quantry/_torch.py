@@ -5,7 +5,7 @@ import importlib
 import inspect
 import io
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,19 @@ def channels_of(model: Any) -> int:
     return int(next((layer.in_channels for layer in convolutions), 3))
 
 
+@contextlib.contextmanager
+def _without_cache(model: Any) -> Iterator[None]:
+    """A decoder of transformers returns its cache by default, which is no tensor."""
+    caches = _is_a(model, "transformers", "PreTrainedModel") and vars(model.config).get("use_cache")
+    if caches:
+        model.config.use_cache = False
+    try:
+        yield
+    finally:
+        if caches:
+            model.config.use_cache = caches
+
+
 def export(model: Any, positional: Any, named: Mapping[str, Any] | None = None) -> Any:
     """In eval mode, and with a dynamic batch unless the examples have a batch of one."""
     torch, trees = _module(), _module("torch.utils._pytree")
@@ -78,7 +91,8 @@ def export(model: Any, positional: Any, named: Mapping[str, Any] | None = None) 
         # The module of an exported program has no modes, and is read as in eval mode anyway.
         with contextlib.suppress(NotImplementedError):
             model.eval()
-        return torch.export.export(model, *examples, dynamic_shapes=shapes)
+        with _without_cache(model):
+            return torch.export.export(model, *examples, dynamic_shapes=shapes)
     finally:
         for module, training in modes:
             module.training = training
@@ -88,6 +102,8 @@ def export_like(model: Any, batch: Arrays, scaled: bool) -> Any:
     """For the first sample of a batch of data: a device takes one at a time."""
     torch = _module()
     real = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+    if _is_a(model, "transformers", "PreTrainedModel"):  # one sequence of tokens is no batch
+        batch = {key: np.atleast_2d(array) for key, array in batch.items()}
     examples = {key: torch.tensor(array[:1]) for key, array in batch.items()}
     for key, example in examples.items():
         if scaled or example.is_floating_point() or example.dtype == torch.uint8:
