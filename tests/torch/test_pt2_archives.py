@@ -195,7 +195,6 @@ def test_an_unknown_operator_is_named_with_its_module_and_can_be_cut_off(tmp_pat
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda m, x: m.memory.add_(x[0]) + x, "buffer 'memory' changes with every call"),
         (lambda m, x: m.norm(x), "track_running_stats=True"),
         (lambda m, x: x + torch.randn_like(x), "draws at random"),
         (lambda m, x: x[x > 0], "depends on a mask"),
@@ -203,6 +202,22 @@ def test_an_unknown_operator_is_named_with_its_module_and_can_be_cut_off(tmp_pat
     ],
 )
 def test_what_would_be_silently_wrong_is_refused(function, words, tmp_path):
-    net = Lambda(function, memory=torch.zeros(4), norm=nn.BatchNorm1d(4, track_running_stats=False))
+    net = Lambda(function, norm=nn.BatchNorm1d(4, track_running_stats=False))
     program = export(net, [torch.randn(2, 4)], ())
     assert words in refusal("inspect", save(program, tmp_path / "net.pt2"))
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_buffer_that_changes_is_state(tmp_path, functional):
+    def step(m, x):
+        m.scratch.copy_(x[0])
+        return m.memory.mul_(0.5).add_(m.scratch) + x
+
+    net, x = Lambda(step, memory=torch.ones(4), scratch=torch.zeros(4)), torch.randn(6, 4)
+    program = torch.export.export(net, (x[:1],))
+    path = save(program.run_decompositions() if functional else program, tmp_path / "net.pt2")
+    ports = quantry("inspect", path)["inputs"]
+    assert [port["name"] for port in ports if port.get("variable")] == ["memory"]
+    (got,) = predict(path, {ports[0]["name"]: x.numpy()}).values()
+    net.memory.fill_(1)
+    assert_close([got], [torch.cat([net(row[None]) for row in x]).numpy()])

@@ -12,6 +12,7 @@ typedef struct {
     json_t *kept;             // see PT2_METADATA
     qy_map symbols;           // port symbols, by the file's expression
     qy_map symbol_names, output_names;
+    pt2_state *state;
 } program;
 
 static qy_status keep_leaf(program *p, const char *side, json_t *leaf, qy_error *err) {
@@ -130,24 +131,13 @@ static qy_status add_output(program *p, const char *name, pt2_tensor *tensor, qy
     return keep_leaf(p, "outputs", json_string(port.name), err);
 }
 
-// BatchNorm's statistics are left as they were, and its counter does not matter. Other state that
-// changes from call to call would be lost without a word.
-static qy_status check_unchanged(pt2_reader *r, const char *name, bool changed) {
-    const char *dot = strrchr(name, '.');
-    if (!changed || strcmp(dot ? dot + 1 : name, "num_batches_tracked") == 0) return r->b->status;
-    (void)pt2_refuse(r->b,
-                     "buffer '%s' changes with every call; make it an input and an output of "
-                     "forward(), and join the two with --state",
-                     name);
-    return r->b->status;
-}
-
 static qy_status read_output(program *p, const json_t *spec, qy_error *err) {
     pt2_reader *r = p->r;
     const char *buffer = pt2_text(spec, "buffer_mutation.buffer_name");
     if (*buffer) {
-        const qy_value *after = pt2_value_of(r, pt2_at(spec, "buffer_mutation.arg"));
-        return check_unchanged(r, buffer, after != pt2_archive_tensor(&r->archive, r->b, buffer));
+        qy_value *after = pt2_value_of(r, pt2_at(spec, "buffer_mutation.arg"));
+        const bool changed = after != pt2_archive_tensor(&r->archive, r->b, buffer);
+        return changed ? pt2_note_change(r, p->state, buffer, after) : r->b->status;
     }
     json_t *arg = pt2_at(spec, "user_output.arg");
     if (!json_is_object(arg)) return QY_OK; // such as the new value of an input
@@ -174,11 +164,11 @@ static qy_status read_outputs(program *p, qy_error *err) {
     const json_t *inputs = pt2_at(p->module, "signature.input_specs");
     for (size_t i = 0; i < json_array_size(inputs); i++) {
         const char *name = pt2_text(json_array_get(inputs, i), "buffer.arg.name");
-        const pt2_tensor *buffer = qy_map_get(&r->frame->tensors, name);
-        if (buffer && buffer->stored)
-            QY_TRY(check_unchanged(r, buffer->stored, buffer->version > 0));
+        pt2_tensor *buffer = qy_map_get(&r->frame->tensors, name);
+        if (buffer && buffer->stored && buffer->version > 0)
+            QY_TRY(pt2_note_change(r, p->state, buffer->stored, pt2_value(r, buffer)));
     }
-    return QY_OK;
+    return pt2_add_state_outputs(r, p->state);
 }
 
 static qy_status start_metadata(program *p, qy_error *err) {
@@ -191,9 +181,10 @@ static qy_status start_metadata(program *p, qy_error *err) {
     return pt2_own(p->kept, p->r->scratch, err);
 }
 
-static qy_status read_program(pt2_reader *r, const qy_read_options *options, qy_error *err) {
+static qy_status read_program(pt2_reader *r, const qy_read_options *options, pt2_state *state,
+                              qy_error *err) {
     qy_graph *graph = r->b->graph;
-    program p = {r, options, pt2_at(r->archive.program, "graph_module")};
+    program p = {r, options, pt2_at(r->archive.program, "graph_module"), .state = state};
     r->frame->graph = pt2_at(p.module, "graph");
     p.port_names = pt2_custom(r, pt2_at(p.module, "metadata"));
     QY_TRY(start_metadata(&p, err));
@@ -202,6 +193,7 @@ static qy_status read_program(pt2_reader *r, const qy_read_options *options, qy_
     for (size_t i = 0; i < json_array_size(inputs); i++)
         QY_TRY(read_input(&p, json_array_get(inputs, i), err));
     QY_TRY(shape_inputs(&p, graph, err));
+    pt2_add_state_inputs(r, state, inputs);
     pt2_lower_nodes(r);
     QY_TRY(r->b->status);
     QY_TRY(read_outputs(&p, err));
@@ -212,13 +204,26 @@ static qy_status read_program(pt2_reader *r, const qy_read_options *options, qy_
     return pt2_settle_grids(graph, r->scratch, err);
 }
 
-qy_status pt2_read(qy_bytes bytes, const qy_read_options *options, qy_graph *graph, qy_error *err) {
+static qy_status read_once(qy_bytes bytes, const qy_read_options *options, pt2_state *state,
+                           qy_graph *graph, qy_error *err) {
     qy_arena scratch = qy_arena_make(graph->arena.allocator);
     qy_builder b = qy_builder_make(graph, err);
     pt2_frame frame = {0};
     pt2_reader r = {.b = &b, .scratch = &scratch, .frame = &frame};
     qy_status status = pt2_archive_open(bytes, &scratch, &r.archive, err);
-    if (status == QY_OK) status = read_program(&r, options, err);
+    if (status == QY_OK) status = read_program(&r, options, state, err);
     qy_arena_destroy(&scratch);
     return status;
+}
+
+// Only reading shows which buffers change, and by then they have been folded as constants.
+qy_status pt2_read(qy_bytes bytes, const qy_read_options *options, qy_graph *graph, qy_error *err) {
+    pt2_state state = {0};
+    QY_TRY(read_once(bytes, options, &state, graph, err));
+    if (state.buffers.count == 0) return QY_OK;
+    while (graph->outputs.count) graph->outputs.at[--graph->outputs.count].value->n_ports--;
+    QY_TRY(qy_graph_tidy(graph, err));
+    graph->inputs.count = 0;
+    state.is_known = true;
+    return read_once(bytes, options, &state, graph, err);
 }

@@ -130,5 +130,21 @@ bool pt2_same_sizes(const json_t *a, const json_t *b);
 qy_value *pt2_size_of(pt2_reader *r, pt2_tensor *tensor, int axis); // a constant if it can be
 qy_value *pt2_sizes_of(pt2_reader *r, pt2_tensor *tensor);
 
+// state.c. Buffers that change from call to call become variables: see qy_port.
+typedef struct {
+    const char *name;
+    qy_value *input, *start, *after; // `start` is NULL for zeros
+} pt2_buffer;
+
+typedef struct {
+    QY_LIST(pt2_buffer *) buffers;
+    qy_map by_name;
+    bool is_known; // an earlier read has listed them
+} pt2_state;
+
+qy_status pt2_note_change(pt2_reader *r, pt2_state *state, const char *name, qy_value *after);
+void pt2_add_state_inputs(pt2_reader *r, const pt2_state *state, const json_t *input_specs);
+qy_status pt2_add_state_outputs(pt2_reader *r, const pt2_state *state);
+
 // quantized.c. Turns what is left of quantize and dequantize into a frozen model's grids.
 qy_status pt2_settle_grids(qy_graph *graph, qy_arena *scratch, qy_error *err);
