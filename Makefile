@@ -22,8 +22,8 @@ SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
 TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build packages demo test test-torch test-devices test-aarch64 sanitize lint install deb \
-	wheel clean checked-build
+.PHONY: build packages demo test test-torch test-stock test-devices test-aarch64 sanitize \
+	lint install deb wheel clean checked-build
 
 build:
 	$(CONFIGURE) -B build
@@ -45,11 +45,17 @@ checked-build:
 
 test: checked-build
 	$(TESTING) ctest --test-dir build -j $$(nproc) --output-on-failure
-	$(TESTING) $(VENV)/bin/pytest -n auto --dist loadfile --ignore tests/torch --ignore tests/devices
+	$(TESTING) $(VENV)/bin/pytest -n auto --dist loadfile \
+		--ignore tests/torch --ignore tests/stock --ignore tests/devices
 
 test-torch: checked-build
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
-	$(TESTING) $(TORCH_VENV)/bin/pytest tests/torch
+	$(TESTING) $(TORCH_VENV)/bin/pytest tests/torch tests/stock -m "not sweep"
+
+# Every architecture in tests/stock, where test-torch takes a sample.
+test-stock: checked-build
+	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
+	$(TESTING) $(TORCH_VENV)/bin/pytest tests/stock
 
 # Every operator through every vendor's own tool. Too slow for every change; the tests take a sample.
 test-devices: checked-build

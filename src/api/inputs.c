@@ -55,20 +55,46 @@ static bool feeds(const qy_feedback *pairs, int count, int input) {
     return false;
 }
 
+static qy_status add_pair(const qy_graph *model, const qy_state_option *state, qy_feedback *pairs,
+                          int *count, qy_error *err) {
+    QY_TRY(find_pair(model, state, &pairs[*count], err));
+    if (feeds(pairs, *count, pairs[*count].input))
+        return qy_fail(err, QY_INVALID_ARGUMENT, "--state feeds input '%s' twice", state->input);
+    ++*count;
+    return QY_OK;
+}
+
+// With a * on each side, every output that matches feeds the input with the same text there.
+static qy_status add_pairs(const qy_job *job, const qy_graph *model, const qy_state_option *state,
+                           qy_feedback *pairs, int *count, qy_error *err) {
+    const char *from = strchr(state->output, '*'), *to = strchr(state->input, '*');
+    const int before = *count;
+    for (int i = 0; from && to && i < model->outputs.count; i++) {
+        const char *name = model->outputs.at[i].name;
+        const size_t head = (size_t)(from - state->output), tail = strlen(from + 1);
+        if (strlen(name) < head + tail || strncmp(name, state->output, head) != 0 ||
+            strcmp(name + strlen(name) - tail, from + 1) != 0)
+            continue;
+        const char *input =
+            qy_sprintf(job->arena, "%.*s%.*s%s", (int)(to - state->input), state->input,
+                       (int)(strlen(name) - head - tail), name + head, to + 1);
+        if (!input) return qy_no_memory(err);
+        QY_TRY(
+            add_pair(model, &(qy_state_option){.output = name, .input = input}, pairs, count, err));
+    }
+    return *count > before ? QY_OK : add_pair(model, state, pairs, count, err);
+}
+
 qy_status qy_find_feedback(const qy_job *job, const qy_graph *model, const qy_feedback **out,
                            int *count, qy_error *err) {
     const qy_state_options *states = &job->task->states;
     qy_feedback *pairs;
-    QY_NEW(pairs, job->arena, states->count + model->outputs.count, err);
+    QY_NEW(pairs, job->arena, model->inputs.count + 1, err);
     *out = pairs;
-    for (*count = 0; *count < states->count; ++*count) {
-        const qy_state_option *state = &states->at[*count];
-        QY_TRY_AT(find_pair(model, state, &pairs[*count], err), err, "--state %s=%s", state->output,
-                  state->input);
-        if (feeds(pairs, *count, pairs[*count].input))
-            return qy_fail(err, QY_INVALID_ARGUMENT, "--state feeds input '%s' twice",
-                           state->input);
-    }
+    *count = 0;
+    for (int i = 0; i < states->count; i++)
+        QY_TRY_AT(add_pairs(job, model, &states->at[i], pairs, count, err), err, "--state %s=%s",
+                  states->at[i].output, states->at[i].input);
     for (int i = 0; i < model->outputs.count; i++) {
         const qy_port *port = &model->outputs.at[i];
         if (!port->variable) continue;

@@ -5,12 +5,17 @@
 #include "passes/decompose.h"
 #include "passes/passes.h"
 #include "passes/roll.h"
+#include "passes/sinusoids.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
 
 static bool wants_decomposed(const void *rules, const qy_node *node) {
     const qy_settings settings = qy_settings_for(rules, node);
     return settings.decompose && !settings.keep_float && settings.integer != QY_INTEGER_NEVER;
+}
+
+static bool wants_tabulated(const void *rules, const qy_node *node) {
+    return !qy_settings_for(rules, node).keep_float;
 }
 
 // The integer LSTM has 8-bit weights and results.
@@ -62,6 +67,7 @@ static qy_status move_onto_branches(qy_graph *graph, qy_node *concat, qy_node *a
 
 qy_status qy_rewrite_for_target(qy_graph *graph, const qy_plan_request *request, qy_error *err) {
     const qy_rules *rules = request->rules;
+    QY_TRY(qy_tabulate_sinusoids(graph, wants_tabulated, rules, err));
     QY_TRY(qy_decompose(graph, wants_decomposed, rules, err));
     if (!request->trains) QY_TRY(qy_roll_lstms(graph, wants_rolled, request, err));
     for (qy_node *node = graph->first; node; node = node->next) {
