@@ -120,3 +120,5 @@ QY_OP(range) // (start, limit, delta), qy_range_attrs
 // qy_recurrent_attrs; sequence first; gates in ONNX's order; all but x and lengths are state
 QY_OP(lstm) // (x, w, r, bias?, lengths?, h?, c?, peepholes?) -> (y, h, c)
 QY_OP(gru)  // (x, w, r, bias?, lengths?, h?) -> (y, h)
+
+QY_OP(grid_sample) // (x, grid), qy_grid_sample_attrs

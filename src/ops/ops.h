@@ -115,6 +115,11 @@ typedef struct {
     double scale[QY_MAX_RANK], roi_begin[QY_MAX_RANK], roi_end[QY_MAX_RANK]; // derived
 } qy_resize_attrs;
 
+typedef struct {
+    bool nearest, align_corners;
+    enum { QY_GRID_ZEROS, QY_GRID_BORDER, QY_GRID_REFLECTION } padding;
+} qy_grid_sample_attrs;
+
 typedef enum {
     QY_SCATTER_REPLACE,
     QY_SCATTER_ADD,

@@ -240,6 +240,18 @@ qy_value *qy_onnx_read_lp_norm(qy_onnx_call *c) {
     return qy_normalize(c->b, c->in[0], (float)qy_pb_int(c->node, "p", 2), axis, 1e-30f);
 }
 
+static qy_value *feature_list(qy_onnx_call *c, const char *name, float otherwise) {
+    const pb_attribute *list = qy_pb_find(c->node, name);
+    if (!list || list->n_floats == 0) return REAL(otherwise);
+    return qy_constant(c->b, QY_F32, QY_SHAPE((int64_t)list->n_floats), list->floats);
+}
+
+// scikit-learn's.
+qy_value *qy_onnx_read_scaler(qy_onnx_call *c) {
+    qy_value *centred = BINARY(sub, qy_cast(c->b, c->in[0], QY_F32), feature_list(c, "offset", 0));
+    return BINARY(mul, centred, feature_list(c, "scale", 1));
+}
+
 qy_value *qy_onnx_read_mean_variance_norm(qy_onnx_call *c) {
     const pb_attribute *axes = qy_pb_find(c->node, "axes");
     c->in[1] = axes ? qy_ints(c->b, axes->ints, (int)axes->n_ints) : QY_INTS(c->b, 0, 2, 3);

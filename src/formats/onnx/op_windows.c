@@ -241,3 +241,19 @@ pb_node *qy_onnx_write_window(qy_onnx_writer *w, const qy_node *node) {
     write_padding(w, to, node);
     return to;
 }
+
+qy_value *qy_onnx_read_grid_sample(qy_onnx_call *c) {
+    const pb_attribute *mode = qy_pb_find(c->node, "mode");
+    const bool nearest = c->attrs.grid_sample.nearest = mode && qy_pb_says(mode->s, "nearest");
+    if (c->in[0]->shape.rank != 4 || (mode && !nearest && !qy_pb_says(mode->s, "linear")))
+        return qy_builder_fail(c->b, QY_UNSUPPORTED,
+                               "only its linear and nearest modes on pictures are implemented");
+    return qy_onnx_apply(c, 2);
+}
+
+pb_node *qy_onnx_write_grid_sample(qy_onnx_writer *w, const qy_node *node) {
+    pb_node *written = qy_onnx_add_plain(w, node, 2);
+    if (((const qy_grid_sample_attrs *)node->attrs)->nearest)
+        qy_pb_set_text(qy_onnx_pb(w), written, "mode", "nearest");
+    return written;
+}

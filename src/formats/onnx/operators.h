@@ -34,6 +34,7 @@ typedef struct {
         qy_pad_attrs pad;
         qy_block_attrs block;
         qy_resize_attrs resize;
+        qy_grid_sample_attrs grid_sample;
         qy_scatter_attrs scatter;
         qy_recurrent_attrs recurrent;
     } attrs; // zeros, with the row's fields filled in

@@ -17,6 +17,7 @@ typedef struct {
 static const novelty novelties[] = {
     {"AveragePool", 19, "dilations"},
     {"Gelu", 20},
+    {"GridSample", 20},
     {"GroupNormalization", 21},
     {"HardSwish", 14},
     {"LayerNormalization", 17},
@@ -38,7 +39,6 @@ static const novelty novelties[] = {
 
     // Carried nodes, which upgrade.c has changed, or whose subgraphs may hold one that it has.
     {"DFT", 20},
-    {"GridSample", 20},
     {"If", 20},
     {"Loop", 20},
     {"Scan", 20},

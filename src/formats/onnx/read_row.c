@@ -87,8 +87,12 @@ qy_status qy_onnx_read_by_table(qy_onnx_reader *r, const pb_node *node) {
         const qy_onnx_slot same = {.type = codes->type, .value = codes->value, .is_codes = true};
         return qy_onnx_define(r, node->output[0], same);
     }
-    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(node->op_type), node};
-    if (!c.row || !qy_pb_is_standard(node->domain))
+    const char *name = qy_pb_is_standard(node->domain)
+                           ? node->op_type
+                           : qy_sprintf(r->pb.arena, "%s.%s", node->domain, node->op_type);
+    if (!name) return qy_no_memory(r->b.err);
+    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(name), node};
+    if (!c.row)
         return qy_fail(r->b.err, QY_UNSUPPORTED, "Quantry does not implement this operator");
     QY_TRY(gather_inputs(r, &c));
     qy_onnx_read_fields(&c, c.row->fields);

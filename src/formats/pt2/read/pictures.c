@@ -258,6 +258,16 @@ static qy_value *windows_as_columns(pt2_reader *r, qy_value *x) {
     return qy_reshape(b, qy_swap_axes(b, x, 3, 4), QY_INTS(b, 0, rows, -1));
 }
 
+static qy_value *grid_sample(pt2_reader *r, qy_value *x) {
+    const int64_t mode = pt2_int(r, "interpolation_mode", 0),
+                  padding = pt2_int(r, "padding_mode", 0);
+    if (mode < 0 || mode > 1 || padding < 0 || padding > QY_GRID_REFLECTION)
+        return pt2_refuse(r->b, "only its bilinear and nearest modes are implemented");
+    const qy_grid_sample_attrs attrs = {mode == 1, pt2_int(r, "align_corners", false),
+                                        (int)padding};
+    return QY_APPLY(r->b, &qy_op_grid_sample, &attrs, x, pt2_required(r, "grid"));
+}
+
 const pt2_row pt2_picture_rows[] = {
     {"max_pool1d", pool, &qy_op_max_pool, 1},
     {"max_pool2d", pool, &qy_op_max_pool, 2},
@@ -289,6 +299,8 @@ const pt2_row pt2_picture_rows[] = {
     {"pixel_shuffle", pixel_shuffle, &qy_op_depth_to_space},
     {"pixel_unshuffle", pixel_shuffle, &qy_op_space_to_depth},
     {"channel_shuffle", channel_shuffle},
+    {"grid_sampler", grid_sample},
+    {"grid_sampler_2d", grid_sample},
     {"im2col", windows_as_columns},
     {0},
 };

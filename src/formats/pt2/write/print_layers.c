@@ -110,6 +110,13 @@ static const char *with_axis(pt2_writer *w, const qy_node *node, const char *sig
     return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_int_arg(a->axis)));
 }
 
+static const char *grid_sample(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_grid_sample_attrs *a = node->attrs;
+    return pt2_result(w, signature,
+                      PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1), pt2_int_arg(a->nearest),
+                               pt2_int_arg(a->padding), pt2_bool_arg(a->align_corners)));
+}
+
 enum { RESIZE_SCALES = 2, RESIZE_SIZES };
 
 static json_t *resize_factors(pt2_writer *w, const qy_node *node) {
@@ -155,6 +162,8 @@ const pt2_printer pt2_layer_printers[] = {
     {&qy_op_group_norm, norm, "aten.group_norm.default(input, num_groups, weight, bias, eps)"},
     {&qy_op_softmax, with_axis, "aten.softmax.int(self, dim)"},
     {&qy_op_log_softmax, with_axis, "aten.log_softmax.int(self, dim)"},
+    {&qy_op_grid_sample, grid_sample,
+     "aten.grid_sampler.default(input, grid, interpolation_mode, padding_mode, align_corners)"},
     {&qy_op_cumsum, with_axis, "aten.cumsum.default(self, dim)"},
     {&qy_op_reduce_mean, reduce, "aten.mean.dim(self, dim, keepdim)"},
     {&qy_op_reduce_sum, reduce, "aten.sum.dim_IntList(self, dim, keepdim)"},
