@@ -41,18 +41,24 @@ qy_status qy_output_error_open(qy_output_error *e, const qy_fit *fit, int64_t fi
     return qy_batches_open(&e->batches, arena, err);
 }
 
+// An output that a concat joins may hold pixels beside scores. On a scale that is logarithmic above
+// 1, a few large boxes do not decide for all the rest.
 static void visit_batch(qy_output_error *e, int output, bool records) {
-    const qy_value *value = e->judged.values.at[output];
+    qy_value *value = e->judged.values.at[output];
+    const bool is_joined = qy_input_behind(value, &qy_op_concat) != value;
+    float compressed[RUN];
     const size_t each = qy_value_count(value), stride = stride_of(value, e->batches.count);
     const float *got = qy_run_output(e->run, output);
     float *wanted = e->wanted[output] + (size_t)e->batches.done * kept_of(value, e->batches.count);
     for (int sample = 0; sample < e->batches.size; sample++, got += each) {
         for (size_t at = 0; at < each; at += stride) {
             const size_t count = QY_MIN(RUN, each - at);
+            for (size_t i = 0; is_joined && i < count; i++) compressed[i] = asinhf(got[at + i]);
+            const float *run = is_joined ? compressed : got + at;
             if (records)
-                memcpy(wanted, got + at, count * sizeof *wanted);
+                memcpy(wanted, run, count * sizeof *wanted);
             else
-                qy_noise_add(&e->noise[output], wanted, got + at, count);
+                qy_noise_add(&e->noise[output], wanted, run, count);
             wanted += count;
         }
     }

@@ -12,6 +12,7 @@ enum { MOST_ELEMENTS = 1 << 22, MOST_BATCH = 8 };
 typedef struct {
     qy_columns columns;
     float *reach;
+    bool is_joined; // by a concat, so its columns may be in unlike units
 } probe;
 
 typedef struct {
@@ -112,18 +113,20 @@ static int ascending(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-// Weighs the output's errors by the power of what has been seen of it. A column counts as no
-// quieter than most, since a faint one may simply be of no use.
+// Weighs the output's errors by the power of what has been seen of it. A faint column may simply be
+// of no use, so it counts as no quieter than most, and then only by half, in decibels. That does
+// not hold for a detector's scores beside its boxes.
 static void aim(probe *p, bool by_column, int outputs) {
     const int64_t count = p->columns.count;
     double total = 0;
     for (int64_t c = 0; c < count; c++)
         total += p->reach[c] = (float)qy_column_power(&p->columns, c);
     if (by_column) qsort(p->reach, (size_t)count, sizeof *p->reach, ascending);
-    const double mean = total / (double)count, median = fmax(p->reach[count / 2], mean * 1e-12);
+    const double mean = total / (double)count;
+    const double quiet = fmax(p->reach[count / (p->is_joined ? 8 : 2)], mean * 1e-12);
     for (int64_t c = 0; c < count; c++) {
-        const double power =
-            by_column ? sqrt(fmax(qy_column_power(&p->columns, c), median) * mean) : mean;
+        const double own = by_column ? fmax(qy_column_power(&p->columns, c), quiet) : mean;
+        const double power = p->is_joined ? own : sqrt(own * mean);
         p->reach[c] = power > 0 && isfinite(power) ? (float)(1 / sqrt(power * outputs)) : 0;
     }
 }
@@ -191,6 +194,8 @@ static qy_status estimate(estimator *e, const qy_fit *fit, int64_t samples, bool
     QY_NEW(e->probes, scratch, e->judged.values.count, err);
     for (int i = 0; i < e->judged.values.count; i++) {
         QY_TRY(qy_columns_open(e->judged.values.at[i], scratch, &e->probes[i].columns, err));
+        qy_value *output = e->judged.values.at[i];
+        e->probes[i].is_joined = qy_input_behind(output, &qy_op_concat) != output;
         QY_NEW(e->probes[i].reach, scratch, e->probes[i].columns.count, err);
     }
     QY_TRY(open_run(e, fit, QY_MIN(samples, fit->samples.n_calibration), scratch, err));

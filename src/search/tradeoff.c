@@ -2,7 +2,11 @@
 
 #include <math.h>
 
-#define WIDE_SHARE 0.14 // of the multiply-accumulates, at most
+// Shares of the multiply-accumulates that may be wide: as a rule; and where one large layer causes
+// most of the noise, as the stem of YOLOX-nano does, for the others and in all.
+#define WIDE_SHARE 0.14
+#define OTHERS_SHARE 0.06
+#define MOST_SHARE 0.195
 // Time is counted in narrow multiply-accumulates. NPUs pass far fewer elements a cycle through
 // their other units, and anything wide takes twice as long.
 #define ELEMENT_TIME 32.0
@@ -41,12 +45,14 @@ static double link_cost(const qy_link *link, double price, bool *smooths) {
     return (*smooths ? smoothed + 2 * pass : noise) + (requantizes ? pass : 0);
 }
 
-static void set_price(searcher *s) {
+// Returns the noise.
+static double set_price(searcher *s) {
     double noise = s->t->fixed_noise, time = 1;
     bool smooths;
     for (int i = 0; i < s->t->links.count; i++) noise += link_cost(s->t->links.at[i], 0, &smooths);
     for (int i = 0; i < s->t->sites.count; i++) time += site_time(s->t->sites.at[i]);
     s->price = EXCHANGE * noise / time;
+    return noise;
 }
 
 // Moves.
@@ -110,10 +116,33 @@ static double make_move(searcher *s, int index, bool to_wide) {
 
 // The search.
 
+// Makes the move that removes over half of the noise, if there is one; by gain for their size,
+// small moves would leave it no room. Returns its multiply-accumulates.
+static double widen_main_cause(searcher *s, double room) {
+    double most = set_price(s) / 2;
+    int best = -1;
+    for (int i = 0; i < s->t->sites.count; i++) {
+        const double macs = make_move(s, i, true);
+        const double gain = macs > 0 && macs <= room ? gain_of_move(s) : 0;
+        if (gain > most) most = gain, best = i;
+    }
+    if (best < 0) return 0;
+    const double macs = make_move(s, best, true);
+    flip(s);
+    return macs;
+}
+
 static void widen_products(searcher *s) {
-    double spare = 0;
-    for (int i = 0; i < s->t->sites.count; i++)
-        spare += (WIDE_SHARE - s->t->sites.at[i]->is_wide) * s->t->sites.at[i]->macs;
+    double all = 0, wide = 0;
+    for (int i = 0; i < s->t->sites.count; i++) {
+        all += s->t->sites.at[i]->macs;
+        wide += s->t->sites.at[i]->is_wide * s->t->sites.at[i]->macs;
+    }
+    double cause = 0;
+    for (double more = 1; more > 0; cause += more)
+        more = widen_main_cause(s, MOST_SHARE * all - wide - cause);
+    double spare =
+        QY_CLAMP(cause + OTHERS_SHARE * all, WIDE_SHARE * all, MOST_SHARE * all) - cause - wide;
     for (;;) {
         double best_ratio = 0;
         int best = -1;
