@@ -9,6 +9,7 @@ static qy_status open_further(const qy_job *job, const qy_further_option *option
                               qy_graph **out, qy_error *err) {
     qy_task task = *job->task;
     task.outputs.count = 0;
+    task.split_outputs = false;
     task.shapes = option->shapes;
     qy_job reader = *job;
     reader.task = &task;

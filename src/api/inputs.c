@@ -195,6 +195,8 @@ qy_status qy_open_model(const qy_job *job, const qy_origin *origin, const qy_dat
     const qy_strings *outputs = &job->task->outputs;
     if (status == QY_OK && outputs->count > 0)
         status = qy_cut_outputs(*out, outputs->at, outputs->count, err);
+    if (status == QY_OK && job->task->split_outputs && !qy_graph_is_frozen(*out))
+        status = qy_split_outputs(*out, err);
     if (status == QY_OK && job->task->variables) status = make_variables(job, *out, err);
     return qy_error_at(err, status, "%s", origin->name);
 }

@@ -28,6 +28,9 @@ const qy_option qy_options[] = {
      EVAL, INTO(model, against), .excludes = "codes"},
     {{"outputs", "NAME,...", model, "cut the graph at these tensors or nodes", .repeats = true},
      READS_MODEL, INTO(names, outputs)},
+    {{"split-outputs", NULL, model, "give the parts of a joined output, such as boxes and scores, "
+      "each on its own grid"},
+     READS_MODEL, INTO(switch, split_outputs)},
     {{"state", "OUT=IN", model, "feed an output back into an input, sample after sample",
       .repeats = true},
      READS_DATA | INSPECT, INTO(state, states)},
@@ -172,7 +175,7 @@ const qy_option qy_options[] = {
     {{"dump", "FILE", results, "an .npz of every tensor's integers, for a .tflite model",
       .is_path = true},
      RUN, INTO(text, dump)},
-    {{"io", "int|float", results, "the inputs and outputs of a .tflite file (default: int)"},
+    {{"io", "int|float|uint8", results, "the inputs and outputs of a .tflite file (default: int)"},
      FITS | CONVERT, INTO(choice, io), QY_IO_INT},
     {{"metric", "top1|miou|cosine|si-sdr|perplexity|map", results, "score both models by this too; "
       "--max-drop and --keep best then use it"},

@@ -7,6 +7,7 @@
 #include "api/outputs.h"
 #include "api/quantize.h"
 #include "passes/passes.h"
+#include "search/ends.h"
 #include "search/transforms.h"
 
 bool qy_job_has_goal(const qy_job *job) { return qy_goal_is_set(&job->task->goal); }
@@ -147,14 +148,19 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_fit_further_graphs(job, *fit, NULL, err));
     QY_TRY(check_eval_data(job, err));
     const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
+    qy_search_result ends = {0}, found = {0};
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
+    const bool has_float_ports =
+        job->task->io == QY_IO_FLOAT || !qy_includes_format(&formats, &qy_tflite_format);
+    QY_TRY(qy_choose_float_ends(job, has_float_ports, searches, &ends, err));
+    QY_TRY(qy_add_choices(job, &ends, job->arena, err));
     QY_TRY(qy_choose_rotation(job, &job->task->goal, err));
-    if (!searches && !job->rotates) return QY_OK;
+    if (!searches && !job->rotates && !job->n_choices) return QY_OK;
     qy_fit_destroy(*fit);
     *fit = NULL;
-    qy_search_result found = {0};
     if (searches) QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
-    job->choices = found.choices.at;
-    job->n_choices = found.choices.count;
+    QY_TRY(qy_add_choices(job, &found, job->arena, err));
     job->goal_met = found.met;
     return plan_and_rehearse(job, fit, err);
 }

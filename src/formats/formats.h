@@ -21,7 +21,8 @@ typedef struct {
 
 typedef struct {
     const char *path; // the file's name, which some formats repeat inside
-    bool float_io;    // keep float inputs and outputs where the format's habit is integers
+    // .tflite: the type of the ports that have a grid.
+    enum { QY_PORTS_CODES, QY_PORTS_FLOAT, QY_PORTS_UINT8 } ports;
     qy_missing_kernels missing; // .tflite
     unsigned dialect;           // .pt2: see qy_rules_dialect
     qy_warnings *warnings;

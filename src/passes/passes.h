@@ -29,3 +29,6 @@ qy_status qy_host_batch_norms(qy_graph *graph, qy_error *err);
 // Makes the named tensors (or the outputs of the named nodes) the only outputs, and drops what is
 // carried.
 qy_status qy_cut_outputs(qy_graph *graph, const char *const *names, int count, qy_error *err);
+
+// Replaces each output that is a concatenation by its parts, NAME_0, NAME_1 and so on.
+qy_status qy_split_outputs(qy_graph *graph, qy_error *err);

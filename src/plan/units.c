@@ -38,6 +38,11 @@ static qy_status consult_rules(qy_draft_plan *draft) {
         if (!qy_computes_floats(node)) continue;
         d->settings = qy_settings_for(request->rules, node);
         const qy_choice *choice = qy_choice_for(draft, node);
+        if (choice && !choice->widths.activations) {
+            d->settings.keep_float = true;
+            d->reason = "this end of the model would cause most of the error";
+            continue;
+        }
         if (choice) {
             set_widths(draft, node, choice->widths);
             d->settings.widths_chosen = true;

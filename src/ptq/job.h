@@ -28,6 +28,7 @@ typedef enum {
     QY_GAIN_CORRECTION = 1 << 10,
     QY_SCALE_SEARCH = 1 << 11, // for each channel of a weight
     QY_ROTATION = 1 << 12,
+    QY_FLOAT_ENDS = 1 << 13,
 } qy_method;
 
 // Reads a list of methods such as "equalization,clipping".

@@ -22,6 +22,7 @@ static const struct {
     {"damping", QY_DAMPING},
     {"reestimation", QY_REESTIMATION},
     {"rotation", QY_ROTATION},
+    {"float-ends", QY_FLOAT_ENDS},
     // The same under their published names.
     {"smoothing", QY_EQUALIZATION},
     {"gptq", QY_GPTQ},

@@ -4,11 +4,20 @@ enum { FEWEST_WEIGHED = 4, MOST_WEIGHED = 32 };
 
 static void destroy_fit(void *fit) { qy_fit_destroy(fit); }
 
+qy_status qy_add_choices(qy_job *job, const qy_search_result *more, qy_arena *arena,
+                         qy_error *err) {
+    QY_LIST(qy_choice) all = {0};
+    for (int i = 0; i < more->choices.count; i++) QY_PUSH(all, arena, err, more->choices.at[i]);
+    for (int i = 0; i < job->n_choices; i++) QY_PUSH(all, arena, err, job->choices[i]);
+    job->choices = all.at;
+    job->n_choices = all.count;
+    return QY_OK;
+}
+
 qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, qy_arena *arena,
                            qy_fit **out, qy_error *err) {
     qy_job trial = *job;
-    trial.choices = choices->choices.at;
-    trial.n_choices = choices->choices.count;
+    QY_TRY(qy_add_choices(&trial, choices, arena, err));
     trial.warnings = NULL; // the fit that is kept will give its own
     trial.options.train = false;
     if (trial.options.effort == QY_EFFORT_BEST) trial.options.effort = QY_EFFORT_NORMAL;

@@ -22,3 +22,6 @@ typedef struct {
 
 qy_status qy_search(const qy_job *job, const qy_goal *goal, qy_arena *arena, qy_search_result *out,
                     qy_error *err);
+
+// Those that the job has already prevail.
+qy_status qy_add_choices(qy_job *job, const qy_search_result *more, qy_arena *arena, qy_error *err);

@@ -157,7 +157,10 @@ qy_status qy_recipe_write(const qy_rules *rules, const qy_choice *choices, int n
     for (int i = 0; i < n_choices; i++) {
         const qy_widths widths = choices[i].widths;
         if (i == 0 || !are_alike(&choices[i], &choices[i - 1])) {
-            qy_buffer_printf(out, "  - bits: w%da%d\n", widths.weights, widths.activations);
+            if (widths.activations)
+                qy_buffer_printf(out, "  - bits: w%da%d\n", widths.weights, widths.activations);
+            else
+                qy_buffer_printf(out, "  - float: true\n");
             if (choices[i].op) qy_buffer_printf(out, "    ops: %s\n", choices[i].op->name);
             if (choices[i].smooth)
                 qy_buffer_printf(out, "    smooth: %s\n", qy_side_names[choices[i].smooth]);

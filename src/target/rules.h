@@ -55,9 +55,9 @@ typedef enum { QY_NEITHER_SIDE, QY_INPUT_SIDE, QY_OUTPUT_SIDE, QY_BOTH_SIDES } q
 // Widths that a search chose for the nodes of one name. It acts as a recipe's last rule would.
 typedef struct {
     const char *node;
-    qy_widths widths;
-    qy_sides smooth; // of a layer
-    const qy_op *op; // optional: it is only for this operator, and overrides a choice for all
+    qy_widths widths; // zeros for float
+    qy_sides smooth;  // of a layer
+    const qy_op *op;  // optional: it is only for this operator, and overrides a choice for all
 } qy_choice;
 
 // A recipe that gives what `rules` and the choices give together.

@@ -55,11 +55,16 @@ static const qy_grid *grid_ahead(const qy_value *value) {
 }
 
 // Covers the inside of a unit, and an input that is quantized as it enters. What a recipe left in
-// float begins at a dequantize, and stays as it is, to be refused.
+// float begins at a dequantize, and stays as it is.
 static void spread_backward(qy_builder *b) {
     for (int i = b->graph->values.count - 1; i >= 0; i--) {
         qy_value *value = b->graph->values.at[i];
-        if (lacks_grid(value) && grid_ahead(value)) qy_on_grid(b, value, grid_ahead(value));
+        const qy_node *maker = value->producer;
+        const bool ends_floats = maker && !only_picks(maker) && maker->op != &qy_op_requantize &&
+                                 value->uses && value->uses->node->op == &qy_op_requantize &&
+                                 lacks_grid(maker->in[0]);
+        if (lacks_grid(value) && grid_ahead(value) && !ends_floats)
+            qy_on_grid(b, value, grid_ahead(value));
     }
 }
 

@@ -97,7 +97,7 @@ static const qy_tfl_kind kinds[] = {
     READ(64,  SELECT,              none,      1, 2, 1, SHARED, select),
 
     BOTH(114, QUANTIZE,            none,      1, 1, 2, OWN,    requantize, plain, plain),
-    READ(6,   DEQUANTIZE,          none,      1, 2, 3, OWN,    dequantize),
+    BOTH(6,   DEQUANTIZE,          none,      1, 2, 3, OWN,    requantize, dequantize, plain),
     BOTH(53,  CAST,                none,      1, 3, 1, OWN,    cast, cast, cast),
     BOTH(19,  RELU,                none,      1, 2, 3, OWN,    relu, plain, plain),
     BOTH(21,  RELU6,               none,      1, 2, 3, OWN,    clip, clamp, clamp),

@@ -188,8 +188,7 @@ static bool nearly_same_step(qy_qparams a, qy_qparams b) {
 static qy_status check_types(const qy_tfl_reader *r, qy_error *err) {
     const qy_tfl_kind *kind = r->op->kind;
     const qy_tfl_tensor *y = result_tensor(r, 0);
-    const bool converts = kind->op == &qy_op_requantize || kind->op == &qy_op_cast ||
-                          kind->read == qy_tfl_read_dequantize || r->op->body;
+    const bool converts = kind->op == &qy_op_requantize || kind->op == &qy_op_cast || r->op->body;
     for (int i = 0; i < r->op->in.count && !converts; i++) {
         const qy_tfl_tensor *x = qy_tfl_tensor_in(r, i);
         if (!x || x->is_state) continue;

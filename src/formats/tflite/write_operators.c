@@ -72,14 +72,14 @@ static void put_parameters(qy_tfl_writer *w, qy_perm weight_order, bool input_be
     qy_value *const *in = w->node->in;
     qy_builder *b = &w->b;
     const bool constant = qy_is_constant(in[1]) && (!in[2] || qy_is_constant(in[2]));
-    if (!constant && (w->frozen || !qy_perm_is_identity(&weight_order)))
+    if (!constant && (in[0]->grid || !qy_perm_is_identity(&weight_order)))
         qy_builder_fail(b, QY_UNSUPPORTED, "in TFLite its weight and bias must be constant");
     qy_value *weight = qy_transposed(b, in[1], weight_order);
     if (!weight) return;
     weight->name = *in[1]->name ? in[1]->name : "weight";
     qy_tfl_put(w, weight);
     if (input_between) qy_tfl_put(w, in[0]);
-    if (w->frozen)
+    if (in[0]->grid)
         qy_builder_note(b, put_bias(w));
     else
         qy_tfl_put(w, in[2] ? in[2] : qy_constant(b, QY_F32, QY_SHAPE(in[1]->shape.dim[0]), NULL));

@@ -173,6 +173,13 @@ void qy_tfl_become(qy_tfl_writer *w, const char *kind) {
     w->op.version = qy_tfl_version(w->op.kind, grid_at(w->node));
 }
 
+// A float operator has no grid on either side, unless it is a conversion.
+static bool keeps_to_floats(const qy_node *node) {
+    bool has_grid = node->out[0]->grid != NULL;
+    for (int i = 0; i < node->n_in; i++) has_grid |= node->in[i] && node->in[i]->grid;
+    return !has_grid || node->op == &qy_op_requantize;
+}
+
 static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     const qy_value *y = node->out[0];
@@ -192,10 +199,10 @@ static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
                            "in TFLite its input %d and its result must have the same %s", i,
                            kind && kind->shares ? "scale and zero point" : "width");
     }
-    if (integer) return QY_OK;
+    if (integer || (w->options->ports == QY_PORTS_FLOAT && keeps_to_floats(node))) return QY_OK;
     return qy_fail(w->b.err, QY_UNSUPPORTED,
-                   "it computes in float, and a quantized .tflite is all integer; quantize it, or "
-                   "cut the model before it with --outputs");
+                   "it computes in float, and a quantized .tflite is all integer; quantize it, "
+                   "allow floats with --io float, or cut the model before it with --outputs");
 }
 
 static bool takes_activation(const qy_tfl_kind *kind) {
@@ -240,7 +247,9 @@ static qy_status refuse(const qy_node *node, const qy_tfl_kind *kind, qy_error *
 
 static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     if (w->tensors[node->in[0]->id] < 0 || qy_tfl_is_squared_next(node)) return QY_OK;
-    const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
+    const bool dequantizes = node->op == &qy_op_requantize && !node->out[0]->grid;
+    const qy_tfl_kind *kind =
+        dequantizes ? qy_tfl_kind_named("DEQUANTIZE") : qy_tfl_kind_for(node->op);
     w->node = node;
     w->op = (qy_tfl_operator){kind, .version = qy_tfl_version(kind, grid_at(node))};
     const bool missing = qy_tfl_is_missing(w, node->op, grid_at(node));
@@ -258,20 +267,37 @@ static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {
     return w->b.status;
 }
 
-static qy_tfl_tensor as_float(const qy_port *port) {
-    return (qy_tfl_tensor){port->name, QY_F32, .shape = port->value->shape};
-}
-
 static qy_tfl_tensor describe_port(const qy_tfl_writer *w, const qy_port *port) {
     qy_tfl_tensor tensor = describe(w, port->value, port->name);
     tensor.variable = port->variable;
     return tensor;
 }
 
-static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
+static bool is_converted(const qy_tfl_writer *w, const qy_port *port) {
+    return w->options->ports != QY_PORTS_CODES && port->value->grid && !port->variable;
+}
+
+static qy_tfl_tensor converted(qy_tfl_writer *w, const qy_port *port) {
+    qy_tfl_tensor tensor = {port->name, QY_F32, .shape = port->value->shape};
+    if (w->options->ports == QY_PORTS_FLOAT) return tensor;
+    const qy_tfl_tensor codes = describe_port(w, port);
+    qy_qparams *step = qy_builder_alloc(&w->b, 1, sizeof *step);
+    if (codes.dtype != QY_I8)
+        qy_builder_fail(&w->b, QY_INVALID_ARGUMENT,
+                        "--io uint8 needs 8-bit ports, and '%s' is wider; use --io int or float",
+                        port->name);
+    if (w->b.status != QY_OK) return tensor;
+    *step = (qy_qparams){codes.steps->scale, codes.steps->zero - INT8_MIN};
+    tensor.dtype = QY_U8;
+    tensor.steps = step;
+    tensor.n_steps = 1;
+    return tensor;
+}
+
+static void write_input(qy_tfl_writer *w, const qy_port *port) {
     const qy_value *x = port->value;
-    if (float_io && x->grid && !port->variable) {
-        append(w, &w->model.inputs, add_tensor(w, as_float(port)));
+    if (is_converted(w, port)) {
+        append(w, &w->model.inputs, add_tensor(w, converted(w, port)));
         begin_operator(w, "QUANTIZE", x->grid, w->model.tensors.count - 1);
         end_operator(w, tensor_for(w, x));
     } else {
@@ -281,41 +307,42 @@ static void write_input(qy_tfl_writer *w, const qy_port *port, bool float_io) {
 }
 
 // Outputs get their tensors before any node, so that they keep their names.
-static void declare_output(qy_tfl_writer *w, const qy_port *port, bool float_io) {
+static void declare_output(qy_tfl_writer *w, const qy_port *port) {
     const qy_value *y = port->value;
-    const bool stays_float = float_io && y->grid && !port->variable;
-    const int index = add_tensor(w, stays_float ? as_float(port) : describe_port(w, port));
-    if (!stays_float && y->producer && !w->tensors[y->id]) w->tensors[y->id] = index + 1;
+    const bool converts = is_converted(w, port);
+    const int index = add_tensor(w, converts ? converted(w, port) : describe_port(w, port));
+    if (!converts && y->producer && !w->tensors[y->id]) w->tensors[y->id] = index + 1;
     append(w, &w->model.outputs, index);
 }
 
-// An output that is float, an input, a constant or another output is a copy.
-static void finish_output(qy_tfl_writer *w, const qy_value *y, int index) {
+// An output that is converted, an input, a constant or another output is a copy.
+static void finish_output(qy_tfl_writer *w, const qy_port *port, int index) {
+    const qy_value *y = port->value;
     if (tensor_for(w, y) == index || w->b.status != QY_OK) return;
-    const bool dequantizes = y->grid && w->model.tensors.at[index].dtype == QY_F32;
-    begin_operator(w, dequantizes ? "DEQUANTIZE" : "RESHAPE", y->grid, tensor_for(w, y));
+    const char *conversion = w->options->ports == QY_PORTS_FLOAT ? "DEQUANTIZE" : "QUANTIZE";
+    const bool converts = is_converted(w, port);
+    begin_operator(w, converts ? conversion : "RESHAPE", y->grid, tensor_for(w, y));
     w->op.list = y->shape;
-    if (!dequantizes) qy_tfl_put_ints(w, QY_SHAPE(y->shape.rank), y->shape.dim);
+    if (!converts) qy_tfl_put_ints(w, QY_SHAPE(y->shape.rank), y->shape.dim);
     end_operator(w, index);
 }
 
-static qy_status write_model(qy_tfl_writer *w, bool float_io) {
+static qy_status write_model(qy_tfl_writer *w) {
     const qy_graph *graph = w->b.graph;
     QY_NEW(w->tensors, w->scratch, graph->values.count, w->b.err);
-    for (int i = 0; i < graph->inputs.count; i++) write_input(w, &graph->inputs.at[i], float_io);
-    for (int i = 0; i < graph->outputs.count; i++)
-        declare_output(w, &graph->outputs.at[i], float_io);
+    for (int i = 0; i < graph->inputs.count; i++) write_input(w, &graph->inputs.at[i]);
+    for (int i = 0; i < graph->outputs.count; i++) declare_output(w, &graph->outputs.at[i]);
     QY_TRY(w->b.status);
     for (const qy_node *node = graph->first; node; node = node->next)
         QY_TRY(qy_error_at_node(w->b.err, write_node(w, node), node));
     for (int i = 0; i < graph->outputs.count; i++)
-        finish_output(w, graph->outputs.at[i].value, w->model.outputs.at[i]);
+        finish_output(w, &graph->outputs.at[i], w->model.outputs.at[i]);
     return w->b.status;
 }
 
 static bool has_no_operator(const void *context, const qy_node *node) {
     (void)context;
-    return !qy_tfl_kind_for(node->op);
+    return !qy_tfl_kind_for(node->op) && !node->in[0]->grid && !node->out[0]->grid;
 }
 
 // The batch of a convolutional model that was exported with several samples at once, or 1.
@@ -373,10 +400,8 @@ static qy_status lower(qy_graph *graph, qy_warnings *warnings, bool turn_ports, 
     if (turn_ports) QY_TRY(bind_one_sample(graph, err));
     QY_TRY(qy_graph_fix_shapes(graph, err));
     QY_TRY(match_variables(graph, err));
-    if (qy_graph_is_frozen(graph))
-        QY_TRY(qy_tfl_lower_grids(graph, warnings, err));
-    else
-        QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
+    if (qy_graph_is_frozen(graph)) QY_TRY(qy_tfl_lower_grids(graph, warnings, err));
+    QY_TRY(qy_decompose(graph, has_no_operator, NULL, err));
     QY_TRY(qy_tfl_lower(graph, qy_tfl_lower_operator, err));
     QY_TRY(qy_tfl_lower(graph, qy_tfl_lower_rank, err));
     turn_ports &= !qy_graph_metadata(graph, QY_TFL_SOURCE).data;
@@ -391,7 +416,7 @@ qy_status qy_tfl_write(const qy_graph *graph, const qy_write_options *options, b
     qy_tfl_writer w = {qy_builder_make(copy, err), &copy->arena, .frozen = qy_graph_is_frozen(copy),
                        .options = options};
     qy_status status = lower(copy, options->warnings, !keep_ports, err);
-    if (status == QY_OK) status = write_model(&w, options->float_io);
+    if (status == QY_OK) status = write_model(&w);
     if (status == QY_OK && !keep_ports)
         status = qy_tfl_ports_to_variables(&w.model, w.scratch, err);
     if (status == QY_OK) status = qy_tfl_serialize(&w.model, out, err);
