@@ -115,6 +115,8 @@ const qy_option qy_options[] = {
     {{"without", "METHOD,...", calibration, "leave methods out, to see what they contribute",
       .repeats = true},
      FITS, INTO(methods, fit.without)},
+    {{"no-diagnosis", NULL, calibration, "do not look for the costliest tensors"},
+     FITS, INTO(switch, no_diagnosis)},
 
     {{"widen", "none|auto", mixing, "auto: give 16 bits to the tensors that need them, and keep "
       "most products at --bits"},

@@ -40,7 +40,12 @@ qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *hist
         QY_TRY(qy_report_history(report, history, err));
     }
     qy_diagnosis diagnosis = {0};
-    QY_TRY(qy_fit_diagnose(fit, job->arena, &diagnosis, err));
+    if (job->task->no_diagnosis) return QY_OK;
+    if (!job->task->report && !qy_diagnosis_is_small(job->model))
+        QY_PUSH(diagnosis.advice, job->arena, err,
+                "--report also finds the costliest tensors, which takes more memory at this size");
+    else
+        QY_TRY(qy_fit_diagnose(fit, job->arena, &diagnosis, err));
     return qy_report_diagnosis(report, &diagnosis, err);
 }
 

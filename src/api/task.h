@@ -25,7 +25,7 @@ struct qy_task {
     qy_further_options further;
     const char *report, *title, *dump, *save_recipe;
     enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT, QY_IO_UINT8 } io; // from QY_IO_INT, as `ports`
-    bool no_labels, layers, variables, split_outputs;
+    bool no_labels, layers, variables, split_outputs, no_diagnosis;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;

@@ -4,6 +4,8 @@
 
 #define MOST_BYTES ((size_t)2 << 30)
 #define MOST_BYTES_BY_LAYER ((size_t)384 << 20)
+#define CROWDING 4
+#define CROWDING_BYTES ((size_t)16 << 20) // of one sample
 
 static void release_all(void *thing) {
     const qy_block_cache *s = thing;
@@ -15,7 +17,7 @@ static size_t peak_bytes(const qy_block_cache *s) {
     const qy_graph *graph = s->fit->graph;
     size_t live = 0, peak = 1;
     for (int i = 0; i < graph->inputs.count; i++) live += qy_sample_size(graph->inputs.at[i].value);
-    for (int b = 0; b < s->cut.blocks.count - s->by_layer; b++) {
+    for (int b = 0; b < s->n_cached; b++) {
         const qy_block *block = &s->cut.blocks.at[b];
         for (int i = 0; i < block->to.count; i++) live += qy_sample_size(block->to.at[i]);
         peak = QY_MAX(peak, 2 * live);
@@ -40,6 +42,12 @@ qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *er
     const qy_graph *graph = fit->graph;
     const size_t most = out->by_layer ? MOST_BYTES_BY_LAYER : MOST_BYTES;
     QY_TRY(qy_blocks_cut(fit->plan, out->by_layer, arena, &out->cut, err));
+    // Results such as a vocabulary's logits would crowd out all samples for the last block's sake.
+    out->n_cached = QY_MAX(out->cut.blocks.count - 1, 0);
+    const size_t without_last = peak_bytes(out);
+    if (!out->by_layer) out->n_cached = out->cut.blocks.count;
+    if (out->n_cached > 1 && peak_bytes(out) > QY_MAX(CROWDING * without_last, CROWDING_BYTES))
+        out->n_cached--;
     out->count = (int)QY_MIN((size_t)out->count, QY_MAX(most / peak_bytes(out), 2));
     QY_NEW(out->of, arena, graph->values.count, err);
     QY_TRY(qy_arena_defer(arena, release_all, out, err));

@@ -16,6 +16,7 @@ typedef struct {
     int count; // of samples; opening lowers it to as many as fit in memory
 
     qy_blocks cut;
+    int n_cached;        // the first blocks: those whose results it has room for
     qy_cached_value *of; // by value id
 } qy_block_cache;
 

@@ -5,6 +5,7 @@
 #include "ptq/block_cache.h"
 #include "ptq/lsq.h"
 #include "ptq/rates.h"
+#include "ptq/undo.h"
 #include "score/noise.h"
 
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
@@ -21,7 +22,6 @@ typedef struct {
     int64_t *held; // the rest
     int batch, iterations;
     qy_random random;
-    uint8_t *before; // the fitted state, to go back to
     int64_t done;
 } brecq;
 
@@ -133,7 +133,7 @@ static qy_update update_at(const learner *l, int iteration) {
 
 static qy_status learn(learner *l, qy_error *err) {
     brecq *j = l->brecq;
-    const int64_t total = (int64_t)j->cache.cut.blocks.count * j->iterations;
+    const int64_t total = (int64_t)j->cache.n_cached * j->iterations;
     int64_t samples[MOST_BATCH];
     for (int i = 0; i < l->roundings.count; i++)
         qy_run_quantize_weight(
@@ -232,7 +232,8 @@ static qy_status fit_block(brecq *j, const qy_block *block, qy_arena *scratch, q
     qy_noise *noise;
     QY_NEW(noise, scratch, block->to.count, err);
     QY_TRY(open_learner(&l, scratch, err));
-    qy_store_save(&j->fit->fitted, j->before);
+    qy_undo undo;
+    QY_TRY(qy_undo_open(j->fit, block, scratch, &undo, err));
 
     // Each result counts relative to its power, and all together come to 1 at the start.
     double before, after;
@@ -244,12 +245,12 @@ static qy_status fit_block(brecq *j, const qy_block *block, qy_arena *scratch, q
 
     QY_TRY(learn(&l, err));
     QY_TRY(measure(&l, noise, &after, err));
-    if (!(after < before)) qy_store_load(&j->fit->fitted, j->before);
+    if (!(after < before)) qy_undo_apply(&undo);
     return QY_OK;
 }
 
 static qy_status fit_blocks(brecq *j, qy_error *err) {
-    for (int i = 0; i < j->cache.cut.blocks.count; i++, j->done += j->iterations) {
+    for (int i = 0; i < j->cache.n_cached; i++, j->done += j->iterations) {
         const qy_block *block = &j->cache.cut.blocks.at[i];
         QY_TRY(qy_block_cache_advance(&j->cache, block, true, err));
         qy_arena scratch = qy_arena_make(j->fit->arena.allocator);
@@ -258,6 +259,7 @@ static qy_status fit_blocks(brecq *j, qy_error *err) {
         QY_TRY(status);
         QY_TRY(qy_block_cache_advance(&j->cache, block, false, err));
         qy_block_cache_release(&j->cache, block);
+        qy_graph_page_out(j->fit->graph);
     }
     return QY_OK;
 }
@@ -278,7 +280,6 @@ qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     brecq *j;
     QY_NEW(j, scratch, 1, err);
     *j = (brecq){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
-    QY_NEW(j->before, scratch, fit->fitted.size, err);
     j->cache = (qy_block_cache){fit, .count = (int)QY_MIN(fit->samples.n_calibration, INT32_MAX)};
     QY_TRY(qy_block_cache_open(&j->cache, scratch, err));
     budget(j);

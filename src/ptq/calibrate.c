@@ -11,6 +11,7 @@
 #include "ptq/brecq.h"
 #include "ptq/equalization.h"
 #include "ptq/gptq.h"
+#include "ptq/undo.h"
 
 enum {
     FEWEST_MEASURED = 32,
@@ -94,16 +95,15 @@ static qy_status measure(qy_output_error *error, double *mean, qy_error *err) {
 // judged.
 static qy_status reconstruct(qy_fit *fit, qy_bias_correction *correction, qy_output_error *judge,
                              qy_arena *scratch, qy_error *err) {
-    uint8_t *start;
+    qy_undo start;
     double before, uncorrected, after;
-    QY_NEW(start, scratch, fit->fitted.size, err);
-    qy_store_save(&fit->fitted, start);
+    QY_TRY(qy_undo_open(fit, NULL, scratch, &start, err));
     QY_TRY(measure(judge, &before, err));
     QY_TRY(qy_brecq(fit, scratch, err));
     QY_TRY(measure(&correction->error, &uncorrected, err));
     QY_TRY(qy_correct_biases(correction, uncorrected, err));
     QY_TRY(measure(judge, &after, err));
-    if (!(after < before)) qy_store_load(&fit->fitted, start);
+    if (!(after < before)) qy_undo_apply(&start);
     return QY_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "search/sensitivity.h"
 
 #define FINE_DB 35.0
+#define MOST_TAPE_BYTES ((size_t)512 << 20)
 #define NEGLIGIBLE 1e-3      // of the whole error
 enum { SPARE_SUSPECTS = 3 }; // are measured too, since the estimates are rough
 
@@ -73,10 +74,10 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
     if (fit->samples.n_calibration < 100)
         QY_PUSH(out->advice, arena, err, "calibrate on more samples; a few hundred are usual");
     if (!options->train && options->effort == QY_EFFORT_FAST)
-        QY_PUSH(out->advice, arena, err, "--effort normal also corrects the weights, in seconds");
+        QY_PUSH(out->advice, arena, err, "--effort normal also corrects the weights");
     else if (!options->train && options->effort == QY_EFFORT_NORMAL)
         QY_PUSH(out->advice, arena, err,
-                "--effort best learns the rounding and the ranges, in minutes and without labels");
+                "--effort best learns the rounding and the ranges, without labels");
     if (!options->train)
         QY_PUSH(out->advice, arena, err,
                 "`quantry qat` trains the error away, with or without labels");
@@ -109,6 +110,14 @@ static qy_status diagnose(qy_fit *fit, qy_arena *arena, qy_arena *scratch, qy_di
         QY_PUSH(out->costliest, arena, err, costly);
     }
     return advise(fit, whole, arena, out, err);
+}
+
+// A backward pass keeps most tensors of a sample.
+bool qy_diagnosis_is_small(const qy_graph *graph) {
+    size_t bytes = 0;
+    for (const qy_node *node = graph->first; node; node = node->next)
+        if (!(node->op->traits & QY_VIEW)) bytes += qy_sample_size(node->out[0]);
+    return bytes <= MOST_TAPE_BYTES;
 }
 
 qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_error *err) {

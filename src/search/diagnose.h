@@ -17,4 +17,6 @@ typedef struct {
     QY_LIST(const char *) advice;        // what to try next
 } qy_diagnosis;
 
+// Whether it takes little enough memory to be done unasked.
+bool qy_diagnosis_is_small(const qy_graph *graph);
 qy_status qy_fit_diagnose(qy_fit *fit, qy_arena *arena, qy_diagnosis *out, qy_error *err);

@@ -1,0 +1,42 @@
+#include "ptq/undo.h"
+
+#include <string.h>
+
+enum { MOST_IN_MEMORY = 64 << 20, LARGE_SPAN = 1 << 20 };
+
+static bool is_read_in(const qy_graph *graph, const qy_block *block, const void *data) {
+    for (int id = block->first; id < block->end; id++)
+        for (int i = 0; i < graph->nodes.at[id]->n_in; i++)
+            if (graph->nodes.at[id]->in[i] && graph->nodes.at[id]->in[i]->data == data) return true;
+    return false;
+}
+
+static void copy(const qy_undo *undo, bool back) {
+    uint8_t *at = undo->bytes->data;
+    for (int i = 0; i < undo->kept.spans.count; i++) {
+        const qy_span *span = &undo->kept.spans.at[i];
+        memcpy(back ? span->data : at, back ? at : span->data, span->size);
+        at += span->size;
+        if (undo->bytes->kind == QY_IN_MEMORY || span->size < LARGE_SPAN) continue;
+        qy_blob_page_out(undo->bytes, undo->bytes->data, undo->bytes->size);
+        qy_graph_page_out(undo->fit->graph);
+    }
+}
+
+qy_status qy_undo_open(const qy_fit *fit, const qy_block *block, qy_arena *arena, qy_undo *out,
+                       qy_error *err) {
+    *out = (qy_undo){fit};
+    for (int i = 0; i < fit->fitted.spans.count; i++) {
+        const qy_span *span = &fit->fitted.spans.at[i];
+        if (!block || strcmp(span->kind, "param") != 0 || is_read_in(fit->graph, block, span->data))
+            QY_TRY(qy_store_add(&out->kept, arena, *span, err));
+    }
+    const qy_blob_kind kind = out->kept.size > MOST_IN_MEMORY ? QY_IN_TEMPORARY_FILE : QY_IN_MEMORY;
+    out->bytes = qy_blob_create(arena->allocator, out->kept.size + 1, kind);
+    if (!out->bytes) return qy_no_memory(err);
+    QY_TRY(qy_arena_defer(arena, qy_blob_release, out->bytes, err));
+    copy(out, false);
+    return QY_OK;
+}
+
+void qy_undo_apply(const qy_undo *undo) { copy(undo, true); }
