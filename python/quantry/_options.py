@@ -27,6 +27,7 @@ class ModelOptions(TypedDict, total=False):
     example_inputs: Any
     progress: bool | Callable[[Progress], object]
     outputs: str | Sequence[str]
+    split_outputs: bool
     shape: Sequence[int] | Mapping[str, Sequence[int]]
     threads: int
 
@@ -60,7 +61,7 @@ class PlanOptions(TypedDict, total=False):
 
 class WriteOptions(TypedDict, total=False):
     output: PathLike | Sequence[PathLike]
-    io: Literal["int", "float"]
+    io: Literal["int", "float", "uint8"]
 
 
 class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
@@ -74,6 +75,7 @@ class PtqOptions(DataOptions, PlanOptions, WriteOptions, total=False):
     calibrator: Literal["minmax", "percentile", "mse", "entropy"]
     seed: int
     without: str | Sequence[str]
+    no_diagnosis: bool
     widen: Literal["none", "auto"]
     min_sqnr: float
     max_drop: float

@@ -55,7 +55,7 @@ static bool find_spectrogram(const qy_graph *graph, bool *in_end) {
 
 // All that no product follows, if that scales some tensors and joins them to others.
 static bool find_decoding(const qy_graph *graph, bool *in_end) {
-    bool scales = false, joins = false;
+    bool scales = false, joins = false, leaves_product = false;
     for (const qy_node *node = graph->last; node; node = node->previous) {
         const qy_node *source = node->n_in ? node->in[0]->producer : NULL;
         bool is_last = !is_product(node) && node->op != &qy_op_batch_norm &&
@@ -66,8 +66,9 @@ static bool find_decoding(const qy_graph *graph, bool *in_end) {
         in_end[node->id] = is_last;
         scales |= is_last && joins && qy_has_trait(node, QY_SCALES) && qy_computes_floats(node);
         joins |= is_last && node->op == &qy_op_concat && qy_computes_floats(node);
+        leaves_product |= is_product(node);
     }
-    return scales;
+    return scales && leaves_product;
 }
 
 static const struct {

@@ -68,7 +68,8 @@ def detector(s, box_scale):
 @pytest.mark.parametrize("target", ["onnxruntime", "neutron-c", "ethos-u55"])
 def test_scores_that_boxes_drown_are_named(tmp_path, target):
     s = detector(Sketch(), 416.0)
-    result = quantry("ptq", *s.write(tmp_path), "-o", tmp_path / "q.onnx", "--target", target)
+    options = ["--target", target, "--without", "float-ends"]
+    result = quantry("ptq", *s.write(tmp_path), "-o", tmp_path / "q.onnx", *options)
     (want,), (got,) = (reference(m, s.data).values() for m in (s.model(), tmp_path / "q.onnx"))
     warned = [text for text in result["warnings"] if "head/join" in text]
     assert bool(warned) == (sqnr_db(want[:, 4:], got[:, 4:]) < LEAST_DB)

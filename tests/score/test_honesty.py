@@ -118,11 +118,12 @@ def faint_signal():
 
 
 def test_a_collapse_is_warned_of_with_an_option_that_mends_it(tmp_path):
-    said = warnings_of(faint_signal(), tmp_path, "--target", "qnn-htp")
+    whole = "--without", "float-ends"
+    said = warnings_of(faint_signal(), tmp_path, "--target", "qnn-htp", *whole)
     assert "has collapsed" in said and "--bits w8a16" in said
     mended = fit(faint_signal(), tmp_path, "ptq", "--target", "qnn-htp", "--bits", "w8a16")
     assert mended["db"] > 30 and "collapsed" not in str(mended["warnings"])
-    assert "'float: true'" in warnings_of(faint_signal(), tmp_path, "--target", "neutron-c")
+    assert "'float: true'" in warnings_of(faint_signal(), tmp_path, "--target", "neutron-c", *whole)
 
 
 def test_a_collapse_on_other_data_blames_the_data(tmp_path):

@@ -48,8 +48,9 @@ def test_scores_survive_beside_pixels(tmp_path):
         x = s.Relu(s.MatMul(x, s.weights(32, 32)))
     pixels = s.Mul(s.Sigmoid(s.MatMul(x, s.weights(32, 4))), 400.0)
     s.output(s.Concat(pixels, s.Sigmoid(s.MatMul(x, s.weights(32, 12))), axis=2))
+    whole = "--without", "float-ends"
     assert not any("steps" in line for line in fit(s, tmp_path, "ptq", *HTP, *AUTO)["warnings"])
-    assert any("steps" in line for line in fit(s, tmp_path, "ptq", *HTP)["warnings"])
+    assert any("steps" in line for line in fit(s, tmp_path, "ptq", *HTP, *whole)["warnings"])
 
 
 def test_a_few_narrow_weights_get_eight_bits(tmp_path):
