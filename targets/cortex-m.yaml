@@ -38,6 +38,12 @@ rules:
     npu: true
     source: quantizer
     confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: hard_swish
+    integer: never
+    note: ExecuTorch would hand its integers to a float kernel
+    source: quantizer
+    confirmed: ExecuTorch 1.6.0
   - formats: tflite
     ops: lstm
     npu: true

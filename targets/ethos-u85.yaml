@@ -35,3 +35,14 @@ rules:
     npu: false
     source: partitioner
     confirmed: ExecuTorch 1.6.0
+  - formats: tflite
+    ops: gather # fewer constant indices are written as slices
+    needs: not constant_operand or product(second_shape) <= 128
+    source: vela
+    confirmed: Vela 5.2.0
+  - formats: tflite
+    ops: gather
+    when: activation_bits == 16
+    fails: TFLite Micro has no 16-bit kernel for it; keep that node at 8 bits with a recipe
+    source: vela
+    confirmed: TFLite Micro 0.dev20261023182759

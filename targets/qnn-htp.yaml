@@ -8,7 +8,7 @@ sources:
   provider: ONNX Runtime's QNN execution provider, onnxruntime-qnn 2.7.0
   emulator: what its HTP emulator compiles and computes
 widths: [w8a8, w4a8, w8a16, w4a16, w16a16]
-onnx: [gemm, blocked_gemm, flat_extremes, instance_norms, unfolded, float_log]
+onnx: [gemm, blocked_gemm, flat_extremes, instance_norms, unfolded, float_log, byte_weights]
 rules:
   - activations: unsigned
     source: quantizer

@@ -6,6 +6,7 @@ extends: parts/common
 sources:
   quantizer: ExecuTorch cff6f4dd, backends/xnnpack/quantizer
   partitioner: ExecuTorch cff6f4dd, backends/xnnpack/partition/config
+  runtime: ExecuTorch 1.6.0, backends/xnnpack/_passes/channels_last_tagged_reshape_pass.py
   embedding: ExecuTorch 1.6.0, exir/passes/_quant_patterns_and_replacements.py
 widths: [w8a8]
 pt2: [float_bias]
@@ -15,13 +16,13 @@ rules:
     note: XNNPACK runs it in float
     source: quantizer
     confirmed: ExecuTorch 1.6.0
-  - ops: [views, transpose, concat, slice, pad, max_pool, avg_pool, relu, clip]
+  - ops: [views, transpose, concat, slice, pad, max_pool, relu, clip]
     integer: optional
     share: always
     npu: true
     source: quantizer
     confirmed: ExecuTorch 1.6.0
-  - ops: reduce_mean # ExecuTorch shares its range too, which the kernel does not need
+  - ops: [reduce_mean, elu, sub] # ExecuTorch shares a mean's range, which the kernel does not need
     integer: optional
     npu: true
     source: partitioner
@@ -47,16 +48,28 @@ rules:
     needs: constant_operand
     source: partitioner
     confirmed: no
+  - ops: conv # the rest becomes a pad, which runs in float
+    needs: pad_begin == pad_end
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
   - ops: max_pool
-    needs: stride <= kernel
+    needs: stride <= kernel and input_rank == 4
     source: partitioner
-    confirmed: no
-  - ops: avg_pool
+    confirmed: ExecuTorch 1.6.0
+  - ops: [views, transpose]
+    needs: input_rank <= 4 and output_rank <= 4
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - ops: pad
     needs:
-      - not ceil_mode
-      - not counts_padding or pad_begin + pad_end == 0
+      - pad_begin >= 0 and pad_end >= 0
+      - pad_value == 0 and pad_begin[1] + pad_end[1] == 0
     source: partitioner
-    confirmed: no
+    confirmed: ExecuTorch 1.6.0
+  - ops: concat
+    needs: input_shape > 0
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
   - ops: reduce_mean
     needs: input_rank in [3, 4] and count(axes) == input_rank - 2 and min(axes) == 2
     source: partitioner
@@ -65,7 +78,15 @@ rules:
     needs: slice_step == 1
     source: partitioner
     confirmed: no
-  - ops: pad
-    needs: pad_begin >= 0 and pad_end >= 0
-    source: partitioner
-    confirmed: no
+
+  # Its pass for channels-last pictures loses track of their layout at these.
+  - ops: [mish, softplus, where, split]
+    when: input_rank == 4 and follows_window
+    fails: ExecuTorch's XNNPACK backend mixes up its picture's axes; lower it without that backend
+    source: runtime
+    confirmed: ExecuTorch 1.6.0
+  - ops: softmax
+    when: input_rank == 4 and follows_window and axes == 3
+    fails: ExecuTorch's XNNPACK backend takes it along the channels; lower it without that backend
+    source: runtime
+    confirmed: ExecuTorch 1.6.0

@@ -172,8 +172,8 @@ static void record(const placer *p, const qy_node *node, int partition, qy_place
     out->macs += placed->macs;
     if (placed->partition < 0) {
         const qy_clustered *cluster = &p->clusters[node->id];
-        if (cluster->integer)
-            placed->fails = qy_why_host_fails(p->rules, p->graph, node, cluster->widths);
+        const qy_widths widths = cluster->integer ? cluster->widths : (qy_widths){0};
+        placed->fails = qy_why_host_fails(p->rules, p->graph, node, widths);
         return;
     }
     out->partitions.at[partition].n_nodes++;

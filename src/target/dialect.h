@@ -18,4 +18,5 @@ enum {
     QY_ONNX_UNSIGNED = 1 << 27,       // int8 activations as uint8 ones
     QY_ONNX_UNFOLDED = 1 << 28,       // the taps of a dilated or long 16-bit kernel as channels
     QY_ONNX_FLOAT_LOG = 1 << 29,      // a float logarithm of 16-bit codes has an Abs before it
+    QY_ONNX_BYTE_WEIGHTS = 1 << 30,   // a narrow weight with one scale is stored in bytes
 };

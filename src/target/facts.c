@@ -56,6 +56,20 @@ static qy_numbers second_rank(const qy_subject *s) {
     return operand(s, 1) ? qy_number(operand(s, 1)->shape.rank) : nothing;
 }
 
+// Its last operand comes from a convolution or a pool, through elementwise operators at most.
+static qy_numbers follows_window(const qy_subject *s) {
+    enum { FARTHEST = 16 };
+    const qy_node *node = s->node;
+    for (int i = 0; node && i < FARTHEST; i++) {
+        const qy_node *source = NULL;
+        for (int k = 0; k < node->n_in; k++)
+            if (qy_is_float_data(node, k) && node->in[k]->producer) source = node->in[k]->producer;
+        if (source && qy_has_trait(source, QY_SLIDES)) return qy_number(1);
+        node = source && qy_has_trait(source, QY_ELEMENTWISE) ? source : NULL;
+    }
+    return qy_number(0);
+}
+
 static qy_numbers constant_operand(const qy_subject *s) {
     return operand(s, 1) ? qy_number(qy_is_constant(operand(s, 1))) : nothing;
 }
@@ -270,6 +284,7 @@ const qy_fact qy_facts[] = {
     FACT(second_rank),
     FACT(output_rank),
     FACT(constant_operand),
+    FACT(follows_window),
     FACT(full_operands),
     FACT(kernel),
     FACT(stride),

@@ -26,6 +26,7 @@ const char *qy_why_host_fails(const qy_rules *rules, const qy_graph *graph, cons
         const qy_layer_rule *rule = rules->rules.at[i];
         if (rule->fails && qy_rule_matches(rule, &subject)) return rule->fails;
     }
+    if (!widths.activations) return NULL;
     if (!graph->bit_exact) return NULL; // it is yet to be written, in kernels that exist
     const qy_op_set missing = missing_at(rules, widths.activations);
     return qy_op_set_has(&missing, node->op) ? "its runtime has no kernel for it at this width"

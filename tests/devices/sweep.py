@@ -124,13 +124,16 @@ def compare(route, written):
     device, said, warning = json.loads(written.kept.read_text()), written.said, written.warning
     if "error" in device:
         return Verdict("warned", warning) if warning else Verdict("fails", device["error"])
+    is_worse = device["db"] is not None and device["db"] < min(said.sqnr_db - NEAR_DB, PLENTY_DB)
+    if warning and is_worse:
+        return Verdict("warned", warning)
     if warning:
         return Verdict("placement", f"it runs, though Quantry warns: {warning}")
     left = [op for _, op in device["left"]]
     if route.places and not placed_alike(left, said.nodes):
         ours = {node.op: node.reason for node in said.nodes if node.placement == "cpu"}
         return Verdict("placement", f"the tool leaves {sorted(set(left))}, Quantry {ours}")
-    if device["db"] is not None and device["db"] < min(said.sqnr_db - NEAR_DB, PLENTY_DB):
+    if is_worse:
         return Verdict("result", f"{device['db']:.1f} dB, where Quantry says {said.sqnr_db:.1f}")
     return Verdict("agrees")
 

@@ -30,8 +30,8 @@ def origin(node: Any) -> str:
     return str(name)
 
 
-def left_on_cpu(edge: Any) -> list[Left]:
-    nodes = edge.exported_program().graph.nodes
+def left_on_cpu(edge: Any, counts: Callable[[Any], bool] = bool) -> list[Left]:
+    nodes = filter(counts, edge.exported_program().graph.nodes)
     calls = (Left(origin(n), n.target.__name__) for n in nodes if n.op == "call_function")
     return [call for call in calls if not any(word in call.op for word in PLUMBING)]
 

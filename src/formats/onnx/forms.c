@@ -270,6 +270,21 @@ static void unfold(rewriter *r, qy_node *conv) {
     qy_set_operand(conv, 1, flat);
 }
 
+// A weight of under 8 bits with one scale, which QNN takes only as bytes.
+
+static bool has_narrow_weight(const qy_node *node, unsigned dialect) {
+    if (!(dialect & QY_ONNX_BYTE_WEIGHTS) || !qy_is_layer(node) || !node->in[1]->codes)
+        return false;
+    return node->in[1]->grid->count == 1 && node->in[1]->grid->format.bits < 8;
+}
+
+static void store_as_bytes(rewriter *r, qy_node *layer) {
+    qy_grid bytes = *layer->in[1]->grid;
+    bytes.format = qy_format_make(8, bytes.format.lo < 0, bytes.format.symmetric, false);
+    qy_value *weight = qy_constant_view(&r->b, layer->in[1], layer->in[1]->shape, &bytes);
+    if (weight) qy_set_operand(layer, 1, weight);
+}
+
 // A float logarithm of a 16-bit tensor. If a grid follows too, a runtime takes it for an integer
 // one, which the HTP gets wrong. An Abs stands between, and changes only what was NaN.
 
@@ -376,6 +391,7 @@ static const form forms[] = {
     {is_acting_clip, round_before},
     {is_group_norm, norm_each_group},
     {is_spread_wide_conv, unfold},
+    {has_narrow_weight, store_as_bytes},
     {is_log_of_wide_codes, take_magnitude_first},
     {is_new_gelu, spell_gelu},
 };

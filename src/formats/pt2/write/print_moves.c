@@ -122,18 +122,6 @@ static bool counts_from_the_front(const pt2_writer *w, const qy_value *indices) 
     return true;
 }
 
-// ExecuTorch has one kernel for a table's dequantize and its lookup, if the scales come as blocks
-// and the codes have their type's whole range. Otherwise each call dequantizes all rows.
-static const qy_value *in_row_blocks(pt2_writer *w, const qy_value *table) {
-    if (!table->codes || table->grid->count == 1) return table;
-    qy_grid grid = *table->grid;
-    if (grid.format.lo >= 0 || (grid.axis == 0) == (grid.block > 0)) return table;
-    grid.format.lo = -grid.format.hi - 1;
-    grid.axis = 1;
-    if (!grid.block) grid.block = table->shape.dim[1];
-    return qy_constant_view(w->b, table, table->shape, &grid);
-}
-
 static const char *gather(pt2_writer *w, const qy_node *node, const char *signature) {
     const qy_value *x = node->in[0], *indices = node->in[1];
     const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
@@ -146,7 +134,7 @@ static const char *gather(pt2_writer *w, const qy_node *node, const char *signat
                           PT2_ARGS(pt2_in(w, 0), pt2_int_arg(axis), pt2_in(w, 1)));
     if (qy_is_constant(x) && x->shape.rank == 2 && axis == 0 && indices->source == QY_SAMPLED)
         return pt2_result(w, "aten.embedding.default(weight, indices)",
-                          PT2_ARGS(pt2_operand(w, in_row_blocks(w, x)), pt2_in(w, 1)));
+                          PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1)));
     return pt2_result(w, signature,
                       PT2_ARGS(pt2_in(w, 0), subscripts(w, axis, json_pack("[o]", pt2_in(w, 1)))));
 }
