@@ -8,7 +8,7 @@ sources:
   partitioner: ExecuTorch cff6f4dd, backends/xnnpack/partition/config
   runtime: ExecuTorch 1.6.0, backends/xnnpack/_passes/channels_last_tagged_reshape_pass.py
   embedding: ExecuTorch 1.6.0, exir/passes/_quant_patterns_and_replacements.py
-widths: [w8a8]
+widths: [w8a8, w4a8]
 pt2: [float_bias]
 rules:
   - activations: signed
@@ -32,6 +32,25 @@ rules:
     fuses: relu
     npu: true
     source: quantizer
+    confirmed: ExecuTorch 1.6.0
+  # With 4-bit weights, only linear layers are quantized, and their inputs by the token at run time.
+  - when: weight_bits == 4
+    integer: never
+    note: beside 4-bit weights, XNNPACK runs it in float
+    source: quantizer
+    confirmed: ExecuTorch 1.6.0
+  - ops: linear
+    when: weight_bits == 4 and constant_operand and in_channels % 2 == 0
+    integer: always
+    npu: true
+    dynamic: true
+    weights: full
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - ops: linear
+    when: weight_bits == 4 and block_size % 32 == 0 and second_shape[1] % block_size == 0
+    finest: block
+    source: partitioner
     confirmed: ExecuTorch 1.6.0
   - ops: gather # the runtime has a kernel for a table of bytes with a scale for each row
     scales_rows: true

@@ -121,4 +121,5 @@ QY_OP(range) // (start, limit, delta), qy_range_attrs
 QY_OP(lstm) // (x, w, r, bias?, lengths?, h?, c?, peepholes?) -> (y, h, c)
 QY_OP(gru)  // (x, w, r, bias?, lengths?, h?) -> (y, h)
 
-QY_OP(grid_sample) // (x, grid), qy_grid_sample_attrs
+QY_OP(grid_sample)      // (x, grid), qy_grid_sample_attrs
+QY_OP(dynamic_quantize) // (x); only in a frozen model

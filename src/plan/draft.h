@@ -21,6 +21,7 @@ typedef struct {
     int outer_bits;    // if it was widened as a part of a norm: the width that the norm has outside
     bool among_floats; // it stays float only because its neighbours do
     bool is_cache;     // it moves attention's keys or values, at the cache's width
+    bool is_dynamic;   // it is not `integer`, yet has an encoding
     bool is_table;     // it reads a quantized embedding table
 } qy_node_draft;
 

@@ -23,6 +23,14 @@ static qy_status set_coded(freezer *f, qy_node *node, int operand, qy_value *cod
     return QY_OK;
 }
 
+static void bypass(freezer *f, qy_node *node) {
+    qy_value *from = node->in[0], *to = node->out[0];
+    from->name = to->name;
+    from->grid = to->grid;
+    qy_replace_value(f->b.graph, to, from);
+    qy_remove_node(f->b.graph, node);
+}
+
 // Groups.
 
 static qy_status freeze_member(freezer *f, qy_value *value, const qy_group *group) {
@@ -120,6 +128,23 @@ static qy_status freeze_layer(freezer *f, qy_encoding *e) {
     return set_bias(f, copy_of(f, e->layer), e->bias, &grid, QY_SHAPE(e->channels));
 }
 
+// Its bias stays float, and a BatchNorm in its unit is folded.
+static qy_status freeze_dynamic_layer(freezer *f, qy_encoding *e) {
+    qy_node *layer = copy_of(f, e->layer);
+    qy_encoding_update(f->plan, e);
+    QY_TRY(freeze_weight(f, e));
+    qy_builder b = qy_builder_at(f->b.graph, layer, f->b.err);
+    b.name = qy_sprintf(&b.graph->arena, "%s/input", layer->name);
+    if (!b.name) return qy_no_memory(b.err);
+    qy_value *rounded = QY_APPLY(&b, &qy_op_dynamic_quantize, NULL, layer->in[0]);
+    qy_value *bias = e->norm ? qy_constant(&b, QY_F32, QY_SHAPE(e->channels), e->bias) : NULL;
+    QY_TRY(b.status);
+    qy_set_operand(layer, 0, rounded);
+    if (bias) qy_set_operand(layer, 2, bias);
+    if (bias) bypass(f, copy_of(f, e->norm));
+    return QY_OK;
+}
+
 // Where the weight is an activation, no encoding can widen its scale for the bias's sake. The bias
 // then gets a coarser step than the product's, rather than a wrong value.
 static qy_status freeze_bias_of_product(freezer *f, qy_node *node) {
@@ -133,14 +158,6 @@ static qy_status freeze_bias_of_product(freezer *f, qy_node *node) {
 }
 
 // Units.
-
-static void bypass(freezer *f, qy_node *node) {
-    qy_value *from = node->in[0], *to = node->out[0];
-    from->name = to->name;
-    from->grid = to->grid;
-    qy_replace_value(f->b.graph, to, from);
-    qy_remove_node(f->b.graph, node);
-}
 
 // f(slice(y)) = slice(f(y)), and only the latter is a cluster that devices recognise.
 static qy_status hoist(freezer *f, qy_node *main, qy_node *activation) {
@@ -211,6 +228,9 @@ static qy_status freeze(freezer *f) {
         if (unit->widths.activations)
             QY_TRY(qy_error_at_node(f->b.err, freeze_unit(f, unit), unit->nodes[0]));
     }
+    for (qy_encoding *e = plan->encodings.at; e != plan->encodings.at + plan->encodings.count; e++)
+        if (e->input_group < 0)
+            QY_TRY(qy_error_at_node(f->b.err, freeze_dynamic_layer(f, e), e->layer));
     for (const qy_embedding *t = plan->tables.at; t != plan->tables.at + plan->tables.count; t++)
         QY_TRY(qy_error_at_node(f->b.err, freeze_table(f, t), t->lookup));
     QY_TRY(qy_graph_tidy(frozen, f->b.err));

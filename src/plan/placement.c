@@ -96,6 +96,18 @@ static const char *why_not_integer(const qy_node *node, const qy_rules *rules) {
 static qy_status examine(placer *p, const qy_node *node) {
     const qy_clustered *cluster = &p->clusters[node->id];
     finding *found = &p->findings[cluster->main->id];
+    const qy_use *reader = node->op == &qy_op_dynamic_quantize ? qy_sole_use(node->out[0]) : NULL;
+    const qy_node *layer = reader ? reader->node : node;
+    if (qy_is_layer(layer) && qy_producer_if(layer->in[0], &qy_op_dynamic_quantize) &&
+        layer->in[1]->codes) {
+        const qy_widths widths = {layer->in[1]->grid->format.bits, 8};
+        const qy_settings settings = qy_settings_at(p->rules, layer, widths);
+        found->integer = found->alone = true;
+        found->refused =
+            !settings.npu || !qy_settings_at(p->rules, layer, (qy_widths){4, 8}).dynamic;
+        found->reason = found->refused ? "it has dynamic activations" : "";
+        return QY_OK;
+    }
     if (!cluster->integer) {
         const bool floats = qy_computes_floats(node);
         const qy_settings settings = qy_settings_for(p->rules, node);

@@ -117,7 +117,7 @@ static qy_status add_unit(const qy_draft_plan *draft, qy_plan *plan, qy_node *he
     unit.smooths = d && d->smooths;
     if (d && d->integer) unit.widths = d->settings.widths;
     QY_PUSH(plan->units, &plan->graph->arena, draft->err, unit);
-    if (!d || !d->integer || !qy_is_layer(head)) return QY_OK;
+    if (!d || !(d->integer || d->is_dynamic) || !qy_is_layer(head)) return QY_OK;
     return add_encoding(draft, plan, &unit, &d->settings);
 }
 

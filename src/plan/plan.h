@@ -13,7 +13,7 @@ typedef struct {
     qy_node *norm; // the BatchNorm that folds into it at freezing, or NULL
     qy_format format;
     int bias_bits, accumulator_bits;
-    int input_group;
+    int input_group; // -1 for a table, or a layer with dynamic activations
     int64_t channels, row, run, blocks;
     int64_t period;   // 1 per tensor, `channels` per channel
     int block_levels; // if > 0, a block's scale is 1..block_levels times its channel's

@@ -23,7 +23,8 @@ static void set_weight_bits(const qy_draft_plan *draft, const qy_node *node, int
 
 static const qy_node *output_layer(const qy_draft_plan *draft, const qy_value *table) {
     for (const qy_use *use = table->uses; use; use = use->next)
-        if (use->operand == 1 && qy_is_layer(use->node) && draft->nodes[use->node->id].integer)
+        if (use->operand == 1 && qy_is_layer(use->node) &&
+            (draft->nodes[use->node->id].integer || draft->nodes[use->node->id].is_dynamic))
             return use->node;
     return NULL;
 }

@@ -50,6 +50,9 @@ static qy_status consult_rules(qy_draft_plan *draft) {
             d->settings.keep_float = false;
         }
         d->reason = why_float(node, &d->settings);
+        d->is_dynamic = !d->reason && d->settings.dynamic && node->op == &qy_op_linear &&
+                        qy_is_constant(node->in[1]);
+        if (d->is_dynamic) d->reason = "it quantizes its input at run time";
         d->integer = !d->reason;
     }
     for (int i = 0; i < draft->smoothers.count; i++) {

@@ -210,7 +210,8 @@ static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessia
     QY_TRY(open_rounder(&b, scratch, err));
     qy_pin_scales(plan, e);
     // At 8 bits the gain would drown in the noise of 8-bit activations.
-    const bool matters = e->format.bits < 8 || plan->groups.at[e->input_group].format.bits > 8;
+    const bool matters =
+        e->format.bits < 8 || e->input_group < 0 || plan->groups.at[e->input_group].format.bits > 8;
     if (qy_uses(fit, QY_SCALE_SEARCH) && matters && e->row <= LONGEST_SEARCHED &&
         input->chunks == 1 && e->period == e->channels && e->blocks == 1) {
         visit_blocks(&b, search_scales, 1);

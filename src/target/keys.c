@@ -188,6 +188,7 @@ const qy_key qy_keys[] = {
     {"smooth", FIELD(smooth), WORDS(qy_side_names)},
     {"integer", FIELD(integer), WORDS(supports)},
     {"decompose", FIELD(decompose), as_flag},
+    {"dynamic", FIELD(dynamic), as_flag},
     {"whole_lstm", FIELD(whole), as_flag},
     {"activations", FIELD(activations), WORDS(activation_kinds)},
     {"weights", FIELD(weights), WORDS(weight_kinds)},

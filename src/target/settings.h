@@ -38,6 +38,7 @@ typedef struct {
     // How the device computes.
     qy_integer_support integer;
     bool decompose, whole;
+    bool dynamic; // a linear layer rounds its float input by rows, and gives floats
     qy_signedness activations;
     qy_weight_kind weights;
     int largest_weight; // as a code; 0 for what the width holds

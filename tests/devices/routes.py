@@ -45,6 +45,7 @@ ROUTES = [
     Route("ethos-u85", "tflite", "w8a8", CASES + VELA_LIMITS),
     Route("ethos-u85", "tflite", "w8a16", CASES + VELA_LIMITS),
     Route("xnnpack", "pt2", "w8a8"),
+    Route("xnnpack", "pt2", "w4a8", LAYERS, block_size=32),
     Route("cortex-m", "pt2", "w8a8"),
     Route("neutron-c", "pt2", "w8a8"),
     Route("ethos-u55", "pt2", "w8a8"),

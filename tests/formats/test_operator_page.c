@@ -95,7 +95,8 @@ static void onnx_can_write_every_operator(void **state) {
         const qy_op *op = NULL;
         size_t i = 0;
         while (op != *wanted && qy_onnx_format.operator_at(i, &op)) i++;
-        if (op != *wanted && *wanted != &qy_op_requantize) fail_msg("%s", (*wanted)->name);
+        const bool is_spelt = *wanted == &qy_op_requantize || *wanted == &qy_op_dynamic_quantize;
+        if (op != *wanted && !is_spelt) fail_msg("%s", (*wanted)->name);
     }
 }
 

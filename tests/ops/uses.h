@@ -10,6 +10,7 @@
 
 static const use uses[] = {
     {"identity", NULL, {F(2, 3)}},
+    {"dynamic_quantize", NULL, {F(2, 3, 7)}},
     {"requantize", NULL, {F(2, 3)}},
     {"relu", NULL, {F(3, 7)}},
     {"clip", ATTRS(unary, -1, 1.5f), {F(3, 7)}},

@@ -23,11 +23,11 @@ def float_kernels(graph: Any, names: dict[int, str]) -> Iterator[Left]:
     floats = {value.id_out for value in values if not hasattr(value, "quant_params")}
     for node in graph.xnodes:
         kind = type(node.xnode_union).__name__
+        # A layer with dynamic activations has a float result.
+        tensor = "input1_id" if kind == "XNNFullyConnected" else "output_id"
         # It transposes float ports, too, to have their channels last.
-        if (
-            kind not in ("XNNConvert", "XNNStaticTranspose")
-            and node.xnode_union.output_id in floats
-        ):
+        is_plumbing = kind in ("XNNConvert", "XNNStaticTranspose")
+        if not is_plumbing and getattr(node.xnode_union, tensor) in floats:
             yield Left(names.get(node.debug_handle, ""), kind)
 
 

@@ -2,6 +2,7 @@
 // to whatever comes to stand for that.
 #include "formats/onnx/forms.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "ops/facts.h"
@@ -325,6 +326,27 @@ static void spell_gelu(rewriter *r, qy_node *gelu) {
     stand_for(r, gelu->out[0], QY_APPLY(b, &qy_op_mul, NULL, y, qy_scalar(b, 0.5F)));
 }
 
+// ONNX quantizes dynamically only by the tensor, so by the row it is spelt in float arithmetic.
+
+static bool is_dynamic(const qy_node *node, unsigned dialect) {
+    (void)dialect;
+    return node->op == &qy_op_dynamic_quantize;
+}
+
+static void spell_dynamic(rewriter *r, qy_node *node) {
+    qy_builder *b = &r->b;
+    qy_value *x = node->in[0];
+    const unsigned last = 1U << (x->shape.rank - 1);
+    qy_value *lo = qy_clamp(b, qy_reduce(b, &qy_op_reduce_min, x, last, true), -INFINITY, 0);
+    qy_value *hi = qy_clamp(b, qy_reduce(b, &qy_op_reduce_max, x, last, true), 0, INFINITY);
+    qy_value *scale = QY_NODE(b, sub, hi, lo);
+    scale = qy_clamp(b, QY_NODE(b, div, scale, qy_scalar(b, UINT8_MAX)), FLT_EPSILON, INFINITY);
+    qy_value *least = QY_NODE(b, round, QY_NODE(b, div, lo, scale));
+    qy_value *codes = QY_NODE(b, round, QY_NODE(b, div, x, scale));
+    codes = qy_clamp(b, QY_NODE(b, sub, codes, least), 0, UINT8_MAX);
+    stand_for(r, node->out[0], QY_NODE(b, mul, QY_NODE(b, add, codes, least), scale));
+}
+
 // Unsigned bytes for signed ones, each 128 higher. On x86, ONNX Runtime has kernels for unsigned
 // activations only, and relabels no tensor that has two readers.
 
@@ -394,6 +416,7 @@ static const form forms[] = {
     {has_narrow_weight, store_as_bytes},
     {is_log_of_wide_codes, take_magnitude_first},
     {is_new_gelu, spell_gelu},
+    {is_dynamic, spell_dynamic},
 };
 
 // A MatMul would need a tied table transposed, and a Gemm takes it as it is.

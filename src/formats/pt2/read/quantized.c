@@ -142,7 +142,44 @@ static pt2_tensor *dequantize(pt2_reader *r, pt2_tensor *source) {
     return pt2_refuse(r->b, "dequantizes with another scale or zero point than was quantized with");
 }
 
+// By the token, three calls make one operator. The rows' maxima stand in for the scales and zero
+// points, only to show which tensor those belong to.
+static qy_value *choose_by_token(pt2_reader *r, qy_value *x) {
+    if (x->shape.rank == 0) return pt2_reject(r->b, "its input has no axes");
+    qy_value *steps = qy_reduce(r->b, &qy_op_reduce_max, x, 1U << (x->shape.rank - 1), true);
+    pt2_give(r, 1, pt2_fresh(r, steps));
+    return steps;
+}
+
+static bool has_own_steps(pt2_reader *r, const qy_value *x) {
+    const qy_value *scales = pt2_required(r, "scales");
+    const qy_node *chooser = scales ? qy_producer_if(scales, &qy_op_reduce_max) : NULL;
+    if (chooser && chooser->in[0] == x && pt2_required(r, "zero_points") == scales &&
+        pt2_int(r, "quant_min", 0) == INT8_MIN && pt2_int(r, "quant_max", 0) == INT8_MAX)
+        return true;
+    return pt2_refuse(r->b, "only int8 between each token's own extremes is implemented");
+}
+
+static pt2_tensor *quantize_by_token(pt2_reader *r, pt2_tensor *source) {
+    qy_value *x = pt2_value(r, source);
+    if (!x || !has_own_steps(r, x)) return NULL;
+    pt2_tensor *codes = pt2_fresh(r, QY_NODE(r->b, dynamic_quantize, x));
+    if (codes) codes->quantized = true;
+    return codes;
+}
+
+static pt2_tensor *dequantize_by_token(pt2_reader *r, pt2_tensor *codes) {
+    const qy_node *rounding = codes->quantized && codes->value
+                                  ? qy_producer_if(codes->value, &qy_op_dynamic_quantize)
+                                  : NULL;
+    if (!rounding) return pt2_refuse(r->b, "its input was not quantized by the token");
+    return has_own_steps(r, rounding->in[0]) ? pt2_fresh(r, codes->value) : NULL;
+}
+
 const pt2_row pt2_quantized_rows[] = {
+    {"quantized_decomposed.choose_qparams_per_token_asymmetric", choose_by_token},
+    {"quantized_decomposed.quantize_per_token", .view = quantize_by_token},
+    {"quantized_decomposed.dequantize_per_token", .view = dequantize_by_token},
     {"quantized_decomposed.quantize_per_tensor", .view = quantize},
     {"quantized_decomposed.quantize_per_channel", .view = quantize},
     {"quantized_decomposed.quantize_per_channel_group", .view = quantize},

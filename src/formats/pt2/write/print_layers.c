@@ -117,6 +117,32 @@ static const char *grid_sample(pt2_writer *w, const qy_node *node, const char *s
                                pt2_int_arg(a->padding), pt2_bool_arg(a->align_corners)));
 }
 
+static const char *dynamic_quantize(pt2_writer *w, const qy_node *node, const char *signature) {
+    pt2_type codes = pt2_type_of(w, node->in[0]), steps = codes;
+    const char *x = pt2_tensor_for(w, node->in[0], NULL);
+    const char *scales = pt2_claim(w, "scales"), *zeros = pt2_claim(w, "zero_points");
+    memset(&steps.dim[steps.rank - 1], 0, sizeof *steps.dim);
+    steps.dim[steps.rank - 1].size = 1;
+    steps.dtype = QY_F64;
+    json_t *results = json_pack("[o]", pt2_declare(w, scales, &steps));
+    steps.dtype = QY_I64;
+    pt2_append(w, results, pt2_declare(w, zeros, &steps));
+    pt2_add_call(w,
+                 "quantized_decomposed.choose_qparams_per_token_asymmetric.default(input, dtype)",
+                 results, PT2_ARGS(pt2_tensor_arg(x), pt2_dtype_arg(QY_I8)));
+    codes.dtype = QY_I8;
+    x = pt2_call(w,
+                 "quantized_decomposed.quantize_per_token.default(input, scales, zero_points, "
+                 "quant_min, quant_max, dtype)",
+                 NULL, &codes,
+                 PT2_ARGS(pt2_tensor_arg(x), pt2_tensor_arg(scales), pt2_tensor_arg(zeros),
+                          pt2_int_arg(INT8_MIN), pt2_int_arg(INT8_MAX), pt2_dtype_arg(QY_I8)));
+    return pt2_result(w, signature,
+                      PT2_ARGS(pt2_tensor_arg(x), pt2_tensor_arg(scales), pt2_tensor_arg(zeros),
+                               pt2_int_arg(INT8_MIN), pt2_int_arg(INT8_MAX), pt2_dtype_arg(QY_I8),
+                               pt2_dtype_arg(QY_F32)));
+}
+
 enum { RESIZE_SCALES = 2, RESIZE_SIZES };
 
 static json_t *resize_factors(pt2_writer *w, const qy_node *node) {
@@ -162,6 +188,9 @@ const pt2_printer pt2_layer_printers[] = {
     {&qy_op_group_norm, norm, "aten.group_norm.default(input, num_groups, weight, bias, eps)"},
     {&qy_op_softmax, with_axis, "aten.softmax.int(self, dim)"},
     {&qy_op_log_softmax, with_axis, "aten.log_softmax.int(self, dim)"},
+    {&qy_op_dynamic_quantize, dynamic_quantize,
+     "quantized_decomposed.dequantize_per_token.default(input, scales, zero_points, quant_min, "
+     "quant_max, dtype, output_dtype)"},
     {&qy_op_grid_sample, grid_sample,
      "aten.grid_sampler.default(input, grid, interpolation_mode, padding_mode, align_corners)"},
     {&qy_op_cumsum, with_axis, "aten.cumsum.default(self, dim)"},
