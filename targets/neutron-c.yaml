@@ -169,3 +169,9 @@ rules:
     needs: constant_mode or reflect_mode
     source: partitioner
     confirmed: no
+  - formats: pt2
+    ops: transpose
+    when: input_rank > 6
+    fails: ExecuTorch's Neutron backend raises on more than 6 axes
+    source: ExecuTorch 1.6.0, backends/nxp
+    confirmed: ExecuTorch 1.6.0

@@ -131,3 +131,33 @@ rules:
       - output_shape > 0
     source: provider
     confirmed: the sweep, on the HTP emulator
+
+  # Through ExecuTorch, whose builders want a norm's or a PReLU's parameters quantized.
+  - formats: pt2
+    ops: [layer_norm, rms_norm, leaky_relu, lstm, gru]
+    integer: always
+    decompose: true
+    source: builders
+    confirmed: the sweep, on ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [atan, gelu_tanh]
+    npu: true
+    source: builders
+    confirmed: the sweep, on ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [requantize, sign, floor, ceil, round, reciprocal, sqrt, cast, reduce_l2, cumsum]
+    npu_floats: true
+    source: builders
+    confirmed: the sweep, on ExecuTorch 1.6.0
+  - formats: pt2
+    ops: selecting
+    needs: input_rank <= 5 and output_rank <= 5
+    source: builders
+    confirmed: the sweep, on ExecuTorch 1.6.0
+  - formats: pt2
+    ops: pad
+    when: not constant_mode and not reflect_mode
+    npu: false
+    fails: ExecuTorch's QNN backend raises on padding by the edge
+    source: builders
+    confirmed: the sweep, on ExecuTorch 1.6.0

@@ -85,10 +85,6 @@ rules:
       - pad_value == 0 and pad_begin[1] + pad_end[1] == 0
     source: partitioner
     confirmed: ExecuTorch 1.6.0
-  - ops: concat
-    needs: input_shape > 0
-    source: partitioner
-    confirmed: ExecuTorch 1.6.0
   - ops: reduce_mean
     needs: input_rank in [3, 4] and count(axes) == input_rank - 2 and min(axes) == 2
     source: partitioner

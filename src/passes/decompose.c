@@ -18,6 +18,12 @@ static qy_value *silu(qy_builder *b, const qy_node *node) {
     return times(b, node->in[0], QY_NODE(b, sigmoid, node->in[0]));
 }
 
+static qy_value *leaky_relu(qy_builder *b, const qy_node *node) {
+    const float slope = ((const qy_unary_attrs *)node->attrs)->alpha;
+    qy_value *x = node->in[0], *scaled = qy_times(b, x, slope);
+    return QY_APPLY(b, slope <= 1 ? &qy_op_maximum : &qy_op_minimum, NULL, x, scaled);
+}
+
 static qy_value *prelu(qy_builder *b, const qy_node *node) {
     qy_value *below = times(b, qy_clamp(b, node->in[0], -INFINITY, 0), node->in[1]);
     return plus(b, QY_NODE(b, relu, node->in[0]), below);
@@ -147,6 +153,7 @@ typedef struct {
 
 static const decomposition decompositions[] = {
     {&qy_op_silu, silu},
+    {&qy_op_leaky_relu, leaky_relu},
     {&qy_op_prelu, prelu},
     {&qy_op_div, divide},
     {&qy_op_pow, power},

@@ -59,7 +59,22 @@ static qy_value *find_assignment(qy_builder *b, const qy_node *scatter) {
     return y;
 }
 
+// A shift by 0 leaves an empty slice in its concat, on which several compilers fail.
+static qy_value *drop_empty_parts(qy_builder *b, const qy_node *concat) {
+    int count = 0;
+    for (int i = 0; i < concat->n_in; i++)
+        count += concat->in[i]->symbolic || qy_value_count(concat->in[i]) > 0;
+    if (count == 0 || count == concat->n_in) return NULL;
+    qy_value **parts = qy_builder_alloc(b, (size_t)count, sizeof *parts);
+    count = 0;
+    for (int i = 0; parts && i < concat->n_in; i++)
+        if (concat->in[i]->symbolic || qy_value_count(concat->in[i]) > 0)
+            parts[count++] = concat->in[i];
+    return parts ? qy_concat(b, parts, count, ((const qy_axis_attrs *)concat->attrs)->axis) : NULL;
+}
+
 const qy_rewrite qy_move_patterns[] = {
+    {"drop-empty-parts", &qy_op_concat, drop_empty_parts},
     {"find-assignment", &qy_op_scatter_nd, find_assignment},
     {0},
 };

@@ -110,3 +110,18 @@ rules:
     note: ExecuTorch cannot lower it
     source: partitioner
     confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [gather, gather_elements, gather_nd] # only one index, which is a select
+    needs: second_rank == 0
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: slice
+    needs: slice_step > 0
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - formats: pt2
+    ops: [views, transpose]
+    needs: input_rank <= 6 and output_rank <= 6
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
