@@ -12,23 +12,25 @@ import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 SAMPLES, TOKENS = 8, 8
 
 
 class Model:
-    def __init__(self, samples: np.ndarray) -> None:
+    def __init__(self, samples: NDArray[Any]) -> None:
         self.samples, self.random = samples, np.random.default_rng(0)
         kind = helper.np_dtype_to_tensor_dtype(samples.dtype)
         x = helper.make_tensor_value_info("x", kind, [1, *samples.shape[1:]])
         self.graph = helper.make_graph([], "random", [x], [])
         self.size = 0
 
-    def constant(self, array: np.ndarray) -> str:
+    def constant(self, array: NDArray[Any]) -> str:
         name = f"k{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(array, name))
         self.size += array.nbytes
@@ -37,7 +39,7 @@ class Model:
     def weight(self, *shape: int, fan_in: int) -> str:
         return self.constant((self.random.random(shape, np.float32) - 0.5) * (12 / fan_in) ** 0.5)
 
-    def node(self, op: str, *inputs: str, **attributes) -> str:
+    def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         name = f"t{len(self.graph.node)}"
         self.graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
@@ -46,7 +48,7 @@ class Model:
         return self.node("MatMul", x, self.weight(rows, columns, fan_in=rows))
 
 
-def noise(*shape: int) -> np.ndarray:
+def noise(*shape: int) -> NDArray[Any]:
     return np.random.default_rng(1).standard_normal((SAMPLES, *shape), np.float32)
 
 

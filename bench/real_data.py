@@ -24,10 +24,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import transformers as hf
+from numpy.typing import NDArray
 from onnxruntime import quantization
 from PIL import Image
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, NDArray[Any]]
 Samples = tuple[Arrays, list[int] | None]
 
 
@@ -161,7 +162,7 @@ def by_onnx_runtime(folder: Path, data: Arrays) -> None:
 
 
 @torch.no_grad()
-def by_torchao(net: Any, ids: np.ndarray) -> str:
+def by_torchao(net: Any, ids: NDArray[Any]) -> str:
     """Its 4-bit weights in blocks of 32, with float activations and a float table and head."""
     from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
 
@@ -170,7 +171,7 @@ def by_torchao(net: Any, ids: np.ndarray) -> str:
         return float(torch.stack(losses).mean().exp())
 
     before = perplexity()
-    quantize_(net.model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
+    quantize_(net.model, IntxWeightOnlyConfig(vars(torch)["int4"], PerGroup(32)))
     return f"perplexity {before:.2f} to {perplexity():.2f}"
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 from torchvision import models
@@ -57,12 +59,12 @@ class Block(nn.Module):
             layer(x).reshape(-1, x.shape[1], self.heads, 64).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
-        return self.out(
-            nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        )
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v)
+        return cast(Tensor, self.out(mixed.transpose(1, 2).flatten(2)))
 
     def forward(self, x: Tensor) -> Tensor:
-        for norm, half in zip(self.norms, (self.attend, self.mlp), strict=True):
+        halves: list[Callable[[Tensor], Tensor]] = [self.attend, self.mlp]
+        for norm, half in zip(self.norms, halves, strict=True):
             x = x + half(norm(x)) if self.norms_first else norm(x + half(x))
         return x
 
@@ -81,7 +83,7 @@ class Encoder(nn.Module):
         x = self.embed(x)
         if x.dim() == 4:
             x = x.flatten(2).transpose(1, 2)
-        return self.head(self.blocks(x + self.places)[:, 0])
+        return cast(Tensor, self.head(self.blocks(x + self.places)[:, 0]))
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Network:
     calibration_samples: int = 0
     words: int = 0  # if it reads tokens
 
-    def samples(self, count: int) -> np.ndarray:
+    def samples(self, count: int) -> NDArray[Any]:
         random, shape = np.random.default_rng(0), (count, *self.shape)
         return (
             random.integers(0, self.words, shape)

@@ -27,5 +27,4 @@ qy_status qy_freeze_and_report(qy_fit *fit, bool fitted, qy_arena *home, qy_repo
 // are apart so that the fit's memory can be released in between.
 qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *history,
                           qy_result *result, qy_error *err);
-qy_status qy_job_deliver(const qy_job *job, qy_measurement scored, qy_result *result,
-                         qy_error *err);
+qy_status qy_job_deliver(const qy_job *job, qy_measurement m, qy_result *result, qy_error *err);

@@ -161,7 +161,7 @@ qy_status qy_result_save(qy_result *result, const char *path, qy_error *err) {
     const qy_status known = choose_format(result, path, &format, err);
     QY_TRY(qy_leave_as(callers, qy_error_at(err, known, "%s", path), err));
     QY_TRY(save(result, format, path, err));
-    if (!format->companion) return QY_OK;
+    if (!format || !format->companion) return QY_OK;
     QY_TRY(qy_companion_path(path, &result->arena, &path, err));
     return save(result, format->companion, path, err);
 }

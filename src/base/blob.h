@@ -26,7 +26,7 @@ qy_blob *qy_blob_create(qy_allocator allocator, size_t size, qy_blob_kind kind);
 qy_blob *qy_blob_map(qy_allocator allocator, int file, size_t size, qy_blob_kind kind);
 
 qy_blob *qy_blob_hold(qy_blob *blob);
-void qy_blob_release(void *blob); // accepts NULL
+void qy_blob_release(void *held); // accepts NULL
 
 // Gives back the pages of a mapped blob that hold these bytes. Reading them again brings them back.
 void qy_blob_page_out(const qy_blob *blob, const void *start, size_t size);

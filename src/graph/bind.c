@@ -30,7 +30,7 @@ static qy_status compute(qy_graph *graph, qy_node *node, qy_arena *scratch, qy_e
         if (is_read && !in[i].data) return qy_no_memory(err);
     }
     qy_builder b = qy_builder_make(graph, err);
-    if (node->op->traits & QY_VIEW && node->in[0]->blob && !node->in[0]->codes &&
+    if (node->op->traits & QY_VIEW && node->in[0] && node->in[0]->blob && !node->in[0]->codes &&
         qy_is_constant(node->out[0]) && node->out[0]->dtype == node->in[0]->dtype) {
         qy_share_elements(&b, node->out[0], node->in[0]);
         return b.status;

@@ -20,6 +20,7 @@ void qy_read_reals(const qy_value *value, size_t first, size_t count, float *out
     for (size_t i = first, end = first + count; !value->data && i < end;) {
         const qy_qparams step = qy_grid_qparams(value->grid, &value->shape, i);
         const size_t run = QY_MIN(run_from(value, i), end - i);
+        assert(value->codes);
         const int8_t *bytes = (const int8_t *)value->codes + i;
         if (value->code_type == QY_I8 && step.zero == 0) // nearly every weight
             for (size_t k = 0; k < run; k++) out[k] = (float)bytes[k] * step.scale;

@@ -128,7 +128,7 @@ qy_status qy_graph_own_constants(qy_graph *graph, bool in_memory, qy_error *err)
 qy_status qy_graph_add_file(qy_graph *graph, qy_blob *file, qy_error *err);
 // Give back the memory of constants that are mapped. They stay readable.
 void qy_graph_page_out(const qy_graph *graph);
-void qy_page_out(const qy_value *constant);
+void qy_page_out(const qy_value *value);
 
 // Drops the nodes that no output needs and the constants that nothing reads, and numbers what is
 // left. Every function that returns a graph, or changes one, leaves it tidy.

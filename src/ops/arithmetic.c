@@ -68,7 +68,7 @@ static void grad(const qy_call *c, qy_pairwise *by_a, qy_pairwise *by_b) {
         return (value);                                                                            \
     }
 
-#define TRAITS(more) .traits = QY_ELEMENTWISE | (more)
+#define TRAITS(more) .traits = (QY_ELEMENTWISE | (more)) // NOLINT(bugprone-macro-parentheses)
 
 #define ARITHMETIC(op, value, by_a, by_b, integer, ...)                                            \
     INTEGERS(op, integer)                                                                          \

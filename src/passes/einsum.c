@@ -92,7 +92,7 @@ static qy_value *arrange(qy_builder *b, const term *t, const char *labels) {
     qy_value *x = t->value;
     const bool keeps_codes = x && x->codes && x->grid->block == 0;
     qy_value *y = keeps_codes ? qy_transposed(b, x, perm) : qy_transpose(b, x, perm);
-    if (qy_is_constant(y)) y->name = x->name;
+    if (x && qy_is_constant(y)) y->name = x->name;
     return qy_unsqueeze(b, y, lacking);
 }
 

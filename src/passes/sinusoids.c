@@ -86,7 +86,7 @@ static qy_status tabulate(qy_graph *graph, qy_node *node, int64_t rows, qy_error
     const qy_shape *shape = &node->out[0]->shape;
     if (y && !qy_shape_equal(&y->shape, shape))
         y = qy_reshape(&b, y, qy_ints(&b, shape->dim, shape->rank));
-    QY_TRY(b.status);
+    if (!y) return b.status;
     y->name = node->out[0]->name;
     qy_replace_value(graph, node->out[0], y);
     return QY_OK;

@@ -68,7 +68,7 @@ static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
 // The gate in x * gate(x), as in a decomposed swish: an activation onto [0, 1]. NULL if there is
 // none.
 static const qy_node *own_gate(const qy_node *node, int operand) {
-    if (node->op != &qy_op_mul) return NULL;
+    if (node->op != &qy_op_mul || !node->in[!operand]) return NULL;
     const qy_node *gate = node->in[!operand]->producer;
     if (!gate || !qy_is_activation(gate) || gate->in[0] != node->in[operand]) return NULL;
     return gate->op->image.lo == 0 && gate->op->image.hi == 1 ? gate : NULL;

@@ -133,7 +133,7 @@ static qy_value *on(speller *s, qy_value *x, const qy_format *format, qy_qparams
 
 // Bytes whose codes stand for `lowest` steps and up, in the result's type: nothing is rounded.
 static qy_value *as_operand(speller *s, qy_value *x, int lowest) {
-    if (s->b.status != QY_OK) return NULL;
+    if (!x || s->b.status != QY_OK) return NULL;
     if (!s->result) return QY_NODE(&s->b, requantize, x);
     const qy_grid *from = x->grid;
     const int bits = QY_MAX(s->result->format.bits, from->format.bits);

@@ -11,7 +11,7 @@ static inline float qy_coarseness(int bits) { return ldexpf(3, 1 - bits); }
 int qy_narrowest_bits(qy_widths widths);
 int qy_node_bits(const qy_plan *plan, const qy_node *node);
 
-float qy_root_mean_square(const qy_value *constant);
+float qy_root_mean_square(const qy_value *value);
 
 // What stands in for a grid's step for a layer's bias.
 float qy_bias_step(const qy_plan *plan, const qy_node *layer);

@@ -53,7 +53,8 @@ static const qy_value *unmasked(const qy_value *value, const qy_signature *signa
         int learned = 0;
         const qy_value *scores = NULL;
         for (int i = 0; i < node->n_in; i++) {
-            if (!qy_is_float_data(node, i) || !signatures[node->in[i]->id].learned) continue;
+            if (!node->in[i] || !qy_is_float_data(node, i) || !signatures[node->in[i]->id].learned)
+                continue;
             scores = node->in[i];
             learned++;
         }
@@ -82,7 +83,7 @@ static uint64_t part_of(const qy_node *node, int result) {
 }
 
 static qy_signature sign_node(const qy_node *node, const qy_signature *signatures) {
-    if (qy_has_trait(node, QY_SOFTMAX)) {
+    if (node->in[0] && qy_has_trait(node, QY_SOFTMAX)) {
         const qy_signature scores = signatures[unmasked(node->in[0], signatures)->id];
         return (qy_signature){mix(hash_text(node->op->name), scores.hash), scores.learned};
     }
@@ -94,7 +95,7 @@ static qy_signature sign_node(const qy_node *node, const qy_signature *signature
     for (int i = 0; i < node->n_in; i++) {
         const qy_value *x = node->in[i];
         const uint64_t place = qy_has_trait(node, QY_COMMUTES) ? 0 : (uint64_t)i;
-        if (qy_is_constant(x) && qy_has_trait(node, QY_SCALES) && qy_value_count(x) == 1)
+        if (x && qy_is_constant(x) && qy_has_trait(node, QY_SCALES) && qy_value_count(x) == 1)
             sum += qy_hash(place, x->data, qy_sample_size(x));
         if (!counts(node, i) || signatures[x->id].learned != learned) continue;
         if (!first) first = &signatures[x->id];

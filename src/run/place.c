@@ -37,11 +37,10 @@ static int find_hole(pool *p, size_t size) {
         if (p->holes[i].size >= size && (best < 0 || p->holes[i].size < p->holes[best].size))
             best = i;
     if (best >= 0) return best;
-    span *last = p->n_holes ? &p->holes[p->n_holes - 1] : NULL;
-    if (!last || last->start + last->size < p->size) {
-        last = &p->holes[p->n_holes++];
-        last->start = p->size;
-    }
+    const int end = p->n_holes - 1;
+    if (end < 0 || p->holes[end].start + p->holes[end].size < p->size)
+        p->holes[p->n_holes++].start = p->size;
+    span *last = &p->holes[p->n_holes - 1];
     last->size = size;
     p->size = last->start + size;
     return p->n_holes - 1;

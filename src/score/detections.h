@@ -28,7 +28,7 @@ typedef struct {
     qy_box *candidates;
 } qy_head;
 
-qy_status qy_head_open(const qy_graph *model, qy_head_family family, qy_arena *arena, qy_head *out,
+qy_status qy_head_open(const qy_graph *model, qy_head_family family, qy_arena *arena, qy_head *h,
                        qy_error *err);
 
 // `outputs` point at one picture's elements. The first call should have the float model's, since it

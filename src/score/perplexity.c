@@ -109,7 +109,7 @@ static qy_status add_tokens(qy_tally *t, const qy_sample *sample, qy_error *err)
     bool predicts = k->has_last;
     for (int64_t at = 0; at < count; at++) {
         const bool counts = !mask || mask[at];
-        if (predicts && counts)
+        if (predicts && counts && scores[QY_OURS])
             QY_TRY_AT(predict(t, scores, ids[at], err), err, "sample %" PRId64, sample->index);
         predicts = counts && (k->last[QY_OURS] || (at + 1) % k->length != 0);
         for (int side = 0; side < QY_MIN(t->n_sides, 2); side++)

@@ -25,7 +25,8 @@ static bool reach_products(const qy_graph *graph, bool *in_end) {
     for (const qy_node *node = graph->first; node; node = node->next) {
         int inside = 0, outside = 0;
         for (int i = 0; i < node->n_in; i++) {
-            if (!qy_is_float_data(node, i) || node->in[i]->source != QY_SAMPLED) continue;
+            if (!node->in[i] || node->in[i]->source != QY_SAMPLED || !qy_is_float_data(node, i))
+                continue;
             const qy_node *source = node->in[i]->producer;
             ++*(!source || in_end[source->id] ? &inside : &outside);
         }

@@ -138,9 +138,8 @@ static void widen_products(searcher *s) {
         all += s->t->sites.at[i]->macs;
         wide += s->t->sites.at[i]->is_wide * s->t->sites.at[i]->macs;
     }
-    double cause = 0;
-    for (double more = 1; more > 0; cause += more)
-        more = widen_main_cause(s, MOST_SHARE * all - wide - cause);
+    double cause = 0, more;
+    while ((more = widen_main_cause(s, MOST_SHARE * all - wide - cause)) > 0) cause += more;
     double spare =
         QY_CLAMP(cause + OTHERS_SHARE * all, WIDE_SHARE * all, MOST_SHARE * all) - cause - wide;
     for (;;) {

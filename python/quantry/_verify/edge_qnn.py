@@ -14,7 +14,7 @@ from .tool import Feed, Outcome
 def run(path: Path, target: str, feeds: Sequence[Feed]) -> Outcome:
     os.environ.setdefault("QNN_SDK_ROOT", "")  # or ExecuTorch would download the SDK on import
     for name in "libQnnHtp.so", "libQnnSystem.so":
-        ctypes.CDLL(Path(onnxruntime_qnn.__file__).with_name(name))
+        ctypes.CDLL(str(Path(onnxruntime_qnn.__file__).with_name(name)))
     from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
     from executorch.backends.qualcomm.utils import utils
 

@@ -7,6 +7,7 @@
 // The scales' axis usually changes places with the weight's. Blocks of one element can say
 // anything.
 static qy_value *swapped(qy_builder *b, const qy_value *weight, int64_t groups) {
+    if (!weight) return NULL;
     const qy_grid old = weight->grid ? *weight->grid : (qy_grid){0};
     const int axis = old.axis < 2 ? 1 - old.axis : old.axis;
     const qy_grid_form forms[] = {{axis, old.block}, {old.axis, old.block}, {axis, 1}};

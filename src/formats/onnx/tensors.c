@@ -247,6 +247,7 @@ pb_tensor *qy_onnx_encode(qy_pb *pb, const qy_value *value) {
 pb_tensor *qy_onnx_encode_codes(qy_pb *pb, const qy_onnx_type *type, const qy_value *value) {
     const void *codes = qy_codes_of_size(value, packed_size(type, 1), pb->arena);
     if (!codes) qy_pb_note(pb, qy_no_memory(pb->err));
+    if (!codes) return NULL;
     if (type->bits < 8) return qy_onnx_integers(pb, type->code, &value->shape, codes, 1);
     return wrap(pb, type->code, &value->shape, codes, packed_size(type, qy_value_count(value)));
 }

@@ -84,7 +84,7 @@ static qy_status descend(const level *l, const places *parents, qy_arena *arena,
 
 qy_status qy_tfl_densify(qy_flat_table sparsity, qy_tfl_tensor *tensor, qy_arena *arena,
                          qy_error *err) {
-    level levels[2 * QY_MAX_RANK];
+    level levels[2 * QY_MAX_RANK] = {0};
     const int count = find_levels(sparsity, &tensor->shape, levels);
     if (count == 0 || tensor->packed) return refuse(err);
     places nodes = {0};

@@ -286,7 +286,7 @@ static qy_tfl_tensor converted(qy_tfl_writer *w, const qy_port *port) {
         qy_builder_fail(&w->b, QY_INVALID_ARGUMENT,
                         "--io uint8 needs 8-bit ports, and '%s' is wider; use --io int or float",
                         port->name);
-    if (w->b.status != QY_OK) return tensor;
+    if (w->b.status != QY_OK || !codes.steps) return tensor;
     *step = (qy_qparams){codes.steps->scale, codes.steps->zero - INT8_MIN};
     tensor.dtype = QY_U8;
     tensor.steps = step;
