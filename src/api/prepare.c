@@ -148,6 +148,13 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(qy_fit_further_graphs(job, *fit, NULL, err));
     QY_TRY(check_eval_data(job, err));
     const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
+    const qy_goal *goal = &job->task->goal;
+    if (searches)
+        job->goal = goal->widen
+                        ? "widen auto"
+                        : qy_sprintf(job->arena, "min-sqnr %g max-drop %g max-size %" PRId64,
+                                     goal->min_sqnr_db, goal->max_drop, goal->max_size);
+    if (searches && !job->goal) return qy_no_memory(err);
     qy_search_result ends = {0}, found = {0};
     qy_file_formats formats;
     QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));

@@ -1,4 +1,5 @@
 // The codes of constants: from real numbers to packed integers, and back.
+#include <assert.h>
 #include <string.h>
 
 #include "graph/node.h"

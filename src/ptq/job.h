@@ -87,6 +87,7 @@ typedef struct qy_job {
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;
+    const char *goal;        // what that search was asked for; NULL if there was none
     bool rotates;            // the model, before it is planned; a search chose that too
     bool goal_met;           // by those choices
     qy_feed *feed;           // the samples to fit on

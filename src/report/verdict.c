@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "report/report.h"
+#include "target/source.h"
 
 // At this SQNR the error has a third of the output's own amplitude. At 8 bits, working classifiers,
 // detectors (FastestDet, PP-OCR) and a small transformer lie at 16 dB or more.
@@ -66,7 +67,9 @@ static void find_remedy(const qy_report *report, const qy_job *job, char *remedy
     const bool sound_when_fitted =
         worst && worst[diagnosis->costliest.count - 1].cumulative_db > SOUND_DB;
 
-    if (job->options.calibrator > QY_CALIBRATE_MINMAX && !in_weights)
+    if (qy_rules_source_of(job->rules).fixes_ranges && !in_weights)
+        snprintf(remedy, size, "a range in the recipe may not suit the data, so leave it out");
+    else if (job->options.calibrator > QY_CALIBRATE_MINMAX && !in_weights)
         snprintf(remedy, size, "the --calibrator may clip too much, so leave it out");
     else if (sound_when_fitted && !job->n_feedback)
         snprintf(remedy, size,

@@ -33,11 +33,13 @@ static const char *why_in_vain(const qy_layer_rule *rule, int setting, const qy_
     if (!o->computes_floats) return "holds no floats to quantize";
     if (is_key(setting, "float"))
         return rule->values.keep_float && o->widths.activations ? "is part of its layer" : NULL;
+    if (is_key(setting, "smooth"))
+        return o->has_weights && o->widths.activations ? NULL : "is no quantized layer";
     const bool of_weights =
         setting == WEIGHT_BITS || is_key(setting, "granularity") || is_key(setting, "block_size");
     const bool of_range = is_key(setting, "range") || is_key(setting, "calibrator");
     if (!of_weights && !of_range && setting != ACTIVATION_BITS) return NULL; // a target's setting
-    if (!o->widths.activations) return "stays in float";
+    if (!o->widths.activations && !(of_weights && o->has_weights)) return "stays in float";
     if (of_weights && !o->has_weights) return "has no weights with a width of their own";
     if (is_key(setting, "block_size") && rule->values.block_size && !o->has_blocks)
         return "has no per-block weights at these widths, or too few channels for two blocks";

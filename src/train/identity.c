@@ -92,6 +92,7 @@ qy_status qy_identify(const qy_schedule *s, qy_arena *arena, json_t **out, qy_er
         {"recipe", digest(rules.recipe)},
         {"bits", json_sprintf("w%da%d", widths.weights, widths.activations)},
         {"block-size", whole(rules.block_size)},
+        {"goal", json_string(job->goal ? job->goal : "none")},
         {"cache-bits", whole(o->cache_bits)},
         {"data", digest(data)},
         {"labels", digest(labels)},

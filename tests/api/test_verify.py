@@ -67,3 +67,16 @@ def test_a_file_of_another_format_is_refused():
     done = command("net.tflite", "--data", "x.npy")
     assert done.returncode == 2
     assert "take .onnx files" in done.stderr
+
+
+def test_labels_may_be_one_hot_and_a_cut_model_is_compared_where_it_was_cut(tmp_path):
+    s = Sketch(rows=16)
+    s.output(s.linear(s.Relu(s.linear(s.input(6), 8), name="cut"), 3))
+    path, quiet = tmp_path / "q.onnx", {"progress": False}
+    result = quantry.ptq(s.model(), s.data, outputs=["cut"], output=path, **quiet)
+    assert result.verify().device_sqnr_db > 30
+    (scores,) = quantry.run(path, s.data, **quiet).values()
+    assert quantry.verify(path, s.data, labels=np.eye(8)[scores.argmax(1)], **quiet).accuracy == 1
+    for wrong in tmp_path / "none.npy", np.zeros(3):
+        with pytest.raises(quantry.InputError, match="class"):
+            quantry.verify(path, s.data, labels=wrong, **quiet)

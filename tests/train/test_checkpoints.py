@@ -87,6 +87,7 @@ def test_a_spoilt_checkpoint_is_refused_by_name(tmp_path, saved, spoil, words):
     [
         (["--lr", 0.5], "lr=0.5"),
         (["--bits", "w8a8"], "bits=w8a8"),
+        (["--min-sqnr", 20], "goal=min-sqnr 20"),
         (["--scale", 2], "data="),
         (["--steps", 3], "steps=3"),
         (["--target", "generic"], "target=generic"),

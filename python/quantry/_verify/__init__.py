@@ -71,8 +71,21 @@ def in_layout_of(array: Array, like: Array) -> Array:
     return max(fitting, key=lambda layout: sqnr_db([layout], [like]))
 
 
+def read_classes(labels: Any, count: int) -> Array:
+    """Of the first samples, from classes or from one-hot rows."""
+    name = os.fspath(labels) if is_path(labels) else "the labels"
+    try:
+        found = np.load(labels) if is_path(labels) else to_numpy(labels)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot read it as a .npy of classes: {error}") from None
+    if not isinstance(found, np.ndarray) or found.ndim == 0 or len(found) < count:
+        raise InputError(f"{name}: give one array, with a class for each of the {count} samples")
+    rows: Array = found[:count].reshape(count, -1)
+    return np.ravel(rows.argmax(1) if rows.shape[1] > 1 else rows)
+
+
 def accuracy(scores: Array, labels: Array) -> float:
-    return float(np.mean(scores.reshape(len(scores), -1).argmax(1) == labels[: len(scores)]))
+    return float(np.mean(scores.reshape(len(scores), -1).argmax(1) == labels))
 
 
 def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) -> Verification:
@@ -84,6 +97,7 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
     reading.setdefault("samples", DEFAULT_SAMPLES)
     target = reading.pop("target", "onnxruntime")
     against, labels = reading.pop("against", None), reading.pop("labels", None)
+    cuts = {key: reading.pop(key) for key in ("outputs", "split_outputs") if key in reading}
     path, judged = Path(model), judged_as(target)
     tool = tool_for(judged, path.suffix[1:].lower())
     tool.check_installed()
@@ -103,11 +117,11 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
         device = join(outcome.outputs, ours)
         figures |= {"samples": len(ours[0]), "match_db": sqnr_db(ours, device)}
         if labels is not None:
-            classes = np.ravel(np.load(labels) if is_path(labels) else to_numpy(labels))
+            classes = read_classes(labels, len(ours[0]))
             figures["accuracy"] = accuracy(ours[0], classes)
             figures["device_accuracy"] = accuracy(device[0], classes)
         if against is not None:
-            floats = _commands.run(against, data, **reading).values()
+            floats = _commands.run(against, data, **reading, **cuts).values()
             exact = [in_layout_of(*pair) for pair in zip(floats, ours, strict=True)]
             figures |= {"sqnr_db": sqnr_db(exact, ours), "device_sqnr_db": sqnr_db(exact, device)}
             figures["device_output_sqnr_db"] = {

@@ -24,6 +24,8 @@ def parser() -> argparse.ArgumentParser:
     add("--data", metavar="PATH", required=True, help="samples, in any form that ptq takes")
     add("--target", metavar="NAME", help="the one that it was written for (default: onnxruntime)")
     add("--against", metavar="FILE", help="the float model to compare with")
+    add("--outputs", metavar="NAME,...", help="where the float model was cut")
+    add("--split-outputs", action="store_true", help="its outputs were split")
     add("--labels", metavar="PATH", help="a class for each sample")
     add("--samples", metavar="N", help=f"use only this many (default: {DEFAULT_SAMPLES})")
     for name in ("scale", "mean", "std", "resize", "crop", "sample-rate", "length", "threads"):
