@@ -21,8 +21,8 @@ class Inputs(NamedTuple):
 
     shapes: Mapping[str, Shape | None]
     """Of those that data must fill, where they are known."""
-    states: Collection[str] = ()
-    """Those that outputs feed, which data may start."""
+    optional: Collection[str] = ()
+    """Those that data may fill: a state's first value, or a module's parameter with a default."""
 
 
 Signature: TypeAlias = Callable[[], Inputs]
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
 
 def split_mapping(item: Mapping[Any, Any], model: Inputs, labelled: bool) -> Batch:
-    names = {*model.shapes, *model.states}
+    names = {*model.shapes, *model.optional}
     label_keys = [key for key in LABEL_KEYS if labelled and key in item and key not in names]
     if model.shapes.keys() <= item.keys():
         inputs = {key: value for key, value in item.items() if key in names}

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _arrays, _metric, _torch
 from ._arrays import is_path
-from ._batches import Inputs, Shape
+from ._batches import LABEL_KEYS, Inputs, Shape
 from ._data import Need, Source
 from ._library import Allocator, Handle, InputError, OptionInfo, call, lib
 from ._progress import Watch
@@ -168,7 +168,9 @@ class Task:
             return model
         if self.example_inputs is not None:
             return _torch.export(model, self.example_inputs)
-        example = source.example(lambda: Inputs(dict.fromkeys(_torch.parameters_of(model))))
+        optional = set(_torch.optional_parameters_of(model)) - set(LABEL_KEYS)
+        required = dict.fromkeys(_torch.parameters_of(model))
+        example = source.example(lambda: Inputs(required, optional))
         if example is None and (size := picture_size(self.options)):
             example = {0: np.zeros((1, _torch.channels_of(model), *size), np.float32)}
         if example is None:

@@ -58,6 +58,12 @@ def parameters_of(model: Any) -> list[str]:
     return [parameter.name for parameter in required or parameters[:1]]
 
 
+def optional_parameters_of(model: Any) -> list[str]:
+    """Those of `forward` that have a default, such as a mask."""
+    parameters = inspect.signature(model.forward).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.default is not parameter.empty]
+
+
 def channels_of(model: Any) -> int:
     """Of the pictures that it takes, going by its first convolution."""
     convolutions = (layer for layer in model.modules() if hasattr(layer, "in_channels"))

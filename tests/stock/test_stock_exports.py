@@ -57,3 +57,24 @@ def test_a_graph_without_a_cache_fits_the_one_with_a_static_cache(tmp_path):
     assert result.details["metric"]["float_value"] == pytest.approx(float(whole.loss.exp()), 1e-3)
     stream = {name: x.numpy() for name, x in data.items()}
     assert sqnr_db(whole.logits[0].numpy(), first(predict(tmp_path / "step.tflite", stream))) > 25
+
+
+def test_a_module_keeps_the_mask_that_its_data_has(tmp_path):
+    module, data = build("distilbert")
+    result = import_quantry().ptq(module.net, data, bits="w8a16", effort="fast", progress=False)
+    result.save(tmp_path / "q.onnx")
+    got = first(reference(tmp_path / "q.onnx", {name: x.numpy() for name, x in data.items()}))
+    with torch.no_grad():
+        assert sqnr_db(module(*data.values()).numpy(), got) > 25
+
+
+def test_a_decoder_of_single_tokens_is_scored_by_perplexity(tmp_path):
+    export("llama-static", tmp_path)
+    source = tmp_path / "llama-static.pt2"
+    job = ["ptq", source, "--data", f"{source}.npz", *WIDE, "-o", tmp_path / "q.onnx"]
+    logits = torch.tensor(np.load(tmp_path / "llama-static.npy"))[:-1, 0]
+    ids = torch.tensor(np.load(f"{source}.npz")["input_ids"])[1:, 0]
+    want = float(torch.nn.functional.cross_entropy(logits, ids).exp())
+    assert quantry(*job, "--metric", "perplexity")["metric"]["float_value"] == pytest.approx(
+        want, 1e-3
+    )
