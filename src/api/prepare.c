@@ -61,8 +61,11 @@ static qy_status check_metric(const qy_job *job, qy_error *err) {
     qy_trial trial;
     QY_TRY(qy_plan_trial(job, scored, scored->feed == job->feed ? 1 : 0, &trial, err));
     QY_TRY(qy_check_metric(scored->model, &trial, err));
-    const qy_dataset data = {
-        .feed = job->feed, .labels = job->labels, .metric = job->metric, .feedback = job->feedback};
+    const qy_dataset data = {.feed = job->feed,
+                             .labels = job->labels,
+                             .metric = job->metric,
+                             .feedback = job->feedback,
+                             .n_feedback = job->n_feedback};
     QY_TRY(qy_plan_trial(job, &data, 1, &trial, err));
     QY_TRY(qy_check_metric(job->model, &trial, err));
     if (isnan(job->task->goal.max_drop) || job->labels || job->metric->kind != &qy_si_sdr)

@@ -69,9 +69,18 @@ static bool is_outer_product(const qy_value *angles, size_t rows) {
     return true;
 }
 
+// Rotary positions multiply queries and keys. Other sinusoids, such as those of a diffusion model's
+// time step, have nothing to do with the number of keys.
+static bool rotates(const qy_value *wave) {
+    const qy_use *use = wave->uses;
+    for (int i = 0; use && i < LONGEST_CHAIN && only_variable(use->node); i++)
+        use = qy_is_layer(use->node) ? NULL : use->node->out[0]->uses;
+    return use && use->node->op == &qy_op_mul;
+}
+
 static qy_status tabulate(qy_graph *graph, qy_node *node, int64_t rows, qy_error *err) {
     chain c;
-    if (!find_chain(node->in[0], &c)) return QY_OK;
+    if (!rotates(node->out[0]) || !find_chain(node->in[0], &c)) return QY_OK;
     const size_t count = qy_value_count(c.positions), cells = qy_value_count(node->out[0]);
     const int64_t width = (int64_t)(cells / count);
     if (cells % count || width == 0 || width > MOST_CELLS / rows) return QY_OK;

@@ -183,7 +183,10 @@ static qy_status tabulate(const qy_draft_plan *draft, qy_plan *plan) {
 
 const qy_choice *qy_choice_for(const qy_draft_plan *draft, const qy_node *node) {
     const qy_choice *own = qy_map_get(&draft->choices[true], node->name);
-    return own && own->op == node->op ? own : qy_map_get(&draft->choices[false], node->name);
+    // The parts of a decomposed node share its name, and each may have a choice.
+    while (own && (own->op != node->op || strcmp(own->node, node->name) != 0))
+        own = own > draft->request->choices ? own - 1 : NULL;
+    return own ? own : qy_map_get(&draft->choices[false], node->name);
 }
 
 static qy_status make(qy_draft_plan *draft, qy_plan **out) {

@@ -496,7 +496,7 @@ def test_a_header_holds_the_same_bytes_aligned(tmp_path, small, compiler, langua
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda s, x: s.CumSum(x, 2, name="odd"), "no such operator"),
+        (lambda s, x: s.CumSum(x, 2, name="odd"), "no TFLite operator"),
         (lambda s, x: s.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2], name="odd"), "dilation"),
         (lambda s, x: s.Resize(x, None, [1.0, 1, 2, 2], mode="cubic", name="odd"), "bilinearly"),
     ],

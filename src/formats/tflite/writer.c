@@ -242,7 +242,7 @@ static qy_status refuse(const qy_node *node, const qy_tfl_kind *kind, qy_error *
                        "TFLite has no such operator; with the float model and a .tflite among the "
                        "outputs, Quantry spells most forms of it in others");
     return qy_fail(err, QY_UNSUPPORTED,
-                   "TFLite has no such operator; --outputs can cut the model before it");
+                   "Quantry has no TFLite operator for it; --outputs can cut the model before it");
 }
 
 static qy_status write_node(qy_tfl_writer *w, const qy_node *node) {

@@ -148,12 +148,28 @@ static qy_status make_ports(qy_integer_run *run, const qy_port *ports, int count
     return QY_OK;
 }
 
+// An integer layer lays its weight out for itself.
+static qy_status find_read_values(qy_integer_run *run, bool **out, qy_error *err) {
+    QY_NEW(*out, &run->arena, run->graph->values.count, err);
+    for (const qy_int_step *step = run->steps.at; step != run->steps.at + run->steps.count;
+         step++) {
+        qy_int_preparing *kernel = kernel_for(step);
+        const bool has_rows = kernel == qy_int_prepare_conv || kernel == qy_int_prepare_linear;
+        for (int i = 0; i < step->node->n_in; i++)
+            if (step->node->in[i] && !(has_rows && i == 1)) (*out)[step->node->in[i]->id] = true;
+    }
+    return QY_OK;
+}
+
 static qy_status make_memory(qy_integer_run *run, qy_error *err) {
     const qy_graph *graph = run->graph;
     size_t largest = 0, operands = 0, scratch = 0;
     QY_NEW(run->places, &run->arena, graph->values.count, err);
+    bool *is_read;
+    QY_TRY(find_read_values(run, &is_read, err));
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
+        if (value->codes && !is_read[i] && !value->n_ports) continue;
         QY_TRY(place_value(run, value, err));
         if (!qy_is_constant(value)) largest = QY_MAX(largest, qy_value_count(value));
     }

@@ -232,6 +232,7 @@ static qy_status begin_layer(qy_int_step *step, bool depthwise, qy_arena *arena,
         }
     }
     p->rows = rows;
+    qy_page_out(w);
     if (bias) p->bias = qy_codes_of_size(bias, sizeof *p->bias, arena);
     if (!p->bias) return qy_no_memory(err);
     if (bias && bias->grid->format.bits == 32) p->rescaling = TWICE_ROUNDED;
