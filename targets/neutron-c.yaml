@@ -172,6 +172,7 @@ rules:
   - formats: pt2
     ops: transpose
     when: input_rank > 6
+    npu: false
     fails: ExecuTorch's Neutron backend raises on more than 6 axes
     source: ExecuTorch 1.6.0, backends/nxp
     confirmed: ExecuTorch 1.6.0

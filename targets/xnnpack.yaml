@@ -40,7 +40,8 @@ rules:
     source: quantizer
     confirmed: ExecuTorch 1.6.0
   - ops: linear
-    when: weight_bits == 4 and constant_operand and in_channels % 2 == 0
+    when: weight_bits == 4 and constant_operand and in_channels % 2 == 0 and
+          not (input_rank == 4 and follows_window)
     integer: always
     npu: true
     dynamic: true
@@ -69,6 +70,10 @@ rules:
     confirmed: no
   - ops: conv # the rest becomes a pad, which runs in float
     needs: pad_begin == pad_end
+    source: partitioner
+    confirmed: ExecuTorch 1.6.0
+  - ops: elu
+    needs: plain_elu
     source: partitioner
     confirmed: ExecuTorch 1.6.0
   - ops: max_pool
@@ -103,5 +108,10 @@ rules:
   - ops: softmax
     when: input_rank == 4 and follows_window and axes == 3
     fails: ExecuTorch's XNNPACK backend takes it along the channels; lower it without that backend
+    source: runtime
+    confirmed: ExecuTorch 1.6.0
+  - ops: reduce_mean
+    when: input_rank == 4 and output_rank == 0
+    fails: ExecuTorch's XNNPACK backend raises on a picture's mean without axes; keep them
     source: runtime
     confirmed: ExecuTorch 1.6.0
