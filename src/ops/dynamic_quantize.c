@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ops/infer.h"
+#include "ops/rows.h"
 
 static qy_status infer(qy_node *node, qy_error *err) {
     QY_TRY(qy_need_rank(node->in[0], "the input", 1, QY_MAX_RANK, err));
@@ -26,10 +27,16 @@ static void eval(const qy_call *c) {
         round_row((const float *)c->in[0].data + at, (float *)c->out[0].data + at, row);
 }
 
+// Straight through.
+static void grad(const qy_call *c) {
+    if (c->in[0].grad) qy_add_scaled(c->in[0].grad, 1, c->out[0].grad, c->out[0].count);
+}
+
 const qy_op qy_op_dynamic_quantize = {
     .name = "dynamic_quantize",
     .min_in = 1,
     .max_in = 1,
     .infer = infer,
     .eval = eval,
+    .grad = grad,
 };
