@@ -22,7 +22,8 @@ from onnx.reference import ReferenceEvaluator
 from support.command import ROOT, predict, quantry
 
 TABLE = (ROOT / "docs/operators.md").read_text()
-CLAIMED = sorted(set(re.findall(r"\w+", TABLE.split("## ONNX")[1].split("\n\n")[1])))
+LISTED = re.findall(r"\w+(?:\.\w+)*", TABLE.split("## ONNX")[1].split("\n\n")[1])
+CLAIMED = sorted({name for name in LISTED if "." not in name})  # other domains have no node tests
 # These have tests of their own: as nodes on their own, they make no model that Quantry can run.
 STRUCTURAL = {"If", "QuantizeLinear", "DequantizeLinear"}
 
@@ -38,6 +39,7 @@ SETTINGS_FROM = {
 # Cases that Quantry does not meet, and why.
 EXCEPTIONS = {
     "(convtranspose|lppool)_3d": "only Conv, MaxPool and AveragePool come in 3-D",
+    "gridsample.*(cubic|volumetric)": "GridSample is linear or nearest, on pictures",
     "maxpool_with_argmax": "MaxPool has no indices",
     "training_dropout(?!_zero)|batchnorm.*training_mode": "training mode reads as inference",
     "averagepool_3d.*pad_is_1_ceil_mode_is_True": "ONNX Runtime divides as we do",
