@@ -57,4 +57,8 @@ void qy_owner_destroy(void *owner);
         (list).count++;                                                                            \
     } while (0)
 
+// Past the last item of a list. An empty one may have a null pointer, to which nothing may be
+// added.
+#define QY_END(list) ((list).count ? (list).at + (list).count : (list).at)
+
 void *qy_make_room(qy_arena *arena, void *items, int count, int *capacity, size_t size);

@@ -116,8 +116,8 @@ typedef struct {
 } qy_resize_attrs;
 
 typedef struct {
-    bool nearest, align_corners;
     enum { QY_GRID_ZEROS, QY_GRID_BORDER, QY_GRID_REFLECTION } padding;
+    bool nearest, align_corners;
 } qy_grid_sample_attrs;
 
 typedef enum {

@@ -228,10 +228,10 @@ static qy_status freeze(freezer *f) {
         if (unit->widths.activations)
             QY_TRY(qy_error_at_node(f->b.err, freeze_unit(f, unit), unit->nodes[0]));
     }
-    for (qy_encoding *e = plan->encodings.at; e != plan->encodings.at + plan->encodings.count; e++)
+    for (qy_encoding *e = plan->encodings.at; e != QY_END(plan->encodings); e++)
         if (e->input_group < 0)
             QY_TRY(qy_error_at_node(f->b.err, freeze_dynamic_layer(f, e), e->layer));
-    for (const qy_embedding *t = plan->tables.at; t != plan->tables.at + plan->tables.count; t++)
+    for (const qy_embedding *t = plan->tables.at; t != QY_END(plan->tables); t++)
         QY_TRY(qy_error_at_node(f->b.err, freeze_table(f, t), t->lookup));
     QY_TRY(qy_graph_tidy(frozen, f->b.err));
     QY_TRY(qy_fold_batch_norms(frozen, f->b.err));          // those of layers that stay float

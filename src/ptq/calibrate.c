@@ -41,7 +41,7 @@ static qy_status round_weights(qy_fit *fit, qy_hessian *hessians, qy_error *err)
 }
 
 static bool has_groups(const qy_plan *plan, bool wide) {
-    for (const qy_group *g = plan->groups.at; g < plan->groups.at + plan->groups.count; g++)
+    for (const qy_group *g = plan->groups.at; g != QY_END(plan->groups); g++)
         if (!g->fixed && (g->format.bits >= QY_WIDE_BITS) == wide) return true;
     return false;
 }

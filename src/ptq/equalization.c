@@ -275,8 +275,7 @@ qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error 
     if (regions.count == 0) return QY_OK;
     QY_NEW(stats, scratch, plan->graph->values.count, err);
     for (int i = 0; i < regions.count; i++) QY_TRY(enlist(&regions.at[i], stats, scratch, err));
-    for (const qy_encoding *e = plan->encodings.at; e < plan->encodings.at + plan->encodings.count;
-         e++)
+    for (const qy_encoding *e = plan->encodings.at; e != QY_END(plan->encodings); e++)
         if (e->period == 1)
             QY_TRY(qy_channel_stats_enlist(&stats[e->layer->in[0]->id], e->layer->in[0],
                                            qy_channel_axis(e->layer), scratch, err));

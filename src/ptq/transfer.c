@@ -43,7 +43,7 @@ static qy_sides smoothing_of(const qy_job *job, const qy_node *node) {
 // A search or a recipe may have chosen widths and smoothers by the names of the source's nodes.
 static qy_status match_choices(receiver *r, qy_job *job) {
     const qy_plan *plan = r->fit->plan;
-    for (const qy_unit *unit = plan->units.at; unit != plan->units.at + plan->units.count; unit++) {
+    for (const qy_unit *unit = plan->units.at; unit != QY_END(plan->units); unit++) {
         const qy_node *main = unit->nodes[0];
         const bool is_own = unit->widths.activations && main->op != &qy_op_requantize;
         const qy_unit *theirs = is_own ? counterpart_of(r, main) : NULL;
@@ -138,7 +138,7 @@ static qy_status copy_parameters(const receiver *r) {
     const qy_store *from = &r->source->fit->fitted, *to = &r->fit->fitted;
     bool *taken;
     QY_NEW(taken, r->arena, from->spans.count, r->err);
-    for (const qy_span *span = to->spans.at; span != to->spans.at + to->spans.count; span++) {
+    for (const qy_span *span = to->spans.at; span != QY_END(to->spans); span++) {
         if (!is_transferred(span)) continue;
         const qy_span *found = NULL;
         for (int i = 0; i < from->spans.count && !found; i++) {

@@ -117,8 +117,7 @@ static bool loses_grid(const chooser *c, const qy_value *value, const bool *in_e
 // shared a grid with them gets one of its own, which is taken to suit it.
 static double error_with(const chooser *c, const bool *in_end) {
     double error = 0;
-    for (const qy_group *g = c->plan->groups.at; g < c->plan->groups.at + c->plan->groups.count;
-         g++) {
+    for (const qy_group *g = c->plan->groups.at; g != QY_END(c->plan->groups); g++) {
         double cost = 0;
         bool remains = true;
         for (int i = 0; i < g->n_members; i++) {

@@ -10,7 +10,7 @@ qy_status qy_quantizers_list(const qy_fit *fit, int64_t samples, qy_arena *arena
     qy_costs costs;
     *out = (qy_quantizers){0};
     QY_TRY(qy_estimate_costs(fit, samples, false, arena, &costs, err));
-    for (qy_group *group = plan->groups.at; group < plan->groups.at + plan->groups.count; group++) {
+    for (qy_group *group = plan->groups.at; group != QY_END(plan->groups); group++) {
         qy_quantizer quantizer = {group};
         for (int i = 0; i < group->n_members; i++)
             quantizer.alone += costs.tensors[group->members[i]->id].own;

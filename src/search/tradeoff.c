@@ -34,8 +34,7 @@ static double link_cost(const qy_link *link, double price, bool *smooths) {
     double noise = from_wide ? 0 : link->maker.noise,
            smoothed = from_wide ? 0 : link->maker.smoothed;
     bool requantizes = false;
-    for (const qy_link_end *end = link->readers.at; end < link->readers.at + link->readers.count;
-         end++) {
+    for (const qy_link_end *end = link->readers.at; end != QY_END(link->readers); end++) {
         requantizes |= link->maker.site && is_wide(end) != from_wide;
         if (is_wide(end)) continue;
         noise = fmax(noise, end->noise);

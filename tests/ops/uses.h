@@ -110,7 +110,7 @@ static const use uses[] = {
     {"softmax", AXIS(1), {F(2, 3, 4)}},
     {"softmax", AXIS(1), {WIDE(2, 40)}},
     {"log_softmax", AXIS(2), {F(2, 3, 4)}},
-    {"grid_sample", ATTRS(grid_sample, false, true), {PICTURE, F(2, 3, 2, 2)}},
+    {"grid_sample", ATTRS(grid_sample, .align_corners = true), {PICTURE, F(2, 3, 2, 2)}},
     {"grid_sample", ATTRS(grid_sample, .padding = QY_GRID_REFLECTION), {PICTURE, F(2, 3, 2, 2)}},
     {"cumsum", AXIS(1), {F(2, 4, 3)}},
     {"cumsum", AXIS(0), {BELOW(9, 4, 2)}},

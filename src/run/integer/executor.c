@@ -151,8 +151,7 @@ static qy_status make_ports(qy_integer_run *run, const qy_port *ports, int count
 // An integer layer lays its weight out for itself.
 static qy_status find_read_values(qy_integer_run *run, bool **out, qy_error *err) {
     QY_NEW(*out, &run->arena, run->graph->values.count, err);
-    for (const qy_int_step *step = run->steps.at; step != run->steps.at + run->steps.count;
-         step++) {
+    for (const qy_int_step *step = run->steps.at; step != QY_END(run->steps); step++) {
         qy_int_preparing *kernel = kernel_for(step);
         const bool has_rows = kernel == qy_int_prepare_conv || kernel == qy_int_prepare_linear;
         for (int i = 0; i < step->node->n_in; i++)

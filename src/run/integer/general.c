@@ -37,7 +37,7 @@ typedef struct {
 static void run_move(const qy_int_step *step, const qy_int_call *call) {
     const move *m = step->data;
     int16_t *y = call->out;
-    for (const stretch *s = m->stretches.at; s != m->stretches.at + m->stretches.count; s++) {
+    for (const stretch *s = m->stretches.at; s != QY_END(m->stretches); s++) {
         const int16_t *x = s->operand < 0 ? NULL : (const int16_t *)call->in[s->operand] + s->first;
         for (int32_t i = 0; i < s->count; i++) *y++ = x ? x[i] : m->padding;
     }

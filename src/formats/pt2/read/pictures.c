@@ -263,8 +263,8 @@ static qy_value *grid_sample(pt2_reader *r, qy_value *x) {
                   padding = pt2_int(r, "padding_mode", 0);
     if (mode < 0 || mode > 1 || padding < 0 || padding > QY_GRID_REFLECTION)
         return pt2_refuse(r->b, "only its bilinear and nearest modes are implemented");
-    const qy_grid_sample_attrs attrs = {mode == 1, pt2_int(r, "align_corners", false),
-                                        (int)padding};
+    const qy_grid_sample_attrs attrs = {(int)padding, mode == 1,
+                                        pt2_int(r, "align_corners", false)};
     return QY_APPLY(r->b, &qy_op_grid_sample, &attrs, x, pt2_required(r, "grid"));
 }
 
