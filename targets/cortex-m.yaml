@@ -40,6 +40,7 @@ rules:
     confirmed: ExecuTorch 1.6.0
   - formats: pt2
     ops: hard_swish
+    when: not follows_window
     integer: never
     note: ExecuTorch would hand its integers to a float kernel
     source: quantizer

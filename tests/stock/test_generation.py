@@ -37,7 +37,10 @@ def generate(run, paths, steps=4):
 
 @pytest.mark.parametrize(
     ("target", "bits", "suffix", "tool"),
-    [("qnn-htp", "w4a16", ".onnx", "htp"), ("xnnpack", "w4a8", ".pt2", "edge_xnnpack")],
+    [
+        ("qnn-htp", "w4a16", ".onnx", "htp"),
+        pytest.param("xnnpack", "w4a8", ".pt2", "edge_xnnpack", marks=pytest.mark.sweep),
+    ],
 )
 def test_the_device_generates_the_same_tokens(tmp_path, target, bits, suffix, tool):
     net, also = build("llama")[0].net, {}
