@@ -168,7 +168,7 @@ static qy_status make_memory(qy_integer_run *run, qy_error *err) {
     QY_TRY(find_read_values(run, &is_read, err));
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
-        if (value->codes && !is_read[i] && !value->n_ports) continue;
+        if (qy_is_constant(value) && !is_read[i] && !value->n_ports) continue;
         QY_TRY(place_value(run, value, err));
         if (!qy_is_constant(value)) largest = QY_MAX(largest, qy_value_count(value));
     }
