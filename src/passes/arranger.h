@@ -9,15 +9,15 @@ typedef struct {
     qy_perm order;
     qy_value *other; // the same in `other_order`, once a reader has needed that
     qy_perm other_order;
-} qy_storage;
+} qy_arranged;
 
 typedef struct {
     qy_graph *graph;
     qy_builder b;
     qy_arena *scratch;
     bool channels_last, turn_ports;
-    bool *pictures;   // by old value id: its axes are the batch, channels, and height and width
-    qy_storage *held; // by old value id
+    bool *pictures;    // by old value id: its axes are the batch, channels, and height and width
+    qy_arranged *held; // by old value id
 } qy_arranger;
 
 // layout_pictures.c

@@ -23,7 +23,7 @@ qy_perm qy_held_order(const qy_arranger *a, const qy_value *old, int rank) {
 }
 
 qy_value *qy_in_order_as(qy_arranger *a, const qy_value *old, qy_perm order, qy_shape as) {
-    qy_storage *h = &a->held[old->id];
+    qy_arranged *h = &a->held[old->id];
     qy_builder b = a->b;
     b.name = old->producer ? old->producer->name : old->name;
 
@@ -125,7 +125,7 @@ qy_status qy_absorb_view(qy_arranger *a, const qy_node *node) {
 }
 
 void qy_absorb_transpose(qy_arranger *a, const qy_node *node) {
-    const qy_storage *h = &a->held[node->in[0]->id];
+    const qy_arranged *h = &a->held[node->in[0]->id];
     const qy_perm back = qy_perm_inverse(node->attrs);
     qy_perm order = h->order;
     for (int i = 0; i < order.rank; i++) order.axis[i] = back.axis[h->order.axis[i]];

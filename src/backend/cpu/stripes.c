@@ -45,8 +45,8 @@ const float *qy_stripes_repeat(const qy_stripes *stripes, int pattern, const flo
     return out;
 }
 
-qy_tally qy_stripes_tally(const qy_stripes *stripes, int part) {
-    qy_tally tally;
+qy_stripe_sums qy_stripe_sums_of(const qy_stripes *stripes, int part) {
+    qy_stripe_sums tally;
     tally.first = (float *)(stripes->scratch + patterns_size(stripes) + part * tally_size(stripes));
     tally.second = tally.first + stripes->width;
     tally.totals = (double *)(tally.second + stripes->width);
@@ -56,11 +56,11 @@ qy_tally qy_stripes_tally(const qy_stripes *stripes, int part) {
     return tally;
 }
 
-void qy_tally_clear(const qy_stripes *stripes, qy_tally tally) {
+void qy_stripe_sums_clear(const qy_stripes *stripes, qy_stripe_sums tally) {
     memset(tally.first, 0, sums_size(stripes));
 }
 
-void qy_tally_fold(const qy_stripes *stripes, qy_tally tally) {
+void qy_stripe_sums_fold(const qy_stripes *stripes, qy_stripe_sums tally) {
     const size_t channels = stripes->channels;
     for (size_t at = 0; at < stripes->width; at += channels) {
         for (size_t c = 0; c < QY_MIN(channels, stripes->width - at); c++) {
@@ -72,9 +72,9 @@ void qy_tally_fold(const qy_stripes *stripes, qy_tally tally) {
 }
 
 const double *qy_stripes_total(const qy_stripes *stripes, int parts) {
-    double *totals = qy_stripes_tally(stripes, 0).totals;
+    double *totals = qy_stripe_sums_of(stripes, 0).totals;
     for (int part = 1; part < parts; part++) {
-        const double *more = qy_stripes_tally(stripes, part).totals;
+        const double *more = qy_stripe_sums_of(stripes, part).totals;
         for (size_t i = 0; i < n_totals(stripes); i++) totals[i] += more[i];
     }
     return totals;

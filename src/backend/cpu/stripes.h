@@ -22,7 +22,7 @@ typedef struct {
     double *totals;        // [2][channels], and then two sums over the whole part
     qy_extremes *extremes;
     float *u, *gains; // the prologue's result for one stripe, and a norm's 1 / std for each row
-} qy_tally;
+} qy_stripe_sums;
 
 qy_stripes qy_stripes_make(size_t count, size_t channels, void *scratch);
 
@@ -34,9 +34,9 @@ static inline size_t qy_stripe_length(const qy_stripes *stripes, size_t stripe) 
 const float *qy_stripes_repeat(const qy_stripes *stripes, int pattern, const float *numbers,
                                float fallback);
 
-qy_tally qy_stripes_tally(const qy_stripes *stripes, int part);
-void qy_tally_clear(const qy_stripes *stripes, qy_tally tally);
+qy_stripe_sums qy_stripe_sums_of(const qy_stripes *stripes, int part);
+void qy_stripe_sums_clear(const qy_stripes *stripes, qy_stripe_sums tally);
 // Moves the running sums into the totals.
-void qy_tally_fold(const qy_stripes *stripes, qy_tally tally);
+void qy_stripe_sums_fold(const qy_stripes *stripes, qy_stripe_sums tally);
 // Adds all parts' totals, in order, into the first part's, and returns those.
 const double *qy_stripes_total(const qy_stripes *stripes, int parts);

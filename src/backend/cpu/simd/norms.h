@@ -11,8 +11,8 @@ typedef struct {
 
 static void moments_part(const void *context, qy_part part) {
     const moments_job job = *(const moments_job *)context;
-    const qy_tally tally = qy_stripes_tally(&job.stripes, part.index);
-    qy_tally_clear(&job.stripes, tally);
+    const qy_stripe_sums tally = qy_stripe_sums_of(&job.stripes, part.index);
+    qy_stripe_sums_clear(&job.stripes, tally);
     for (size_t stripe = part.begin; stripe < part.end; stripe++) {
         const float *x = job.x + stripe * job.stripes.width;
         EACH_VECTOR(i, n, qy_stripe_length(&job.stripes, stripe), {
@@ -20,9 +20,9 @@ static void moments_part(const void *context, qy_part part) {
             accumulate(tally.first + i, d, LANES);
             accumulate(tally.second + i, d * d, LANES);
         });
-        if ((stripe + 1) % QY_FOLD_STRIPES == 0) qy_tally_fold(&job.stripes, tally);
+        if ((stripe + 1) % QY_FOLD_STRIPES == 0) qy_stripe_sums_fold(&job.stripes, tally);
     }
-    qy_tally_fold(&job.stripes, tally);
+    qy_stripe_sums_fold(&job.stripes, tally);
 }
 
 // The float sums are taken about each channel's first element, so that a mean far from zero does

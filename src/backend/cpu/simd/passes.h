@@ -51,7 +51,8 @@ INLINE vec load_term(const qy_byte_tensor *term, size_t at, size_t n) {
     return (load_bytes(term->bytes + at, n) + term->rounding.lo) * term->rounding.scale;
 }
 
-INLINE const float *u_of(const pass_job *job, size_t start, size_t length, const qy_tally *tally) {
+INLINE const float *u_of(const pass_job *job, size_t start, size_t length,
+                         const qy_stripe_sums *tally) {
     if (job->pass->prologue.kind) return prologue(job->pass, start, length, tally);
     return job->pass->x ? job->pass->x + start : NULL;
 }
@@ -73,7 +74,7 @@ INLINE vec code_of(const pass_view *v, vec a) {
 }
 
 INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kind curve) {
-    const qy_tally tally = qy_stripes_tally(&job->stripes, part.index);
+    const qy_stripe_sums tally = qy_stripe_sums_of(&job->stripes, part.index);
     pass_view v = view_of(job, curve);
     float *y = job->y;
     uint8_t *bytes = job->bytes;
@@ -119,7 +120,7 @@ static qy_extremes pass_forward(const qy_fused_fake_quant *pass, float *y, uint8
         qy_parallel(team.threads, job.stripes.n_stripes, job.stripes.width, forward_part, &job);
     qy_extremes all = {INFINITY, -INFINITY};
     for (int part = 0; part < parts; part++) {
-        const qy_extremes *found = qy_stripes_tally(&job.stripes, part).extremes;
+        const qy_extremes *found = qy_stripe_sums_of(&job.stripes, part).extremes;
         all = (qy_extremes){QY_MIN(all.lo, found->lo), QY_MAX(all.hi, found->hi)};
     }
     return all;
@@ -142,7 +143,7 @@ INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) 
     return keep(inside, dy);
 }
 
-INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally,
+INLINE void backward_stripes(const pass_job *job, qy_part part, qy_stripe_sums tally,
                              qy_activation_kind curve) {
     pass_view v = view_of(job, curve);
     const qy_fused_fake_quant_grad g = *job->grad;
@@ -175,15 +176,15 @@ INLINE void backward_stripes(const pass_job *job, qy_part part, qy_tally tally,
 static void backward_part(const void *context, qy_part part) {
     const pass_job *job = context;
     const qy_activation_kind curve = job->pass->activation.kind;
-    const qy_tally tally = qy_stripes_tally(&job->stripes, part.index);
-    qy_tally_clear(&job->stripes, tally);
+    const qy_stripe_sums tally = qy_stripe_sums_of(&job->stripes, part.index);
+    qy_stripe_sums_clear(&job->stripes, tally);
     for (size_t begin = part.begin; begin < part.end; begin += QY_FOLD_STRIPES) {
         const qy_part some = {begin, QY_MIN(begin + QY_FOLD_STRIPES, part.end)};
         if (curve == QY_ACT_CLIP)
             backward_stripes(job, some, tally, QY_ACT_CLIP);
         else
             backward_stripes(job, some, tally, curve);
-        if (job->grad->sums) qy_tally_fold(&job->stripes, tally);
+        if (job->grad->sums) qy_stripe_sums_fold(&job->stripes, tally);
     }
 }
 

@@ -101,7 +101,7 @@ INLINE bool works_on_rows(qy_prologue_kind kind) { return kind < QY_PROLOGUE_ADD
 
 // Returns u for the stripe at `start`.
 static const float *prologue(const qy_fused_fake_quant *pass, size_t start, size_t length,
-                             const qy_tally *tally) {
+                             const qy_stripe_sums *tally) {
     const qy_prologue *p = &pass->prologue;
     const float *x = pass->x + start;
     if (!works_on_rows(p->kind)) {
@@ -119,7 +119,7 @@ static const float *prologue(const qy_fused_fake_quant *pass, size_t start, size
 
 // Turns that stripe's dL/du, which lies in `dx`, into dL/dx.
 static void prologue_grad(const qy_fused_fake_quant *pass, const qy_fused_fake_quant_grad *grad,
-                          size_t start, size_t length, const qy_tally *tally) {
+                          size_t start, size_t length, const qy_stripe_sums *tally) {
     const qy_prologue_kind kind = pass->prologue.kind;
     float *d = grad->dx.floats + start;
     for (size_t at = 0, row = 0; works_on_rows(kind) && at < length; at += pass->channels, row++)
