@@ -36,11 +36,12 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libzip zlib jansson yaml-0.1)
 
 # Everything below the command, with its internal headers in view. Tests link against this.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/cli/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|backend/cuda)/")
 add_library(quantry_core STATIC ${sources})
 target_include_directories(quantry_core PUBLIC include src)
 target_include_directories(quantry_core SYSTEM PUBLIC ${CMAKE_BINARY_DIR}/generated)
-target_link_libraries(quantry_core PUBLIC PkgConfig::LIBS OpenMP::OpenMP_C Threads::Threads m)
+target_link_libraries(quantry_core PUBLIC PkgConfig::LIBS OpenMP::OpenMP_C Threads::Threads m
+                                          ${CMAKE_DL_LIBS})
 
 include(cmake/embed.cmake)
 

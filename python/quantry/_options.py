@@ -33,6 +33,7 @@ class ModelOptions(TypedDict, total=False):
 
 
 class DataOptions(ModelOptions, total=False):
+    device: Literal["cpu", "cuda"]
     state: Mapping[str, str]
     samples: int
     scale: float

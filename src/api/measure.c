@@ -12,6 +12,7 @@ qy_status qy_plan_trial(const qy_job *job, const qy_dataset *set, int64_t most, 
                       .feedback = set->feedback,
                       .n_feedback = set->n_feedback,
                       .threads = job->options.threads,
+                      .backend = job->options.backend,
                       .progress = job->progress,
                       .metric = set->metric};
     if (out->count == available || out->n_feedback > 0) return QY_OK;

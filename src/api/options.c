@@ -178,7 +178,7 @@ const qy_option qy_options[] = {
       .is_path = true},
      RUN, INTO(text, dump)},
     {{"io", "int|float|uint8", results, "the inputs and outputs of a .tflite file (default: int)"},
-     FITS | CONVERT, INTO(choice, io), QY_IO_INT},
+     FITS | CONVERT, INTO(choice, io)},
     {{"metric", "top1|miou|cosine|si-sdr|perplexity|map", results, "score both models by this too; "
       "--max-drop and --keep best then use it"},
      FITS | EVAL, INTO(metric, metric)},
@@ -197,7 +197,9 @@ const qy_option qy_options[] = {
 
     {{"threads", "N", machine, "default: one for each core"},
      READS_MODEL, INTO(integer, fit.threads), 1, 1024},
-    {{"precision", "auto|f32", machine, "f32 keeps training off the CPU's int8 and bf16 units"},
+    {{"device", "cpu|cuda", machine, "cuda runs the model on an NVIDIA GPU (default: cpu)"},
+     READS_DATA, INTO(choice, device)},
+    {{"precision", "auto|f32", machine, "f32 keeps fitting off the int8 and bf16 units"},
      FITS, INTO(choice, fit.only_f32)},
     {{NULL}},
 };

@@ -88,12 +88,12 @@ qy_status qy_list_formats(const qy_task *task, qy_arena *arena, qy_file_formats 
     }
     if (task->variables && out->count && !qy_includes_format(out, &qy_tflite_format))
         return qy_fail(err, QY_INVALID_ARGUMENT, "--variables needs a .tflite or .h output");
-    const bool wants_codes = task->io == QY_IO_INT || task->io == QY_IO_UINT8;
+    const bool wants_codes = qy_task_has(task, "io") && task->io != QY_PORTS_FLOAT;
     if (!wants_codes || out->count == 0 || qy_includes_format(out, &qy_tflite_format)) return QY_OK;
     return qy_fail(err, QY_INVALID_ARGUMENT,
                    "--io %s needs a .tflite or .h output; other formats keep the model's own "
                    "inputs and outputs",
-                   task->io == QY_IO_INT ? "int" : "uint8");
+                   task->io == QY_PORTS_CODES ? "int" : "uint8");
 }
 
 static qy_status warn_of_variables(const qy_file_format *format, const qy_graph *model,
@@ -143,7 +143,7 @@ qy_status qy_write_as(const qy_file_format *format, const qy_graph *model, qy_re
 static qy_write_options options_for(const qy_job *job, const qy_file_format *format, int index) {
     const qy_strings *files = &job->task->files;
     return (qy_write_options){.path = index < files->count ? files->at[index] : format->name,
-                              .ports = QY_MAX((int)job->task->io - QY_IO_INT, 0),
+                              .ports = job->task->io,
                               .missing = qy_rules_missing_kernels(job->rules),
                               .dialect = qy_rules_dialect(job->rules)};
 }

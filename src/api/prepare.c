@@ -162,7 +162,7 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     qy_file_formats formats;
     QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
     const bool has_float_ports =
-        job->task->io == QY_IO_FLOAT || !qy_includes_format(&formats, &qy_tflite_format);
+        job->task->io == QY_PORTS_FLOAT || !qy_includes_format(&formats, &qy_tflite_format);
     QY_TRY(qy_choose_float_ends(job, has_float_ports, searches, &ends, err));
     QY_TRY(qy_add_choices(job, &ends, job->arena, err));
     QY_TRY(qy_choose_rotation(job, &job->task->goal, err));

@@ -27,7 +27,7 @@ qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err) 
     if (!result) return qy_no_memory(err);
     result->rendered = qy_buffer_make(task->arena.allocator);
     result->report = qy_report_make(task->command->info.name, &result->arena);
-    result->writing.ports = QY_MAX((int)task->io - QY_IO_INT, 0);
+    result->writing.ports = task->io;
     return qy_result_hand_over(result, describe_task(task, &result->report, err), out);
 }
 

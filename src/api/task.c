@@ -153,16 +153,17 @@ static qy_status reread_model(const qy_job *job, qy_arena *home, qy_graph **out,
     return qy_open_model(job, &job->task->model, data.samples, home, out, err);
 }
 
-qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings) {
-    qy_job job = {.task = task,
-                  .reread = reread_model,
-                  .arena = arena,
-                  .warnings = warnings,
-                  .progress = {.tick = tell_caller, .context = (void *)task},
-                  .ranks = task->ranks,
-                  .options = task->fit};
-    job.options.train = task->command->bit == QY_FOR_QAT;
-    return job;
+qy_status qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings, qy_job *out,
+                      qy_error *err) {
+    *out = (qy_job){.task = task,
+                    .reread = reread_model,
+                    .arena = arena,
+                    .warnings = warnings,
+                    .progress = {.tick = tell_caller, .context = (void *)task},
+                    .ranks = task->ranks,
+                    .options = task->fit};
+    out->options.train = task->command->bit == QY_FOR_QAT;
+    return qy_backend_load(task->device, &out->options.backend, err);
 }
 
 static void sum_floats(void *context, float *values, size_t count) {
@@ -223,9 +224,10 @@ qy_status qy_task_run(const qy_task *task, qy_result **out, qy_error *err) {
     qy_result *result;
     QY_TRY(qy_result_create(task, &result, err));
     qy_arena scratch = qy_arena_make(task->arena.allocator);
-    qy_job job = qy_job_make(task, &scratch, &result->report.warnings);
+    qy_job job;
     const locale_t callers = qy_enter();
-    const qy_status status = task->command->run(&job, result, err);
+    qy_status status = qy_job_make(task, &scratch, &result->report.warnings, &job, err);
+    if (status == QY_OK) status = task->command->run(&job, result, err);
     qy_arena_destroy(&scratch);
     return qy_leave_as(callers, qy_result_hand_over(result, status, out), err);
 }

@@ -24,11 +24,12 @@ struct qy_task {
     qy_shape_options shapes;
     qy_further_options further;
     const char *report, *title, *dump, *save_recipe;
-    enum { QY_IO_DEFAULT, QY_IO_INT, QY_IO_FLOAT, QY_IO_UINT8 } io; // from QY_IO_INT, as `ports`
+    qy_port_type io;
     bool no_labels, layers, variables, split_outputs, no_diagnosis;
     qy_rules_request rules;
     qy_preprocess preprocess;
     qy_fit_options fit;
+    qy_device_kind device;
     qy_goal goal;
     qy_metric metric;
     qy_head_family head;
@@ -72,7 +73,8 @@ bool qy_task_has(const qy_task *task, const char *name); // whether that option 
 qy_status qy_task_check(const qy_task *task, qy_error *err);
 
 // A job that has opened nothing yet.
-qy_job qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings);
+qy_status qy_job_make(const qy_task *task, qy_arena *arena, qy_warnings *warnings, qy_job *out,
+                      qy_error *err);
 
 qy_status qy_result_create(const qy_task *task, qy_result **out, qy_error *err);
 // Hands the result to the caller, or destroys it if `status` is a failure.

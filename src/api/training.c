@@ -63,7 +63,8 @@ static qy_status prepare(qy_task *task, qy_training *training, qy_error *err) {
     qy_warnings *warnings;
     QY_NEW(warnings, &task->arena, 1, err);
     warnings->arena = &task->arena;
-    qy_job job = qy_job_make(task, &task->arena, warnings);
+    qy_job job;
+    QY_TRY(qy_job_make(task, &task->arena, warnings, &job, err));
     QY_TRY(qy_job_start(&job, &training->fit, err));
     QY_TRY(qy_fit_calibrate(training->fit, err));
     return qy_trainer_create(training->fit, &training->fit->arena, &training->trainer, err);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <math.h>
-#include <stdint.h>
+
+#include "base/size.h"
 
 #define QY_ADAM_BETA1 0.9f
 #define QY_ADAM_BETA2 0.999f
@@ -18,7 +19,8 @@ static inline qy_adam qy_adam_at(int64_t step) {
 }
 
 // Updates the two moments, and returns the direction uphill, of a size near 1 at most.
-static inline float qy_adam_direction(qy_adam adam, float grad, float *mean, float *square) {
+QY_PORTABLE static inline float qy_adam_direction(qy_adam adam, float grad, float *mean,
+                                                  float *square) {
     const float tiny = 1e-30f; // keeps idle moments out of the denormals, which are slow
     *mean = QY_ADAM_BETA1 * *mean + (1 - QY_ADAM_BETA1) * grad + tiny;
     *square = QY_ADAM_BETA2 * *square + (1 - QY_ADAM_BETA2) * grad * grad + tiny;

@@ -73,6 +73,11 @@ struct qy_backend {
 // the host touches it, so code that would be wrong on a GPU fails on any machine.
 extern const qy_backend qy_cpu_backend, qy_deferred_backend;
 
+typedef enum { QY_DEVICE_CPU, QY_DEVICE_CUDA } qy_device_kind;
+
+// Gives NULL for the CPU. `cuda` is a module that is loaded now, and stays loaded.
+qy_status qy_backend_load(qy_device_kind kind, const qy_backend **out, qy_error *err);
+
 // Completes a device whose `arena` and options are set. Without a backend it takes the one that the
 // environment variable QUANTRY_BACKEND names, or else the CPU.
 qy_status qy_device_open(qy_device *device, qy_error *err);

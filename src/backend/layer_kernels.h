@@ -48,9 +48,9 @@ typedef struct {
     float lo, hi;
 } qy_rounding;
 
-static inline qy_rounding qy_rounding_to(qy_qparams qparams, const qy_format *format) {
-    return (qy_rounding){qparams.scale, (double)format->lo - qparams.zero,
-                         (double)format->hi - qparams.zero};
+QY_PORTABLE static inline qy_rounding qy_rounding_to(qy_qparams qparams, const qy_format *format) {
+    return (qy_rounding){qparams.scale, (float)((double)format->lo - qparams.zero),
+                         (float)((double)format->hi - qparams.zero)};
 }
 
 // What a fused pass first does to x.

@@ -11,6 +11,13 @@
 #define QY_MAX_NESTING 32                  // of subgraphs, JSON trees and files that extend files
 #define QY_MAX_UNPACKED (INT64_C(1) << 33) // bytes of one compressed stream or archive member
 
+// Marks arithmetic that the CUDA backend compiles for the GPU too. It must be valid C++.
+#ifdef __CUDACC__
+#define QY_PORTABLE __host__ __device__
+#else
+#define QY_PORTABLE
+#endif
+
 #define QY_COUNT(array) (sizeof(array) / sizeof *(array))
 #define QY_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define QY_MAX(a, b) ((a) > (b) ? (a) : (b))
@@ -22,7 +29,7 @@ static inline bool qy_checked_mul(int64_t a, int64_t b, int64_t *product) {
 }
 
 // For a >= 0 and b > 0.
-static inline int64_t qy_ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+QY_PORTABLE static inline int64_t qy_ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 
 // Borrowed bytes.
 typedef struct {

@@ -11,6 +11,9 @@ typedef struct {
     qy_blob *file;    // optional: the mapping that the bytes lie in, where constants may then stay
     // Optional. Called once the inputs are added, before any node, to set their symbolic sizes.
     qy_status (*shape_inputs)(void *context, qy_graph *graph, qy_error *err);
+    // Optional: whether the data has samples of this tensor. The results of a node that cannot be
+    // run then become inputs, so that what follows it can.
+    bool (*has_samples)(void *context, const char *tensor);
     void *context;
     // Optional: the caller will cut the graph at these tensors, so what follows them need not load.
     const char *const *outputs;
@@ -19,10 +22,12 @@ typedef struct {
     qy_warnings *warnings;
 } qy_read_options;
 
+// Of the ports that have a grid.
+typedef enum { QY_PORTS_CODES, QY_PORTS_FLOAT, QY_PORTS_UINT8 } qy_port_type;
+
 typedef struct {
-    const char *path; // the file's name, which some formats repeat inside
-    // .tflite: the type of the ports that have a grid.
-    enum { QY_PORTS_CODES, QY_PORTS_FLOAT, QY_PORTS_UINT8 } ports;
+    const char *path;           // the file's name, which some formats repeat inside
+    qy_port_type ports;         // .tflite
     qy_missing_kernels missing; // .tflite
     unsigned dialect;           // .pt2: see qy_rules_dialect
     qy_warnings *warnings;

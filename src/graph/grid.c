@@ -22,11 +22,11 @@ bool qy_format_equal(const qy_format *a, const qy_format *b) {
     return a->bits == b->bits && a->lo == b->lo && a->hi == b->hi && a->symmetric == b->symmetric;
 }
 
-static float usable_scale(const qy_format *format, double scale) {
+QY_PORTABLE static float usable_scale(const qy_format *format, double scale) {
     return (float)fmax(scale, fmax(format->min_scale, FINEST_SCALE));
 }
 
-qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi) {
+QY_PORTABLE qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi) {
     double below = fmin(fmax(-lo, 0), WIDEST_RANGE), above = fmin(fmax(hi, 0), WIDEST_RANGE);
     // Any step holds a tensor of zeros. A tiny one would starve the bias that is scaled by it.
     if (below + above == 0) above = 1;

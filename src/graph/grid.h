@@ -26,7 +26,7 @@ typedef struct {
 
 // The finest step of `format` that covers [lo, hi] and has a code for 0. Its scale is always a
 // normal, positive float. Calibration, training and export all come through here.
-qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi);
+QY_PORTABLE qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi);
 
 // Returns round(x / scale) + zero, clamped to the format. Ties go to even, as in ONNX
 // QuantizeLinear. NaN yields the zero point.

@@ -46,14 +46,14 @@ typedef struct {
 
 // Clamps the range to what the group allows, and derives its qparams and those of its followers. A
 // fixed group ignores this.
-void qy_group_set_range(qy_group *group, float lo, float hi);
+QY_PORTABLE void qy_group_set_range(qy_group *group, float lo, float hi);
 
 // These two also set a fixed group.
-void qy_group_fix_range(qy_group *group, float lo, float hi);
+QY_PORTABLE void qy_group_fix_range(qy_group *group, float lo, float hi);
 void qy_group_fix_qparams(qy_group *group, qy_qparams qparams);
 
 // For a group whose only member is a constant with these extremes.
-void qy_group_cover(qy_group *group, qy_range range);
+QY_PORTABLE void qy_group_cover(qy_group *group, qy_range range);
 
 // What a pass found for a group.
 typedef struct {

@@ -21,7 +21,9 @@ typedef struct {
     float epsilon; // of the BatchNorm that folds into the layer
 } qy_weight_layout;
 
-static inline int64_t qy_scale_count(const qy_weight_layout *w) { return w->period * w->blocks; }
+QY_PORTABLE static inline int64_t qy_scale_count(const qy_weight_layout *w) {
+    return w->period * w->blocks;
+}
 
 // The elements of a weight that have one channel and one scale.
 typedef struct {
@@ -29,9 +31,11 @@ typedef struct {
     size_t start, count, scale;
 } qy_weight_run;
 
-static inline int64_t qy_weight_runs(const qy_weight_layout *w) { return w->channels * w->blocks; }
+QY_PORTABLE static inline int64_t qy_weight_runs(const qy_weight_layout *w) {
+    return w->channels * w->blocks;
+}
 
-static inline qy_weight_run qy_weight_run_at(const qy_weight_layout *w, int64_t index) {
+QY_PORTABLE static inline qy_weight_run qy_weight_run_at(const qy_weight_layout *w, int64_t index) {
     const int64_t channel = index / w->blocks, block = index % w->blocks;
     return (qy_weight_run){
         .channel = channel,
@@ -43,13 +47,15 @@ static inline qy_weight_run qy_weight_run_at(const qy_weight_layout *w, int64_t 
 
 // One step of the grid in the units of the stored weight: negative under a negative gain, and 0 for
 // a channel that its BatchNorm silences.
-static inline float qy_weight_step(const float *gain, const float *scale, qy_weight_run run) {
+QY_PORTABLE static inline float qy_weight_step(const float *gain, const float *scale,
+                                               qy_weight_run run) {
     return fabsf(gain[run.channel]) > QY_SILENT_GAIN ? scale[run.scale] / gain[run.channel] : 0;
 }
 
 // The multiple of `step` within the format that is nearest to `weight`. Adding and subtracting the
 // constant is rintf, in a form that vectorises on every CPU.
-static inline float qy_nearest_weight(float weight, float step, const qy_format *format) {
+QY_PORTABLE static inline float qy_nearest_weight(float weight, float step,
+                                                  const qy_format *format) {
     const float code = weight / step;
     return ((QY_CLAMP(code, (float)format->lo, (float)format->hi) + 0x1.8p23f) - 0x1.8p23f) * step;
 }
@@ -60,8 +66,8 @@ typedef struct {
 } qy_fold_operands;
 
 // The two together are gain * product + bias, for this channel.
-void qy_fold_channel(const qy_fold_operands *fold, float epsilon, int64_t channel, float *gain,
-                     float *bias);
+QY_PORTABLE void qy_fold_channel(const qy_fold_operands *fold, float epsilon, int64_t channel,
+                                 float *gain, float *bias);
 
 typedef struct {
     const float *weight;
@@ -80,4 +86,5 @@ void qy_weight_scales_update(const qy_weight_layout *w, const qy_weight_arrays *
 void qy_follow_gains(const qy_weight_layout *w, const qy_weight_arrays *a);
 
 // The scale that a channel's bias has, over that of the input.
-float qy_weight_channel_scale(const qy_weight_layout *w, const float *scale, int64_t channel);
+QY_PORTABLE float qy_weight_channel_scale(const qy_weight_layout *w, const float *scale,
+                                          int64_t channel);

@@ -11,6 +11,7 @@ static qy_status score(qy_fit *fit, int64_t count, qy_arena *scratch, qy_score *
         .feedback = job->feedback,
         .n_feedback = job->n_feedback,
         .threads = job->options.threads,
+        .backend = job->options.backend,
         // Training is stopped between two steps, where it can save itself.
         .progress = job->options.train ? (qy_progress){0} : job->progress,
         .metric = job->metric,

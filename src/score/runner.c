@@ -24,8 +24,11 @@ static qy_status open_executor(qy_runner *r, qy_arena *arena, qy_error *err) {
     QY_NEW(shown, arena, n_outputs + r->n_watched, err);
     for (int i = 0; i < n_outputs + r->n_watched; i++)
         shown[i] = i < n_outputs ? r->model->outputs.at[i].value : r->watched[i - n_outputs];
-    const qy_run_config config = {r->model, .samples = r->batches.size,
-                                  .threads = r->trial->threads, .to = shown,
+    const qy_run_config config = {r->model,
+                                  .samples = r->batches.size,
+                                  .threads = r->trial->threads,
+                                  .backend = r->trial->backend,
+                                  .to = shown,
                                   .n_to = n_outputs + r->n_watched};
     return qy_run_open(&config, arena, &r->simulated, err);
 }

@@ -16,6 +16,7 @@ typedef struct {
     const qy_feedback *feedback; // samples then run one by one, each on the state left by the last
     int n_feedback;
     int threads;
+    const qy_backend *backend; // optional; bit-exact models run on the CPU
     qy_progress progress;
     qy_warnings *warnings;   // optional: for outputs with columns that have too few steps
     const qy_metric *metric; // optional
