@@ -68,6 +68,9 @@ enum {
 
     // The fused fake-quant kernel computes it, as `fused_kind`.
     QY_FUSES = 1 << 26,
+
+    // It gives positions in the order of their elements, so a small error reorders what follows.
+    QY_SORTS = 1 << 27,
 };
 
 #define QY_MANY INT32_MAX

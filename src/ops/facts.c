@@ -98,3 +98,18 @@ bool qy_is_needless_clip(const qy_node *node) {
     return qy_quantize(bounds.lo, grid->qparams[0], &grid->format) == grid->format.lo &&
            qy_quantize(bounds.hi, grid->qparams[0], &grid->format) == grid->format.hi;
 }
+
+const qy_node **qy_find_sorts(const qy_graph *graph, qy_arena *arena) {
+    const qy_node **sorts = qy_alloc(arena, (size_t)graph->nodes.count, sizeof(const qy_node *));
+    for (const qy_node *node = graph->first; sorts && node; node = node->next) {
+        const qy_node **own = &sorts[node->id];
+        for (int i = 0; i < node->n_in; i++) {
+            const qy_value *x = node->in[i];
+            const qy_node *sort =
+                x && x->source == QY_SAMPLED && x->producer ? sorts[x->producer->id] : NULL;
+            if (sort && (!*own || sort->id > (*own)->id)) *own = sort;
+        }
+        if (qy_has_trait(node, QY_SORTS)) *own = node;
+    }
+    return sorts;
+}

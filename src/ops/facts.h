@@ -28,6 +28,10 @@ const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *const
 // What the float constants take, packed at their widths, with their scales. Tied ones count once.
 int64_t qy_graph_weight_bytes(const qy_graph *graph);
 
+// By node id: the node, if it sorts (QY_SORTS), or else the latest such node that it depends on, or
+// NULL. Returns NULL if memory runs out.
+const qy_node **qy_find_sorts(const qy_graph *graph, qy_arena *arena);
+
 // Axes and scales.
 
 // The axis of operand 0 that a view, transpose or slice turns into `axis` of its output, whole and
@@ -48,8 +52,8 @@ qy_range qy_clip_bounds(const qy_node *node); // infinite unless it clips
 // Whether it clips, and the grid of its output already keeps its bounds.
 bool qy_is_needless_clip(const qy_node *node);
 
-// How much further down x * sigmoid(x) vanishes than the sigmoid alone.
-#define QY_GATED_TAIL 4.0F
+// How much further down x * sigmoid(x) vanishes than the sigmoid alone, beside a step of x.
+#define QY_GATED_TAIL 1.0F
 
 // The inputs beyond which an activation's output, on a grid of `bits`, no longer changes. `fixed`
 // says that this grid spans all that the activation can give.

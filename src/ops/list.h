@@ -92,6 +92,7 @@ QY_OP(reduce_min)
 QY_OP(reduce_l2)
 QY_OP(arg_max) // over one axis
 QY_OP(arg_min)
+QY_OP(top_k) // (x), qy_top_k_attrs: the positions alone
 
 QY_OP(reshape)        // (x, shape), qy_reshape_attrs
 QY_OP(flatten)        // (x), qy_axis_attrs: to rank 2

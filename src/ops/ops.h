@@ -35,6 +35,12 @@ typedef struct {
     bool last_index; // arg_max and arg_min: which of several equals
 } qy_reduce_attrs;
 
+typedef struct {
+    int axis;
+    int64_t k;
+    bool smallest;
+} qy_top_k_attrs;
+
 typedef enum { QY_PAD_AS_GIVEN, QY_PAD_SAME_UPPER, QY_PAD_SAME_LOWER } qy_auto_pad;
 
 #define QY_MAX_SPATIAL 2

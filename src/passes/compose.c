@@ -121,6 +121,10 @@ qy_value *qy_gather(qy_builder *b, qy_value *x, int axis, qy_value *indices) {
     return QY_APPLY(b, &qy_op_gather, &(qy_axis_attrs){axis}, x, indices);
 }
 
+qy_value *qy_gather_elements(qy_builder *b, qy_value *x, int axis, qy_value *indices) {
+    return QY_APPLY(b, &qy_op_gather_elements, &(qy_axis_attrs){axis}, x, indices);
+}
+
 qy_value *qy_weighted_gather(qy_builder *b, qy_value *x, int axis, qy_value *taps,
                              qy_value *weights) {
     x = qy_gather(b, x, axis, taps);

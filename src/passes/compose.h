@@ -55,6 +55,7 @@ qy_value *qy_slice_between(qy_builder *b, qy_value *x, int axis, qy_value *start
 qy_value *qy_reverse(qy_builder *b, qy_value *x, int axis);
 qy_value *qy_concat(qy_builder *b, qy_value *const *parts, int count, int axis);
 qy_value *qy_gather(qy_builder *b, qy_value *x, int axis, qy_value *indices);
+qy_value *qy_gather_elements(qy_builder *b, qy_value *x, int axis, qy_value *indices);
 // Each output along `axis` is a weighted sum of inputs. Both tables are [outputs, taps].
 qy_value *qy_weighted_gather(qy_builder *b, qy_value *x, int axis, qy_value *taps,
                              qy_value *weights);

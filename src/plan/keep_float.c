@@ -3,6 +3,7 @@
 //
 // 1. Numbers that become integers again, such as ids that were fed as floats.
 // 2. What keeps a float divisor, or a logarithm's argument, away from 0: a grid rounds 1e-6 to 0.
+// 3. Positions from a sort that become floats, as a detector's class numbers do beside its boxes.
 #include "ops/ops.h"
 #include "plan/draft.h"
 #include "plan/kinds.h"
@@ -43,8 +44,29 @@ static const char *why_float(const qy_node *node, need of_result) {
                                         : NULL;
 }
 
+static qy_status keep_positions(qy_draft_plan *draft) {
+    const qy_node **sorts = qy_find_sorts(draft->graph, draft->scratch);
+    bool *holds; // by value id: such floats
+    if (!sorts) return qy_no_memory(draft->err);
+    QY_NEW(holds, draft->scratch, draft->graph->values.count, draft->err);
+    for (const qy_node *node = draft->graph->first; node; node = node->next) {
+        if (!sorts[node->id]) continue;
+        const qy_dtype from = node->in[0]->dtype;
+        bool has_some = node->op == &qy_op_cast && !qy_is_float(from) && from != QY_BOOL;
+        for (int i = 0; qy_picks(node) && i < node->n_in; i++)
+            has_some |= node->in[i] && holds[node->in[i]->id];
+        qy_node_draft *d = &draft->nodes[node->id];
+        if (!has_some || !qy_is_float(node->out[0]->dtype)) continue;
+        for (int i = 0; i < node->n_out; i++) holds[node->out[i]->id] = true;
+        if (d->integer) d->reason = "it holds positions that rounding would change";
+        d->integer = false;
+    }
+    return QY_OK;
+}
+
 qy_status qy_keep_float(qy_draft_plan *draft) {
     need *needs;
+    QY_TRY(keep_positions(draft));
     QY_NEW(needs, draft->scratch, draft->graph->nodes.count, draft->err);
     for (const qy_node *node = draft->graph->last; node; node = node->previous) {
         qy_node_draft *d = &draft->nodes[node->id];

@@ -6,6 +6,7 @@
 #include "ops/ops.h"
 #include "score/columns.h"
 #include "score/noise.h"
+#include "score/ranking.h"
 #include "score/runner.h"
 
 typedef struct {
@@ -18,7 +19,8 @@ typedef struct {
     const float **outputs[2];
     float **rooms[2];
     const void **inputs;
-    qy_tally tally; // without a metric if the trial has none
+    qy_lines *rankings; // by output
+    qy_tally tally;     // without a metric if the trial has none
 
     qy_class_layout classes; // of the model's first output; no classes if it has none
     float threshold;         // between the two classes of a single score
@@ -105,7 +107,10 @@ static qy_status tally_sample(scorer *s, int position, qy_error *err) {
         got[i] = reals(&s->model, i, position, false, s->rooms[QY_OURS][i]);
         if (!s->compares) continue;
         want[i] = reals(&s->reference, i, position, needs_moving(s, i), s->rooms[QY_FLOAT][i]);
-        qy_noise_add(&s->noise[i], want[i], got[i], qy_value_count(model->outputs.at[i].value));
+        if (s->rankings[i].size)
+            qy_noise_add_ranked(&s->noise[i], s->rankings[i], want[i], got[i]);
+        else
+            qy_noise_add(&s->noise[i], want[i], got[i], qy_value_count(model->outputs.at[i].value));
     }
     if (s->classes.classes) count_classes(s, position, got[0], want[0]);
     return s->tally.metric ? show_to_metric(s, position, err) : QY_OK;
@@ -148,7 +153,7 @@ static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratc
     if (layout) {
         s->classes = *layout;
         QY_NEW(s->labels, scratch, s->model.batches.size * layout->outer * layout->inner, err);
-    } else if (first->shape.rank == 2 && first->shape.dim[1] > 1) {
+    } else if (first->shape.rank == 2 && first->shape.dim[1] > 1 && !s->rankings[0].size) {
         s->classes = (qy_class_layout){first->shape.dim[0], first->shape.dim[1], 1};
     }
     return QY_OK;
@@ -190,6 +195,7 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
                              qy_error *err) {
     QY_TRY(open_tally(model, reference != NULL, trial, scratch, &s->tally, err));
     QY_NEW(s->noise, scratch, model->outputs.count, err);
+    QY_TRY(qy_find_rankings(model, scratch, &s->rankings, err));
     s->model = (qy_runner){model, trial, .batches.phase = "scoring"};
     QY_TRY(qy_runner_open(&s->model, scratch, err));
     s->compares = reference != NULL;

@@ -116,6 +116,7 @@ typedef struct {
     qy_labeller keys;
     QY_LIST(hashed_layer) layers;
     bool *unrolled, *absent; // by node id: part of a recurrent layer; not a layer in the file
+    bool *carried;           // by node id: that release left it outside its graph
 
     QY_LIST(parameter) parameters;
     size_t n_groups, n_scales;
@@ -180,6 +181,17 @@ static qy_status unroll(reader *r) {
     return QY_OK;
 }
 
+static qy_status find_carried(reader *r) {
+    QY_NEW(r->carried, r->c->arena, r->graph->nodes.count, r->err);
+    for (const qy_node *node = r->graph->first; node; node = node->next) {
+        r->carried[node->id] = node->op == &qy_op_top_k || node->op == &qy_op_grid_sample;
+        for (int i = 0; i < node->n_in; i++)
+            if (node->in[i] && node->in[i]->producer)
+                r->carried[node->id] |= r->carried[node->in[i]->producer->id];
+    }
+    return QY_OK;
+}
+
 static qy_status remake_graph(reader *r) {
     qy_error *err = r->err;
     const bool folds = r->fit->job.options.norm == QY_NORM_FOLD;
@@ -192,6 +204,7 @@ static qy_status remake_graph(reader *r) {
     if (folds) QY_TRY(qy_fold_batch_norms(r->graph, err));
     QY_TRY(own_parameters(r));
     QY_TRY(unroll(r));
+    QY_TRY(find_carried(r));
     r->keys = (qy_labeller){r->c->arena, .hashes = true};
     return qy_label_parameters(&r->keys, r->graph, err);
 }
@@ -225,8 +238,8 @@ static qy_status place_parameters(reader *r, guess layers) {
     r->parameters.count = 0;
     for (const qy_node *node = r->graph->first; node; node = node->next) {
         bool *absent = &r->absent[node->id];
-        *absent = layers == NOT_UNROLLED && r->unrolled[node->id];
-        if (layers == THOSE_THAT_RESEMBLE && is_layer(node) && !listed[node->in[1]->id])
+        *absent = r->carried[node->id] || (layers == NOT_UNROLLED && r->unrolled[node->id]);
+        if (!*absent && layers == THOSE_THAT_RESEMBLE && is_layer(node) && !listed[node->in[1]->id])
             *absent = !resembles(r, node->in[1], at);
         for (int i = 1; !*absent && i < end_of_parameters(node); i++) {
             const qy_value *value = node->in[i];

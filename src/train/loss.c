@@ -12,6 +12,7 @@ static qy_value *logits_behind(qy_value *scores, bool *independent) {
 static qy_term term_for(const qy_job *job, int port) {
     const qy_loss_kind kind = job->options.loss;
     if (!job->labels || kind == QY_LOSS_DISTILL) return QY_TERM_TEACHER;
+    if (port < 0) return kind == QY_LOSS_DEFAULT ? QY_TERM_TEACHER : QY_TERM_NONE;
     if (port == 0 && qy_labels_classes(job->labels) && kind != QY_LOSS_MSE &&
         job->model->outputs.at[0].value->dtype == QY_F32)
         return QY_TERM_CLASSES;

@@ -180,6 +180,7 @@ def reductions():
     yield Case("ReduceMean to rank 0", lambda s, x: s.Sub(x, s.ReduceMean(x, keepdims=0)))
     for kind in "ArgMax", "ArgMin":
         yield Case(kind, lambda s, x, kind=kind: getattr(s, kind)(layer(s, x), axis=1), bare=True)
+    yield Case("TopK", lambda s, x: s.TopK(layer(s, x), [3], outputs=2)[0], bare=True)
     yield op("Softmax", "row", on=(ROW,))
     yield op("Softmax", "over 64", on=((4, 64),))
     yield op("Softmax", "of channels", axis=1)

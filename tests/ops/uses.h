@@ -122,6 +122,7 @@ static const use uses[] = {
     {"reduce_max", ATTRS(reduce, 0x2, true), {F(2, 40)}},
     {"reduce_min", ATTRS(reduce, 0x2, true), {F(2, 3, 4)}},
     {"reduce_l2", ATTRS(reduce, 0x6, true), {F(2, 3, 4)}},
+    {"top_k", ATTRS(top_k, 1, 2), {F(2, 3, 4)}},
     {"arg_max", ATTRS(reduce, 0x2, true), {F(2, 3, 4)}},
     {"arg_min", ATTRS(reduce, 0x1, false, true), {BELOW(2, 4, 3)}},
 

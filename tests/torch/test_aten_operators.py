@@ -221,6 +221,8 @@ def indexing(m, x):
         x[:, m.picks, m.picks],
         x.index_select(2, m.picks.abs()),
         x.gather(2, ids[:, None]),
+        *x.topk(3),
+        x.topk(2, 1, largest=False).values,
         x.scatter(2, ids[:, None, :1], 9.0),
         x.scatter_add(2, ids[:, None], x[:, :1]),
         x.roll((1, -2), (1, 2)),

@@ -65,11 +65,11 @@ qy_onnx_write qy_onnx_write_linear, qy_onnx_write_recurrent;
 // op_reductions.c
 qy_onnx_read qy_onnx_read_reduce, qy_onnx_read_reduce_l1, qy_onnx_read_sum_square,
     qy_onnx_read_log_sum, qy_onnx_read_log_sum_exp, qy_onnx_read_global_pool,
-    qy_onnx_read_global_lp_pool, qy_onnx_read_arg, qy_onnx_read_hardmax, qy_onnx_read_cumsum,
-    qy_onnx_read_batch_norm, qy_onnx_read_layer_norm, qy_onnx_read_group_norm,
+    qy_onnx_read_global_lp_pool, qy_onnx_read_arg, qy_onnx_read_top_k, qy_onnx_read_hardmax,
+    qy_onnx_read_cumsum, qy_onnx_read_batch_norm, qy_onnx_read_layer_norm, qy_onnx_read_group_norm,
     qy_onnx_read_instance_norm, qy_onnx_read_lp_norm, qy_onnx_read_scaler, qy_onnx_read_grid_sample,
     qy_onnx_read_mean_variance_norm, qy_onnx_read_lrn;
-qy_onnx_write qy_onnx_write_reduce, qy_onnx_write_arg, qy_onnx_write_cumsum,
+qy_onnx_write qy_onnx_write_reduce, qy_onnx_write_arg, qy_onnx_write_top_k, qy_onnx_write_cumsum,
     qy_onnx_write_grid_sample, qy_onnx_write_batch_norm, qy_onnx_write_layer_norm,
     qy_onnx_write_rms_norm, qy_onnx_write_group_norm;
 

@@ -93,6 +93,25 @@ pb_node *qy_onnx_write_arg(qy_onnx_writer *w, const qy_node *node) {
     return to;
 }
 
+qy_value *qy_onnx_read_top_k(qy_onnx_call *c) {
+    const qy_top_k_attrs attrs = {
+        qy_onnx_axis(c, qy_pb_int(c->node, "axis", -1), c->in[0]->shape.rank),
+        (int64_t)fmin(fmax(qy_onnx_known(c, 1, "k", 0), -1), 0x1p62),
+        !qy_pb_int(c->node, "largest", 1)};
+    c->out[1] = QY_APPLY(c->b, &qy_op_top_k, &attrs, c->in[0]);
+    return qy_gather_elements(c->b, c->in[0], attrs.axis, c->out[1]);
+}
+
+pb_node *qy_onnx_write_top_k(qy_onnx_writer *w, const qy_node *node) {
+    const qy_top_k_attrs *attrs = node->attrs;
+    const char *x = qy_onnx_tensor(w, node->in[0]), *k = qy_onnx_int_list(w, "k", &attrs->k, 1);
+    pb_node *to = QY_ONNX_ADD(w, "TopK", x, k);
+    qy_pb_set_int(qy_onnx_pb(w), to, "axis", attrs->axis);
+    qy_pb_set_int(qy_onnx_pb(w), to, "largest", !attrs->smallest);
+    qy_onnx_result(w, to); // the values, which nothing reads
+    return to;
+}
+
 qy_value *qy_onnx_read_hardmax(qy_onnx_call *c) {
     qy_value *x = c->in[0];
     const int axis = c->attrs.axis.axis;

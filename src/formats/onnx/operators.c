@@ -175,6 +175,7 @@ static const qy_onnx_op rows[] = {
     {"GlobalAveragePool",         1, OP(reduce_mean), READ(global_pool)},
     {"GlobalMaxPool",             1, OP(reduce_max), READ(global_pool)},
     {"GlobalLpPool",              1, READ(global_lp_pool)},
+    {"TopK",                      2, OP(top_k), BOTH(top_k)},
     {"ArgMax",                    1, OP(arg_max), arg, BOTH(arg)},
     {"ArgMin",                    1, OP(arg_min), arg, BOTH(arg)},
 
@@ -223,7 +224,7 @@ static const char *const unread[] = {
     "RandomUniformLike", "RegexFullMatch", "RoiAlign", "Scan", "SequenceAt", "SequenceConstruct",
     "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap",
     "SoftmaxCrossEntropyLoss", "SplitToSequence", "StringConcat", "StringNormalizer", "StringSplit",
-    "SwiGLU", "TensorScatter", "TfIdfVectorizer", "TopK", "Unique", "Unpack",
+    "SwiGLU", "TensorScatter", "TfIdfVectorizer", "Unique", "Unpack",
 };
 // clang-format on
 

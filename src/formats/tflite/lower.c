@@ -192,6 +192,17 @@ static qy_value *lower_position(qy_builder *b, const qy_node *node) {
     return qy_reshaped(b, y, node->out[0]->shape);
 }
 
+static qy_value *lower_top_k(qy_builder *b, const qy_node *node) {
+    const qy_top_k_attrs *attrs = node->attrs;
+    const int last = node->in[0]->shape.rank - 1;
+    if (attrs->smallest)
+        return qy_builder_fail(b, QY_UNSUPPORTED,
+                               "TFLite takes only the largest elements; negate them in the model");
+    const qy_perm swap = qy_perm_swapping(last + 1, attrs->axis, last);
+    qy_value *x = qy_transposed(b, node->in[0], swap);
+    return qy_transposed(b, qy_apply(b, node->op, &(qy_top_k_attrs){last, attrs->k}, &x, 1), swap);
+}
+
 static qy_value *lower_matmul(qy_builder *b, const qy_node *node) {
     qy_value *x = node->in[0], *y = node->in[1];
     if (x->shape.rank == 1) x = qy_reshaped(b, x, QY_SHAPE(1, x->shape.dim[0]));
@@ -239,9 +250,10 @@ static const struct {
     {&qy_op_cast, lower_cast},
     {&qy_op_arg_max, lower_position},
     {&qy_op_arg_min, lower_position},
+    {&qy_op_top_k, lower_top_k},
     {&qy_op_concat, qy_tfl_lower_concat},
     {&qy_op_gather, qy_tfl_lower_gather},
-    {&qy_op_gather_elements, qy_tfl_lower_by_numbers},
+    {&qy_op_gather_elements, qy_tfl_lower_gather_elements},
     {&qy_op_gather_nd, qy_tfl_lower_by_numbers},
     {&qy_op_scatter_elements, qy_tfl_lower_by_numbers},
     {&qy_op_scatter_nd, qy_tfl_lower_by_numbers},

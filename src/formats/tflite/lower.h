@@ -23,7 +23,7 @@ qy_tfl_lowering qy_tfl_lower_operator;
 qy_tfl_lowering qy_tfl_lower_limits;
 // lower_moves.c
 qy_tfl_lowering qy_tfl_lower_concat, qy_tfl_lower_gather, qy_tfl_lower_by_numbers,
-    qy_tfl_lower_split, qy_tfl_lower_repeat, qy_tfl_lower_pad;
+    qy_tfl_lower_gather_elements, qy_tfl_lower_split, qy_tfl_lower_repeat, qy_tfl_lower_pad;
 // lower_ranks.c: for any node, after the others.
 qy_tfl_lowering qy_tfl_lower_rank;
 // lower_windows.c

@@ -74,6 +74,25 @@ qy_value *qy_tfl_lower_by_numbers(qy_builder *b, const qy_node *node) {
     return take(b, qy_joined(b, rows, 1 + scatters, 0), 0, sources, node->out[0]->shape);
 }
 
+// Computed indices become positions among all of the elements. As in any gather that TFLite runs,
+// none may be negative.
+qy_value *qy_tfl_lower_gather_elements(qy_builder *b, const qy_node *node) {
+    qy_value *x = node->in[0], *indices = node->in[1];
+    if (qy_is_constant(indices)) return qy_tfl_lower_by_numbers(b, node);
+    const int axis = ((const qy_axis_attrs *)node->attrs)->axis;
+    const int64_t count = (int64_t)qy_value_count(x);
+    const int64_t stride = (int64_t)qy_shape_span(&x->shape, axis + 1, x->shape.rank);
+    if (count > x->shape.dim[axis]) {
+        qy_value *numbers = qy_reshaped(b, qy_iota(b, qy_int_scalar(b, count)), x->shape);
+        qy_value *firsts =
+            qy_gather_elements(b, numbers, axis, qy_constant(b, QY_I64, indices->shape, NULL));
+        if (stride > 1) indices = QY_NODE(b, mul, indices, qy_int_scalar(b, stride));
+        indices = QY_NODE(b, add, indices, firsts);
+    }
+    x = qy_reshaped(b, qy_requantized(b, x, node->out[0]->grid), QY_SHAPE(count));
+    return qy_on_grid(b, qy_gather(b, x, 0, indices), node->out[0]->grid);
+}
+
 // Without its empty operands, on which TFLite Micro and Vela fail.
 qy_value *qy_tfl_lower_concat(qy_builder *b, const qy_node *node) {
     qy_value **parts = qy_builder_alloc(b, (size_t)node->n_in, sizeof(qy_value *));

@@ -133,6 +133,7 @@ static const qy_tfl_kind kinds[] = {
     BOTH(89,  REDUCE_MIN,          reducer,   1, 2, 3, SHARED, reduce_min, reduce, reduce),
     BOTH(56,  ARG_MAX,             arg_max,   1, 2, 0, OWN,    arg_max, reduce, reduce),
     BOTH(79,  ARG_MIN,             arg_min,   1, 2, 0, OWN,    arg_min, reduce, reduce),
+    BOTH(48,  TOPK_V2,             none,      1, 2, 3, OWN,    top_k, top_k, top_k),
 
     BOTH(22,  RESHAPE,             reshape,   1, 1, 1, SHARED, reshape, reshape, reshape),
     READ(43,  SQUEEZE,             squeeze,   1, 1, 1, SHARED, squeeze),

@@ -129,6 +129,16 @@ void qy_tfl_read_reduce(qy_tfl_reader *r) {
     qy_tfl_give(r, 0, QY_APPLY(&r->b, r->op->kind->op, &attrs, x));
 }
 
+void qy_tfl_read_top_k(qy_tfl_reader *r) {
+    qy_value *x = qy_tfl_operand(r, 0);
+    const int64_t *k = qy_tfl_ints(r, 1, 1);
+    if (!x || !k) return;
+    const qy_top_k_attrs attrs = {x->shape.rank - 1, *k};
+    qy_value *positions = QY_APPLY(&r->b, &qy_op_top_k, &attrs, x);
+    qy_tfl_give(r, 1, positions);
+    qy_tfl_give(r, 0, qy_gather_elements(&r->b, x, attrs.axis, positions));
+}
+
 void qy_tfl_read_shape(qy_tfl_reader *r) {
     const qy_value *x = qy_tfl_operand(r, 0);
     if (x) qy_tfl_give(r, 0, qy_ints(&r->b, x->shape.dim, x->shape.rank));

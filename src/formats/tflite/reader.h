@@ -65,7 +65,7 @@ qy_tfl_reading qy_tfl_read_lstm;
 qy_tfl_reading qy_tfl_read_plain, qy_tfl_read_floor_div, qy_tfl_read_square, qy_tfl_read_add_n,
     qy_tfl_read_not_equal, qy_tfl_read_select, qy_tfl_read_dequantize, qy_tfl_read_cast,
     qy_tfl_read_clamp, qy_tfl_read_leaky, qy_tfl_read_elu, qy_tfl_read_gelu, qy_tfl_read_softmax,
-    qy_tfl_read_l2_norm, qy_tfl_read_reduce, qy_tfl_read_shape, qy_tfl_read_fill,
+    qy_tfl_read_l2_norm, qy_tfl_read_reduce, qy_tfl_read_top_k, qy_tfl_read_shape, qy_tfl_read_fill,
     qy_tfl_read_zeros_like;
 
 // read_moves.c

@@ -229,6 +229,12 @@ void qy_tfl_write_reduce(qy_tfl_writer *w) {
     qy_tfl_put_ints(w, QY_SHAPE(axes.rank), axes.dim);
 }
 
+void qy_tfl_write_top_k(qy_tfl_writer *w) {
+    qy_tfl_put(w, w->node->in[0]);
+    qy_tfl_put_ints(w, (qy_shape){0}, &((const qy_top_k_attrs *)w->node->attrs)->k);
+    qy_tfl_put_spare_result(w, w->node->in[0], w->node->out[0]->shape);
+}
+
 void qy_tfl_write_reshape(qy_tfl_writer *w) {
     w->op.list = w->node->out[0]->shape;
     qy_tfl_put(w, w->node->in[0]);

@@ -122,6 +122,12 @@ void qy_tfl_put_intermediate(qy_tfl_writer *w, qy_tfl_tensor tensor) {
     append(w, &w->op.intermediates, add_tensor(w, tensor));
 }
 
+void qy_tfl_put_spare_result(qy_tfl_writer *w, const qy_value *value, qy_shape shape) {
+    qy_tfl_tensor tensor = describe(w, value, w->node->name);
+    tensor.shape = shape;
+    append(w, &w->op.out, add_tensor(w, tensor));
+}
+
 static qy_status push_operator(qy_tfl_writer *w) {
     QY_PUSH(w->model.operators, w->scratch, w->b.err, w->op);
     return QY_OK;

@@ -31,6 +31,8 @@ void qy_tfl_put_ints(qy_tfl_writer *w, qy_shape shape, const int64_t *items);
 void qy_tfl_put_written(qy_tfl_writer *w, int tensor);
 void qy_tfl_put_intermediate(qy_tfl_writer *w, qy_tfl_tensor tensor);
 void qy_tfl_put_tensor(qy_tfl_writer *w, qy_tfl_tensor tensor);
+// Gives `op` a first result that nothing reads, of that shape and otherwise like `value`.
+void qy_tfl_put_spare_result(qy_tfl_writer *w, const qy_value *value, qy_shape shape);
 
 // Makes `op` one of another kind, in the version for the node's data.
 void qy_tfl_become(qy_tfl_writer *w, const char *kind);
@@ -52,9 +54,9 @@ typedef void qy_tfl_writing(qy_tfl_writer *w);
 qy_tfl_writing qy_tfl_write_plain, qy_tfl_write_conv, qy_tfl_write_deconv, qy_tfl_write_dense,
     qy_tfl_write_pool, qy_tfl_write_resize, qy_tfl_write_block, qy_tfl_write_mul, qy_tfl_write_cast,
     qy_tfl_write_clamp, qy_tfl_write_leaky, qy_tfl_write_elu, qy_tfl_write_gelu,
-    qy_tfl_write_softmax, qy_tfl_write_reduce, qy_tfl_write_reshape, qy_tfl_write_transpose,
-    qy_tfl_write_along_axis, qy_tfl_write_slice, qy_tfl_write_pad, qy_tfl_write_gather_nd,
-    qy_tfl_write_comparison;
+    qy_tfl_write_softmax, qy_tfl_write_reduce, qy_tfl_write_top_k, qy_tfl_write_reshape,
+    qy_tfl_write_transpose, qy_tfl_write_along_axis, qy_tfl_write_slice, qy_tfl_write_pad,
+    qy_tfl_write_gather_nd, qy_tfl_write_comparison;
 // write_lstm.c
 bool qy_tfl_is_plain_lstm(const qy_node *node);
 qy_tfl_writing qy_tfl_write_lstm;

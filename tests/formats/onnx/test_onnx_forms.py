@@ -26,7 +26,7 @@ OPSETS = {
     "HardSwish": (14, lambda s, x: s.HardSwish(x)),
     "LayerNormalization": (17, lambda s, x: s.LayerNormalization(s.ReduceMax(x, [1]), np.ones(7))),
     "Mish": (18, lambda s, x: s.Mish(s.ReduceMax(x, [1]))),
-    "TopK, carried": (18, lambda s, x: s.TopK(x, [2], outputs=2)[0]),
+    "Det, carried": (18, lambda s, x: s.Det(x)),
     "Pad": (19, lambda s, x: s.Pad(x, [0, 0, 1, 1] * 2, mode="wrap")),
     "Gelu": (20, lambda s, x: s.Gelu(x)),
 }

@@ -32,7 +32,7 @@ SETTINGS_FROM = {
     **dict.fromkeys(["ConstantOfShape", "Range"], 0),
     **dict.fromkeys(["ConvTranspose", "CumSum", "Dropout", "Expand", "OneHot", "Pad"], 1),
     **dict.fromkeys(["Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile"], 1),
-    **dict.fromkeys(["Unsqueeze", "Upsample", "BatchNormalization", "STFT"], 1),
+    **dict.fromkeys(["Unsqueeze", "Upsample", "BatchNormalization", "STFT", "TopK"], 1),
     **{name: 1 for name in CLAIMED if name.startswith("Reduce")},
 }
 
@@ -144,10 +144,10 @@ def test_node_tests(tmp_path, operator):
             "warnings"
         ]
         onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
-        # ONNX Runtime lacks these three for some integer types.
+        # ONNX Runtime lacks these for some integer types.
         judge = (
             ReferenceEvaluator
-            if operator in ("Max", "Min", "Pow")
+            if operator in ("Max", "Min", "Pow", "TopK")
             else onnxruntime.InferenceSession
         )
         session = judge(str(tmp_path / "out.onnx"))

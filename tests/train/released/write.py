@@ -1,4 +1,4 @@
-"""Writes the folders beside this file. In tests/, with QUANTRY naming release 0.1's command:
+"""Writes the folders that are missing here. In tests/, with QUANTRY naming release 0.1's command:
 
     python -m train.released.write
 
@@ -44,12 +44,20 @@ def sequences(s):
     return s.Gemm(s.Reshape(x, [1, 12]), s.weights(3, 12), np.zeros(3), transB=1)
 
 
+def carried(s):
+    """That release left a TopK, and the layers after it, outside its graph."""
+    x = s.conv(s.Relu(s.norm(s.conv(s.input(2, 4, 4), 4, 1))), 4, 1)
+    s.output(s.linear(s.Flatten(x), 3))
+    return s.conv(s.Relu(s.norm(s.conv(s.TopK(x, [2], outputs=2)[0], 4, 1))), 2, 1)
+
+
 # The model, the rules of its target, and its options.
 WIDE = "--bits w8a16 --lr 0.01"  # with room in each range, so that calibrating again changes little
 FREE = f"{WIDE} --ranges ema --without weight-ranges,compensation"  # and no weight clipped
 RUNS = {
     "pictures": (pictures, "{ops: conv, granularity: tensor}", f"{FREE} --bn train --keep last"),
     "tokens": (tokens, "{ops: layer_norm, decompose: true}", f"{FREE} --optimizer sgd --lr 0.002"),
+    "carried": (carried, "", f"{FREE} --keep last"),
     "unrolled": (sequences, "{ops: [lstm, gru], decompose: true}", f"{WIDE} --keep last"),
     "half-unrolled": (sequences, "{ops: gru, decompose: true}", f"{WIDE} --keep last --bn fold"),
 }
@@ -69,6 +77,8 @@ def job(name, folder, rules=None, target="generic"):
 if __name__ == "__main__":
     for name, (build, _, _) in RUNS.items():
         folder = HERE / name
+        if folder.exists():
+            continue
         folder.mkdir()
         s = Sketch(rows=24, batch=1)
         s.output(build(s)).write(folder)

@@ -116,6 +116,14 @@ static qy_value *extreme(pt2_reader *r, qy_value *x) {
     return reduce(r, x);
 }
 
+static qy_value *top_k(pt2_reader *r, qy_value *x) {
+    const qy_top_k_attrs attrs = {pt2_axis(r, "dim", -1, x->shape.rank), pt2_int(r, "k", 0),
+                                  !pt2_int(r, "largest", true)};
+    qy_value *positions = QY_APPLY(r->b, &qy_op_top_k, &attrs, x);
+    pt2_give(r, 1, pt2_fresh(r, positions));
+    return qy_gather_elements(r->b, x, attrs.axis, positions);
+}
+
 static qy_value *vector_norm(pt2_reader *r, qy_value *x) {
     const float order = pt2_real(r, "ord", pt2_real(r, "p", 2));
     if (order == 0) return pt2_refuse(r->b, "counts the elements that are not zero");
@@ -211,6 +219,7 @@ const pt2_row pt2_norm_rows[] = {
     {"min", extreme, &qy_op_reduce_min},
     {"argmax", find_extreme, &qy_op_arg_max},
     {"argmin", find_extreme, &qy_op_arg_min},
+    {"topk", top_k, &qy_op_top_k},
     {"any", reduce_truth, &qy_op_reduce_max},
     {"all", reduce_truth, &qy_op_reduce_min},
     {"norm", vector_norm},

@@ -105,6 +105,20 @@ static const char *reduce(pt2_writer *w, const qy_node *node, const char *signat
     return pt2_result(w, signature, PT2_ARGS(x, dims, keep));
 }
 
+static const char *top_k(pt2_writer *w, const qy_node *node, const char *signature) {
+    const qy_top_k_attrs *a = node->attrs;
+    pt2_type type = pt2_type_of(w, node->out[0]);
+    json_t *x = pt2_in(w, 0);
+    const char *name = w->slots[node->out[0]->id].output;
+    if (!name) name = pt2_claim(w, "positions");
+    json_t *positions = pt2_declare(w, name, &type);
+    type.dtype = node->in[0]->dtype;
+    json_t *results = json_pack("[oo]", pt2_declare(w, pt2_claim(w, "values"), &type), positions);
+    pt2_add_call(w, signature, results,
+                 PT2_ARGS(x, pt2_int_arg(a->k), pt2_int_arg(a->axis), pt2_bool_arg(!a->smallest)));
+    return name;
+}
+
 static const char *with_axis(pt2_writer *w, const qy_node *node, const char *signature) {
     const qy_axis_attrs *a = node->attrs;
     return pt2_result(w, signature, PT2_ARGS(pt2_in(w, 0), pt2_int_arg(a->axis)));
@@ -202,6 +216,7 @@ const pt2_printer pt2_layer_printers[] = {
     {&qy_op_reduce_l2, reduce, "aten.linalg_vector_norm.default(self, ord, dim, keepdim)"},
     {&qy_op_arg_max, reduce, "aten.argmax.default(self, dim, keepdim)"},
     {&qy_op_arg_min, reduce, "aten.argmin.default(self, dim, keepdim)"},
+    {&qy_op_top_k, top_k, "aten.topk.default(self, k, dim, largest)"},
     {&qy_op_resize, resize},
     {&qy_op_lstm, pt2_print_recurrent,
      "aten.lstm.input(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, "
