@@ -164,6 +164,11 @@ static qy_status shape_inputs(void *context, qy_graph *graph, qy_error *err) {
     return QY_OK;
 }
 
+static bool has_samples(void *context, const char *tensor) {
+    const input_sizes *sizes = context;
+    return sizes->data && qy_data_has_array(sizes->data, tensor);
+}
+
 static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy_data *data,
                             qy_arena *mapping, qy_arena *home, qy_graph **out, qy_error *err) {
     const qy_task *task = job->task;
@@ -176,6 +181,7 @@ static qy_status read_model(const qy_job *job, const qy_origin *origin, const qy
         .path = origin->path,
         .file = file,
         .shape_inputs = data || task->shapes.count > 0 ? shape_inputs : NULL,
+        .has_samples = has_samples,
         .context = &sizes,
         .outputs = task->outputs.at,
         .n_outputs = task->outputs.count,

@@ -31,7 +31,7 @@ static qy_status check_runnable(const qy_job *job, const qy_graph *model, qy_err
                        "--dump needs an integer .tflite model, whose arithmetic is the device's; "
                        "`quantry convert` makes one");
     for (int i = 0; model->carried.count > 0 && i < model->outputs.count; i++)
-        if (model->outputs.at[i].feeds_tail)
+        if (model->outputs.at[i].joins_tail)
             return qy_fail(err, QY_UNSUPPORTED,
                            "node '%s' (%s) can be carried through but not run; --outputs cuts the "
                            "graph before it, at '%s' for one",

@@ -54,6 +54,8 @@ void qy_data_destroy(qy_data *data);
 // can serve as its own labels.
 bool qy_data_has_classes(const qy_data *data);
 
+bool qy_data_has_array(const qy_data *data, const char *name);
+
 // Sets the symbolic sizes of the inputs' values to those of the data, and a symbolic batch to 1.
 // It does not bind the graph, so a reader can call it before there are nodes.
 qy_status qy_data_shape_inputs(const qy_data *data, qy_graph *graph, qy_error *err);

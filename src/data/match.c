@@ -173,6 +173,10 @@ const qy_series *qy_series_named(const qy_data *data, const char *name) {
     return NULL;
 }
 
+bool qy_data_has_array(const qy_data *data, const char *name) {
+    return qy_series_named(data, name) != NULL;
+}
+
 bool qy_series_are_unnamed(const qy_data *data) {
     for (int i = 0; i < data->series.count; i++) {
         const char *name = data->series.at[i].name;

@@ -81,7 +81,7 @@ typedef struct {
     qy_dtype dtype; // an integer type on a float value: the port carries that value's codes
     qy_shape shape; // -1 where symbolic
     const char *symbols[QY_MAX_RANK]; // the names of those sizes, where they have any
-    bool feeds_tail;                  // not the model's output, but read by its carried nodes
+    bool joins_tail; // not the model's own: its carried nodes read this output, or make this input
     // If not 0, this is state that the model keeps inside: after each sample, the output with this
     // number becomes the input that has it. It starts at zeros.
     int variable;

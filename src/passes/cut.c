@@ -13,7 +13,7 @@ typedef struct {
 static qy_status add_port(cutter *c, qy_port port, qy_error *err) {
     for (int i = 0; i < c->ports.count; i++)
         if (strcmp(c->ports.at[i].name, port.name) == 0) return QY_OK;
-    port.feeds_tail = false;
+    port.joins_tail = false;
     QY_PUSH(c->ports, &c->graph->arena, err, port);
     return QY_OK;
 }
@@ -70,6 +70,7 @@ qy_status qy_cut_outputs(qy_graph *graph, const char *const *names, int count, q
         if (graph->outputs.at[i].variable) QY_TRY(add_port(&c, graph->outputs.at[i], err));
     for (int i = 0; i < graph->outputs.count; i++) graph->outputs.at[i].value->n_ports = 0;
     graph->outputs.count = graph->carried.count = 0;
+    for (int i = 0; i < graph->inputs.count; i++) graph->inputs.at[i].joins_tail = false;
     qy_builder b = qy_builder_make(graph, err);
     for (int i = 0; i < c.ports.count; i++) qy_add_output(&b, &c.ports.at[i]);
     QY_TRY(b.status);

@@ -80,7 +80,7 @@ static parts split_output(splitter *s, const qy_port *port) {
     parts best = whole(port->value);
     int64_t shortest = INT64_MAX;
     const qy_shape *shape = &port->value->shape;
-    for (int axis = 1; axis < shape->rank && !port->variable && !port->feeds_tail; axis++) {
+    for (int axis = 1; axis < shape->rank && !port->variable && !port->joins_tail; axis++) {
         s->visits = 0;
         const parts found = shape->dim[axis] < shortest ? split(s, port->value, axis) : best;
         if (found.count < 2 || shape->dim[axis] >= shortest) continue;

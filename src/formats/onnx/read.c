@@ -109,6 +109,11 @@ const pb_function *qy_onnx_function(qy_onnx_reader *r, const pb_node *node) {
     return qy_map_get(&r->functions, function_key(r, node->domain, node->op_type, node->overload));
 }
 
+bool qy_onnx_is_unknown(qy_onnx_reader *r, const pb_node *node) {
+    return !qy_onnx_function(r, node) && reader_for(r, node) == qy_onnx_read_by_table &&
+           !qy_onnx_row_for(r, node);
+}
+
 // A Reshape to [0, 0] of a stored matrix, as we write for a tied table. Computing it would widen
 // every code to 64 bits.
 static bool keeps_stored_shape(const qy_onnx_reader *r, const pb_node *node,

@@ -58,6 +58,33 @@ static qy_status add_input(qy_onnx_reader *r, const pb_info *info, const qy_map 
     return qy_onnx_define(r, info->name, slot);
 }
 
+// Lists the results of operators that have no row, where the file declares their shapes. Those
+// that the data has samples of become inputs.
+static qy_status add_unknown_results(qy_onnx_reader *r) {
+    const pb_graph *graph = r->model->graph;
+    const qy_read_options *options = r->options;
+    qy_map unknown = {0};
+    for (size_t i = 0; i < graph->n_node; i++)
+        for (size_t k = 0; qy_onnx_is_unknown(r, graph->node[i]) && k < graph->node[i]->n_output;
+             k++)
+            qy_pb_put(&r->pb, &unknown, graph->node[i]->output[k], graph);
+    for (size_t i = 0; unknown.count > 0 && i < graph->n_output; i++)
+        qy_pb_put(&r->pb, &unknown, graph->output[i]->name, NULL);
+    for (size_t i = 0; unknown.count > 0 && i < graph->n_value_info; i++) {
+        const pb_info *info = graph->value_info[i];
+        qy_port port;
+        qy_error ignored;
+        if (!qy_map_get(&unknown, info->name) || qy_map_get(&r->declared, info->name) ||
+            declare(info, &port, &ignored) != QY_OK || port.shape.rank < 0)
+            continue;
+        qy_pb_put(&r->pb, &r->declared, info->name, info);
+        if (!options->has_samples || !options->has_samples(options->context, info->name)) continue;
+        QY_TRY_AT(add_input(r, info, &(qy_map){0}), r->b.err, "tensor '%s'", info->name);
+        r->b.graph->inputs.at[r->b.graph->inputs.count - 1].joins_tail = true;
+    }
+    return r->pb.status;
+}
+
 qy_status qy_onnx_add_inputs(qy_onnx_reader *r) {
     const pb_graph *graph = r->model->graph;
     qy_map codes = {0};
@@ -65,6 +92,7 @@ qy_status qy_onnx_add_inputs(qy_onnx_reader *r) {
     for (size_t i = 0; i < graph->n_input; i++)
         QY_TRY_AT(add_input(r, graph->input[i], &codes), r->b.err, "input '%s'",
                   graph->input[i]->name);
+    QY_TRY(add_unknown_results(r));
     const qy_read_options *options = r->options;
     if (!options->shape_inputs) return QY_OK;
     return options->shape_inputs(options->context, r->b.graph, r->b.err);
@@ -88,7 +116,7 @@ static qy_port describe_output(const pb_info *info, qy_value *value, qy_dtype dt
     return port;
 }
 
-qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool feeds_tail) {
+qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool joins_tail) {
     qy_onnx_slot *slot = NULL;
     QY_TRY(qy_onnx_find(r, info->name, &slot));
     if (slot->is_carried) return QY_OK;
@@ -98,7 +126,7 @@ qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool feeds_
     if (!slot->is_codes || !value->grid) QY_TRY(qy_onnx_value(r, slot, &value));
 
     qy_port port = describe_output(info, value, type->dtype);
-    port.feeds_tail = feeds_tail;
+    port.joins_tail = joins_tail;
     slot->is_output = true;
     qy_add_output(&r->b, &port);
     return r->b.status;

@@ -81,17 +81,21 @@ static const qy_onnx_slot *codes_passed_on(const qy_onnx_reader *r, const pb_nod
     return idle ? slot : NULL;
 }
 
+const qy_onnx_op *qy_onnx_row_for(qy_onnx_reader *r, const pb_node *node) {
+    if (qy_pb_is_standard(node->domain)) return qy_onnx_op_named(node->op_type);
+    const char *name = qy_sprintf(r->pb.arena, "%s.%s", node->domain, node->op_type);
+    if (!name) qy_pb_note(&r->pb, qy_no_memory(r->b.err));
+    return name ? qy_onnx_op_named(name) : NULL;
+}
+
 qy_status qy_onnx_read_by_table(qy_onnx_reader *r, const pb_node *node) {
     const qy_onnx_slot *codes = codes_passed_on(r, node);
     if (codes) {
         const qy_onnx_slot same = {.type = codes->type, .value = codes->value, .is_codes = true};
         return qy_onnx_define(r, node->output[0], same);
     }
-    const char *name = qy_pb_is_standard(node->domain)
-                           ? node->op_type
-                           : qy_sprintf(r->pb.arena, "%s.%s", node->domain, node->op_type);
-    if (!name) return qy_no_memory(r->b.err);
-    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_op_named(name), node};
+    qy_onnx_call c = {&r->b, &r->pb, qy_onnx_row_for(r, node), node};
+    QY_TRY(r->pb.status);
     if (!c.row)
         return qy_fail(r->b.err, QY_UNSUPPORTED, "Quantry does not implement this operator");
     QY_TRY(gather_inputs(r, &c));

@@ -85,15 +85,35 @@ static qy_status supply(qy_onnx_reader *r, const char *name) {
     return r->pb.status;
 }
 
+static bool is_given(const qy_onnx_reader *r, const char *result) {
+    const qy_onnx_slot *slot = qy_map_get(&r->slots, result);
+    return slot && slot->is_input && qy_map_get(&r->declared, result);
+}
+
 static qy_status note_gap(qy_onnx_reader *r, const pb_node *node) {
     qy_error *err = r->b.err;
     const char *gap =
         qy_sprintf(r->pb.arena, "node '%s' (%s): %s", node->name, node->op_type, err->message);
     if (!gap) return qy_no_memory(err);
     if (!r->first_gap) r->first_gap = gap;
-    return qy_warn(r->options->warnings, err,
-                   "%s; it and what follows stay float, unscored, and go only into an ONNX file",
-                   gap);
+    const char *missing = NULL;
+    for (size_t i = node->n_output; i-- > 0;)
+        if (qy_map_get(&r->needed, node->output[i]) && !is_given(r, node->output[i]))
+            missing = node->output[i];
+    if (!missing)
+        return qy_warn(r->options->warnings, err,
+                       "%s; it stays float, and its results come from the data, so the scores "
+                       "leave out any error that passes through it",
+                       gap);
+    if (!qy_map_get(&r->declared, missing))
+        return qy_warn(
+            r->options->warnings, err,
+            "%s; it and what follows stay float, unscored, and go only into an ONNX file", gap);
+    return qy_warn(
+        r->options->warnings, err,
+        "%s; it and what follows stay float, unscored, and go only into an ONNX file. To "
+        "quantize what follows, add its results to --data as an array named '%s'",
+        gap, missing);
 }
 
 qy_status qy_onnx_carry(qy_onnx_reader *r, const pb_node *node, bool is_gap) {
@@ -104,7 +124,8 @@ qy_status qy_onnx_carry(qy_onnx_reader *r, const pb_node *node, bool is_gap) {
     QY_PB_APPEND(&r->pb, r->tail, node, settled(r, node));
     QY_TRY(r->pb.status);
     for (size_t i = 0; i < node->n_output; i++)
-        QY_TRY(qy_onnx_define(r, node->output[i], (qy_onnx_slot){.is_carried = true}));
+        if (!is_given(r, node->output[i]))
+            QY_TRY(qy_onnx_define(r, node->output[i], (qy_onnx_slot){.is_carried = true}));
 
     const qy_carried listed = {qy_strdup(&graph->arena, node->name),
                                qy_strdup(&graph->arena, node->op_type)};

@@ -30,7 +30,8 @@ typedef struct {
     int n_nodes; // that were looked at, with those of inlined functions
 
     pb_graph *tail;
-    const char *first_gap;            // why the first carried node could not be read
+    qy_map declared;       // the results of unknown operators whose shapes the file gives
+    const char *first_gap; // why the first carried node could not be read
     QY_LIST(qy_onnx_slot *) crossing; // what the tail reads from the graph
 } qy_onnx_reader;
 
@@ -46,14 +47,16 @@ qy_status qy_onnx_define_initializers(qy_onnx_reader *r, const pb_graph *graph);
 qy_status qy_onnx_read_constant(qy_onnx_reader *r, const pb_node *node);
 
 // read_row.c
+const qy_onnx_op *qy_onnx_row_for(qy_onnx_reader *r, const pb_node *node); // or NULL
 qy_status qy_onnx_read_by_table(qy_onnx_reader *r, const pb_node *node);
 
 // read.c
 const pb_function *qy_onnx_function(qy_onnx_reader *r, const pb_node *node); // NULL if not a call
+bool qy_onnx_is_unknown(qy_onnx_reader *r, const pb_node *node); // Quantry reads no form of it
 
 // read_ports.c
 qy_status qy_onnx_add_inputs(qy_onnx_reader *r);
-qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool feeds_tail);
+qy_status qy_onnx_add_output(qy_onnx_reader *r, const pb_info *info, bool joins_tail);
 
 // read_qdq.c
 qy_status qy_onnx_read_quantize(qy_onnx_reader *r, const pb_node *node);

@@ -88,7 +88,10 @@ static const char *cast_if_need_be(qy_onnx_writer *w, const char *x, int from, i
 
 static void write_input(qy_onnx_writer *w, const qy_port *port) {
     const qy_value *value = port->value;
-    QY_PB_APPEND(&w->pb, w->out, input, declare(&w->pb, port));
+    if (port->joins_tail)
+        QY_PB_APPEND(&w->pb, w->out, value_info, declare(&w->pb, port));
+    else
+        QY_PB_APPEND(&w->pb, w->out, input, declare(&w->pb, port));
     if (!value->uses && value->n_ports == 0) return;
     qy_onnx_names *names = &w->names[value->id];
     const int declared = qy_onnx_code(port->dtype);
@@ -187,6 +190,19 @@ static void write_output(qy_onnx_writer *w, const qy_port *port) {
         qy_onnx_add_cast(w, x, qy_onnx_code(port->dtype), port->name);
 }
 
+// Some carried nodes may have to come before the graph's own.
+static void sort_nodes(qy_onnx_writer *w) {
+    pb_names roots = {0};
+    qy_map needed = {0};
+    roots.at = qy_pb_alloc(&w->pb, w->out->n_output, sizeof *roots.at);
+    for (size_t i = 0; roots.at && i < w->out->n_output; i++)
+        roots.at[roots.count++] = w->out->output[i]->name;
+    const pb_graph *sorted = qy_onnx_order(&w->pb, w->out->node, w->out->n_node, &roots, &needed);
+    if (!sorted) return;
+    w->out->node = sorted->node;
+    w->out->n_node = sorted->n_node;
+}
+
 static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model) {
     qy_pb *pb = &w->pb;
     const pb_graph *graph = tail->graph;
@@ -199,6 +215,7 @@ static void append_tail(qy_onnx_writer *w, const pb_model *tail, pb_model *model
     }
     w->out->output = graph->output;
     w->out->n_output = graph->n_output;
+    if (w->out->n_value_info > 0) sort_nodes(w);
     model->opset_import = tail->opset_import;
     model->n_opset_import = tail->n_opset_import;
     if (w->opset > QY_ONNX_WIDE_OPSET) model->ir_version = tail->ir_version;

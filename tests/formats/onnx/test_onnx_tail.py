@@ -48,7 +48,9 @@ def test_outputs_cut_the_tail_off(tmp_path):
 def test_an_old_tail_is_upgraded(tmp_path):
     s = Sketch(rows=2, batch=1, opset=9)
     x = s.input(2, 6, 6)
-    y, _ = s.TopK(s.conv(x, 3), k=3, outputs=2)
+    y = s.Reshape(
+        s.MaxRoiPool(s.conv(x, 3), [[0.0, 0, 0, 3, 3]], pooled_shape=[4, 3]), [1, 3, 4, 3]
+    )
     s.output(
         s.Softmax(y),
         s.Pad(s.Clip(y, min=0.1, max=0.9), pads=[0, 0, 1, 0, 0, 0, 0, 2], value=3.0),
@@ -94,3 +96,23 @@ def test_a_model_that_is_all_tail_is_refused(tmp_path):
     s = Sketch(rows=2)
     s.output(s.Relu(s.Det(s.input(4, 4), name="first")))
     assert "node 'first' (Det)" in refusal("inspect", s.write(tmp_path)[0])
+
+
+def around_a_determinant():
+    s = Sketch(rows=64, batch=1)
+    gap = s.Det(s.Reshape(s.linear(s.input(8), 24), [1, 6, 2, 2]), name="gap")
+    return s.output(s.linear(s.Relu(s.linear(gap, 16, name="after")), 4)), gap
+
+
+def test_what_follows_is_quantized_once_the_data_has_the_results(tmp_path):
+    s, gap = around_a_determinant()
+    _, warnings = written(s.model(), tmp_path, "ptq", *s.write(tmp_path)[1:])
+    assert f"array named '{gap}'" in warnings
+
+    np.savez(tmp_path / "both.npz", **s.data, **{gap: s.values(gap)})
+    out, warnings = written(s.model(), tmp_path, "ptq", "--data", tmp_path / "both.npz")
+    assert "come from the data" in warnings and out.graph.input == s.model().graph.input
+    makers = {name: node.op_type for node in out.graph.node for name in node.output}
+    layers = [node for node in out.graph.node if node.op_type == "Gemm"]
+    assert [makers[x] for node in layers for x in node.input] == ["DequantizeLinear"] * 9
+    assert sqnr_db(reference(s.model(), s.data), reference(out, s.data)) > 28
