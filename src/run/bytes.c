@@ -7,7 +7,7 @@ enum { LARGE = 1 << 20 };
 
 bool qy_may_be_bytes(const qy_lowering *l, const qy_value *value) {
     const int group = qy_group_of(l, value);
-    return group >= 0 && l->config->train && !l->config->only_f32 && value->source == QY_SAMPLED &&
+    return group >= 0 && qy_runs_on_codes(l->config) && value->source == QY_SAMPLED &&
            l->config->plan->groups.at[group].format.bits <= 8;
 }
 

@@ -69,9 +69,9 @@ static layer describe(const qy_node *node, int64_t samples) {
 static qy_convolution *plan(qy_lowering *l, const layer *a, qy_conv_goal goal, bool on_codes) {
     qy_program *program = l->program;
     // Fitting can spare the last bits; a model that is merely run should match other runtimes.
-    const qy_convolution wanted = {a->shape, goal, .loose = l->config->train || l->config->plan,
-                                   .has_bytes = a->has_bytes,
-                                   .largest_code = on_codes ? qy_largest_code(&a->weight) : 0};
+    const qy_convolution wanted = {
+        a->shape, goal, .loose = l->config->train || l->config->plan || l->config->loose,
+        .has_bytes = a->has_bytes, .largest_code = on_codes ? qy_largest_code(&a->weight) : 0};
     qy_convolution *conv = qy_program_keep(program, &wanted, sizeof wanted);
     if (!conv) return NULL;
     const qy_status status =
@@ -117,9 +117,10 @@ static void lower_output(qy_lowering *l, layer *a) {
     qy_define(l, output, a->layout, y, true);
 }
 
-static bool runs_unpacked(const qy_lowering *l, const qy_node *node) {
-    return !qy_has_trait(node, QY_SLIDES) && !l->config->train &&
-           !qy_may_stay_packed(l, qy_value_count(node->in[1]) * sizeof(float));
+static bool runs_unpacked(const qy_lowering *l, const layer *a) {
+    const size_t size = a->has_bytes && qy_largest_code(&a->weight) ? 1 : sizeof(float);
+    return !qy_has_trait(a->node, QY_SLIDES) && !l->config->train &&
+           !qy_may_stay_packed(l, qy_value_count(a->node->in[1]) * size);
 }
 
 static void lower_unpacked(qy_lowering *l, const layer *a) {
@@ -177,7 +178,7 @@ bool qy_lower_layer(qy_lowering *l, qy_node *node) {
     *a = describe(node, l->config->samples);
     a->weight = qy_lower_weight(l, node);
     a->has_bytes = !a->transposed && qy_may_be_bytes(l, node->in[0]);
-    if (runs_unpacked(l, node)) {
+    if (runs_unpacked(l, a)) {
         lower_unpacked(l, a);
     } else {
         a->output = plan(l, a, a->transposed ? QY_CONV_X : QY_CONV_Y, a->has_bytes);

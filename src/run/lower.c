@@ -62,7 +62,7 @@ static void lower_forward(qy_lowering *l) {
         const qy_value *value = from_value(config, i);
         const qy_slot slot = qy_slot_for(l, value);
         l->run->inputs[i] = qy_slot_expose(l->program, slot, QY_FED);
-        qy_define(l, value, QY_ROW_MAJOR, slot, false);
+        qy_define(l, value, QY_ROW_MAJOR, slot, config->input_grads);
         qy_finish(l, value);
     }
     for (qy_node *node = config->graph->first; node; node = node->next) {
@@ -105,6 +105,16 @@ static void lower_backward(qy_lowering *l, const qy_slot *grads) {
         l->tape.at[i].lower(l, l->tape.at[i].state);
     }
     l->program->node = NULL;
+    for (int i = 0; l->config->input_grads && i < n_from(l->config); i++) {
+        const qy_value *value = from_value(l->config, i);
+        const qy_slot grad = qy_take_grad(l, value, QY_ROW_MAJOR);
+        if (!grad) continue;
+        // The slot may be another array's mirror already.
+        const qy_planes once = {1, 1, qy_held_count(l, value) * sizeof(float)};
+        const qy_slot copy = qy_slot_for(l, value);
+        QY_EMIT(l->program, REPEAT, &once, copy, grad);
+        l->run->input_grads[i] = qy_slot_expose(l->program, copy, QY_RETURNED);
+    }
 }
 
 static qy_status lower(qy_lowering *l, qy_error *err) {
@@ -116,6 +126,7 @@ static qy_status lower(qy_lowering *l, qy_error *err) {
     QY_NEW(outputs, l->scratch, n_to(config), err);
     QY_NEW(grads, l->scratch, n_to(config), err);
     QY_NEW(run->inputs, &run->arena, n_from(config), err);
+    QY_NEW(run->input_grads, &run->arena, n_from(config), err);
     QY_NEW(run->outputs, &run->arena, n_to(config), err);
     QY_NEW(run->output_grads, &run->arena, n_to(config), err);
     QY_TRY(mark_needed(l, err));

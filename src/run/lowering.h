@@ -36,7 +36,7 @@ struct qy_run {
 
     // The host's ends of mirrors.
     void **inputs, **outputs;
-    float **output_grads;
+    float **input_grads, **output_grads;
     QY_LIST(qy_parameter) parameters;
     qy_group_trace *traces; // by group
     float **scale_grads;    // by encoding
@@ -81,6 +81,10 @@ static inline qy_value_slots *qy_held(const qy_lowering *l, const qy_value *valu
 
 static inline bool qy_trains(const qy_lowering *l, const qy_value *value) {
     return l->config->train && l->config->trains && l->config->trains[value->id];
+}
+
+static inline bool qy_runs_on_codes(const qy_run_config *config) {
+    return (config->train || config->stays_quantized) && !config->only_f32;
 }
 
 // The plan's group for the value, or -1.

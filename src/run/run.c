@@ -42,6 +42,7 @@ void *qy_run_input(qy_run *run, int index) { return run->inputs[index]; }
 void *const *qy_run_inputs(qy_run *run) { return run->inputs; }
 const void *qy_run_output(const qy_run *run, int index) { return run->outputs[index]; }
 float *qy_run_output_grad(qy_run *run, int index) { return run->output_grads[index]; }
+const float *qy_run_input_grad(const qy_run *run, int index) { return run->input_grads[index]; }
 qy_group_trace *qy_run_groups(const qy_run *run) { return run->traces; }
 float *qy_run_scale_grads(const qy_run *run, int encoding) { return run->scale_grads[encoding]; }
 
@@ -51,13 +52,13 @@ const qy_parameter *qy_run_parameters(const qy_run *run, int *count) {
 }
 
 void qy_run_quantize_group(qy_run *run, int group, bool quantized) {
-    assert(quantized || !run->config.train || run->config.only_f32);
+    assert(quantized || !qy_runs_on_codes(&run->config));
     run->quantized[group] = quantized;
 }
 
 // Packing a large weight takes longer than running it, so only those that change are touched.
 void qy_run_quantize_weight(qy_run *run, int encoding, bool quantized) {
-    assert(quantized || !run->config.train || run->config.only_f32);
+    assert(quantized || !qy_runs_on_codes(&run->config));
     const qy_plan *plan = run->config.plan;
     bool *flag = &run->quantized[plan->groups.count + encoding];
     run->stale_layers[plan->encodings.at[encoding].layer->id] |= *flag != quantized;

@@ -57,11 +57,13 @@ typedef struct {
     bool train;        // lower the backward pass too
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
     bool fixed_parameters; // nor does it need any by weights or biases
+    bool input_grads;      // it needs those by its float inputs
     // Optional, by value id: constants that train besides those of layers and BatchNorms.
     const bool *trains;
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
-    // leave everything quantized.
-    bool only_f32;
+    // leave everything quantized, as must any other that promises to.
+    bool only_f32, stays_quantized;
+    bool loose; // a float model's sums may carry a few times the usual rounding error
     // The bytes of weights that may stay packed from pass to pass; 0 for the default. The others
     // are packed before each use, or not at all, so that a run holds no second copy of a large
     // model.
@@ -91,6 +93,8 @@ void *const *qy_run_inputs(qy_run *run);
 const void *qy_run_output(const qy_run *run, int index);
 // To be filled before each backward pass. NULL if no gradient flows there.
 float *qy_run_output_grad(qy_run *run, int index);
+// After a backward pass, with `input_grads`. NULL if no gradient arrives there.
+const float *qy_run_input_grad(const qy_run *run, int index);
 
 // A run starts with all of its plan quantized. These put parts of it in float, or back.
 void qy_run_quantize_all(qy_run *run, bool quantized);

@@ -116,7 +116,11 @@ static void page_out(qy_lowering *l, const qy_weight *w) {
 }
 
 bool qy_may_stay_packed(const qy_lowering *l, size_t size) {
-    const size_t most = l->config->most_packed ? l->config->most_packed : MOST_PACKED_BYTES;
+    const qy_device *device = l->program->device;
+    const bool is_hosts =
+        device->backend == &qy_cpu_backend || device->backend == &qy_deferred_backend;
+    const size_t usual = is_hosts ? MOST_PACKED_BYTES : SIZE_MAX;
+    const size_t most = l->config->most_packed ? l->config->most_packed : usual;
     return !l->config->train && l->packed_bytes + size <= most;
 }
 

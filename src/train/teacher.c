@@ -24,6 +24,8 @@ qy_status qy_teacher_open(const qy_fit *fit, const qy_judged *results, int batch
     const qy_run_config config = {.graph = out->model,
                                   .samples = qy_run_good_batch(out->model, batch),
                                   .threads = fit->job.options.threads,
+                                  .backend = fit->job.options.backend,
+                                  .loose = true,
                                   .to = results->values.at,
                                   .n_to = n_results};
     QY_TRY(qy_run_open(&config, arena, &out->run, err));
