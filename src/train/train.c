@@ -61,12 +61,29 @@ static void add_point(loop *l, double held_out) {
         (qy_curve_point){step, step ? r->smooth_loss : NAN, qy_trainer_rate(l->trainer), held_out};
 }
 
+// Completes a batch whose inputs are read. The teacher must see the float model's states first.
+static qy_status load_targets(loop *l, const qy_batch *batch, qy_error *err) {
+    const qy_trainer *t = l->trainer;
+    QY_TRY(qy_loss_load(&l->loss, t->run, batch, err));
+    return t->windows.length ? qy_windows_stream(&t->windows, t->run, err) : QY_OK;
+}
+
+static qy_status read_inputs(loop *l, const int64_t *samples, qy_error *err) {
+    return qy_source_read(&l->fit->samples.source, samples, l->schedule.share,
+                          qy_run_inputs(l->trainer->run), err);
+}
+
 static qy_status measure_held_out(loop *l, double *mean, qy_error *err) {
     qy_batches *held = &l->held_out;
     double total = 0;
     while (qy_next_batch(held, err)) {
-        QY_TRY(
-            qy_loss_load(&l->loss, l->trainer->run, &(qy_batch){held->current, held->valid}, err));
+        qy_batch batch = {held->current, held->valid};
+        if (l->trainer->windows.length) {
+            batch.samples = qy_windows_choose(&l->trainer->windows, batch.samples,
+                                              l->schedule.n_train, l->fit->samples.count);
+            QY_TRY(read_inputs(l, batch.samples, err));
+        }
+        QY_TRY(load_targets(l, &batch, err));
         QY_TRY(qy_run_forward(l->trainer->run, false, err));
         total += qy_loss_sum(&l->loss);
     }
@@ -107,9 +124,10 @@ static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_e
     qy_fit *fit = l->fit;
     const int share = l->schedule.share;
     *samples = qy_schedule_batch(&l->schedule, step);
-    QY_TRY(
-        qy_source_read(&fit->samples.source, *samples, share, qy_run_inputs(l->trainer->run), err));
-    if ((step + 1) % (l->schedule.n_train / l->schedule.batch) != 0)
+    const qy_windows *windows = &l->trainer->windows;
+    if (windows->length) *samples = qy_windows_choose(windows, *samples, 0, l->schedule.n_train);
+    QY_TRY(read_inputs(l, *samples, err));
+    if (!windows->length && (step + 1) % (l->schedule.n_train / l->schedule.batch) != 0)
         qy_feed_expect(fit->job.feed, *samples + l->schedule.batch, share);
     for (int i = 0; l->augmenter.original && i < share; i++) {
         const int64_t drawn = step * l->schedule.batch + (int64_t)fit->job.ranks.rank * share + i;
@@ -143,7 +161,7 @@ static qy_status take_step(loop *l, qy_error *err) {
     qy_batch batch = {NULL, l->schedule.share, l->augmenter.original != NULL,
                       1.0 / l->schedule.batch};
     QY_TRY(load_batch(l, t->step, &batch.samples, err));
-    QY_TRY(qy_loss_load(&l->loss, t->run, &batch, err));
+    QY_TRY(load_targets(l, &batch, err));
     QY_TRY(qy_trainer_step(t, err));
     const double loss =
         qy_sum_over_ranks(&l->fit->job.ranks, qy_loss_sum(&l->loss)) / l->schedule.batch;

@@ -53,7 +53,9 @@ qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, 
 
 static void emit_loss(void *context, qy_program *program, const qy_slot *outputs,
                       const qy_slot *grads) {
-    qy_emit_loss(((const qy_trainer *)context)->loss, program, outputs, grads);
+    const qy_trainer *t = context;
+    qy_emit_loss(t->loss, program, outputs, grads);
+    if (t->windows.length) qy_windows_attach(&t->windows, program, grads);
 }
 
 static void emit_lsq(qy_trainer *t, qy_program *program, const qy_run *run, qy_slot update) {
@@ -106,8 +108,11 @@ qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_err
     qy_arena_destroy(&t->lowered);
     t->batch = 0;
     t->loss = loss;
+    t->windows = (qy_windows){0};
+    if (loss) QY_TRY(qy_windows_open(loss, &t->lowered, &t->windows, err));
     qy_run_config config = qy_fit_config(t->fit, batch);
     config.train = true;
+    config.input_grads = t->windows.length > 0; // or an output of the state alone would have none
     config.trains = t->optimizer.trains;
     config.fixed_scales = job->options.ranges != QY_RANGES_LEARN;
     config.peers = (qy_peers){job->ranks.count, job->ranks.sum_doubles, job->ranks.context};
@@ -150,7 +155,11 @@ static void begin_update(qy_trainer *t) {
 
 qy_status qy_trainer_step(qy_trainer *t, qy_error *err) {
     begin_update(t);
-    return qy_run_step(t->run, is_live(t), err);
+    if (!t->windows.length) return qy_run_step(t->run, is_live(t), err);
+    QY_TRY(qy_run_forward(t->run, is_live(t), err));
+    QY_TRY(qy_windows_backpropagate(&t->windows, t->run, err));
+    QY_TRY(qy_run_backward(t->run, err));
+    return qy_run_update(t->run, err);
 }
 
 void qy_trainer_refresh(qy_trainer *t) {

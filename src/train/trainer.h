@@ -3,6 +3,7 @@
 
 #include "train/loss.h"
 #include "train/optimizer.h"
+#include "train/window.h"
 
 typedef struct {
     qy_fit *fit;
@@ -19,6 +20,7 @@ typedef struct {
     qy_run *run;
     int batch;
     const qy_loss *loss; // NULL where it is the caller's
+    qy_windows windows;  // with a loss, for a streaming model
 } qy_trainer;
 
 // For a fit that is calibrated or is about to be loaded. `options.steps`, if set, gives the rate
