@@ -17,6 +17,10 @@ rules:
     accumulator_bits: 64
     source: Qualcomm publishes no width; only the bias is guarded
     confirmed: the sweep, on the HTP emulator
+  - when: weight_bits == 4
+    weights: full
+    source: AIMET, which uses -8 to 7 for this device
+    confirmed: the sweep, on the HTP emulator
   - largest_weight: 32639 # 0x7F7F: it splits a 16-bit weight into two signed bytes
     source: emulator
     confirmed: the sweep, on the HTP emulator

@@ -50,8 +50,10 @@ static void add_to_hessian(void *context, const qy_node *layer, void *const *arg
     qy_range_observer *o = context;
     const float *input = arguments[0];
     qy_hessian *h = &o->hessians[o->sweep.config.plan->encoding_of[layer->id]];
-    for (int k = 0; k < o->sweep.batches.valid; k++, input += qy_value_count(layer->in[0]))
-        qy_hessian_add(h, input, NULL, o->sweep.batches.count, &o->random);
+    const int64_t count =
+        QY_MIN(o->sweep.batches.valid, o->hessian_samples - o->sweep.batches.done);
+    for (int64_t k = 0; k < count; k++, input += qy_value_count(layer->in[0]))
+        qy_hessian_add(h, input, NULL, o->hessian_samples, &o->random);
 }
 
 static void observe_layer(void *context, qy_program *program, const qy_node *layer, qy_slot input,

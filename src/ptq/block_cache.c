@@ -4,6 +4,7 @@
 
 #define MOST_BYTES ((size_t)2 << 30)
 #define MOST_BYTES_BY_LAYER ((size_t)384 << 20)
+#define GROWTH 8
 #define CROWDING 4
 #define CROWDING_BYTES ((size_t)16 << 20) // of one sample
 
@@ -12,20 +13,27 @@ static void release_all(void *thing) {
     for (int i = 0; i < s->fit->original->values.count; i++) qy_arena_destroy(&s->of[i].arena);
 }
 
-// Of one sample, at the block that needs most.
-static size_t peak_bytes(const qy_block_cache *s) {
+// Of one sample, at the block that needs most, from `first` on.
+static size_t peak_bytes(const qy_block_cache *s, int first) {
     const qy_graph *graph = s->fit->graph;
-    size_t live = 0, peak = 1;
-    for (int i = 0; i < graph->inputs.count; i++) live += qy_sample_size(graph->inputs.at[i].value);
+    size_t inputs = 0, peak = 1;
+    for (int i = 0; i < graph->inputs.count; i++)
+        inputs += qy_sample_size(graph->inputs.at[i].value);
+    size_t live = inputs;
     for (int b = 0; b < s->n_cached; b++) {
         const qy_block *block = &s->cut.blocks.at[b];
         for (int i = 0; i < block->to.count; i++) live += qy_sample_size(block->to.at[i]);
-        peak = QY_MAX(peak, 2 * live);
+        if (b >= first) peak = QY_MAX(peak, 2 * live + (first ? inputs : 0));
         for (int i = 0; i < block->from.count; i++)
             if (s->cut.last_reader[block->from.at[i]->id] < block->end)
                 live -= qy_sample_size(block->from.at[i]);
     }
     return peak;
+}
+
+static int room_from(const qy_block_cache *s, int first) {
+    const size_t most = s->by_layer ? MOST_BYTES_BY_LAYER : MOST_BYTES;
+    return (int)QY_MIN((size_t)s->wanted, QY_MAX(most / peak_bytes(s, first), 2));
 }
 
 static qy_status reserve(qy_block_cache *s, const qy_value *value, bool exact, uint8_t **out,
@@ -37,20 +45,9 @@ static qy_status reserve(qy_block_cache *s, const qy_value *value, bool exact, u
     return QY_OK;
 }
 
-qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *err) {
+static qy_status read_inputs(qy_block_cache *out, qy_arena *arena, qy_error *err) {
     const qy_fit *fit = out->fit;
     const qy_graph *graph = fit->graph;
-    const size_t most = out->by_layer ? MOST_BYTES_BY_LAYER : MOST_BYTES;
-    QY_TRY(qy_blocks_cut(fit->plan, out->by_layer, arena, &out->cut, err));
-    // Results such as a vocabulary's logits would crowd out all samples for the last block's sake.
-    out->n_cached = QY_MAX(out->cut.blocks.count - 1, 0);
-    const size_t without_last = peak_bytes(out);
-    if (!out->by_layer) out->n_cached = out->cut.blocks.count;
-    if (out->n_cached > 1 && peak_bytes(out) > QY_MAX(CROWDING * without_last, CROWDING_BYTES))
-        out->n_cached--;
-    out->count = (int)QY_MIN((size_t)out->count, QY_MAX(most / peak_bytes(out), 2));
-    QY_NEW(out->of, arena, graph->values.count, err);
-    QY_TRY(qy_arena_defer(arena, release_all, out, err));
     uint8_t **inputs;
     QY_NEW(inputs, arena, graph->inputs.count, err);
     for (int i = 0; i < graph->inputs.count; i++) {
@@ -60,6 +57,19 @@ qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *er
     }
     return qy_source_read(&fit->samples.source, fit->samples.order, out->count, (void **)inputs,
                           err);
+}
+
+qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *err) {
+    QY_TRY(qy_blocks_cut(out->fit->plan, out->by_layer, arena, &out->cut, err));
+    // Results such as a vocabulary's logits would crowd out all samples for the last block's sake.
+    out->n_cached = QY_MAX(out->cut.blocks.count - 1, 0);
+    const size_t crowded = QY_MAX(CROWDING * peak_bytes(out, 0), CROWDING_BYTES);
+    if (!out->by_layer) out->n_cached = out->cut.blocks.count;
+    if (out->n_cached > 1 && peak_bytes(out, 0) > crowded) out->n_cached--;
+    out->count = room_from(out, 0);
+    QY_NEW(out->of, arena, out->fit->graph->values.count, err);
+    QY_TRY(qy_arena_defer(arena, release_all, out, err));
+    return read_inputs(out, arena, err);
 }
 
 qy_status qy_block_cache_source(const qy_block_cache *cache, const qy_values *values, bool exact,
@@ -120,6 +130,36 @@ qy_status qy_block_cache_advance(qy_block_cache *cache, const qy_block *block, b
                                  qy_error *err) {
     qy_arena scratch = qy_arena_make(cache->fit->arena.allocator);
     const qy_status status = advance(cache, block, exact, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+static qy_status refill(qy_block_cache *s, int end, qy_arena *scratch, qy_error *err) {
+    const qy_graph *graph = s->fit->graph;
+    qy_block before = {.end = end};
+    for (int i = 0; i < graph->values.count; i++) {
+        qy_value *value = graph->values.at[i];
+        if (value->producer && s->of[i].exact.data && s->cut.last_reader[i] >= end)
+            QY_PUSH(before.to, scratch, err, value);
+    }
+    for (int i = 0; i < graph->inputs.count; i++)
+        QY_PUSH(before.from, scratch, err, graph->inputs.at[i].value);
+    release_all(s);
+    QY_TRY(read_inputs(s, scratch, err));
+    for (int exact = 0; exact < 2 && before.to.count; exact++)
+        QY_TRY(qy_block_cache_advance(s, &before, exact, err));
+    qy_block_cache_release(s, &before);
+    return QY_OK;
+}
+
+// Refilling starts from the inputs, which must fit too.
+qy_status qy_block_cache_grow(qy_block_cache *cache, int block, qy_error *err) {
+    const int room = room_from(cache, block);
+    if (room < QY_MIN(GROWTH * cache->count, cache->wanted) || 2 * room < 3 * cache->count)
+        return QY_OK;
+    cache->count = room;
+    qy_arena scratch = qy_arena_make(cache->fit->arena.allocator);
+    const qy_status status = refill(cache, cache->cut.blocks.at[block].first, &scratch, err);
     qy_arena_destroy(&scratch);
     return status;
 }

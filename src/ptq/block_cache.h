@@ -13,8 +13,9 @@ typedef struct {
     qy_fit *fit;
     // Blocks of one layer each, of which only the weights are rounded. The last is never advanced.
     bool by_layer;
-    int count; // of samples; opening lowers it to as many as fit in memory
+    int wanted; // samples
 
+    int count; // as many of them as fit in memory
     qy_blocks cut;
     int n_cached;        // the first blocks: those whose results it has room for
     qy_cached_value *of; // by value id
@@ -23,6 +24,10 @@ typedef struct {
 // Completes a cache whose first fields are set: cuts the graph and reads the inputs. `arena`
 // releases everything.
 qy_status qy_block_cache_open(qy_block_cache *out, qy_arena *arena, qy_error *err);
+
+// Later tensors are smaller, and have fewer rows to learn from. So before a block, this takes in
+// more samples if many more now fit.
+qy_status qy_block_cache_grow(qy_block_cache *cache, int block, qy_error *err);
 
 // Some values, exact or noisy, as a source of samples.
 qy_status qy_block_cache_source(const qy_block_cache *cache, const qy_values *values, bool exact,

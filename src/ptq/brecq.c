@@ -13,6 +13,11 @@ enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
 #define ROUNDING_RATE 0.02f
 #define PENALTY 400.0f // on a mean weight, beside a loss of 1 for nearest rounding
 #define RATE_IN_STEPS 0.01f
+// Where inputs are correlated, flipping any one of GPTQ's codes does harm, and only long descents
+// find better ones. On a model too large for those, block after block gains nothing, as in
+// ResNet-18 and SmolLM2, and the rest are then left alone.
+#define FRUITFUL 0.98 // of a block's error
+enum { PATIENCE = 4 };
 #define WARM_UP 0.2 // of the iterations, without the penalty
 
 typedef struct {
@@ -23,6 +28,7 @@ typedef struct {
     int batch, iterations;
     qy_random random;
     int64_t done;
+    int fruitless; // blocks in a row
 } brecq;
 
 typedef struct {
@@ -246,11 +252,13 @@ static qy_status fit_block(brecq *j, const qy_block *block, qy_arena *scratch, q
     QY_TRY(learn(&l, err));
     QY_TRY(measure(&l, noise, &after, err));
     if (!(after < before)) qy_undo_apply(&undo);
+    j->fruitless = after < FRUITFUL * before ? 0 : j->fruitless + 1;
     return QY_OK;
 }
 
 static qy_status fit_blocks(brecq *j, qy_error *err) {
-    for (int i = 0; i < j->cache.n_cached; i++, j->done += j->iterations) {
+    for (int i = 0; i < j->cache.n_cached && j->fruitless < PATIENCE;
+         i++, j->done += j->iterations) {
         const qy_block *block = &j->cache.cut.blocks.at[i];
         QY_TRY(qy_block_cache_advance(&j->cache, block, true, err));
         qy_arena scratch = qy_arena_make(j->fit->arena.allocator);
@@ -273,14 +281,15 @@ static void budget(brecq *j) {
     const double samples = WORK / cost;
     j->batch = (int)QY_CLAMP(samples / MOST_ITERATIONS, 2, MOST_BATCH);
     j->iterations = (int)QY_CLAMP(samples / j->batch, FEWEST_ITERATIONS, MOST_ITERATIONS);
-    j->n_learn = j->cache.count - (int)qy_held_from_reconstruction(j->cache.count);
+    j->n_learn = j->cache.count - (int)qy_ceil_div(j->cache.count, 8);
 }
 
 qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     brecq *j;
     QY_NEW(j, scratch, 1, err);
     *j = (brecq){fit, .random = qy_random_make(fit->job.options.seed, UINT64_MAX)};
-    j->cache = (qy_block_cache){fit, .count = (int)QY_MIN(fit->samples.n_calibration, INT32_MAX)};
+    j->cache =
+        (qy_block_cache){fit, .wanted = (int)QY_MIN(qy_samples_fittable(&fit->samples), INT32_MAX)};
     QY_TRY(qy_block_cache_open(&j->cache, scratch, err));
     budget(j);
     QY_NEW(j->held, scratch, j->cache.count - j->n_learn, err);

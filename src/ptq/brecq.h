@@ -5,7 +5,4 @@
 
 #include "ptq/fit.h"
 
-// How many of the last of so many samples are held out.
-static inline int64_t qy_held_from_reconstruction(int64_t samples) { return (samples + 7) / 8; }
-
 qy_status qy_brecq(qy_fit *fit, qy_arena *scratch, qy_error *err);

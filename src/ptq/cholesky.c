@@ -34,15 +34,15 @@ static bool factor_panel(float *corner, int rows, int64_t rest, int stride, floa
     return info == 0;
 }
 
-bool qy_cholesky(float *a, int64_t n, int64_t width, float *scratch) {
+bool qy_cholesky(float *a, int64_t n, int64_t width, int64_t stride, float *scratch) {
     float *minus = scratch + PANEL * width;
     for (int64_t k = 0; k < n; k += PANEL) {
         const int64_t rows = QY_MIN(PANEL, n - k), end = k + rows, rest = width - end;
-        if (!factor_panel(a + k * width + k, (int)rows, rest, (int)width, scratch, minus))
+        if (!factor_panel(a + k * stride + k, (int)rows, rest, (int)stride, scratch, minus))
             return false;
         for (int64_t i = end; i < n; i += (int64_t)4 * PANEL)
-            qy_gemm(a + i * width + i, width, qy_by_columns(minus + i - end, rest),
-                    qy_by_rows(a + k * width + i, width), QY_MIN((int64_t)4 * PANEL, n - i),
+            qy_gemm(a + i * stride + i, stride, qy_by_columns(minus + i - end, rest),
+                    qy_by_rows(a + k * stride + i, stride), QY_MIN((int64_t)4 * PANEL, n - i),
                     width - i, rows);
     }
     return true;

@@ -10,7 +10,7 @@
 #include "ptq/weight_clipping.h"
 
 // The diagonal grows by this share, and by more where patches are few beside a block's size, so
-// that no correlation is trusted further than it was seen.
+// that no correlation is trusted further than it was seen. See `factor`.
 #define DAMPING 0.01
 #define SCARCITY 0.5
 
@@ -19,8 +19,8 @@ enum { LANES = 32, PANEL = 32 };
 // From one scale that is tried to the next, the outermost code moves by this share of a step.
 #define TRIAL_SPACING 0.066f
 enum { FINER_TRIALS = 13 };      // the rest are coarser than the channel's own scale
-enum { LONGEST_SEARCHED = 144 }; // row
-enum { MOST_SAMPLES = 256 };
+enum { LONGEST_SEARCHED = 640 }; // row, unless the search is thorough
+enum { MOST_SAMPLES = 512, SWEEPS = 2 };
 
 typedef float lanes[LANES];
 
@@ -31,8 +31,9 @@ typedef struct {
 
 // One thread's rows, by element in the rounder's order.
 typedef struct {
-    lanes *weights, *steps, *errors, *debts;
-    lanes cost; // the power of the error at the layer's output
+    lanes *weights, *steps, *errors;
+    lanes *debts; // U * errors + debts is to be 0; rounding leaves that whole sum here
+    lanes cost;   // the power of the error at the layer's output
 } workspace;
 
 // Works on one block of the input's moment, and the `n` elements of each row that meet it.
@@ -40,9 +41,11 @@ typedef struct {
     qy_encoding *encoding;
     const qy_hessian *input;
     qy_weight_layout layout;
+    bool descends;
     int64_t group, first, n, width;
     ranked *order; // from the least important element to the most
     float *u;      // [n][width]: the block in that order, after qy_cholesky
+    float *panels; // [n][PANEL]: the squares of U' U along its diagonal, for `descend`
     float *scratch;
     workspace *spaces; // by thread
 } rounder;
@@ -51,6 +54,7 @@ static qy_status open_rounder(rounder *b, qy_arena *scratch, qy_error *err) {
     const qy_hessian *m = b->input;
     QY_NEW(b->order, scratch, m->chunk, err);
     QY_NEW(b->u, scratch, m->chunk * m->width, err);
+    QY_NEW(b->panels, scratch, m->chunk * PANEL, err);
     QY_NEW(b->scratch, scratch, m->width * 2 * QY_CHOLESKY_PANEL, err);
     QY_NEW(b->spaces, scratch, m->threads, err);
     for (workspace *s = b->spaces; s < b->spaces + m->threads; s++) {
@@ -68,20 +72,15 @@ static int by_power(const void *a, const void *b) {
                                 : x->element - y->element;
 }
 
-static bool factor(rounder *b, int64_t group, int64_t chunk) {
+// Factors the block with each element of its diagonal raised by a share of itself, and gives the
+// share of an element's power that the others typically cannot predict; 0 if it fails.
+static double factor_damped(rounder *b, const float *h, double damping, bool with_targets) {
     const qy_hessian *m = b->input;
-    const float *h = qy_hessian_block(m, group, chunk);
-    const int64_t n = qy_hessian_extent(m, chunk), channels = m->width - m->chunk;
-    const double damping = DAMPING + SCARCITY * (double)n / (double)m->seen;
+    const int64_t n = b->n, channels = with_targets ? b->width - n : 0;
     // Where patches are few, only half of the input's error is made up for.
     const double trust = 1 - 0.5 * (double)n / (double)(n + m->seen);
-    double mean = 1e-30;
-    b->group = group, b->first = chunk * m->chunk, b->n = n, b->width = n + channels;
-    for (int i = 0; i < n; i++) {
-        b->order[i] = (ranked){h[i * (m->width + 1)], i};
-        mean += b->order[i].power / (double)n;
-    }
-    qsort(b->order, (size_t)n, sizeof *b->order, by_power);
+    double floor = 1e-30, logs = 0;
+    for (int64_t i = 0; i < n; i++) floor += 0.1 * b->order[i].power / (double)n;
     for (int64_t i = 0; i < n; i++) {
         const int64_t from = b->order[i].element;
         float *row = b->u + i * b->width;
@@ -89,11 +88,37 @@ static bool factor(rounder *b, int64_t group, int64_t chunk) {
             const int64_t to = b->order[j].element;
             row[j] = h[QY_MIN(from, to) * m->width + QY_MAX(from, to)];
         }
-        row[i] += (float)(damping * (row[i] + 0.1 * mean));
+        row[i] += (float)(damping * (row[i] + floor));
         for (int64_t c = 0; c < channels; c++)
             row[n + c] = (float)trust * h[from * m->width + m->chunk + c];
     }
-    return qy_cholesky(b->u, n, b->width, b->scratch);
+    if (!qy_cholesky(b->u, n, n + channels, b->width, b->scratch)) return 0;
+    for (int64_t i = 0; i < n; i++)
+        logs += log(pow(b->u[i * (b->width + 1)], 2) / (b->order[i].power + floor));
+    return exp(logs / (double)n);
+}
+
+// A sample's Hessian is uncertain in proportion to its own size in each direction. Neighbouring
+// pixels nearly determine each other, and damping by their whole power would hide just the quiet
+// directions that errors can be moved into. So a first factor finds the power that is their own.
+static bool factor(rounder *b, int64_t group, int64_t chunk) {
+    const qy_hessian *m = b->input;
+    const float *h = qy_hessian_block(m, group, chunk);
+    const int64_t n = qy_hessian_extent(m, chunk);
+    const double damping = DAMPING + SCARCITY * (double)n / (double)m->seen;
+    b->group = group, b->first = chunk * m->chunk, b->n = n, b->width = n + m->width - m->chunk;
+    for (int i = 0; i < n; i++) b->order[i] = (ranked){h[i * (m->width + 1)], i};
+    qsort(b->order, (size_t)n, sizeof *b->order, by_power);
+    const double own = fmin(factor_damped(b, h, damping, false), 1);
+    if (!(factor_damped(b, h, damping * own, true) > 0)) return false;
+    for (int64_t start = 0; b->descends && start < n; start += PANEL) {
+        const int64_t size = QY_MIN(PANEL, n - start);
+        for (int64_t i = 1; i < size; i++) // below the diagonal lies what factoring left
+            memset(b->u + (start + i) * b->width + start, 0, (size_t)i * sizeof *b->u);
+        qy_gemm_store(b->panels + start * PANEL, PANEL, qy_by_columns(b->u + start, b->width),
+                      qy_by_rows(b->u + start, b->width), size, size, start + size);
+    }
+    return true;
 }
 
 // Brings U * errors + debts near to 0, from the last element to the first, since row i of U
@@ -118,9 +143,37 @@ static void round_lanes(const rounder *b, workspace *s) {
                 const float rounded = qy_nearest_weight(moved, s->steps[i][k], &format);
                 s->errors[i][k] = rounded - s->weights[i][k];
                 s->weights[i][k] = moved;
-                s->cost[k] += row[i] * (rounded - moved) * row[i] * (rounded - moved);
+                s->debts[i][k] = row[i] * (rounded - moved);
+                s->cost[k] += s->debts[i][k] * s->debts[i][k];
             }
         }
+    }
+}
+
+// The first elements that were rounded did not know what the last would do, or which would clip.
+// This gives each in turn its best code under all the others (CDQuant: Nair and Suggala, 2024).
+static void descend(const rounder *b, workspace *s) {
+    const qy_format format = b->layout.format;
+    lanes slopes[PANEL], moves[PANEL];
+    for (int64_t start = 0; start < b->n; start += PANEL) {
+        const int64_t size = QY_MIN(PANEL, b->n - start), end = start + size;
+        qy_gemm_store(*slopes, LANES, qy_by_columns(b->u + start, b->width),
+                      qy_by_rows(*s->debts, LANES), size, LANES, end);
+        for (int64_t i = 0; i < size; i++) {
+            const float *h = b->panels + (start + i) * PANEL, *steps = s->steps[start + i];
+            float *weights = s->weights[start + i];
+#pragma omp simd
+            for (int k = 0; k < LANES; k++) {
+                const float now = qy_nearest_weight(weights[k], steps[k], &format);
+                const float best = now - slopes[i][k] / h[i];
+                moves[i][k] = qy_nearest_weight(best, steps[k], &format) - now;
+                weights[k] = moves[i][k] != 0 ? best : weights[k];
+            }
+            for (int64_t j = i + 1; j < size; j++)
+                for (int k = 0; k < LANES; k++) slopes[j][k] += h[j] * moves[i][k];
+        }
+        qy_gemm(*s->debts, LANES, qy_by_rows(b->u + start, b->width), qy_by_rows(*moves, LANES),
+                end, LANES, size);
     }
 }
 
@@ -167,7 +220,8 @@ static void search_scales(const void *job, qy_part part) {
         int best = FINER_TRIALS;
         for (int k = 0; k < LANES; k++)
             if (s->cost[k] < s->cost[best]) best = k;
-        b->encoding->amax[channel] *= shares[best];
+        for (int64_t block = 0; block < b->layout.blocks; block++)
+            b->encoding->amax[channel * b->layout.blocks + block] *= shares[best];
     }
 }
 
@@ -182,6 +236,7 @@ static void compensate(const void *job, qy_part part) {
         for (int k = 0; k < LANES; k++)
             heard[k] = load_lane(b, s, k, channel + QY_MIN(k, count - 1));
         round_lanes(b, s);
+        for (int sweep = 0; b->descends && sweep < SWEEPS; sweep++) descend(b, s);
         for (int k = 0; k < count; k++) {
             float *w = row_of(b, channel + k);
             for (int64_t i = 0; heard[k] && i < b->n; i++)
@@ -199,21 +254,32 @@ static void visit_blocks(rounder *b, void (*work)(const void *, qy_part),
             qy_parallel(m->threads, count, (size_t)(b->n * b->n), work, b);
 }
 
+static bool searches_scales(const qy_fit *fit, const qy_encoding *e, bool thorough) {
+    // At 8 bits the gain would drown in the noise of 8-bit activations.
+    const bool matters = e->format.bits < 8 || e->input_group < 0 ||
+                         fit->plan->groups.at[e->input_group].format.bits > 8;
+    const bool is_cheap = e->row <= LONGEST_SEARCHED && e->blocks == 1;
+    return qy_uses(fit, QY_SCALE_SEARCH) && matters && e->period == e->channels &&
+           (is_cheap || (thorough && e->format.bits < 8));
+}
+
+bool qy_could_round_further(const qy_fit *fit) {
+    for (const qy_encoding *e = fit->plan->encodings.at; e != QY_END(fit->plan->encodings); e++)
+        if (searches_scales(fit, e, true) && !searches_scales(fit, e, false)) return true;
+    return false;
+}
+
 static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessian *input,
-                              qy_arena *scratch, qy_error *err) {
+                              bool thorough, qy_arena *scratch, qy_error *err) {
     const qy_plan *plan = fit->plan;
     if (input->seen == 0 || e->row == 0) return QY_OK;
     if (qy_uses(fit, QY_WEIGHT_CLIPPING)) QY_TRY(qy_clip_weights(plan, e, input, scratch, err));
     if (!qy_uses(fit, QY_GPTQ) || !qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS)
         return QY_OK;
-    rounder b = {e, input, qy_encoding_layout(e)};
+    rounder b = {e, input, qy_encoding_layout(e), .descends = e->format.bits < 8};
     QY_TRY(open_rounder(&b, scratch, err));
     qy_pin_scales(plan, e);
-    // At 8 bits the gain would drown in the noise of 8-bit activations.
-    const bool matters =
-        e->format.bits < 8 || e->input_group < 0 || plan->groups.at[e->input_group].format.bits > 8;
-    if (qy_uses(fit, QY_SCALE_SEARCH) && matters && e->row <= LONGEST_SEARCHED &&
-        input->chunks == 1 && e->period == e->channels && e->blocks == 1) {
+    if (searches_scales(fit, e, thorough) && input->chunks == 1) {
         visit_blocks(&b, search_scales, 1);
         qy_encoding_update(plan, e);
     }
@@ -224,15 +290,15 @@ static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessia
 qy_status qy_round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessian *input,
                           qy_error *err) {
     qy_arena scratch = qy_arena_make(fit->arena.allocator);
-    const qy_status status = round_weight(fit, e, input, &scratch, err);
+    const qy_status status = round_weight(fit, e, input, false, &scratch, err);
     qy_arena_destroy(&scratch);
     return status;
 }
 
 // In turn.
 
-static qy_status round_on_cached(const qy_block_cache *cache, qy_encoding *e, qy_arena *scratch,
-                                 qy_error *err) {
+static qy_status round_on_cached(const qy_block_cache *cache, qy_encoding *e, bool thorough,
+                                 qy_arena *scratch, qy_error *err) {
     const qy_fit *fit = cache->fit;
     const qy_cached_value *x = &cache->of[e->layer->in[0]->id];
     const size_t each = qy_value_count(e->layer->in[0]);
@@ -244,24 +310,26 @@ static qy_status round_on_cached(const qy_block_cache *cache, qy_encoding *e, qy
         qy_hessian_add(&input, (const float *)x->noisy.data + i * each,
                        (const float *)x->exact.data + i * each, cache->count, &random);
     qy_hessian_finish(&input);
-    return round_weight(fit, e, &input, scratch, err);
+    return round_weight(fit, e, &input, thorough, scratch, err);
 }
 
 // Activations stay in float, since their ranges are chosen afterwards.
-qy_status qy_round_weights_in_turn(qy_fit *fit, qy_arena *scratch, qy_error *err) {
+qy_status qy_round_weights_in_turn(qy_fit *fit, bool thorough, qy_arena *scratch, qy_error *err) {
     qy_block_cache *cache;
     QY_NEW(cache, scratch, 1, err);
     *cache =
         (qy_block_cache){fit, .by_layer = true,
-                         .count = (int)QY_MIN(qy_samples_fittable(&fit->samples), MOST_SAMPLES)};
+                         .wanted = (int)QY_MIN(qy_samples_fittable(&fit->samples), MOST_SAMPLES)};
     QY_TRY(qy_block_cache_open(cache, scratch, err));
     const int count = cache->cut.blocks.count;
     for (int i = 0; i < count; i++) {
         const qy_block *block = &cache->cut.blocks.at[i];
         const int index = fit->plan->encoding_of[block->first];
+        QY_TRY(qy_block_cache_grow(cache, i, err));
         qy_arena own = qy_arena_make(scratch->allocator);
-        const qy_status status =
-            index < 0 ? QY_OK : round_on_cached(cache, &fit->plan->encodings.at[index], &own, err);
+        const qy_status status = index < 0 ? QY_OK
+                                           : round_on_cached(cache, &fit->plan->encodings.at[index],
+                                                             thorough, &own, err);
         qy_arena_destroy(&own);
         QY_TRY(status);
         QY_TRY(qy_progress_report(&fit->job.progress, "rounding", i + 1, count, err));
@@ -271,4 +339,20 @@ qy_status qy_round_weights_in_turn(qy_fit *fit, qy_arena *scratch, qy_error *err
         qy_block_cache_release(cache, block);
     }
     return QY_OK;
+}
+
+void qy_centre_weights(const qy_fit *fit) {
+    for (qy_encoding *e = fit->plan->encodings.at; e != QY_END(fit->plan->encodings); e++) {
+        if (!qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS) continue;
+        const qy_weight_layout layout = qy_encoding_layout(e);
+        float *w = e->layer->in[1]->data;
+        qy_encoding_update(fit->plan, e);
+        for (int64_t index = 0; index < qy_weight_runs(&layout); index++) {
+            const qy_weight_run run = qy_weight_run_at(&layout, index);
+            const float step = qy_weight_step(e->gain, e->scale, run);
+            if (step == 0 || e->amax[run.scale] == 0) continue;
+            for (size_t i = run.start; i < run.start + run.count; i++)
+                w[i] = qy_nearest_weight(w[i], step, &layout.format);
+        }
+    }
 }

@@ -40,6 +40,25 @@ static float run_error(const qy_encoding *e, qy_weight_run run, float step, cons
     return (errors + SHRINKAGE_WEIGHT * along / signal * along) * gain * gain;
 }
 
+// A block's scale must be a whole multiple of its channel's. Of the two nearest, this takes the
+// better, where planning would take the larger. The coarsest block has its multiple already.
+static void choose_levels(qy_encoding *e, const float *power) {
+    const qy_weight_layout layout = qy_encoding_layout(e);
+    for (int64_t c = 0; c < e->channels; c++) {
+        const float unit = qy_weight_channel_scale(&layout, e->amax, c);
+        for (int64_t i = c * e->blocks; unit > 0 && i < (c + 1) * e->blocks; i++) {
+            const qy_weight_run run = qy_weight_run_at(&layout, i);
+            if (fabsf(e->gain[c]) <= QY_SILENT_GAIN) continue;
+            const float level = ceilf(e->amax[i] / unit - 1e-3F), *met = met_by(e, power, run);
+            const float step = unit / (float)e->format.hi / e->gain[c];
+            const bool is_lower =
+                level > 1 && e->amax[i] < unit * (level - 1e-3F) &&
+                run_error(e, run, (level - 1) * step, met) < run_error(e, run, level * step, met);
+            e->amax[i] = unit * (level - (float)is_lower);
+        }
+    }
+}
+
 qy_status qy_clip_weights(const qy_plan *plan, qy_encoding *e, const qy_hessian *input,
                           qy_arena *scratch, qy_error *err) {
     // From 8 bits up, clipping a weight costs more than the finer steps gain.
@@ -65,5 +84,6 @@ qy_status qy_clip_weights(const qy_plan *plan, qy_encoding *e, const qy_hessian 
             e->amax[i] = share * e->scale[i] * (float)e->format.hi;
         }
     }
+    if (e->block_levels) choose_levels(e, power);
     return QY_OK;
 }

@@ -55,7 +55,7 @@ static void four_bits_use_the_codes_that_the_target_has(void **state) {
     static const struct {
         const char *target;
         int32_t lowest;
-    } rows[] = {{"onnxruntime", -8}, {"generic", -8}, {"qnn-htp", -7}, {"ethos-u55", -7}};
+    } rows[] = {{"onnxruntime", -8}, {"generic", -8}, {"qnn-htp", -8}, {"ethos-u55", -7}};
     for (size_t i = 0; i < QY_COUNT(rows); i++) {
         rig t;
         qy_encoding *e = plan_linear(&t, 8, (qy_rules_request){rows[i].target, {4, 8}});
