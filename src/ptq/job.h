@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ptq/ranks.h"
+#include "ptq/rotation.h"
 #include "score/score.h"
 
 // In each of these, and in the options, zero leaves the choice to Quantry.
@@ -47,6 +48,7 @@ typedef struct {
     bool has_further_graphs; // other exports will take the fit over; see transfer.h
     uint64_t seed;
     int threads;
+    const qy_backend *backend; // NULL for the CPU
     bool only_f32;
 
     double epochs;
@@ -87,8 +89,9 @@ typedef struct qy_job {
     const qy_rules *rules;
     const qy_choice *choices; // the widths that a search chose
     int n_choices;
-    const char *goal;        // what that search was asked for; NULL if there was none
-    bool rotates;            // the model, before it is planned; a search chose that too
+    const char *goal; // what that search was asked for; NULL if there was none
+    bool rotates;     // the model, before it is planned; a search chose that too
+    qy_head_choice heads;
     bool goal_met;           // by those choices
     qy_feed *feed;           // the samples to fit on
     qy_labels *labels;       // optional

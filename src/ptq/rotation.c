@@ -16,7 +16,8 @@ typedef struct {
     bool changes; // or else it only looks
     qy_arena *scratch;
     qy_error *err;
-    bool found;
+    qy_head_choice heads;
+    bool found, found_heads;
     bool *in_stream; // by the ids that values had at the start
 } rotator;
 
@@ -245,23 +246,43 @@ static bool keeps_runs(const qy_use *use) {
             qy_source_axis(node, last) == node->in[0]->shape.rank - 1);
 }
 
+// It joins new entries to a cache, or writes them into one.
+static bool extends_cache(const qy_use *use) {
+    return qy_picks(use->node) && !qy_has_trait(use->node, QY_REORDERS) &&
+           width_of(use->node->in[use->operand]) == width_of(use->node->out[0]);
+}
+
+// A cache's ports, and what only copies to them, do not count if all heads are wanted.
+static const qy_use *next_use(const rotator *r, const qy_value *x) {
+    if (r->heads != QY_ALL_HEADS) return qy_sole_use(x);
+    const qy_use *next = NULL;
+    for (const qy_use *use = x->uses; use; use = use->next) {
+        if (!qy_reads_elements(use) || (qy_picks(use->node) && !use->node->out[0]->uses)) continue;
+        if (next) return NULL;
+        next = use;
+    }
+    return next;
+}
+
 static void rotate_heads(rotator *r, qy_builder *b, qy_node *writer) {
     int64_t block = block_for(width_of(writer->out[0]));
     int products = 0;
-    const qy_use *use = qy_sole_use(writer->out[0]);
-    for (; use && keeps_runs(use); use = qy_sole_use(use->node->out[0])) {
+    const qy_use *use = next_use(r, writer->out[0]);
+    for (;
+         use && (keeps_runs(use) || (r->heads == QY_ALL_HEADS && !products && extends_cache(use)));
+         use = next_use(r, use->node->out[0])) {
         block = QY_MIN(block, block_for(width_of(use->node->out[0])));
         products += qy_has_trait(use->node, QY_PRODUCT);
     }
     if (!use || use->operand != 0 || !is_adjustable(use->node) || !products ||
         block < SMALLEST_BLOCK)
         return;
-    r->found = true;
+    r->found = r->found_heads = true;
     if (!r->changes) return;
     rotate_output(b, writer, block);
     rotate_input(use->node, block);
-    for (const qy_node *node = writer; node != use->node; node = qy_sole_use(node->out[0])->node)
-        mark_rotated(b, node->out[0]);
+    for (const qy_node *node = writer; node != use->node; node = next_use(r, node->out[0])->node)
+        if (!node->out[0]->n_ports) mark_rotated(b, node->out[0]);
 }
 
 static qy_status visit(rotator *r) {
@@ -270,7 +291,7 @@ static qy_status visit(rotator *r) {
     for (int i = 0; i < r->graph->nodes.count && b.status == QY_OK; i++) {
         qy_node *node = r->graph->nodes.at[i];
         sums stream = {0};
-        if (is_adjustable(node)) rotate_heads(r, &b, node);
+        if (r->heads != QY_NO_HEADS && is_adjustable(node)) rotate_heads(r, &b, node);
         QY_TRY(grow(r, node, &stream));
         if (!stream.count || !is_worth_rotating(&stream)) continue;
         r->found = true;
@@ -288,8 +309,10 @@ static qy_status run(rotator *r) {
     return status;
 }
 
-qy_status qy_rotate(qy_graph *graph, qy_error *err) {
-    QY_TRY(run(&(rotator){graph, true, .err = err}));
+qy_status qy_rotate(qy_graph *graph, qy_head_choice *heads, qy_error *err) {
+    rotator r = {graph, true, .err = err, .heads = *heads};
+    QY_TRY(run(&r));
+    if (*heads == QY_UNCACHED_HEADS) *heads = r.found_heads ? QY_ALL_HEADS : QY_NO_HEADS;
     return qy_graph_tidy(graph, err);
 }
 

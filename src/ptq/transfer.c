@@ -100,6 +100,7 @@ static qy_status plan_alike(receiver *r, const qy_graph *model) {
     qy_job job = r->source->fit->job;
     job.model = model;
     job.is_further_graph = true;
+    job.heads = r->source->fit->heads;
     job.feed = NULL;
     job.labels = NULL;
     job.n_choices = job.n_feedback = 0;

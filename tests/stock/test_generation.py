@@ -50,7 +50,9 @@ def test_the_device_generates_the_same_tokens(tmp_path, target, bits, suffix, to
         torch.export.save(program, tmp_path / f"{name}.pt2")
         also[tmp_path / f"{name}.pt2"] = tmp_path / f"{name}.q{suffix}"
     options = {"target": target, "bits": bits, "block_size": 32, "progress": False}
-    result = quantry.ptq(net, torch.randint(VOCABULARY, (32, TOKENS)), also=also, **options)
+    (tmp_path / "rotated.yaml").write_text("version: 1\nrotation: true\n")
+    ids = torch.randint(VOCABULARY, (32, TOKENS))
+    result = quantry.ptq(net, ids, also=also, recipe=tmp_path / "rotated.yaml", **options)
     assert result.sqnr_db > 12
     assert all(node.placement == "npu" for node in result.nodes if node.op == "linear")
     judge = importlib.import_module(f"quantry._verify.{tool}")
