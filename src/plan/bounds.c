@@ -57,12 +57,20 @@ static void find_possible(const qy_graph *graph, qy_range *possible) {
 
 // Backwards.
 
-static qy_range saturation_in(const qy_plan *plan, const qy_node *node) {
-    enum { FLOAT_BITS = 24 };
+enum { FLOAT_BITS = 24 };
+
+static qy_range saturation_in(const qy_plan *plan, const qy_node *node, int most_bits) {
     const int index = plan->group_of[node->out[0]->id];
-    if (index < 0) return qy_saturation(node, FLOAT_BITS, true);
+    if (index < 0) return qy_saturation(node, most_bits, true);
     const qy_group *group = &plan->groups.at[index];
-    return qy_saturation(node, group->format.bits, group->fixed);
+    return qy_saturation(node, QY_MIN(group->format.bits, most_bits), group->fixed);
+}
+
+// What a value has, however wide the grid that it was then put on.
+static int bits_behind(const qy_plan *plan, const qy_value *value) {
+    if (qy_producer_if(value, &qy_op_requantize)) value = value->producer->in[0];
+    const int index = plan->group_of[value->id];
+    return index < 0 ? FLOAT_BITS : QY_MAX(plan->groups.at[index].format.bits, 8);
 }
 
 // The gate in x * gate(x), as in a decomposed swish: an activation onto [0, 1]. NULL if there is
@@ -81,9 +89,10 @@ static qy_range seen_by(const qy_plan *plan, const qy_node *node, int operand,
     const qy_node *gate = own_gate(node, operand);
     if (gate) {
         const float further = gate->op == &qy_op_sigmoid ? QY_GATED_TAIL : 0;
-        return (qy_range){saturation_in(plan, gate).lo - further, INFINITY};
+        const int bits = bits_behind(plan, node->in[operand]);
+        return (qy_range){saturation_in(plan, gate, bits).lo - further, INFINITY};
     }
-    if (!qy_picks(node)) return saturation_in(plan, node);
+    if (!qy_picks(node)) return saturation_in(plan, node, FLOAT_BITS);
     qy_range range = nothing;
     for (int i = 0; i < node->n_out; i++) range = hull(range, relevant[node->out[i]->id]);
     return range;

@@ -1,6 +1,7 @@
 #include "ptq/bias_correction.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/random.h"
 
@@ -12,6 +13,8 @@
 // channels that are seldom active, and a handful of samples, from being fitted to chance.
 #define PRIOR_ROWS 4.0
 #define PRIOR_SAMPLES 2.0
+// A slope takes more rows to tell: those of a classifier's last layer are as few as the samples.
+#define PRIOR_ROWS_FOR_GAIN 64.0
 #define FARTHEST_FACTOR 1.4f
 
 // Of a channel's results z and their errors r, for least squares.
@@ -28,6 +31,7 @@ typedef struct qy_corrected_layer {
     float *wanted;        // [batches][rows / stride][channels]: the float results, clamped
     sums *sums;
     float *factor, *offset; // on the product with the weight
+    float *best_factor, *best_offset;
 } corrected_layer;
 
 // Under a BatchNorm the offset goes into the running mean, which then is right again.
@@ -64,6 +68,8 @@ static qy_status enrol(const qy_bias_correction *d, qy_encoding *e, qy_arena *ar
     QY_NEW(l->sums, arena, e->channels, err);
     QY_NEW(l->factor, arena, e->channels, err);
     QY_NEW(l->offset, arena, e->channels, err);
+    QY_NEW(l->best_factor, arena, e->channels, err);
+    QY_NEW(l->best_offset, arena, e->channels, err);
     start_over(l);
     return QY_OK;
 }
@@ -122,7 +128,8 @@ static void refine(corrected_layer *l, int64_t c, bool shifts, int samples) {
     const double shift = shifts ? s.r / (s.count + prior) : 0;
     // The prior's rows lie as far from the mean as the results do from 0, so that a channel which
     // hardly varied is not extrapolated from.
-    const double leverage = s.zz - s.z * mean + prior * s.zz / s.count;
+    const double leverage =
+        (s.zz - s.z * mean) * (1 + PRIOR_ROWS_FOR_GAIN / s.count) + prior * s.zz / s.count;
     if (l->scalable && leverage > 0) {
         const double slope = (s.rz - mean * s.r) / leverage;
         l->factor[c] = QY_CLAMP(factor * (float)(1 + slope), 1 / FARTHEST_FACTOR, FARTHEST_FACTOR);
@@ -155,43 +162,59 @@ static void hook_layer(void *context, qy_program *program, const qy_node *layer,
 
 qy_status qy_bias_correction_open(qy_bias_correction *c, const qy_fit *fit, int64_t samples,
                                   qy_arena *arena, qy_error *err) {
-    c->error = (qy_output_error){.on_logits = true, .hooks = {.layer = hook_layer, .context = c}};
-    QY_TRY(qy_output_error_open(&c->error, fit, 0, samples, arena, err));
+    c->error = (qy_output_error){
+        .on_logits = true, .hooks = {.layer = hook_layer, .context = c}, .stays_quantized = true};
+    QY_TRY(qy_output_error_prepare(&c->error, fit, 0, samples, arena, err));
     QY_NEW(c->layers, arena, c->plan->encodings.count, err);
     for (int i = 0; i < c->plan->encodings.count; i++)
         QY_TRY(enrol(c, &c->plan->encodings.at[i], arena, &c->layers[i], err));
-    QY_TRY(qy_output_error_start(&c->error, err));
+    QY_TRY(qy_output_error_start(&c->error, fit, arena, err));
     c->stage = QY_WAITING;
     return QY_OK;
+}
+
+qy_status qy_bias_correction_fit(qy_bias_correction *c, double *error, qy_error *err) {
+    const qy_plan *plan = c->plan;
+    qy_error_ratios corrected;
+    for (int i = 0; i < plan->encodings.count; i++) {
+        qy_encoding_update(plan, &plan->encodings.at[i]);
+        qy_page_out(plan->encodings.at[i].layer->in[1]);
+        start_over(&c->layers[i]);
+    }
+    qy_run_refresh(c->error.run);
+    c->stage = c->biases || c->gains ? QY_CORRECTING : QY_WAITING;
+    QY_TRY(qy_output_error_measure(&c->error, &corrected, err));
+    c->stage = QY_WAITING;
+    *error = corrected.mean;
+    return QY_OK;
+}
+
+void qy_bias_correction_keep(const qy_bias_correction *c) {
+    for (corrected_layer *l = c->layers; l < c->layers + c->plan->encodings.count; l++) {
+        if (!l->encoding) continue;
+        memcpy(l->best_factor, l->factor, (size_t)l->encoding->channels * sizeof(float));
+        memcpy(l->best_offset, l->offset, (size_t)l->encoding->channels * sizeof(float));
+    }
 }
 
 // A channel's weights and scales grow alike, so its codes stay.
 static void commit(const qy_plan *plan, const corrected_layer *l) {
     qy_encoding *e = l->encoding;
     float *weights = e->layer->in[1]->data, *offsets = offset_holder(e)->data;
-    for (int64_t c = 0; c < e->channels; c++) offsets[c] += e->norm ? -l->offset[c] : l->offset[c];
+    for (int64_t c = 0; c < e->channels; c++)
+        offsets[c] += e->norm ? -l->best_offset[c] : l->best_offset[c];
     if (!l->scalable) return;
     qy_pin_scales(plan, e);
     const qy_weight_layout layout = qy_encoding_layout(e);
     for (int64_t index = 0; index < qy_weight_runs(&layout); index++) {
         const qy_weight_run run = qy_weight_run_at(&layout, index);
-        e->amax[run.scale] *= l->factor[run.channel];
-        for (size_t i = 0; i < run.count; i++) weights[run.start + i] *= l->factor[run.channel];
+        e->amax[run.scale] *= l->best_factor[run.channel];
+        for (size_t i = 0; i < run.count; i++)
+            weights[run.start + i] *= l->best_factor[run.channel];
     }
 }
 
-qy_status qy_correct_biases(qy_bias_correction *c, double least, qy_error *err) {
-    const qy_plan *plan = c->plan;
-    if (!c->biases && !c->gains) return QY_OK;
-    qy_error_ratios corrected;
-    for (int i = 0; i < plan->encodings.count; i++)
-        qy_encoding_update(plan, &plan->encodings.at[i]);
-    for (int i = 0; i < plan->encodings.count; i++) start_over(&c->layers[i]);
-    qy_run_refresh(c->error.run);
-    c->stage = QY_CORRECTING;
-    QY_TRY(qy_output_error_measure(&c->error, &corrected, err));
-    c->stage = QY_WAITING;
-    for (int i = 0; corrected.mean < least && i < plan->encodings.count; i++)
-        if (c->layers[i].encoding) commit(plan, &c->layers[i]);
-    return QY_OK;
+void qy_bias_correction_apply(const qy_bias_correction *c) {
+    for (int i = 0; i < c->plan->encodings.count; i++)
+        if (c->layers[i].encoding) commit(c->plan, &c->layers[i]);
 }

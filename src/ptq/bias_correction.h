@@ -19,5 +19,8 @@ typedef struct {
 qy_status qy_bias_correction_open(qy_bias_correction *c, const qy_fit *fit, int64_t samples,
                                   qy_arena *arena, qy_error *err);
 
-// Changes the weights and biases, if that brings the mean error below `least`.
-qy_status qy_correct_biases(qy_bias_correction *c, double least, qy_error *err);
+// Fits the corrections to the plan as it stands, and gives the mean error that they leave.
+qy_status qy_bias_correction_fit(qy_bias_correction *c, double *error, qy_error *err);
+// The first remembers those last fitted, and the second changes the weights and biases by them.
+void qy_bias_correction_keep(const qy_bias_correction *c);
+void qy_bias_correction_apply(const qy_bias_correction *c);

@@ -3,15 +3,20 @@
 //   fast    ranges, from one pass of the float model
 //   normal  equalization before that pass; after it, the weights' clipping and GPTQ,
 //           as much clipping of the activations as helps the outputs, and bias and gain correction
-//   best    then AdaRound and LSQ, block by block (BRECQ), and the corrections again
+//   best    then GPTQ again with a wider search of scales, AdaRound and LSQ, block by block
+//   (BRECQ), and the corrections again
+//
+// A judge tries each of these on samples that none of them is fitted to.
 #include <math.h>
+#include <omp.h>
+#include <string.h>
 
 #include "observe/observer.h"
 #include "ptq/bias_correction.h"
 #include "ptq/brecq.h"
 #include "ptq/equalization.h"
 #include "ptq/gptq.h"
-#include "ptq/undo.h"
+#include "ptq/judge.h"
 
 enum {
     FEWEST_MEASURED = 32,
@@ -29,15 +34,24 @@ static bool rounds_in_turn(const qy_fit *fit) {
     return false;
 }
 
-static qy_status round_weights(qy_fit *fit, qy_hessian *hessians, qy_error *err) {
+typedef struct {
+    qy_fit *fit;
+    qy_regions regions;
+    qy_range_observer observer;
+    qy_bias_correction correction;
+} calibration;
+
+static qy_status round_weights(void *context, qy_arena *scratch, qy_error *err) {
+    const calibration *c = context;
+    qy_fit *fit = c->fit;
+    qy_hessian *hessians = c->observer.hessians;
     for (int i = 0; hessians && i < fit->plan->encodings.count; i++) {
         qy_hessian_finish(&hessians[i]);
         QY_TRY(qy_round_weight(fit, &fit->plan->encodings.at[i], &hessians[i], err));
+        QY_TRY(qy_progress_report(&fit->job.progress, "rounding", i + 1, fit->plan->encodings.count,
+                                  err));
     }
-    qy_arena scratch = qy_arena_make(fit->arena.allocator);
-    const qy_status status = hessians ? QY_OK : qy_round_weights_in_turn(fit, &scratch, err);
-    qy_arena_destroy(&scratch);
-    return status;
+    return hessians ? QY_OK : qy_round_weights_in_turn(fit, false, scratch, err);
 }
 
 static bool has_groups(const qy_plan *plan, bool wide) {
@@ -47,91 +61,94 @@ static bool has_groups(const qy_plan *plan, bool wide) {
 }
 
 // The least error in each tensor is not the least at the outputs, and how much outliers matter
-// differs from model to model, so a few weights on clipping are tried. Wide formats give up most of
-// their headroom, but only where it clearly costs. Gives the error that is left.
-static qy_status choose_clipping(const qy_fit *fit, qy_range_observer *observer,
-                                 qy_output_error *error, double *least, qy_error *err) {
-    static const double clip_weights[] = {INFINITY, 16, 4, 1};
-    const bool clips = !observer->calibrator && qy_uses(fit, QY_CLIPPING);
-    double best = INFINITY;
-    qy_error_ratios ratios;
-    *least = INFINITY;
-    qy_run_refresh(error->run);
-    for (size_t i = 0; i < (clips && has_groups(fit->plan, false) ? QY_COUNT(clip_weights) : 1);
-         i++) {
+// differs from model to model, so a few weights on clipping are tried. Each is measured with its
+// own corrections, since the shifts that those remove would decide by chance. Wide formats give up
+// most of their headroom, but only where it clearly costs.
+static qy_status clip_and_correct(void *context, qy_arena *scratch, qy_error *err) {
+    (void)scratch;
+    static const double clip_weights[] = {INFINITY, 8, 1};
+    calibration *c = context;
+    qy_range_observer *observer = &c->observer;
+    const bool clips = !observer->calibrator && qy_uses(c->fit, QY_CLIPPING);
+    const size_t trials = clips && has_groups(c->fit->plan, false) ? QY_COUNT(clip_weights) : 1;
+    double best = INFINITY, least = INFINITY, error = 0;
+    for (size_t i = 0; i < trials && error <= CLEARLY_WORSE * least; i++) {
         qy_choose_ranges(observer, clip_weights[i]);
-        QY_TRY(qy_output_error_measure(error, &ratios, err));
-        if (ratios.mean > CLEARLY_WORSE * *least) break;
-        if (ratios.mean >= *least) continue;
-        *least = ratios.mean;
+        QY_TRY(qy_bias_correction_fit(&c->correction, &error, err));
+        if (error >= least) continue;
+        least = error;
         best = clip_weights[i];
+        qy_bias_correction_keep(&c->correction);
     }
-    if (clips && has_groups(fit->plan, true)) {
+    if (clips && has_groups(c->fit->plan, true) && qy_decibels(least) < AMPLE_DB) {
         observer->tight = true;
         qy_choose_ranges(observer, best);
-        QY_TRY(qy_output_error_measure(error, &ratios, err));
-        observer->tight = CLEARLY_WORSE * ratios.mean < *least && qy_decibels(*least) < AMPLE_DB;
-        if (observer->tight) *least = ratios.mean;
+        QY_TRY(qy_bias_correction_fit(&c->correction, &error, err));
+        observer->tight = CLEARLY_WORSE * error < least;
+        if (observer->tight) qy_bias_correction_keep(&c->correction);
     }
     qy_choose_ranges(observer, best);
+    qy_bias_correction_apply(&c->correction);
     return QY_OK;
 }
 
-// It takes one sample to learn from and one to judge by.
-static bool reconstructs(const qy_fit *fit) {
-    return fit->job.options.effort == QY_EFFORT_BEST && fit->samples.n_calibration > 1;
+static void restore_operand(const qy_fit *fit, const qy_node *node, int operand) {
+    const qy_value *now = node ? node->in[operand] : NULL;
+    if (!qy_is_private(now)) return;
+    const qy_value *then = fit->original->values.at[now->id];
+    memcpy(now->data, then->data, qy_sample_size(now));
+    qy_page_out(now);
+    qy_page_out(then);
 }
 
-static qy_status measure(qy_output_error *error, double *mean, qy_error *err) {
-    qy_error_ratios ratios;
-    qy_run_refresh(error->run);
-    QY_TRY(qy_output_error_measure(error, &ratios, err));
-    *mean = ratios.mean;
-    return QY_OK;
+// Starts again from the equalized weights.
+static qy_status round_thoroughly(void *context, qy_arena *scratch, qy_error *err) {
+    enum { WEIGHT = 1, BIAS = 2, RUNNING_MEAN = 3 };
+    calibration *c = context;
+    const qy_plan *plan = c->fit->plan;
+    for (const qy_encoding *e = plan->encodings.at; e != QY_END(plan->encodings); e++) {
+        restore_operand(c->fit, e->layer, WEIGHT);
+        restore_operand(c->fit, e->layer, BIAS);
+        restore_operand(c->fit, e->norm, RUNNING_MEAN);
+        memset(e->amax, 0, e->n_scales * sizeof *e->amax);
+    }
+    QY_TRY(qy_round_weights_in_turn(c->fit, true, scratch, err));
+    c->observer.tight = false;
+    return clip_and_correct(c, scratch, err);
 }
 
 // AdaRound's last weights reach their codes when the biases have all but stopped learning, and
 // leave each channel shifted and scaled anew. So the corrections run again before the result is
 // judged.
-static qy_status reconstruct(qy_fit *fit, qy_bias_correction *correction, qy_output_error *judge,
-                             qy_arena *scratch, qy_error *err) {
-    qy_undo start;
-    double before, uncorrected, after;
-    QY_TRY(qy_undo_open(fit, NULL, scratch, &start, err));
-    QY_TRY(measure(judge, &before, err));
-    QY_TRY(qy_brecq(fit, scratch, err));
-    QY_TRY(measure(&correction->error, &uncorrected, err));
-    QY_TRY(qy_correct_biases(correction, uncorrected, err));
-    QY_TRY(measure(judge, &after, err));
-    if (!(after < before)) qy_undo_apply(&start);
+static qy_status reconstruct(void *context, qy_arena *scratch, qy_error *err) {
+    calibration *c = context;
+    double error;
+    QY_TRY(qy_brecq(c->fit, scratch, err));
+    QY_TRY(qy_bias_correction_fit(&c->correction, &error, err));
+    qy_bias_correction_keep(&c->correction);
+    qy_bias_correction_apply(&c->correction);
     return QY_OK;
 }
 
-// Clipping and the corrections are fitted to the first samples, and BRECQ is judged by the last.
-// What the float model gives for both is taken while the graph still computes its function.
-static qy_status refine(qy_fit *fit, qy_range_observer *observer, qy_arena *scratch,
-                        qy_error *err) {
-    const int64_t all = fit->samples.n_calibration;
-    const int64_t held = reconstructs(fit) ? qy_held_from_reconstruction(all) : 0;
-    const int64_t fittable = QY_MIN(all - held, qy_samples_fittable(&fit->samples));
+// What the float model gives is taken while the graph still computes its function.
+static qy_status refine(calibration *c, qy_arena *scratch, qy_error *err) {
+    qy_fit *fit = c->fit;
+    const int64_t all = fit->samples.n_calibration, fittable = qy_samples_fittable(&fit->samples);
     const int64_t usual = QY_MIN(QY_CLAMP(all / 8, FEWEST_MEASURED, MOST_MEASURED), fittable);
-    const int64_t fitted = qy_affordable_samples(fit, usual, FEWEST_LARGE);
-    const int64_t judged = QY_MIN(held, MOST_MEASURED);
-    qy_bias_correction correction = {fit->plan, qy_uses(fit, QY_BIAS_CORRECTION),
-                                     qy_uses(fit, QY_GAIN_CORRECTION)};
-    qy_output_error judge = {.on_logits = true};
+    qy_judge judge = {fit};
+    c->correction = (qy_bias_correction){fit->plan, qy_uses(fit, QY_BIAS_CORRECTION),
+                                         qy_uses(fit, QY_GAIN_CORRECTION)};
     QY_TRY(qy_graph_copy_into(fit->graph, &fit->arena, &fit->original, err));
-    QY_TRY(qy_bias_correction_open(&correction, fit, fitted, scratch, err));
-    if (judged) {
-        QY_TRY(qy_output_error_open(&judge, fit, all - judged, judged, scratch, err));
-        QY_TRY(qy_output_error_start(&judge, err));
-    }
-
-    double error;
-    QY_TRY(round_weights(fit, observer->hessians, err));
-    QY_TRY(choose_clipping(fit, observer, &correction.error, &error, err));
-    QY_TRY(qy_correct_biases(&correction, error, err));
-    return judged ? reconstruct(fit, &correction, &judge, scratch, err) : QY_OK;
+    QY_TRY(qy_bias_correction_open(&c->correction, fit,
+                                   qy_affordable_samples(fit, usual, FEWEST_LARGE), scratch, err));
+    QY_TRY(qy_judge_open(&judge, &c->correction.error, scratch, err));
+    QY_TRY(qy_judge_try(&judge, (qy_attempt){round_weights}, c, err));
+    QY_TRY(qy_judge_try(&judge, (qy_attempt){clip_and_correct}, c, err));
+    if (fit->job.options.effort != QY_EFFORT_BEST) return QY_OK;
+    if (rounds_in_turn(fit) && qy_could_round_further(fit))
+        QY_TRY(qy_judge_try(&judge, (qy_attempt){round_thoroughly, .must_gain = true}, c, err));
+    if (fittable < 2) return QY_OK; // BRECQ takes one to learn from, and one to judge a block by
+    return qy_judge_try(&judge, (qy_attempt){reconstruct, .must_gain = true}, c, err);
 }
 
 // Over the first samples.
@@ -142,18 +159,47 @@ static qy_sweep sweep_of(const qy_fit *fit, int64_t count, const char *phase) {
         {samples->source, samples->order, count, .progress = &fit->job.progress, .phase = phase}};
 }
 
-static qy_status equalize(qy_fit *fit, qy_arena *scratch, qy_error *err) {
-    const int64_t all = qy_samples_fittable(&fit->samples);
+static qy_status equalize_regions(void *context, qy_arena *scratch, qy_error *err) {
+    const calibration *c = context;
+    const int64_t all = qy_samples_fittable(&c->fit->samples);
     const int64_t usual = QY_MIN(all, QY_CLAMP(all / 4, FEWEST_FOR_STATS, MOST_MEASURED));
-    qy_sweep sweep =
-        sweep_of(fit, qy_affordable_samples(fit, usual, (int64_t)2 * FEWEST_LARGE), "surveying");
-    return qy_uses(fit, QY_EQUALIZATION) ? qy_equalize(fit, &sweep, scratch, err) : QY_OK;
+    qy_sweep sweep = sweep_of(
+        c->fit, qy_affordable_samples(c->fit, usual, (int64_t)2 * FEWEST_LARGE), "surveying");
+    return qy_equalize(c->fit, c->regions, &sweep, scratch, err);
+}
+
+// Equalization comes before the ranges, so it is judged with the extremes of the judge's samples.
+static qy_status cover_judging_samples(const qy_fit *fit, qy_error *err) {
+    qy_range_observer observer = {sweep_of(fit, fit->samples.n_judging, "measuring"),
+                                  QY_CALIBRATE_MINMAX};
+    observer.sweep.batches.samples += fit->samples.n_calibration - fit->samples.n_judging;
+    qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const qy_status status = qy_observe_ranges(&observer, &scratch, err);
+    if (status == QY_OK) qy_choose_ranges(&observer, INFINITY);
+    qy_arena_destroy(&scratch);
+    return status;
+}
+
+static qy_status try_equalizing(calibration *c, qy_arena *scratch, qy_error *err) {
+    qy_judge judge = {c->fit, .prepare = cover_judging_samples};
+    QY_TRY(qy_find_regions(c->fit->plan, scratch, &c->regions, err));
+    if (c->regions.count == 0) return QY_OK;
+    QY_TRY(qy_judge_open(&judge, NULL, scratch, err));
+    return qy_judge_try(&judge, (qy_attempt){equalize_regions}, c, err);
+}
+
+static qy_status equalize(calibration *c, qy_error *err) {
+    qy_arena scratch = qy_arena_make(c->fit->arena.allocator);
+    const qy_status status = try_equalizing(c, &scratch, err);
+    qy_arena_destroy(&scratch);
+    return status;
 }
 
 static qy_range_observer observer_of(const qy_fit *fit) {
     const qy_fit_options *options = &fit->job.options;
     return (qy_range_observer){sweep_of(fit, fit->samples.n_calibration, "calibrating"),
                                options->calibrator, options->effort == QY_EFFORT_FAST,
+                               .hessian_samples = qy_samples_fittable(&fit->samples),
                                .random = qy_random_make(options->seed, 0)};
 }
 
@@ -176,22 +222,26 @@ static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     const bool fast = fit->job.options.effort == QY_EFFORT_FAST;
     const bool refines = !fast && !fit->job.options.sketch;
     QY_TRY(qy_samples_prepare(&fit->samples, err));
-    if (!fast) QY_TRY(equalize(fit, scratch, err));
-
-    qy_range_observer observer = observer_of(fit);
+    calibration c = {fit, .observer = observer_of(fit)};
+    if (!fast && qy_uses(fit, QY_EQUALIZATION)) QY_TRY(equalize(&c, err));
     if (refines && !rounds_in_turn(fit))
-        QY_TRY(open_hessians(fit, scratch, &observer.hessians, err));
-    QY_TRY(qy_observe_ranges(&observer, scratch, err));
-    qy_choose_ranges(&observer, INFINITY);
-    QY_TRY(qy_check_concat_ranges(fit->plan, observer.extremes, fit->job.warnings, err));
-    return refines ? refine(fit, &observer, scratch, err) : QY_OK;
+        QY_TRY(open_hessians(fit, scratch, &c.observer.hessians, err));
+    QY_TRY(qy_observe_ranges(&c.observer, scratch, err));
+    qy_choose_ranges(&c.observer, INFINITY);
+    QY_TRY(qy_check_concat_ranges(fit->plan, c.observer.extremes, fit->job.warnings, err));
+    if (!refines) return QY_OK;
+    QY_TRY(refine(&c, scratch, err));
+    if (fit->job.options.train) qy_centre_weights(fit);
+    return QY_OK;
 }
 
 qy_status qy_fit_calibrate(qy_fit *fit, qy_error *err) {
     if (fit->samples.count == 0)
         return qy_fail(err, QY_INVALID_ARGUMENT, "calibration needs samples; give --data");
     qy_arena scratch = qy_arena_make(fit->arena.allocator);
+    const double start = omp_get_wtime();
     const qy_status status = calibrate(fit, &scratch, err);
+    fit->seconds = omp_get_wtime() - start;
     qy_arena_destroy(&scratch);
     return status;
 }

@@ -8,14 +8,17 @@
 #include <stdlib.h>
 
 #include "observe/channel_stats.h"
-#include "ptq/region.h"
+#include "ops/rows.h"
 
-// A channel that was quiet in the samples may not always be, so it counts as this much of the
-// loudest, at least, and as more where the samples are few.
-#define QUIETEST 0.1
+// On other samples other channels are loud. So each keeps room for so many times what was seen,
+// from the first figure after FEW_ROWS values or fewer, down to the second. It also counts as at
+// least a fortieth of the loudest for each such time, and as more where the samples are few. The
+// small CNNs of the tests need the first figure, and YOLOX-nano and EfficientNet-Lite0 the second.
+#define MOST_HEADROOM 4.0
+#define LEAST_HEADROOM 1.25
+#define FEW_ROWS 2048.0
+#define QUIETEST 0.025
 #define FEW_SAMPLES 1.5
-// On other samples other channels are loud, so each keeps room for this many times what was seen.
-#define HEADROOM 4.0
 // A few channels of a transformer are far louder than the rest on every sample. This share of all
 // channels is brought down to the loudest of the others; fewer where samples are scarce, and a
 // channel may be loud by chance. It serves DistilBERT and ViT-B, and costs small CNNs nothing.
@@ -28,7 +31,7 @@ typedef struct {
     const qy_plan *plan;
     const qy_region *region;
     qy_channel_stats *stats;
-    double quietest, outliers;
+    double headroom, quietest, outliers;
     // By channel:
     double *loudness; // the largest magnitude in the region's tensors
     double usual;     // the loudness below which no channel is an outlier
@@ -151,6 +154,68 @@ static qy_status describe_reader(model *m, int reader, qy_arena *scratch, qy_err
     return QY_OK;
 }
 
+// Adds the squares of a layer's columns, as they meet channels that have these gains.
+static void add_leverage(const model *m, qy_encoding *e, const float *gains) {
+    const float *w = e->layer->in[1]->data;
+    const int64_t inputs = e->layer->in[1]->shape.dim[1], taps = e->row / inputs;
+    const int64_t per_group = e->channels / qy_layer_groups(e->layer);
+    qy_encoding_update(m->plan, e);
+    for (int64_t c = 0; c < e->channels; c++, w += e->row)
+        for (int64_t i = 0, channel = c / per_group * inputs; i < inputs; i++, channel++)
+            m->leverage[channel] +=
+                qy_dot(w + i * taps, w + i * taps, taps) * square(e->gain[c] * gains[channel]);
+}
+
+typedef struct {
+    const qy_value *value;
+    const float *gains; // by channel
+} reached;
+
+static qy_status pass_gains(const model *m, const qy_node *node, qy_arena *scratch, reached *at,
+                            qy_error *err) {
+    const int64_t channels = m->region->channels;
+    at->value = node->out[0];
+    for (int i = 0; qy_has_trait(node, QY_SCALES) && qy_has_trait(node, QY_COMMUTES) && i < 2;
+         i++) {
+        if (!node->in[i]->data || (int64_t)qy_value_count(node->in[i]) != channels) continue;
+        float *gains;
+        QY_NEW(gains, scratch, channels, err);
+        for (int64_t c = 0; c < channels; c++)
+            gains[c] = ((const float *)node->in[i]->data)[c] * (at->gains ? at->gains[c] : 1);
+        at->gains = gains;
+    }
+    return QY_OK;
+}
+
+// A region that ends in a factor has no reader to tell which channels matter. But the layers beyond
+// the activation do: a depthwise one may amplify just the quiet channels.
+static qy_status describe_beyond(model *m, const qy_value *factor, qy_arena *scratch,
+                                 qy_error *err) {
+    enum { MOST_REACHED = 16 };
+    reached all[MOST_REACHED] = {0};
+    int count = 1, layers = 0;
+    QY_TRY(pass_gains(m, factor->uses->node, scratch, all, err));
+    for (int i = 0; i < count; i++) {
+        for (const qy_use *use = all[i].value->uses; use; use = use->next) {
+            const qy_node *node = use->node;
+            const int index = m->plan->encoding_of[node->id];
+            if (index >= 0 &&
+                node->in[0]->shape.dim[qy_channel_axis(node)] == m->region->channels) {
+                add_leverage(m, &m->plan->encodings.at[index], all[i].gains);
+                layers++;
+            }
+            bool is_new = count < MOST_REACHED && qy_has_trait(node, QY_ELEMENTWISE);
+            for (int k = 0; k < count; k++) is_new &= all[k].value != node->out[0];
+            if (!is_new) continue;
+            all[count] = all[i];
+            QY_TRY(pass_gains(m, node, scratch, &all[count++], err));
+        }
+    }
+    for (int64_t c = 0; layers == 0 && c < m->region->channels; c++)
+        m->leverage[c] += square(all->gains[c]);
+    return QY_OK;
+}
+
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -174,10 +239,9 @@ static qy_status describe(model *m, qy_arena *scratch, qy_error *err) {
     m->usual = fmax(sorted[channels - 1 - (size_t)(m->outliers * (double)channels)],
                     sorted[channels - 1] / 256);
     for (size_t c = 0; c < channels; c++)
-        m->loudness[c] = fmax(m->loudness[c], fmin(HEADROOM * m->loudness[c], m->usual));
+        m->loudness[c] = fmax(m->loudness[c], fmin(m->headroom * m->loudness[c], m->usual));
     for (int i = 0; i < region->multiplied.count; i++)
-        for (size_t c = 0; c < channels; c++)
-            m->leverage[c] += square(((const float *)region->multiplied.at[i]->data)[c]);
+        QY_TRY(describe_beyond(m, region->multiplied.at[i], scratch, err));
     for (int i = 0; i < region->writers.count; i++) describe_writer(m, region->writers.at[i]);
     for (int i = 0; i < region->readers.count; i++) QY_TRY(describe_reader(m, i, scratch, err));
     return QY_OK;
@@ -267,12 +331,10 @@ static qy_status enlist(const qy_region *region, qy_channel_stats *stats, qy_are
     return QY_OK;
 }
 
-qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error *err) {
+qy_status qy_equalize(qy_fit *fit, qy_regions regions, qy_sweep *sweep, qy_arena *scratch,
+                      qy_error *err) {
     const qy_plan *plan = fit->plan;
-    qy_regions regions;
     qy_channel_stats *stats;
-    QY_TRY(qy_find_regions(plan, scratch, &regions, err));
-    if (regions.count == 0) return QY_OK;
     QY_NEW(stats, scratch, plan->graph->values.count, err);
     for (int i = 0; i < regions.count; i++) QY_TRY(enlist(&regions.at[i], stats, scratch, err));
     for (const qy_encoding *e = plan->encodings.at; e != QY_END(plan->encodings); e++)
@@ -282,14 +344,21 @@ qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error 
     QY_TRY(qy_gather_channel_stats(sweep, stats, scratch, err));
 
     const double samples = (double)fit->samples.n_calibration;
-    const double quietest = fmin(QUIETEST + FEW_SAMPLES / samples, 1);
     const double outliers = OUTLIERS * square(fmin(samples / SAMPLES_FOR_OUTLIERS, 1));
     for (int i = 0; i < regions.count; i++) {
         qy_arena own = qy_arena_make(scratch->allocator);
-        model m = {plan, &regions.at[i], stats, quietest, outliers};
+        const qy_region *region = &regions.at[i];
+        const double rows = (double)sweep->batches.count *
+                            (double)qy_value_count(region->tensors.at->value) /
+                            (double)region->channels;
+        const double headroom =
+            fmax(MOST_HEADROOM * sqrt(fmin(FEW_ROWS / rows, 1)), LEAST_HEADROOM);
+        const double quietest = fmin(QUIETEST * headroom + FEW_SAMPLES / samples, 1);
+        model m = {plan, region, stats, headroom, quietest, outliers};
         const qy_status status = equalize_region(&m, fit->rescaled, &own, err);
         qy_arena_destroy(&own);
         QY_TRY(status);
+        QY_TRY(qy_progress_report(&fit->job.progress, "equalizing", i + 1, regions.count, err));
     }
     qy_plan_follow_factors(plan);
     return QY_OK;

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "observe/sweep.h"
-#include "ptq/fit.h"
+#include "ptq/region.h"
 
 // Measures the channels in `sweep`, and rescales those of each region where that promises to help.
-qy_status qy_equalize(qy_fit *fit, qy_sweep *sweep, qy_arena *scratch, qy_error *err);
+qy_status qy_equalize(qy_fit *fit, qy_regions regions, qy_sweep *sweep, qy_arena *scratch,
+                      qy_error *err);

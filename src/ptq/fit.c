@@ -27,6 +27,7 @@ qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
         .plan = fit->plan,
         .samples = batch,
         .threads = fit->job.options.threads,
+        .backend = fit->job.options.backend,
         .only_f32 = fit->job.options.only_f32,
     };
 }
@@ -49,27 +50,6 @@ int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest)
 }
 
 bool qy_is_private(const qy_value *value) { return qy_is_constant(value) && qy_sole_use(value); }
-
-qy_value *qy_input_behind(qy_value *value, const qy_op *op) {
-    for (const qy_node *node = value->producer; node; node = node->in[0]->producer) {
-        if (node->op == op) return node->in[0];
-        const bool copies = node->op == &qy_op_cast || node->op == &qy_op_requantize;
-        if (!copies && !(node->op->traits & QY_VIEW)) break;
-    }
-    return value;
-}
-
-qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err) {
-    *out = (qy_judged){0};
-    for (int i = 0; i < graph->outputs.count; i++) {
-        qy_value *value = qy_input_behind(graph->outputs.at[i].value, &qy_op_arg_max);
-        value = qy_input_behind(value, &qy_op_arg_min);
-        if (value->dtype != QY_F32 || value->source != QY_SAMPLED) continue;
-        QY_PUSH(out->values, arena, err, value);
-        QY_PUSH(out->ports, arena, err, i);
-    }
-    return QY_OK;
-}
 
 // Bias correction needs a bias, unless a BatchNorm follows.
 static bool gains_a_bias(const qy_node *layer) {
@@ -109,7 +89,8 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
     QY_TRY(qy_host_batch_norms(fit->graph, err));
     if (job->options.norm == QY_NORM_FOLD) QY_TRY(qy_fold_batch_norms(fit->graph, err));
-    if (job->rotates) QY_TRY(qy_rotate(fit->graph, err));
+    fit->heads = job->heads;
+    if (job->rotates) QY_TRY(qy_rotate(fit->graph, &fit->heads, err));
     QY_TRY(own_parameters(fit->graph, job->options.effort != QY_EFFORT_FAST, err));
     if (unrolled) QY_TRY(qy_decompose(fit->graph, is_recurrent, NULL, err));
     fit->keys = (qy_labeller){&fit->arena,
@@ -132,10 +113,21 @@ qy_status qy_fit_plan(qy_fit *fit, bool unrolled, qy_error *err) {
     return qy_list_fitted(&fit->keys, job->model, fit->plan, fit->rescaled, &fit->fitted, err);
 }
 
+// They are run about ten times.
+static int64_t count_judging(const qy_fit *fit) {
+    enum { FEWEST = 4, MOST = 64, RUNS = 12 };
+    const int64_t all = fit->samples.n_calibration;
+    if (fit->job.options.sketch || fit->job.options.effort == QY_EFFORT_FAST) return 0;
+    const int64_t wanted = QY_MIN(all / 8, qy_affordable(fit->graph) / RUNS);
+    return QY_MIN(QY_CLAMP(wanted, FEWEST, MOST), (all + 2) / 4);
+}
+
 static qy_status set_up(qy_fit *fit, qy_error *err) {
     fill_defaults(&fit->job);
     QY_TRY(qy_fit_plan(fit, false, err));
-    return qy_samples_order(&fit->job, &fit->arena, &fit->samples, err);
+    QY_TRY(qy_samples_order(&fit->job, &fit->arena, &fit->samples, err));
+    fit->samples.n_judging = count_judging(fit);
+    return QY_OK;
 }
 
 static qy_status keep_if_ok(qy_status status, qy_fit *fit, qy_fit **out) {

@@ -6,6 +6,7 @@
 #include "ops/ops.h"
 #include "plan/kinds.h"
 #include "ptq/fitted.h"
+#include "ptq/judged.h"
 #include "ptq/samples.h"
 #include "score/runner.h"
 
@@ -17,6 +18,9 @@ typedef struct {
     // `graph` before calibration moved its weights. NULL if it has not, and once training begins.
     qy_graph *original;
     qy_samples samples;
+
+    qy_head_choice heads; // that a further graph must rotate
+    double seconds;       // that calibration took
 
     qy_labeller keys;
     qy_store fitted; // all that decides the frozen model
@@ -57,15 +61,3 @@ int64_t qy_affordable_samples(const qy_fit *fit, int64_t wanted, int64_t fewest)
 
 // A constant that one node alone reads, and that can therefore be changed for its sake.
 bool qy_is_private(const qy_value *value);
-
-// The input of the `op` that made `value`, but for views and copies; or `value`, if none did.
-qy_value *qy_input_behind(qy_value *value, const qy_op *op);
-
-// The float tensors by which a graph is judged: its outputs, or the scores that an output is the
-// argmax of. `ports` says which output each stands for.
-typedef struct {
-    QY_LIST(qy_value *) values;
-    QY_LIST(int) ports;
-} qy_judged;
-
-qy_status qy_find_judged(const qy_graph *graph, qy_arena *arena, qy_judged *out, qy_error *err);

@@ -37,7 +37,11 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
     QY_NEW(out->order, arena, out->count, err);
     for (int64_t i = 0; i < out->count; i++) out->order[i] = i;
     qy_random random = qy_random_make(job->options.seed, 0);
-    if (!job->options.no_shuffle) qy_shuffle(&random, out->order, out->count);
+    // Neighbours in a stream are alike, so its end is held out in one piece.
+    const int64_t mixed = job->n_feedback ? out->count - out->n_held : out->count;
+    if (job->options.no_shuffle) return QY_OK;
+    qy_shuffle(&random, out->order, mixed);
+    qy_shuffle(&random, out->order + mixed, out->count - mixed);
     return QY_OK;
 }
 
@@ -48,6 +52,7 @@ static qy_status stream_states(qy_samples *s, qy_arena *scratch, qy_error *err) 
                             .feedback = job->feedback,
                             .n_feedback = job->n_feedback,
                             .threads = job->options.threads,
+                            .backend = job->options.backend,
                             .progress = job->progress};
     qy_cached_input *cached;
     uint8_t **states;

@@ -2,7 +2,8 @@
 //
 // The samples stand in one order, shuffled by the seed. Calibration takes from its front and the
 // held-out samples from its back. Where data is scarce the two overlap, but what calibration fits
-// closely, it fits to samples that are not held out.
+// closely, it fits to samples that are not held out. The last of calibration's samples count for
+// the ranges and for nothing else, so they can judge its methods.
 #pragma once
 
 #include "data/batches.h"
@@ -13,6 +14,7 @@ typedef struct {
     qy_arena *arena;
     int64_t *order;
     int64_t count, n_calibration;
+    int64_t n_judging;
     int64_t n_held;          // out of training, to choose the best step by
     qy_sample_source source; // see qy_samples_prepare
 } qy_samples;
@@ -22,7 +24,7 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
 
 // How many of the first samples weights may be fitted to.
 static inline int64_t qy_samples_fittable(const qy_samples *samples) {
-    return QY_MIN(samples->n_calibration, samples->count - samples->n_held);
+    return QY_MIN(samples->n_calibration - samples->n_judging, samples->count - samples->n_held);
 }
 
 // Completes `source` on the first call. A streaming model's samples then have the state that the

@@ -11,16 +11,23 @@ static bool is_read_in(const qy_graph *graph, const qy_block *block, const void 
     return false;
 }
 
-static void copy(const qy_undo *undo, bool back) {
+typedef enum { SAVE, COMPARE, RESTORE } action;
+
+// Returns whether a comparison found a difference.
+static bool visit(const qy_undo *undo, action what) {
     uint8_t *at = undo->bytes->data;
-    for (int i = 0; i < undo->kept.spans.count; i++) {
+    bool differs = false;
+    for (int i = 0; !differs && i < undo->kept.spans.count; i++) {
         const qy_span *span = &undo->kept.spans.at[i];
-        memcpy(back ? span->data : at, back ? at : span->data, span->size);
+        if (what == SAVE) memcpy(at, span->data, span->size);
+        if (what == COMPARE) differs = memcmp(at, span->data, span->size) != 0;
+        if (what == RESTORE) memcpy(span->data, at, span->size);
         at += span->size;
         if (undo->bytes->kind == QY_IN_MEMORY || span->size < LARGE_SPAN) continue;
         qy_blob_page_out(undo->bytes, undo->bytes->data, undo->bytes->size);
         qy_graph_page_out(undo->fit->graph);
     }
+    return differs;
 }
 
 qy_status qy_undo_open(const qy_fit *fit, const qy_block *block, qy_arena *arena, qy_undo *out,
@@ -35,8 +42,9 @@ qy_status qy_undo_open(const qy_fit *fit, const qy_block *block, qy_arena *arena
     out->bytes = qy_blob_create(arena->allocator, out->kept.size + 1, kind);
     if (!out->bytes) return qy_no_memory(err);
     QY_TRY(qy_arena_defer(arena, qy_blob_release, out->bytes, err));
-    copy(out, false);
+    visit(out, SAVE);
     return QY_OK;
 }
 
-void qy_undo_apply(const qy_undo *undo) { copy(undo, true); }
+bool qy_undo_differs(const qy_undo *undo) { return visit(undo, COMPARE); }
+void qy_undo_apply(const qy_undo *undo) { visit(undo, RESTORE); }

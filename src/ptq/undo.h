@@ -12,4 +12,5 @@ typedef struct {
 // With a block, the parameters that none of its nodes reads are left out.
 qy_status qy_undo_open(const qy_fit *fit, const qy_block *block, qy_arena *arena, qy_undo *out,
                        qy_error *err);
+bool qy_undo_differs(const qy_undo *undo); // from the fit
 void qy_undo_apply(const qy_undo *undo);

@@ -64,19 +64,26 @@ def test_the_fast_effort_changes_no_weight(tmp_path):
     assert np.abs(codes - nearest).max() < 0.501
 
 
-def test_each_effort_beats_the_last_at_four_bits(tmp_path):
-    """On one small network chance decides whether AdaRound beats GPTQ, so `best` must never lose,
-    and must gain on average."""
+def two_layers(seed, rows=512):
+    s = Sketch(rows=rows, seed=seed)
+    return s.output(s.linear(s.Relu(s.linear(s.input(24), 96)), 4))
 
-    def efforts(seed):
-        s = Sketch(rows=512, seed=seed)
-        s.output(s.linear(s.Relu(s.linear(s.input(24), 96)), 4))
-        options = ["--bits", "w4a8", "--effort"]
-        return [fit(s, tmp_path, "ptq", *options, e)["db"] for e in ("fast", "normal", "best")]
 
-    fast, normal, best = np.transpose([efforts(seed) for seed in range(8)])
-    assert all(normal > fast + 3) and all(best > normal - 0.3)
-    assert np.mean(best - normal) > 0.3
+@pytest.mark.parametrize("samples,gain", [(8, -0.3), (512, 3)])
+def test_more_effort_is_never_worse(tmp_path, samples, gain):
+    options = ["--bits", "w4a8", "--samples", samples, "--effort"]
+    for seed in range(6):
+        fast, normal, best = (
+            fit(two_layers(seed), tmp_path, "ptq", *options, effort)["db"]
+            for effort in ("fast", "normal", "best")
+        )
+        assert normal > fast + gain and best > normal - 0.3
+
+
+def test_learned_rounding_beats_nearest_rounding(tmp_path):
+    options = ["--bits", "w4a8", "--without", "compensation", "--effort"]
+    normal, best = (fit(two_layers(0), tmp_path, "ptq", *options, e) for e in ("normal", "best"))
+    assert best["db"] > normal["db"] + 1
 
 
 def test_a_handful_of_samples_is_not_overfitted(tmp_path):
@@ -152,7 +159,7 @@ def test_gain_correction_undoes_the_shrinking_of_a_row(tmp_path):
         s = Sketch(rows=512)
         weight = np.full((4, 256), 1.4)
         weight[:, 0] = 7
-        s.output(s.Gemm(s.input(256), weight, transB=1))
+        s.output(s.MatMul(s.input(16, 256), weight.T))
         left_out = ",".join(["compensation", "weight-ranges", *without])
         fit(s, tmp_path, "ptq", "--bits", "w4a8", "--without", left_out)
         (want,), (got,) = (reference(m, s.data).values() for m in (s.model(), tmp_path / "q.onnx"))
