@@ -45,7 +45,8 @@ static int64_t samples_to_score(const qy_job *job) {
     if (qy_job_is_quick(job)) return QY_CLAMP(calibrated / 16, FEWEST_SCORED, SCORED_FOR_SQNR);
     if (job->labels || (job->metric && job->metric->boxes) || qy_job_has_goal(job))
         return QY_CLAMP(asked, 32, SCORED_FOR_ACCURACY);
-    return QY_CLAMP(calibrated / 4, 32, SCORED_FOR_SQNR);
+    return QY_MIN(QY_CLAMP(calibrated / 4, 32, SCORED_FOR_SQNR),
+                  QY_MAX(qy_affordable(job->model), FEWEST_SCORED));
 }
 
 qy_status qy_choose_scored(const qy_job *job, const qy_fit *fit, qy_measurement *m,

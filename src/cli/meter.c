@@ -9,9 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define BAR_EVERY 0.1 // seconds
-#define LINE_EVERY 5.0
-#define FIRST_LINE 1.0 // a shorter phase leaves no line in a log
+#define BAR_EVERY 0.1  // seconds
+#define LINE_EVERY 1.5 // in a log
 #define WIDEST_BAR 30
 
 static double now(void) {
@@ -23,8 +22,9 @@ static double now(void) {
 meter meter_make(void) {
     const char *terminal = getenv("TERM");
     const bool dumb = terminal && strcmp(terminal, "dumb") == 0;
-    return (meter){.on_terminal = isatty(STDERR_FILENO) && !dumb,
-                   .next_showing = now() + BAR_EVERY};
+    const bool on_terminal = isatty(STDERR_FILENO) && !dumb;
+    return (meter){.on_terminal = on_terminal,
+                   .next_showing = now() + (on_terminal ? BAR_EVERY : LINE_EVERY)};
 }
 
 void meter_clear(meter *m) {
@@ -70,7 +70,6 @@ void meter_update(meter *m, const qy_progress_info *progress) {
         snprintf(m->phase, sizeof m->phase, "%s", progress->phase);
         m->first = progress->done;
         m->started = time;
-        if (!m->on_terminal) m->next_showing = fmax(m->next_showing, time + FIRST_LINE);
     }
     m->last = progress->done;
     if (time < m->next_showing) return;

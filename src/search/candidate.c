@@ -26,6 +26,16 @@ qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, q
     return qy_fit_calibrate(*out, err);
 }
 
+qy_status qy_candidate_sketch(const qy_job *job, const qy_search_result *choices, int64_t most,
+                              qy_arena *arena, qy_fit **out, qy_error *err) {
+    qy_job brief = *job;
+    brief.options.sketch = true;
+    brief.options.samples = QY_CLAMP(qy_affordable(job->model) * most / 128, most / 8, most);
+    if (job->options.samples)
+        brief.options.samples = QY_MIN(brief.options.samples, job->options.samples);
+    return qy_candidate_fit(&brief, choices, arena, out, err);
+}
+
 int64_t qy_samples_to_weigh(const qy_fit *fit) {
     return QY_CLAMP(qy_affordable(fit->graph) / 4, FEWEST_WEIGHED, MOST_WEIGHED);
 }

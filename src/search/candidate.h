@@ -9,6 +9,10 @@
 qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, qy_arena *arena,
                            qy_fit **out, qy_error *err);
 
+// The same, only as far as the ranges, on at most so many samples and on fewer of a large model.
+qy_status qy_candidate_sketch(const qy_job *job, const qy_search_result *choices, int64_t most,
+                              qy_arena *arena, qy_fit **out, qy_error *err);
+
 // How many samples a search estimates the costs of tensors on.
 int64_t qy_samples_to_weigh(const qy_fit *fit);
 

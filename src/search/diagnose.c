@@ -19,7 +19,8 @@ static allowance allowance_for(const qy_fit *fit) {
     const int64_t known = fit->samples.n_calibration;
     const bool hurries = fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train;
     const int64_t wanted = hurries ? QY_CLAMP(known / 128, 1, 32) : QY_CLAMP(known / 64, 2, 32);
-    return (allowance){hurries ? 3 : 5, QY_CLAMP(qy_affordable(fit->graph) / 32, 1, wanted)};
+    const int64_t affordable = qy_affordable(fit->graph) / 32;
+    return (allowance){hurries || affordable == 0 ? 3 : 5, QY_CLAMP(affordable, 1, wanted)};
 }
 
 // Leaves the costliest of a sorted list, with measured costs.
@@ -57,6 +58,22 @@ static qy_status name(const qy_plan *plan, const qy_quantizer *quantizer, qy_are
     return out->name && out->node ? QY_OK : qy_no_memory(err);
 }
 
+// Over the models of bench/accuracy.py, each effort takes about so many times the one below it.
+static qy_status advise_on_effort(const qy_fit *fit, qy_arena *arena, qy_diagnosis *out,
+                                  qy_error *err) {
+    const qy_effort effort = fit->job.options.effort;
+    if (effort == QY_EFFORT_BEST) return QY_OK;
+    const char *line =
+        qy_sprintf(arena, "%s; calibration took %.0f s here, and would take %s times that",
+                   effort == QY_EFFORT_FAST
+                       ? "--effort normal also corrects the weights"
+                       : "--effort best learns the rounding and the ranges, without labels",
+                   ceil(fit->seconds), effort == QY_EFFORT_FAST ? "2 to 10" : "3 to 30");
+    if (!line) return qy_no_memory(err);
+    QY_PUSH(out->advice, arena, err, line);
+    return QY_OK;
+}
+
 static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_diagnosis *out,
                         qy_error *err) {
     if (qy_decibels(whole) >= FINE_DB || out->costliest.count == 0) return QY_OK;
@@ -73,11 +90,7 @@ static qy_status advise(const qy_fit *fit, double whole, qy_arena *arena, qy_dia
     }
     if (fit->samples.n_calibration < 100)
         QY_PUSH(out->advice, arena, err, "calibrate on more samples; a few hundred are usual");
-    if (!options->train && options->effort == QY_EFFORT_FAST)
-        QY_PUSH(out->advice, arena, err, "--effort normal also corrects the weights");
-    else if (!options->train && options->effort == QY_EFFORT_NORMAL)
-        QY_PUSH(out->advice, arena, err,
-                "--effort best learns the rounding and the ranges, without labels");
+    if (!options->train) QY_TRY(advise_on_effort(fit, arena, out, err));
     if (!options->train)
         QY_PUSH(out->advice, arena, err,
                 "`quantry qat` trains the error away, with or without labels");

@@ -156,12 +156,9 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
     for (int end = 0; end < count && !in_end; end++) QY_TRY(find(c, c->job->model, end, &in_end));
     if (!in_end) return QY_OK;
 
-    qy_job brief = *c->job;
     qy_fit *fit;
-    brief.options.sketch = true;
-    brief.options.samples = QY_CLAMP(qy_affordable(brief.model) / 4, 2,
-                                     QY_MIN(qy_feed_samples(brief.feed), MOST_SAMPLES));
-    QY_TRY(qy_candidate_fit(&brief, &(qy_search_result){0}, c->scratch, &fit, c->err));
+    QY_TRY(qy_candidate_sketch(c->job, &(qy_search_result){0}, MOST_SAMPLES, c->scratch, &fit,
+                               c->err));
     QY_TRY(qy_estimate_costs(fit, qy_samples_to_weigh(fit), true, c->scratch, &c->costs, c->err));
     c->plan = fit->plan;
     QY_NEW(c->chosen, c->scratch, c->plan->graph->nodes.count, c->err);

@@ -12,7 +12,7 @@ enum { MOST_ELEMENTS = 1 << 22, MOST_BATCH = 8 };
 typedef struct {
     qy_columns columns;
     float *reach;
-    bool is_joined; // by a concat, so its columns may be in unlike units
+    bool is_joined;
 } probe;
 
 typedef struct {
@@ -194,8 +194,7 @@ static qy_status estimate(estimator *e, const qy_fit *fit, int64_t samples, bool
     QY_NEW(e->probes, scratch, e->judged.values.count, err);
     for (int i = 0; i < e->judged.values.count; i++) {
         QY_TRY(qy_columns_open(e->judged.values.at[i], scratch, &e->probes[i].columns, err));
-        qy_value *output = e->judged.values.at[i];
-        e->probes[i].is_joined = qy_input_behind(output, &qy_op_concat) != output;
+        e->probes[i].is_joined = qy_is_joined(e->judged.values.at[i]);
         QY_NEW(e->probes[i].reach, scratch, e->probes[i].columns.count, err);
     }
     QY_TRY(open_run(e, fit, QY_MIN(samples, fit->samples.n_calibration), scratch, err));

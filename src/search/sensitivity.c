@@ -30,8 +30,7 @@ qy_status qy_sensitivity_open(const qy_fit *fit, int64_t samples, qy_arena *aren
     QY_NEW(out->quantized, arena, plan->encodings.count, err);
     const int64_t known = fit->samples.n_calibration;
     samples = QY_MIN(samples, known);
-    QY_TRY(qy_output_error_open(&out->error, fit, known - samples, samples, arena, err));
-    return qy_output_error_start(&out->error, err);
+    return qy_output_error_open(&out->error, fit, known - samples, samples, arena, err);
 }
 
 qy_status qy_sensitivity_measure(qy_sensitivity *s, const qy_quantizer *first, int count,

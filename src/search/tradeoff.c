@@ -61,7 +61,7 @@ static void start_move(searcher *s) { s->n_moved = 0, s->mark++; }
 // Narrowing leaves the products alone.
 static void include(searcher *s, qy_site *site, bool to_wide) {
     if (!site || !site->is_free || site->is_wide == to_wide || site->mark == s->mark) return;
-    if (!to_wide && site->is_product) return;
+    if (!to_wide && (site->is_product || site->stays_wide)) return;
     site->mark = s->mark;
     s->move[s->n_moved++] = site;
 }

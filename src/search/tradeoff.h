@@ -12,6 +12,7 @@ typedef struct qy_site {
     const qy_node *node; // its first
     qy_widths narrow;
     bool is_product, is_free, is_wide; // only a free one may change
+    bool stays_wide;
     double macs, elements;
     QY_LIST(struct qy_link *) links; // the tensors that it makes or reads
     qy_sides smooth;                 // a result of the search

@@ -14,13 +14,9 @@ static qy_status measure(qy_job job, const qy_goal *goal, qy_arena *scratch, dou
     qy_fit *fit;
     qy_output_error error = {.on_logits = true};
     qy_error_ratios ratios;
-    job.options.sketch = true;
-    job.options.samples =
-        QY_CLAMP(qy_affordable(job.model) / 4, 2, QY_MIN(qy_feed_samples(job.feed), MOST_SAMPLES));
     if (goal->widen) QY_TRY(qy_widen_for_trial(&job, scratch, &choices, err));
-    QY_TRY(qy_candidate_fit(&job, &choices, scratch, &fit, err));
+    QY_TRY(qy_candidate_sketch(&job, &choices, MOST_SAMPLES, scratch, &fit, err));
     QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, scratch, err));
-    QY_TRY(qy_output_error_start(&error, err));
     QY_TRY(qy_output_error_measure(&error, &ratios, err));
     *out = ratios.mean;
     return QY_OK;

@@ -7,7 +7,7 @@
 #include "target/settings.h"
 
 #define SPARE_WEIGHT_BITS 0.5 // on average, where weights have fewer than 8
-enum { MOST_TRIAL_SAMPLES = 64, FEWEST_TRIAL_SAMPLES = 8 };
+enum { MOST_TRIAL_SAMPLES = 64 };
 
 typedef struct {
     const qy_job *job;
@@ -63,6 +63,25 @@ static qy_status add_site(widener *w, const qy_unit *unit) {
     site->is_wide = site->is_free ? !site->is_product : unit->widths.activations > 8;
     site->macs += site->is_product && node->op->macs ? (double)node->op->macs(node) : 0;
     site->elements += (double)qy_value_count(node->out[0]);
+    return QY_OK;
+}
+
+// What decodes boxes stays wide. An error there counts against the size of a box, which the
+// estimate does not know, and narrowing so few elements would save next to nothing.
+static qy_status keep_decoding_wide(widener *w) {
+    const qy_graph *graph = w->plan->graph;
+    bool *decodes; // by value id
+    QY_NEW(decodes, w->scratch, graph->values.count, w->err);
+    for (int i = 0; i < graph->outputs.count; i++)
+        decodes[graph->outputs.at[i].value->id] = qy_is_joined(graph->outputs.at[i].value);
+    for (const qy_node *node = graph->last; node; node = node->previous) {
+        bool leads_there = false;
+        for (int i = 0; i < node->n_out; i++) leads_there |= decodes[node->out[i]->id];
+        if (!leads_there || is_product(node)) continue;
+        for (int i = 0; i < node->n_in; i++)
+            if (node->in[i]) decodes[node->in[i]->id] = true;
+        if (site_of(w, node)) site_of(w, node)->stays_wide = true;
+    }
     return QY_OK;
 }
 
@@ -255,6 +274,7 @@ static qy_status start(widener *w, qy_search_result *out) {
     QY_TRY(qy_arena_defer(w->scratch, destroy_fit, plain, w->err));
     w->plan = plain->plan;
     for (int i = 0; i < w->plan->units.count; i++) QY_TRY(add_site(w, &w->plan->units.at[i]));
+    QY_TRY(keep_decoding_wide(w));
     QY_TRY(link_sites(w));
     for (int i = 0; i < w->model.links.count; i++) smooth_for_trial(w, w->model.links.at[i]);
     return write_choices(w, w->scratch, out);
@@ -275,14 +295,8 @@ qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
             job->warnings, err,
             "--widen auto has no effect: %s has nothing wider for this model than --bits gives",
             qy_rules_target(job->rules));
-    qy_job brief = *job;
     qy_fit *trial;
-    brief.options.sketch = true;
-    brief.options.samples =
-        QY_CLAMP(qy_affordable(job->model) / 2, FEWEST_TRIAL_SAMPLES, MOST_TRIAL_SAMPLES);
-    if (job->options.samples)
-        brief.options.samples = QY_MIN(brief.options.samples, job->options.samples);
-    QY_TRY(qy_candidate_fit(&brief, &first, scratch, &trial, err));
+    QY_TRY(qy_candidate_sketch(job, &first, MOST_TRIAL_SAMPLES, scratch, &trial, err));
     w.plan = trial->plan;
     QY_TRY(qy_estimate_costs(trial, qy_samples_to_weigh(trial), true, scratch, &w.costs, err));
     QY_TRY(link_sites(&w));
