@@ -24,7 +24,7 @@ def test_a_weight_that_only_reaches_later_outputs_is_trained(tmp_path):
     job = stream(s, tmp_path, s.Neg(s.input(4, name="before")), state)
     labels = -np.vstack([np.zeros(4), s.data["x"][:-1] @ wanted.T]).astype(np.float32)
     np.save(tmp_path / "y.npy", labels)
-    options = "--labels", tmp_path / "y.npy", "--loss", "mse", "--lr", 0.02, "--steps", 400
+    options = "--labels", tmp_path / "y.npy", "--loss", "mse", "--lr", 0.05, "--steps", 1000
     quantry(
         "qat", *job, *options, "--effort", "fast", "--ranges", "fixed", "-o", tmp_path / "q.onnx"
     )
