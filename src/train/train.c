@@ -142,7 +142,13 @@ static bool is_finite(const qy_trainer *trainer) {
     const qy_fit *fit = trainer->fit;
     float sum = 0;
     for (int i = 0; i < fit->plan->groups.count; i++)
-        sum += 0 * fit->plan->groups.at[i].qparams.scale;
+        sum += 0 * powf(fit->plan->groups.at[i].qparams.scale, 2);
+    // Squares, since a bias's scale is a product of two.
+    for (qy_encoding *e = fit->plan->encodings.at; e != QY_END(fit->plan->encodings); e++) {
+        qy_encoding_update(fit->plan, e);
+        for (size_t i = 0; i < e->n_scales; i++) sum += 0 * (e->scale[i] * e->scale[i]);
+        for (int64_t c = 0; c < e->channels; c++) sum += 0 * (e->gain[c] + e->bias[c]);
+    }
     int count;
     const qy_parameter *parameters = qy_run_parameters(trainer->run, &count);
     for (int i = 0; i < count; i++) {
