@@ -10,7 +10,9 @@
 #define PATIENCE 5 // seconds
 
 static bool is_one_of_several(void) {
-    // Open MPI's mpirun, and the launchers of MPICH's family.
+    // Open MPI's mpirun, and the launchers of MPICH's family. PMIx gives no size, but Slurm does.
+    const char *tasks = getenv("PMIX_RANK") ? getenv("SLURM_STEP_NUM_TASKS") : NULL;
+    if (tasks && strtol(tasks, NULL, 10) > 1) return true;
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         const char *size = getenv(sizes[i]);
