@@ -152,6 +152,8 @@ typedef struct {
 
 // WEIGHT_SCALES is qy_weight_scales_update, on a qy_weight_layout and qy_weight_arrays.
 
+#define QY_TINY_GAIN 1e-12f // a channel with less is not rounded
+
 // PACK_WEIGHT rounds a weight to code * scale / gain, or to its codes for int8 and bf16, and lays
 // it out for a convolution. UNPACK_WEIGHT_GRAD takes the gradient back through both.
 typedef struct {

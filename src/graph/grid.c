@@ -5,7 +5,7 @@
 
 // Products of two scales, and quotients of such products, must stay normal floats.
 #define FINEST_SCALE 0x1p-40
-#define WIDEST_RANGE 0x1p100
+#define WIDEST_RANGE 0x1p100F
 
 qy_format qy_format_make(int bits, bool is_signed, bool symmetric, bool narrow) {
     const int held = QY_MIN(bits, 32); // codes are int32_t, whatever holds them on the device
@@ -23,11 +23,11 @@ bool qy_format_equal(const qy_format *a, const qy_format *b) {
 }
 
 QY_PORTABLE static float usable_scale(const qy_format *format, double scale) {
-    return (float)fmax(scale, fmax(format->min_scale, FINEST_SCALE));
+    return (float)fmax(scale, fmax((double)format->min_scale, FINEST_SCALE));
 }
 
 QY_PORTABLE qy_qparams qy_choose_qparams(const qy_format *format, float lo, float hi) {
-    double below = fmin(fmax(-lo, 0), WIDEST_RANGE), above = fmin(fmax(hi, 0), WIDEST_RANGE);
+    double below = fminf(fmaxf(-lo, 0), WIDEST_RANGE), above = fminf(fmaxf(hi, 0), WIDEST_RANGE);
     // Any step holds a tensor of zeros. A tiny one would starve the bias that is scaled by it.
     if (below + above == 0) above = 1;
     if (format->symmetric) {

@@ -1,7 +1,6 @@
 // The fused fake quantization, and the BatchNorm around it.
+#include "backend/batch_norm.h"
 #include "backend/cpu/launch.h"
-
-static bool is_set(const bool *flag) { return flag && *flag; }
 
 static qy_fused_fake_quant pass_of(const qy_fake_quant_descriptor *d,
                                    const qy_fake_quant_operands *in) {
@@ -13,7 +12,7 @@ static qy_fused_fake_quant pass_of(const qy_fake_quant_descriptor *d,
         pass.terms[0] = (qy_byte_tensor){in->x_bytes, qy_group_rounding(in->x_group)};
         pass.terms[1] = (qy_byte_tensor){in->addend_bytes, qy_group_rounding(in->addend_group)};
     }
-    if (is_set(in->quantized)) pass.rounding = qy_group_rounding(in->group);
+    if (qy_is_set(in->quantized)) pass.rounding = qy_group_rounding(in->group);
     return pass;
 }
 
@@ -37,7 +36,7 @@ static qy_status fake_quant(const qy_cpu_call *call) {
 static qy_status fake_quant_grad(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_fake_quant_grad_arguments, a, call);
     const qy_fused_fake_quant pass = pass_of(call->descriptor, &a.in);
-    const bool is_final = !is_set(a.live);
+    const bool is_final = !qy_is_set(a.live);
     const qy_fused_fake_quant_grad grad = {
         .dx = is_final && a.dx_bf16 ? (qy_grad_out){.bf16 = a.dx_bf16} : (qy_grad_out){a.dx},
         .dy = a.dy,
@@ -64,76 +63,37 @@ static size_t norm_scratch(const void *descriptor, int threads) {
 static qy_status norm_statistics(const qy_cpu_call *call) {
     const qy_norm_descriptor *d = call->descriptor;
     QY_ARGUMENTS(qy_norm_arguments, a, call);
-    if (is_set(a.live)) call->kernels->moments(a.x, d->count, d->channels, a.sums, call->team);
+    if (qy_is_set(a.live)) call->kernels->moments(a.x, d->count, d->channels, a.sums, call->team);
     return QY_OK;
-}
-
-static void update_running(const qy_norm_descriptor *d, const qy_norm_arguments *a, size_t c,
-                           double mean, double variance) {
-    if (!d->biased) variance *= d->elements / (d->elements - 1);
-    a->mean[c] += d->momentum * (mean - a->mean[c]);
-    a->variance[c] += d->momentum * (variance - a->variance[c]);
 }
 
 static qy_status norm_coefficients(const qy_cpu_call *call) {
     const qy_norm_descriptor *d = call->descriptor;
     QY_ARGUMENTS(qy_norm_arguments, a, call);
-    const size_t n = d->channels;
-    for (size_t c = 0; c < n; c++) {
-        const double bias = a.bias ? a.bias[c] : 0;
-        double centre = a.mean[c] - bias, variance = a.variance[c];
-        if (is_set(a.live)) {
-            centre = a.sums[c] / d->elements;
-            variance = a.sums[n + c] / d->elements - centre * centre;
-            variance = variance < 0 ? 0 : variance;
-            update_running(d, &a, c, centre + bias, variance);
-        }
-        const double spread = variance + d->epsilon;
-        const float inverse_std = spread == 0 ? 0 : 1 / sqrt(spread),
-                    gain = a.gamma[c] * inverse_std;
-        a.coefficients[QY_CENTRE * n + c] = centre;
-        a.coefficients[QY_INVERSE_STD * n + c] = inverse_std;
-        a.coefficients[QY_GAIN * n + c] = gain;
-        a.coefficients[QY_OFFSET * n + c] = a.beta[c] - centre * gain;
-        a.coefficients[QY_GRAD_GAIN * n + c] = gain * (a.bf16_factors ? a.bf16_factors[c] : 1);
-    }
+    for (size_t c = 0; c < d->channels; c++) qy_norm_coefficients(d, &a, c);
     return QY_OK;
 }
 
 static qy_status norm_parameter_grad(const qy_cpu_call *call) {
-    const size_t n = ((const qy_norm_descriptor *)call->descriptor)->channels;
+    const qy_norm_descriptor *d = call->descriptor;
     QY_ARGUMENTS(qy_norm_arguments, a, call);
-    const double *plain = a.sums, *centred = a.sums + n;
-    for (size_t c = 0; c < n; c++) {
-        if (a.gamma_grad) a.gamma_grad[c] += centred[c] * a.coefficients[QY_INVERSE_STD * n + c];
-        if (a.beta_grad) a.beta_grad[c] += plain[c];
-        // The batch's mean takes away whatever the bias adds.
-        if (a.bias_grad && !is_set(a.live))
-            a.bias_grad[c] += plain[c] * a.coefficients[QY_GAIN * n + c];
-    }
+    for (size_t c = 0; c < d->channels; c++) qy_norm_parameter_grad(d, &a, c);
     return QY_OK;
 }
 
-// dx = gain * (dz - mean(dz) - (x - centre) * mean(dz * (x - centre)) / variance)
 static qy_status norm_input_grad(const qy_cpu_call *call) {
     const qy_norm_descriptor *d = call->descriptor;
     QY_ARGUMENTS(qy_norm_arguments, a, call);
-    if (!is_set(a.live)) return QY_OK;
+    if (!qy_is_set(a.live)) return QY_OK;
     const size_t n = d->channels, used = qy_fake_quant_scratch(d->count, n, call->team.threads);
     float *slope = (float *)((uint8_t *)call->team.scratch + used), *shift = slope + n;
-    const float *gain = a.coefficients + QY_GRAD_GAIN * n;
-    for (size_t c = 0; c < n; c++) {
-        const double share = -gain[c] / d->elements,
-                     inverse_std = a.coefficients[QY_INVERSE_STD * n + c];
-        shift[c] = share * a.sums[c];
-        slope[c] = share * a.sums[n + c] * inverse_std * inverse_std;
-    }
+    for (size_t c = 0; c < n; c++) qy_norm_input_terms(d, &a, c, slope + c, shift + c);
     const qy_norm_grad grad = {
         .count = d->count,
         .channels = n,
         .dz = a.dx,
         .x = a.x,
-        .gain = gain,
+        .gain = a.coefficients + QY_GRAD_GAIN * n,
         .centre = a.coefficients + QY_CENTRE * n,
         .slope = slope,
         .offset = shift,

@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "backend/cpu/launch.h"
+#include "backend/histogram_bins.h"
 
 // With 0 between them.
 static qy_range finite_extremes(const float *x, size_t count) {
@@ -13,29 +14,6 @@ static qy_range finite_extremes(const float *x, size_t count) {
         hi = finite > hi ? finite : hi;
     }
     return (qy_range){lo, hi};
-}
-
-// Merges 2^doublings bins into one, working outwards from 0 on each side.
-static void widen(qy_histogram *h, int doublings) {
-    const int half = h->n_bins / 2;
-    double *above = h->counts + half, *below = above - 1;
-    for (int i = 1; i < half; i++) {
-        const int merged = i >> QY_MIN(doublings, 30);
-        above[merged] += above[i];
-        below[-merged] += below[-i];
-        above[i] = below[-i] = 0;
-    }
-}
-
-// Makes room for values with these finite extremes, as far as they lie within `bounds`.
-static void cover(qy_histogram *h, qy_range extremes, qy_range bounds) {
-    h->lo = fminf(h->lo, fmaxf(extremes.lo, fminf(bounds.lo, 0)));
-    h->hi = fmaxf(h->hi, fminf(extremes.hi, fmaxf(bounds.hi, 0)));
-    const float largest = QY_CLAMP(fmaxf(-h->lo, h->hi), 0x1p-60f, 0x1p120f);
-    if (h->n_bins == 0 || largest < h->amax) return;
-    const float amax = ldexpf(1, ilogbf(largest) + 1);
-    if (h->amax > 0) widen(h, ilogbf(amax) - ilogbf(h->amax));
-    h->amax = amax;
 }
 
 // Without branches, since half of a ReLU's values are 0: what is left out goes to the spare bins in
@@ -78,8 +56,9 @@ static qy_status histogram(const qy_cpu_call *call) {
     const size_t count = QY_MIN(d->samples, (size_t)*a.valid) * d->count;
     qy_histogram h = *a.histogram;
     h.counts = a.counts;
-    cover(&h, isfinite(found.lo) && isfinite(found.hi) ? found : finite_extremes(a.x, count),
-          d->bounds);
+    qy_histogram_cover(
+        &h, isfinite(found.lo) && isfinite(found.hi) ? found : finite_extremes(a.x, count),
+        d->bounds);
     if (h.n_bins) count_values(&h, a.x, count, d->stride);
     h.counts = a.histogram->counts;
     *a.histogram = h;

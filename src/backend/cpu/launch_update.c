@@ -1,9 +1,7 @@
 // The kernels that move parameters and ranges.
 #include "backend/cpu/launch.h"
+#include "backend/updates.h"
 
-#define MOMENTUM 0.9f
-#define WEIGHT_DECAY 0.01f // AdamW's
-#define AVERAGING 0.01f
 enum { STRETCH = 4096 }; // elements that a thread takes at a time
 
 typedef struct {
@@ -15,15 +13,12 @@ static void descend(const optimizer_job *job, size_t start, size_t count, float 
     float *restrict x = job->a.x + start, *restrict mean = job->a.mean + start;
     const float *restrict grad = job->a.grad + start;
     if (!job->a.square) {
-        for (size_t i = 0; i < count; i++) {
-            mean[i] = MOMENTUM * mean[i] + grad[i] + 1e-30f; // never denormal
-            x[i] -= rate * mean[i];
-        }
+        for (size_t i = 0; i < count; i++) x[i] -= rate * qy_sgd_direction(grad[i], mean + i);
         return;
     }
     float *restrict square = job->a.square + start;
     const qy_adam adam = job->a.update->adam;
-    const float keep = job->d->decays ? 1 - rate * WEIGHT_DECAY : 1;
+    const float keep = job->d->decays ? 1 - rate * QY_WEIGHT_DECAY : 1;
     for (size_t i = 0; i < count; i++)
         x[i] = keep * x[i] - rate * qy_adam_direction(adam, grad[i], mean + i, square + i);
 }
@@ -47,9 +42,7 @@ static void descend_runs(const void *context, qy_part part) {
         const qy_weight_run run = qy_weight_run_at(&job->d->layout, (int64_t)index);
         const float step = qy_weight_step(job->a.gain, job->a.scale, run);
         if (step == 0) continue;
-        // Weights make up for the activations too, so they move as if they were as narrow as those.
-        const float widened = ldexpf(fabsf(step), job->d->spare_bits);
-        descend(job, run.start, run.count, u->rate * fminf(widened, 4 * *job->a.step));
+        descend(job, run.start, run.count, qy_rate_on_grid(job->d, &job->a, step));
         if (u->damping > 0)
             damp(job->a.x + run.start, run.count, step, job->d->layout.format,
                  u->rate * u->damping);
@@ -69,13 +62,6 @@ static qy_status optimizer(const qy_cpu_call *call) {
     return QY_OK;
 }
 
-// x^n for n below 32, without a loop that depends on n, so that callers vectorise.
-static float whole_power(float x, int n) {
-    float result = 1;
-    for (int bit = 0; bit < 5; bit++, x = x * x + 1e-7f * 1e-7f) result *= n >> bit & 1 ? x : 1;
-    return result;
-}
-
 static qy_status adaround(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_adaround_arguments, a, call);
     const qy_update u = *a.update;
@@ -84,75 +70,27 @@ static qy_status adaround(const qy_cpu_call *call) {
         const float unit = qy_weight_step(a.gain, a.scale, run);
         if (unit == 0) continue;
 #pragma omp simd
-        for (size_t i = run.start; i < run.start + run.count; i++) {
-            const float side = 2 * a.places[i] - 1;
-            const float outward =
-                2 * (float)u.sharpness * side * whole_power(fabsf(side), u.sharpness - 2);
-            const float slope = a.grad[i] * unit - u.penalty * outward;
-            const float up = qy_adam_direction(u.adam, slope, a.mean + i, a.square + i);
-            const float place = a.places[i] - u.rounding_rate * up;
-            a.places[i] = QY_CLAMP(place, 0, 1);
-            a.weight[i] = (a.below[i] + a.places[i]) * unit;
-        }
+        for (size_t i = run.start; i < run.start + run.count; i++) qy_adaround(&a, &u, i, unit);
     }
     return QY_OK;
-}
-
-// With L levels, scale = (hi - lo) / L and zero = lowest - lo / scale. The chain rule through both
-// leaves each end with the gradient of the values that it clips, and a share of the rounding
-// errors.
-static void learn_range(qy_group *group, const qy_group_trace *trace, qy_adam adam, float share,
-                        float *moments) {
-    if (group->format.symmetric) {
-        const float up = qy_adam_direction(adam, (float)trace->scale_grad * group->qparams.scale,
-                                           moments, moments + 1);
-        qy_group_set_range(group, group->lo * (1 - share * up), group->hi * (1 - share * up));
-        return;
-    }
-    const double scale = group->qparams.scale, width = (double)group->hi - group->lo;
-    const double levels = (double)group->format.hi - group->format.lo;
-    const double by_hi =
-        (trace->scale_grad + trace->zero_grad * group->lo / (scale * scale)) / levels;
-    const double by_lo = -by_hi - trace->zero_grad / scale;
-    const float hi_up = qy_adam_direction(adam, (float)(by_hi * width), moments, moments + 1);
-    const float lo_up = qy_adam_direction(adam, (float)(by_lo * width), moments + 2, moments + 3);
-    const float stride = share * (float)width;
-    qy_group_set_range(
-        group, group->lo < 0 ? fminf(group->lo - stride * lo_up, group->lo / 2) : group->lo,
-        group->hi > 0 ? fmaxf(group->hi - stride * hi_up, group->hi / 2) : group->hi);
 }
 
 static qy_status learn_ranges(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_ranges_arguments, a, call);
-    for (size_t i = 0; a.update->moves_ranges && i < *(const size_t *)call->descriptor; i++)
-        if (a.shares[i] > 0 && a.groups[i].lo < a.groups[i].hi)
-            learn_range(&a.groups[i], &a.traces[i], a.update->adam,
-                        a.update->range_rate * a.shares[i], a.moments + 4 * i);
+    for (size_t i = 0; i < *(const size_t *)call->descriptor; i++) qy_learn_range(&a, i);
     return QY_OK;
-}
-
-static float toward(float from, float to) {
-    return isfinite(to) ? from + AVERAGING * (to - from) : from;
 }
 
 static qy_status average_ranges(const qy_cpu_call *call) {
     QY_ARGUMENTS(qy_ranges_arguments, a, call);
-    for (size_t i = 0; a.update->moves_ranges && i < *(const size_t *)call->descriptor; i++) {
-        qy_group *group = &a.groups[i];
-        if (a.traces[i].lo > a.traces[i].hi) continue;
-        qy_group_set_range(group, toward(group->lo, fmaxf(a.traces[i].lo, group->floor)),
-                           toward(group->hi, fminf(a.traces[i].hi, group->ceiling)));
-    }
+    for (size_t i = 0; i < *(const size_t *)call->descriptor; i++) qy_average_range(&a, i);
     return QY_OK;
 }
 
 static qy_status learn_scales(const qy_cpu_call *call) {
     const qy_scales_descriptor *d = call->descriptor;
     QY_ARGUMENTS(qy_scales_arguments, a, call);
-    const float share = a.update->range_rate * d->share;
-    for (size_t i = 0; a.update->moves_ranges && i < d->count; i++)
-        a.amax[i] *= 1 - share * qy_adam_direction(a.update->adam, a.grads[i] * a.scale[i],
-                                                   a.moments + 2 * i, a.moments + 2 * i + 1);
+    for (size_t i = 0; i < d->count; i++) qy_learn_scale(d, &a, i);
     return QY_OK;
 }
 

@@ -80,7 +80,5 @@ typedef struct {
     float *by_run; // receives dL/dscale for each run, [channels][blocks]
 } qy_weight_grad;
 
-#define QY_TINY_GAIN 1e-12f
-
 // The scratch that a pass, its gradients or a tensor's moments may need.
 size_t qy_fake_quant_scratch(size_t count, size_t channels, int threads);
