@@ -42,9 +42,13 @@ def torchao(bits: int, output: str) -> None:
 
     top = 2 ** (bits - 1) - 1
     config = xnnpack.get_symmetric_quantization_config(True, weight_qmin=-top, weight_qmax=top)
-    quantizer = xnnpack.XNNPACKQuantizer().set_global(config)
-    model = prepare_pt2e(torch.export.load("float.pt2").module(), quantizer)
     samples = [tuple(map(torch.tensor, row.values())) for row in rows()]
+    quantizer = xnnpack.XNNPACKQuantizer()
+    if samples[0][0].is_floating_point():
+        quantizer.set_global(config)
+    else:  # it would quantize a mask's integer arithmetic, and fail
+        quantizer.set_operator_type(torch.ops.aten.linear.default, config)
+    model = prepare_pt2e(torch.export.load("float.pt2").module(), quantizer)
     with torch.no_grad():
         for sample in samples:
             model(*sample)
