@@ -16,13 +16,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_DEFAULT_SOURCE _XOPEN_SOURCE=700)
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-                    -Wno-missing-field-initializers -fno-math-errno -fno-trapping-math)
+set(on_host -Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-math-errno
+            -fno-trapping-math $<$<BOOL:${QUANTRY_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${on_host}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 # Clang says so when it leaves an `omp simd` loop scalar, as it must under the sanitizers.
-add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
-if(QUANTRY_WERROR)
-  add_compile_options(-Werror)
-endif()
+add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-pass-failed>)
 if(QUANTRY_SANITIZE)
   add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link
                       -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -36,7 +35,7 @@ pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET libzip zlib jansson yaml-0.1)
 
 # Everything below the command, with its internal headers in view. Tests link against this.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|backend/cuda)/")
+list(FILTER sources EXCLUDE REGEX "/src/cli/")
 add_library(quantry_core STATIC ${sources})
 target_include_directories(quantry_core PUBLIC include src)
 target_include_directories(quantry_core SYSTEM PUBLIC ${CMAKE_BINARY_DIR}/generated)

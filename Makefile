@@ -17,13 +17,13 @@ CLANG_PACKAGES := clang clang-format clang-tidy libclang-rt-dev libomp-dev
 
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING
 CHECKED := -DQUANTRY_TESTS=ON -DQUANTRY_WERROR=ON -DCMAKE_C_COMPILER_LAUNCHER=ccache
-SOURCES = $(shell find include src tests examples bench -name '*.[ch]')
+SOURCES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu*' -o -name '*.cpp')
 # Tests run side by side, so their threads must not spin while they wait.
 TESTING := QUANTRY=$(CURDIR)/build/quantry OMP_WAIT_POLICY=passive
 export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: build packages demo test test-torch test-stock test-devices test-aarch64 sanitize \
-	lint install deb wheel clean checked-build
+.PHONY: build packages demo test test-torch test-stock test-devices test-cuda test-aarch64 \
+	sanitize lint install deb wheel clean checked-build
 
 build:
 	$(CONFIGURE) -B build
@@ -65,6 +65,12 @@ test-devices: checked-build
 	$(TESTING) PYTHONPATH=tests $(VENDORS_VENV)/bin/python -m devices.sweep '^(?=rockchip).*'$(ROUTES)
 	$(TESTING) $(VENDORS_VENV)/bin/pytest tests/devices
 
+# On a GPU: each kernel and whole runs beside the CPU's, and the first under NVIDIA's checker too.
+test-cuda: checked-build
+	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH build/tests/backend_cuda
+	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH compute-sanitizer --error-exitcode 1 build/tests/backend_cuda
+	$(TESTING) CUDA_MODULE_FOLDER=$(CURDIR)/build $(VENV)/bin/pytest tests/backend/test_cuda_runs.py
+
 # The C tests again, cross-compiled and under qemu-user. Too slow for every change.
 test-aarch64:
 	tests/on-aarch64
@@ -72,7 +78,8 @@ test-aarch64:
 # The C tests, and a short seeded run of each fuzzer, under ASan and UBSan.
 sanitize: checked-build
 	tools/install-packages $(CLANG_PACKAGES)
-	$(CONFIGURE) -B build/san $(CHECKED) -DCMAKE_C_COMPILER=clang -DQUANTRY_SANITIZE=ON
+	$(CONFIGURE) -B build/san $(CHECKED) -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
+		-DQUANTRY_SANITIZE=ON
 	cmake --build build/san
 	$(TESTING) ctest --test-dir build/san -j $$(nproc) --output-on-failure
 	$(TESTING) PYTHON=$(VENV)/bin/python tools/fuzz -runs=$(FUZZ_RUNS)
@@ -81,8 +88,8 @@ lint: checked-build
 	tools/install-packages $(CLANG_PACKAGES)
 	tools/make-environment $(TORCH_VENV) tests/torch/requirements.txt
 	@clang-format --dry-run --Werror $(SOURCES)
-	run-clang-tidy -p build -quiet '^$(CURDIR)/(src|tests|examples|bench)/' >build/tidy.log 2>&1 || \
-		{ grep -A3 -E '(error|warning):' build/tidy.log; exit 1; }
+	run-clang-tidy -p build -quiet '^$(CURDIR)/(src|tests|examples|bench)/.*\.c(pp)?$$' \
+		>build/tidy.log 2>&1 || { grep -A3 -E '(error|warning):' build/tidy.log; exit 1; }
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy --python-executable $(TORCH_VENV)/bin/python

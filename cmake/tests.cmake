@@ -21,6 +21,19 @@ foreach(test ${tests})
   endif()
 endforeach()
 
+# The CUDA module's kernels, compiled for the host. On a GPU, `make test-cuda` takes the real module.
+if(NOT CMAKE_CROSSCOMPILING)
+  enable_language(CXX)
+  add_library(twin MODULE tests/backend/twin.cpp)
+  target_link_libraries(twin PRIVATE quantry_core)
+  target_compile_options(twin PRIVATE ${OpenMP_C_FLAGS})
+  set_target_properties(twin PROPERTIES CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden
+                        OUTPUT_NAME quantry-cuda LIBRARY_OUTPUT_DIRECTORY twin)
+  add_dependencies(backend_cuda twin)
+endif()
+set_tests_properties(backend_cuda PROPERTIES DISABLED ${CMAKE_CROSSCOMPILING}
+                     ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/twin)
+
 file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
 foreach(source ${fuzzers})
   get_filename_component(name ${source} NAME_WE)

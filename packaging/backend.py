@@ -35,6 +35,7 @@ def build_wheel(
         bare = Path(scratch, build.build_wheel(scratch, config_settings, metadata_directory))
         repaired = Path(scratch, "repaired")
         repair = [sys.executable, "-m", "auditwheel", "repair"]
+        repair += ["--exclude", "libcudnn*", "--exclude", "libcublas*"]
         subprocess.run([*repair, "--wheel-dir", str(repaired), str(bare)], check=True)
         (wheel,) = repaired.iterdir()
         finished = Path(wheel_directory, wheel.name).resolve()

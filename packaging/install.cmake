@@ -1,5 +1,5 @@
-# What is installed. `make install` takes the components "system" and "mpi", each of which is also
-# a .deb; the wheel takes "python". Every path in them is relative, so the tree can be moved.
+# What is installed. `make install` takes the components "system", "mpi" and "cuda"; the first two
+# are also a .deb each. The wheel takes "python". Every path in them is relative, so the tree can be moved.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -15,10 +15,14 @@ install(FILES LICENSE TYPE DOC RENAME copyright)
 set(CPACK_COMPONENTS_ALL system)
 if(TARGET quantry-mpi)
   install(TARGETS quantry-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/quantry COMPONENT mpi)
-  set_property(TARGET quantry APPEND
-               PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/quantry)
   list(APPEND CPACK_COMPONENTS_ALL mpi)
 endif()
+if(TARGET quantry-cuda)
+  install(TARGETS quantry-cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}/quantry COMPONENT cuda)
+  set_property(TARGET quantry-cuda PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+set_property(TARGET quantry PROPERTY INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/quantry)
+set_property(TARGET quantry_shared PROPERTY INSTALL_RPATH $ORIGIN/quantry)
 
 install(EXPORT quantry NAMESPACE quantry:: FILE quantry-config.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/quantry)
@@ -50,6 +54,12 @@ set(into_wheel DESTINATION quantry COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY python/quantry/ ${into_wheel} PATTERN __pycache__ EXCLUDE)
 install(TARGETS quantry RUNTIME ${into_wheel})
 install(PROGRAMS $<TARGET_FILE:quantry_shared> RENAME libquantry.so ${into_wheel})
+if(SKBUILD AND TARGET quantry-cuda) # NVIDIA's own wheels hold the libraries that it needs
+  install(TARGETS quantry-cuda LIBRARY ${into_wheel})
+  set_property(TARGET quantry PROPERTY INSTALL_RPATH $ORIGIN)
+  set_target_properties(quantry-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF INSTALL_RPATH
+                        "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
+endif()
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_DEB_COMPONENT_INSTALL ON)

@@ -26,6 +26,8 @@ qy_status qy_backend_load(qy_device_kind kind, const qy_backend **out, qy_error 
 qy_status qy_device_open(qy_device *device, qy_error *err) {
     static const qy_backend *const backends[] = {&qy_cpu_backend, &qy_deferred_backend};
     const char *wanted = getenv("QUANTRY_BACKEND");
+    if (!device->backend && wanted && strcmp(wanted, "cuda") == 0)
+        QY_TRY(qy_backend_load(QY_DEVICE_CUDA, &device->backend, err));
     for (size_t i = 0; !device->backend && i < QY_COUNT(backends); i++)
         if (!wanted || strcmp(wanted, backends[i]->name) == 0) device->backend = backends[i];
     if (device->backend) return device->backend->open(device, err);

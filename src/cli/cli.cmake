@@ -14,7 +14,7 @@ if(MPI_C_FOUND)
   target_include_directories(quantry-mpi PRIVATE include)
   target_link_libraries(quantry-mpi PRIVATE MPI::MPI_C)
   add_dependencies(quantry quantry-mpi)
-  set_property(TARGET quantry APPEND PROPERTY BUILD_RPATH $ORIGIN)
 endif()
+set_target_properties(quantry quantry_shared PROPERTIES BUILD_RPATH $ORIGIN) # for the modules
 
 include(packaging/install.cmake)

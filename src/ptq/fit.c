@@ -28,6 +28,7 @@ qy_run_config qy_fit_config(const qy_fit *fit, int batch) {
         .samples = batch,
         .threads = fit->job.options.threads,
         .backend = fit->job.options.backend,
+        .warnings = fit->job.warnings,
         .only_f32 = fit->job.options.only_f32,
     };
 }

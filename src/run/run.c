@@ -6,6 +6,21 @@
 
 #include "run/lowering.h"
 
+static qy_status name_fallbacks(const qy_run *run, qy_error *err) {
+    const qy_program *program = &run->program;
+    const qy_backend *backend = run->config.backend;
+    for (int i = 0; backend && i < program->drafts.count; i++) {
+        const qy_launch *launch = &program->drafts.at[i].launch;
+        if (launch->kernel != QY_KERNEL_REFERENCE ||
+            backend->supports(&run->device, launch->kernel, launch->descriptor))
+            continue;
+        QY_TRY(qy_warn(run->config.warnings, err,
+                       "--device %s runs some %s nodes on the CPU, and copies their tensors",
+                       backend->name, launch->node->op->name));
+    }
+    return QY_OK;
+}
+
 static qy_status prepare(qy_run *run, qy_error *err) {
     const qy_run_config *config = &run->config;
     run->device = (qy_device){config->backend, &run->arena, config->threads, config->kernels,
@@ -20,7 +35,8 @@ static qy_status prepare(qy_run *run, qy_error *err) {
         memset(run->quantized, true, (size_t)groups + encodings + 1);
     }
     qy_run_refresh(run);
-    return qy_lower(run, err);
+    QY_TRY(qy_lower(run, err));
+    return name_fallbacks(run, err);
 }
 
 qy_status qy_run_create(const qy_run_config *config, qy_run **out, qy_error *err) {

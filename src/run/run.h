@@ -6,6 +6,7 @@
 // qy_run_refresh, and its own come back by qy_run_sync.
 #pragma once
 
+#include "base/warnings.h"
 #include "plan/plan.h"
 #include "run/program.h"
 
@@ -63,7 +64,8 @@ typedef struct {
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
     // leave everything quantized, as must any other that promises to.
     bool only_f32, stays_quantized;
-    bool loose; // a float model's sums may carry a few times the usual rounding error
+    qy_warnings *warnings; // optional: hears of operators that `backend` leaves to the CPU
+    bool loose;            // a float model's sums may carry a few times the usual rounding error
     // The bytes of weights that may stay packed from pass to pass; 0 for the default. The others
     // are packed before each use, or not at all, so that a run holds no second copy of a large
     // model.

@@ -1,0 +1,200 @@
+// The fused pass and its gradient. A norm or a softmax first finds two numbers for each row, and
+// is then elementwise like the rest.
+#pragma once
+
+#include "backend/cuda/curves.cuh"
+#include "backend/cuda/moves.cuh"
+
+// u = (x - centre) * gain for a norm, and exp(x - centre) * gain for a softmax.
+struct row_terms {
+    float centre, gain;
+};
+
+struct pass {
+    qy_fake_quant_descriptor d;
+    qy_fake_quant_operands in;
+    const row_terms *rows;
+
+    DEVICE qy_rounding rounding() const {
+        return qy_is_set(in.quantized) ? rounding_of(in.group) : d.rounding;
+    }
+
+    DEVICE float other(size_t i) const {
+        const qy_prologue &p = d.prologue;
+        return in.other[i / (p.repeats * p.run) % p.runs * p.run + i % p.run];
+    }
+
+    DEVICE float u(size_t i, size_t row) const {
+        if (!in.x)
+            return code_in(in.x_bytes[i], in.x_group) * in.x_group->qparams.scale +
+                   code_in(in.addend_bytes[i], in.addend_group) * in.addend_group->qparams.scale;
+        const float x = in.x[i];
+        switch (d.prologue.kind) {
+        case QY_NO_PROLOGUE: break;
+        case QY_PROLOGUE_LAYER_NORM:
+        case QY_PROLOGUE_RMS_NORM: return (x - rows[row].centre) * rows[row].gain;
+        case QY_PROLOGUE_SOFTMAX: return expf(x - rows[row].centre) * rows[row].gain;
+        case QY_PROLOGUE_ADD: return x + other(i);
+        case QY_PROLOGUE_SUB: return x - other(i);
+        case QY_PROLOGUE_MUL: return x * other(i);
+        case QY_PROLOGUE_DIV: return x / other(i);
+        }
+        return x;
+    }
+
+    DEVICE curve_point a(float u_there, size_t i, size_t channel) const {
+        const float z =
+            fmaf(u_there, in.gain ? in.gain[channel] : 1, in.offset ? in.offset[channel] : 0);
+        return curve_at(d.activation, in.x && in.addend ? z + in.addend[i] : z);
+    }
+};
+
+static DEVICE row_terms terms_of(team t, const qy_prologue &p, const float *x, size_t length) {
+    if (p.kind == QY_PROLOGUE_SOFTMAX) {
+        const float top = sum_over<hull>(t, length, [&](size_t i) { return hull{x[i], x[i]}; }).hi;
+        const pair all = sum_over<pair>(t, length, [&](size_t i) {
+            return pair{expf(x[i] - top), 0};
+        });
+        return {top, float(1 / all.first)};
+    }
+    float mean = 0;
+    if (p.kind == QY_PROLOGUE_LAYER_NORM)
+        mean = sum_over<pair>(t, length, [&](size_t i) { return pair{x[i], 0}; }).first / length;
+    const pair squares = sum_over<pair>(t, length, [&](size_t i) {
+        return pair{(x[i] - mean) * (x[i] - mean), 0};
+    });
+    const float gain = 1 / sqrtf(float(squares.first / length) + p.epsilon);
+    return {mean, gain <= FLT_MAX ? gain : 0};
+}
+
+static size_t rows_of(const qy_fake_quant_descriptor &d) {
+    const bool has_rows = d.prologue.kind != QY_NO_PROLOGUE && d.prologue.kind < QY_PROLOGUE_ADD;
+    return has_rows && d.count ? d.count / d.channels : 0;
+}
+
+static pass begin_pass(call &c, const qy_fake_quant_operands &in) {
+    const qy_fake_quant_descriptor d = c.descriptor<qy_fake_quant_descriptor>();
+    const float *x = in.x;
+    row_terms *rows = c.scratch<row_terms>(rows_of(d));
+    c.teams(rows_of(d), d.channels, [=] DEVICE(size_t row, team t) {
+        const row_terms terms = terms_of(t, d.prologue, x + row * d.channels, d.channels);
+        if (t.lane == 0) rows[row] = terms;
+    });
+    return {d, in, rows};
+}
+
+static void fake_quant(call &c) {
+    const qy_fake_quant_arguments a = c.arguments<qy_fake_quant_arguments>();
+    const pass p = begin_pass(c, a.in);
+    const strands s(p.d.count, p.d.channels);
+    const size_t rows_apart = s.width / s.channels;
+    const auto walk = [=] DEVICE(size_t strand) {
+        const qy_rounding r = p.rounding();
+        const size_t channel = strand % s.channels;
+        hull seen = hull::nothing();
+        for (size_t i = strand, row = strand / s.channels; i < s.count;
+             i += s.width, row += rows_apart) {
+            float y = p.a(p.u(i, row), i, channel).value;
+            seen = seen + hull{y, y};
+            if (r.scale > 0) {
+                const float code = code_of(y, r);
+                if (a.y_bytes) a.y_bytes[i] = code - r.lo;
+                y = code * r.scale;
+            }
+            if (a.y) a.y[i] = y;
+        }
+        return seen;
+    };
+    if (!a.extremes && !a.trace) return c.each(s.width, walk);
+    sum_strands<hull>(c, s, walk, [=] DEVICE(hull seen) {
+        if (a.extremes) *a.extremes = {seen.lo, seen.hi};
+        if (!a.trace) return;
+        a.trace->lo = fminf(a.trace->lo, seen.lo);
+        a.trace->hi = fmaxf(a.trace->hi, seen.hi);
+    });
+}
+
+// Stores element i of dL/du, and takes it back through a prologue that is elementwise.
+static DEVICE void store_grad(const pass &p, const qy_fake_quant_grad_arguments &a, size_t i,
+                              float du, bool is_final) {
+    if (a.other_grad) a.other_grad[i] = du * p.in.x[i];
+    if (p.d.prologue.kind == QY_PROLOGUE_MUL) du *= p.other(i);
+    if (p.d.prologue.kind == QY_PROLOGUE_DIV) du = p.other(i) != 0 ? du / p.other(i) : 0;
+    if (is_final && a.dx_bf16)
+        a.dx_bf16[i] = to_bf16(du);
+    else if (a.dx)
+        a.dx[i] = du;
+}
+
+// In place, from du to dx:
+//     a norm:   dx = (du - mean(du) - u * mean(du * u)) / std, without mean(du) for RMS
+//     softmax:  dx = (du - sum(du * u)) * u
+static void finish_rows(const call &c, const pass p, float *dx) {
+    const size_t length = p.d.channels;
+    c.teams(rows_of(p.d), length, [=] DEVICE(size_t row, team t) {
+        float *d = dx + row * length;
+        const pair sums = sum_over<pair>(t, length, [&](size_t i) {
+            return pair{d[i], d[i] * p.u(row * length + i, row)};
+        });
+        const float mean = p.d.prologue.kind == QY_PROLOGUE_LAYER_NORM ? sums.first / length : 0;
+        const float along_u = sums.second, slope = along_u / length;
+        for (size_t i = t.lane; i < length; i += t.size) {
+            const float u = p.u(row * length + i, row);
+            d[i] = p.d.prologue.kind == QY_PROLOGUE_SOFTMAX
+                       ? (d[i] - along_u) * u
+                       : (d[i] - mean - u * slope) * p.rows[row].gain;
+        }
+    });
+}
+
+// The straight-through gradient, which passes where the rounded code needed no clamping.
+static void fake_quant_grad(call &c) {
+    const qy_fake_quant_grad_arguments a = c.arguments<qy_fake_quant_grad_arguments>();
+    const pass p = begin_pass(c, a.in);
+    const strands s(p.d.count, p.d.channels);
+    const size_t rows_apart = s.width / s.channels;
+    pair *parts = c.scratch<pair>(a.sums ? s.width : 0);
+    const auto walk = [=] DEVICE(size_t strand) {
+        const qy_rounding r = p.rounding();
+        const size_t channel = strand % s.channels;
+        const bool is_final = !qy_is_set(a.live);
+        const float factor = is_final && a.factors ? a.factors[channel] : 1;
+        const float centre = a.centre ? a.centre[channel] : 0;
+        float plain = 0, centred = 0, by_scale = 0, stopped = 0;
+        for (size_t i = strand, row = strand / s.channels; i < s.count;
+             i += s.width, row += rows_apart) {
+            const float u = p.u(i, row);
+            const curve_point at = p.a(u, i, channel);
+            float dz = a.dy[i] + (a.more_dy ? a.more_dy[i] : 0);
+            if (r.scale > 0) {
+                const float exact = at.value / r.scale,
+                            code = fminf(fmaxf(rintf(exact), r.lo), r.hi);
+                const bool inside = code == rintf(exact);
+                by_scale += dz * (inside ? code - exact : code);
+                stopped += inside ? 0 : dz;
+                dz = inside ? dz : 0;
+            }
+            dz *= at.slope;
+            plain += dz;
+            centred += dz * (u - centre);
+            store_grad(p, a, i, dz * factor, is_final);
+        }
+        if (a.sums) parts[strand] = {plain, centred};
+        return pair{by_scale, -r.scale * stopped};
+    };
+    if (a.trace)
+        sum_strands<pair>(c, s, walk, [=] DEVICE(pair sum) {
+            a.trace->scale_grad += sum.first;
+            a.trace->zero_grad += sum.second;
+        });
+    else
+        c.each(s.width, walk);
+    if (a.sums)
+        sum_by_channel(c, s, parts, [=] DEVICE(size_t channel, pair sum) {
+            a.sums[channel] = sum.first;
+            a.sums[s.channels + channel] = sum.second;
+            if (a.bias_grad) a.bias_grad[channel] += sum.first;
+            if (a.gain_grad) a.gain_grad[channel] += sum.second;
+        });
+    if (a.dx) finish_rows(c, p, a.dx);
+}

@@ -1,0 +1,115 @@
+"""Whole runs under --device cuda, beside the CPU's. Without a GPU, the module is its twin."""
+
+import os
+
+import numpy as np
+import pytest
+
+from support.builder import Sketch, reference
+from support.command import COMMAND, attempt, predict, quantry, sqnr_db
+from support.fitting import classifier, fit, transformer
+
+CUDA = "--device", "cuda"
+
+
+@pytest.fixture
+def module(monkeypatch):
+    folder = os.environ.get("CUDA_MODULE_FOLDER", COMMAND.parent / "twin")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+
+
+def moves_and_broadcasts():
+    s = Sketch(rows=32, batch=1)
+    x = s.Relu(s.conv(s.input(3, 9, 8), 8, strides=[2, 2], pads=[0, 0, 1, 1]))
+    x = s.Mul(x, s.Sigmoid(s.conv(s.GlobalAveragePool(x), 8, 1)))
+    left, right = s.Split(s.Resize(x, None, [1.0, 1, 2, 2]), axis=1, outputs=2)
+    left = s.Pad(s.Slice(left, [1], [7], [3]), [0, 0, 0, 1] * 2, 0.5)
+    x = s.DepthToSpace(
+        s.Concat(s.Sub(left, s.ReduceMean(right, axes=[1])), s.Neg(right), axis=1), blocksize=2
+    )
+    x = s.conv(
+        s.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]), 4, 2, transposed=True, strides=[2, 2]
+    )
+    return s.output(
+        s.Where(np.arange(14) % 3 > 0, x, s.Div(x, s.Add(s.Sigmoid(s.ReduceSum(x, [2])), 1.0)))
+    )
+
+
+def tokens():
+    s = Sketch(rows=64, batch=1)
+    table = s.random.normal(size=(32, 16))
+    x = s.Gather(table, s.input(6, lo=0, hi=32, dtype=np.int64))
+    x = s.LayerNormalization(s.MatMul(x, s.weights(16, 16)), np.ones(16), np.zeros(16))
+    return s.output(s.MatMul(x, table.T.copy()))
+
+
+MODELS = {
+    "classifier": lambda: classifier(64),
+    "transformer": lambda: transformer(True, rows=32, width=32, layers=1, loud=4.0),
+    "moves": moves_and_broadcasts,
+    "tokens": tokens,
+}
+QAT = "qat --bits w4a8 --effort fast --steps 40 --batch 8 --keep last"
+
+
+@pytest.mark.parametrize(
+    "model,line",
+    [
+        *((name, "ptq") for name in MODELS),
+        *((name, QAT) for name in MODELS),
+        ("classifier", "ptq --calibrator entropy --effort fast"),
+        ("classifier", f"{QAT} --bn train --ranges ema --optimizer sgd"),
+        ("transformer", "ptq --target qnn-htp --widen auto"),
+        ("transformer", "ptq --target qnn-htp --bits w4a16 --block-size 16"),
+        ("tokens", "ptq --bits w4a8 --effort best --without compensation"),
+        ("tokens", "qat --bits w4a8 --steps 40 --batch 8 --keep last"),
+    ],
+)
+def test_a_fit_is_as_good_as_on_the_cpu(tmp_path, module, model, line):
+    want, got = (fit(MODELS[model](), tmp_path, *line.split(), *device) for device in ((), CUDA))
+    assert got["db"] == pytest.approx(want["db"], abs=0.7)
+    losses = [[point["loss"] for point in r.get("curve", [])[1:]] for r in (got, want)]
+    np.testing.assert_allclose(*losses, rtol=0.1)
+
+
+def test_labels_give_the_same_loss(tmp_path, module):
+    s = classifier(64)
+    np.save(tmp_path / "y.npy", np.arange(64) % 4)
+    line = *QAT.split(), "--labels", tmp_path / "y.npy", "--lr", 0.01
+    want, got = (fit(s, tmp_path, *line, *device)["curve"][1:] for device in ((), CUDA))
+    np.testing.assert_allclose(*([point["loss"] for point in c] for c in (got, want)), rtol=0.02)
+
+
+@pytest.mark.parametrize("bits", ["w8a16", "w4a16 --block-size 16"])
+def test_a_written_model_runs_as_in_onnx_runtime(tmp_path, module, bits):
+    s = MODELS["transformer"]()
+    fit(s, tmp_path, "ptq", "--target", "qnn-htp", "--effort", "fast", "--bits", *bits.split())
+    path = tmp_path / "q.onnx"
+    assert sqnr_db(reference(path, s.data), predict(path, s.data, *CUDA)) > 60
+
+
+def test_a_checkpoint_moves_between_devices(tmp_path, module):
+    job = "qat", *classifier(64).write(tmp_path), "--checkpoint", tmp_path, "--resume"
+    first = quantry(*job, "--steps", 10, "-o", tmp_path / "q.onnx", *CUDA)
+    second = quantry(*job, "--steps", 20, "-o", tmp_path / "q.onnx")
+    assert second["curve"][:10] == first["curve"][:10] and second["steps"] == 20
+
+
+def test_what_stays_on_the_cpu_is_named(tmp_path, module):
+    s = Sketch()
+    result = fit(s.output(s.Softsign(s.linear(s.input(8), 8))), tmp_path, "ptq", *CUDA)
+    assert "softsign nodes on the CPU" in str(result["warnings"])
+
+
+def test_a_bad_token_names_its_node(tmp_path, module):
+    s = tokens()
+    s.data["in0"][5, 2] = 99
+    done = attempt("run", *s.write(tmp_path), *CUDA, "-o", tmp_path / "y.npz")
+    assert done.returncode == 2 and "node 'Gather_0'" in done.stderr
+
+
+def test_without_a_gpu_the_cause_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = attempt("ptq", *classifier(8).write(tmp_path), *CUDA, "-o", tmp_path / "q.onnx")
+    assert done.returncode == 2
+    assert "finds no GPU" in done.stderr or "cannot load its module" in done.stderr
