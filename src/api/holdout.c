@@ -29,6 +29,7 @@ static int64_t samples_to_hold_back(const qy_job *job) {
 static int64_t samples_to_cross_validate(const qy_job *job) {
     const int64_t count = qy_feed_samples(job->feed);
     const bool is_cheap = job->options.effort != QY_EFFORT_BEST &&
+                          4 * count <= qy_affordable(job->model) &&
                           qy_graph_weight_bytes(job->model) <= MOST_REFITTED_BYTES;
     return may_split(job) && is_cheap && count < PLENTY && count / 4 >= FEWEST_HELD ? count / 4 : 0;
 }

@@ -38,10 +38,13 @@ int qy_fit_threads(const qy_fit *fit) {
 }
 
 int64_t qy_affordable(const qy_graph *graph) {
-    const double work = 2e11; // multiply-accumulates: a few seconds of one core
+    const double work = 2e11;     // multiply-accumulates: a few seconds of one core
+    const double by_element = 40; // as many take as long as a trip through memory
     double each = 1;
-    for (const qy_node *node = graph->first; node; node = node->next)
-        each += node->op->macs ? (double)node->op->macs(node) : 0;
+    for (const qy_node *node = graph->first; node; node = node->next) {
+        if (node->op->macs) each += (double)node->op->macs(node);
+        if (!qy_has_trait(node, QY_VIEW)) each += by_element * (double)qy_value_count(node->out[0]);
+    }
     return (int64_t)(work / each);
 }
 

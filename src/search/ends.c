@@ -159,7 +159,8 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
     qy_fit *fit;
     QY_TRY(qy_candidate_sketch(c->job, &(qy_search_result){0}, MOST_SAMPLES, c->scratch, &fit,
                                c->err));
-    QY_TRY(qy_estimate_costs(fit, qy_samples_to_weigh(fit), true, c->scratch, &c->costs, c->err));
+    const int64_t samples = QY_CLAMP(qy_affordable(fit->graph) / 16, 2, MOST_SAMPLES);
+    QY_TRY(qy_estimate_costs(fit, samples, true, c->scratch, &c->costs, c->err));
     c->plan = fit->plan;
     QY_NEW(c->chosen, c->scratch, c->plan->graph->nodes.count, c->err);
     for (int end = 0; end < count; end++) {

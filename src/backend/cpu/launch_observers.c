@@ -93,17 +93,19 @@ static qy_status channel_stats(const qy_cpu_call *call) {
 }
 
 // A value beyond the group's bounds changes no output, whatever the gradient there may be.
-static double cost_on(qy_rounding grid, const qy_sensitivity_arguments *a, size_t count) {
+static float cost_on(qy_rounding grid, const qy_sensitivity_arguments *a, size_t first,
+                     size_t end) {
     const float lo = fmaxf(a->group->floor, -1e30f), hi = fminf(a->group->ceiling, 1e30f);
     const float *more = a->more_dy ? a->more_dy : a->dy, share = a->more_dy != NULL;
-    double sum = 0;
+    const float *values = a->y, *dy = a->dy;
+    float sum = 0;
 #pragma omp simd reduction(+ : sum)
-    for (size_t i = 0; i < count; i++) {
-        const float y = QY_CLAMP(a->y[i], lo, hi),
+    for (size_t i = first; i < end; i++) {
+        const float y = QY_CLAMP(values[i], lo, hi),
                     code = QY_CLAMP(y / grid.scale, grid.lo, grid.hi);
         const float error = ((code + 0x1.8p23f) - 0x1.8p23f) * grid.scale - y;
-        const float effect = error * (a->dy[i] + share * more[i]);
-        sum += fabsf(effect) < 1e18f ? effect * effect : 0;
+        const float effect = error * (dy[i] + share * more[i]);
+        sum += fabsf(effect) < 1e17f ? effect * effect : 0;
     }
     return sum;
 }
@@ -111,9 +113,14 @@ static double cost_on(qy_rounding grid, const qy_sensitivity_arguments *a, size_
 static qy_status sensitivity(const qy_cpu_call *call) {
     const size_t count = *(const size_t *)call->descriptor;
     QY_ARGUMENTS(qy_sensitivity_arguments, a, call);
-    a.cost->own += cost_on(qy_group_rounding(a.group), &a, count);
-    if (a.narrow)
-        a.cost->narrow += cost_on(qy_rounding_to(*a.narrow, &(qy_format){8, 0, 255}), &a, count);
+    enum { PIECE = 4096 }; // stays in the cache for both grids, and bounds a float sum's error
+    for (size_t first = 0; first < count; first += PIECE) {
+        const size_t end = QY_MIN(first + PIECE, count);
+        a.cost->own += cost_on(qy_group_rounding(a.group), &a, first, end);
+        if (a.narrow)
+            a.cost->narrow +=
+                cost_on(qy_rounding_to(*a.narrow, &(qy_format){8, 0, 255}), &a, first, end);
+    }
     return QY_OK;
 }
 

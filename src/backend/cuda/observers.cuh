@@ -79,7 +79,7 @@ static void channel_stats(call &c) {
 
 static DEVICE float cost_on(qy_rounding grid, float y, float dy) {
     const float effect = (code_of(y, grid) * grid.scale - y) * dy;
-    return fabsf(effect) < 1e18f ? effect * effect : 0;
+    return fabsf(effect) < 1e17f ? effect * effect : 0;
 }
 
 // A value beyond the group's bounds changes no output, whatever the gradient there may be.
