@@ -94,6 +94,7 @@ static qy_status read_by_guessing(const qy_file_format *format, qy_bytes bytes,
     guess g = {sizes[0], false};
     qy_read_options guessing = *options;
     guessing.shape_inputs = guess_sizes;
+    guessing.has_samples = NULL; // data would have given the sizes
     guessing.context = &g;
     const qy_status first = read_as(format, bytes, &guessing, allocator, out, err);
     if (first == QY_OK || first == QY_OUT_OF_MEMORY || !g.mattered) return first;
