@@ -67,6 +67,12 @@ typedef struct {
     int output, input;
 } qy_feedback;
 
+static inline bool qy_feeds_back(const qy_feedback *feedback, int count, int output) {
+    for (int i = 0; i < count; i++)
+        if (feedback[i].output == output) return true;
+    return false;
+}
+
 typedef struct {
     const qy_rules *rules;
     const qy_choice *choices;

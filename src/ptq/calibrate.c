@@ -17,6 +17,7 @@
 #include "ptq/equalization.h"
 #include "ptq/gptq.h"
 #include "ptq/judge.h"
+#include "ptq/states.h"
 
 enum {
     FEWEST_MEASURED = 32,
@@ -94,7 +95,7 @@ static qy_status clip_and_correct(void *context, qy_arena *scratch, qy_error *er
 
 static void restore_operand(const qy_fit *fit, const qy_node *node, int operand) {
     const qy_value *now = node ? node->in[operand] : NULL;
-    if (!qy_is_private(now)) return;
+    if (!now || !qy_is_private(now)) return;
     const qy_value *then = fit->original->values.at[now->id];
     memcpy(now->data, then->data, qy_sample_size(now));
     qy_page_out(now);
@@ -221,7 +222,7 @@ static qy_status open_hessians(const qy_fit *fit, qy_arena *arena, qy_hessian **
 static qy_status calibrate(qy_fit *fit, qy_arena *scratch, qy_error *err) {
     const bool fast = fit->job.options.effort == QY_EFFORT_FAST;
     const bool refines = !fast && !fit->job.options.sketch;
-    QY_TRY(qy_samples_prepare(&fit->samples, err));
+    QY_TRY(qy_prepare_states(fit, err));
     calibration c = {fit, .observer = observer_of(fit)};
     if (!fast && qy_uses(fit, QY_EQUALIZATION)) QY_TRY(equalize(&c, err));
     if (refines && !rounds_in_turn(fit))

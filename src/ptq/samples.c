@@ -1,14 +1,12 @@
 #include "ptq/samples.h"
 
-#include <string.h>
-
 #include "base/random.h"
 #include "score/runner.h"
 
 #define MOST_HELD 1024
 #define MOST_STATE_BYTES ((size_t)1 << 30)
 
-static size_t state_size(const qy_job *job, int feedback) {
+size_t qy_state_size(const qy_job *job, int feedback) {
     return qy_sample_size(job->model->inputs.at[job->feedback[feedback].input].value);
 }
 
@@ -16,7 +14,7 @@ static size_t state_size(const qy_job *job, int feedback) {
 // a long recording is used.
 static qy_status limit_to_states(const qy_job *job, int64_t *count, qy_error *err) {
     size_t bytes = 0;
-    for (int i = 0; i < job->n_feedback; i++) bytes += state_size(job, i);
+    for (int i = 0; i < job->n_feedback; i++) bytes += qy_state_size(job, i);
     if (bytes == 0) return QY_OK;
     if (!job->options.train) *count = QY_MIN(*count, 8 * job->options.samples);
     const int64_t fitting = (int64_t)QY_MAX(MOST_STATE_BYTES / bytes, 1);
@@ -28,7 +26,7 @@ static qy_status limit_to_states(const qy_job *job, int64_t *count, qy_error *er
 }
 
 qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, qy_error *err) {
-    *out = (qy_samples){job, arena, .count = job->feed ? qy_feed_samples(job->feed) : 0};
+    *out = (qy_samples){job, .count = job->feed ? qy_feed_samples(job->feed) : 0};
     QY_TRY(limit_to_states(job, &out->count, err));
     out->n_calibration = QY_MIN(out->count, job->options.samples);
     if (job->options.train && job->options.keep == QY_KEEP_BEST && out->count > 1)
@@ -43,42 +41,6 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
     qy_shuffle(&random, out->order, mixed);
     qy_shuffle(&random, out->order + mixed, out->count - mixed);
     return QY_OK;
-}
-
-static qy_status stream_states(qy_samples *s, qy_arena *scratch, qy_error *err) {
-    const qy_job *job = s->job;
-    const qy_trial trial = {.feed = job->feed,
-                            .count = s->count,
-                            .feedback = job->feedback,
-                            .n_feedback = job->n_feedback,
-                            .threads = job->options.threads,
-                            .backend = job->options.backend,
-                            .progress = job->progress};
-    qy_cached_input *cached;
-    uint8_t **states;
-    QY_NEW(cached, s->arena, job->model->inputs.count, err);
-    QY_NEW(states, scratch, job->n_feedback, err);
-    for (int i = 0; i < job->n_feedback; i++) {
-        QY_NEW(states[i], s->arena, (size_t)s->count * state_size(job, i), err);
-        cached[job->feedback[i].input] = (qy_cached_input){states[i], state_size(job, i)};
-    }
-    qy_runner runner = {job->model, &trial, .batches.phase = "streaming"};
-    QY_TRY(qy_runner_open(&runner, scratch, err));
-    while (qy_runner_next(&runner, err))
-        for (int i = 0; i < job->n_feedback; i++)
-            memcpy(states[i] + (size_t)runner.batches.done * state_size(job, i),
-                   runner.batches.inputs[job->feedback[i].input], state_size(job, i));
-    QY_TRY(runner.batches.status);
-    s->source.cached = cached;
-    return QY_OK;
-}
-
-qy_status qy_samples_prepare(qy_samples *s, qy_error *err) {
-    if (!s->job->n_feedback || s->source.cached) return QY_OK;
-    qy_arena scratch = qy_arena_make(s->arena->allocator);
-    const qy_status status = stream_states(s, &scratch, err);
-    qy_arena_destroy(&scratch);
-    return status;
 }
 
 qy_batches qy_samples_batches(const qy_samples *s, int64_t first, int64_t count, int size,

@@ -11,15 +11,14 @@
 
 typedef struct {
     const qy_job *job;
-    qy_arena *arena;
     int64_t *order;
     int64_t count, n_calibration;
     int64_t n_judging;
     int64_t n_held;          // out of training, to choose the best step by
-    qy_sample_source source; // see qy_samples_prepare
+    qy_sample_source source; // see qy_prepare_states
 } qy_samples;
 
-// Reads nothing yet. Borrows the job and the arena.
+// Reads nothing yet. Borrows the job.
 qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, qy_error *err);
 
 // How many of the first samples weights may be fitted to.
@@ -27,9 +26,7 @@ static inline int64_t qy_samples_fittable(const qy_samples *samples) {
     return QY_MIN(samples->n_calibration - samples->n_judging, samples->count - samples->n_held);
 }
 
-// Completes `source` on the first call. A streaming model's samples then have the state that the
-// float model had before each.
-qy_status qy_samples_prepare(qy_samples *samples, qy_error *err);
+size_t qy_state_size(const qy_job *job, int feedback); // in bytes
 
 // For prepared samples: those from place `first` in their order on, read into a run's inputs.
 qy_batches qy_samples_batches(const qy_samples *samples, int64_t first, int64_t count, int size,

@@ -33,10 +33,10 @@ static qy_status warn_if_not_quantized(qy_report *report, qy_error *err) {
 }
 
 static const qy_port_row *worst_output(const qy_report *report) {
-    const qy_port_row *worst = report->outputs.at;
-    for (int i = 1; i < report->outputs.count; i++)
-        if (report->outputs.at[i].sqnr_db < worst->sqnr_db) worst = &report->outputs.at[i];
-    return worst;
+    for (int i = 0; i < report->outputs.count; i++)
+        if (report->outputs.at[i].sqnr_db == report->figures[QY_SQNR_DB])
+            return &report->outputs.at[i];
+    return report->outputs.at;
 }
 
 // Sets `symptom` to what shows the collapse, or leaves it empty. The accuracy and the agreement are

@@ -19,9 +19,7 @@ qy_status qy_tally_finish(qy_tally *tally, qy_metric_score *out, qy_error *err) 
 }
 
 bool qy_tally_is_state(const qy_tally *tally, int output) {
-    for (int i = 0; i < tally->n_feedback; i++)
-        if (tally->feedback[i].output == output) return true;
-    return false;
+    return qy_feeds_back(tally->feedback, tally->n_feedback, output);
 }
 
 int qy_tally_main_output(const qy_tally *tally) {

@@ -14,6 +14,7 @@ typedef struct {
     qy_trial theirs; // the reference's
     bool compares;
     qy_noise *noise;     // by output
+    float (*peaks)[2];   // by feedback and side
     qy_columns *columns; // by output, of the reference; NULL unless they are checked
     // One sample: by side and output, as floats in the model's layout, and room to convert them.
     const float **outputs[2];
@@ -112,6 +113,12 @@ static qy_status tally_sample(scorer *s, int position, qy_error *err) {
         else
             qy_noise_add(&s->noise[i], want[i], got[i], qy_value_count(model->outputs.at[i].value));
     }
+    for (int i = 0; s->compares && i < s->model.trial->n_feedback; i++) {
+        const int output = s->model.trial->feedback[i].output;
+        for (int side = QY_OURS; side <= QY_FLOAT; side++)
+            for (size_t k = qy_value_count(model->outputs.at[output].value); k-- > 0;)
+                s->peaks[i][side] = fmaxf(s->peaks[i][side], fabsf(s->outputs[side][output][k]));
+    }
     if (s->classes.classes) count_classes(s, position, got[0], want[0]);
     return s->tally.metric ? show_to_metric(s, position, err) : QY_OK;
 }
@@ -195,6 +202,7 @@ static qy_status open_scorer(scorer *s, const qy_graph *model, const qy_graph *r
                              qy_error *err) {
     QY_TRY(open_tally(model, reference != NULL, trial, scratch, &s->tally, err));
     QY_NEW(s->noise, scratch, model->outputs.count, err);
+    QY_NEW(s->peaks, scratch, trial->n_feedback, err);
     QY_TRY(qy_find_rankings(model, scratch, &s->rankings, err));
     s->model = (qy_runner){model, trial, .batches.phase = "scoring"};
     QY_TRY(qy_runner_open(&s->model, scratch, err));
@@ -230,6 +238,17 @@ static double share(int64_t part, int64_t whole) {
     return whole ? (double)part / (double)whole : NAN;
 }
 
+// A state whose range is cut differs from the float model's by design. Any harm that this does
+// shows in the outputs that are no states.
+static bool is_cut_state(const scorer *s, int output) {
+    const qy_trial *trial = s->model.trial;
+    if (trial->n_feedback >= s->model.model->outputs.count) return false;
+    for (int i = 0; i < trial->n_feedback; i++)
+        if (trial->feedback[i].output == output)
+            return s->peaks[i][QY_FLOAT] > 2 * s->peaks[i][QY_OURS];
+    return false;
+}
+
 static qy_status sum_up(scorer *s, qy_arena *arena, qy_score *out, qy_error *err) {
     *out = (qy_score){
         .accuracy = share(s->right, s->labelled),
@@ -241,7 +260,7 @@ static qy_status sum_up(scorer *s, qy_arena *arena, qy_score *out, qy_error *err
     QY_NEW(out->output_sqnr_db, arena, outputs, err);
     for (int i = 0; i < outputs; i++) {
         out->output_sqnr_db[i] = s->compares ? qy_decibels(qy_noise_ratio(&s->noise[i])) : NAN;
-        if (s->model.model->outputs.at[i].variable) continue;
+        if (s->model.model->outputs.at[i].variable || is_cut_state(s, i)) continue;
         out->sqnr_db = fmin(out->sqnr_db, out->output_sqnr_db[i]);
     }
     out->drop = 100 * (s->labelled ? out->reference_accuracy - out->accuracy : 1 - out->agreement);
@@ -255,9 +274,7 @@ static qy_status sum_up(scorer *s, qy_arena *arena, qy_score *out, qy_error *err
 static qy_status check_columns(const scorer *s, const qy_trial *trial, qy_error *err) {
     const qy_graph *model = s->model.model;
     for (int i = 0; s->columns && i < model->outputs.count; i++) {
-        bool is_state = false;
-        for (int k = 0; k < trial->n_feedback; k++) is_state |= trial->feedback[k].output == i;
-        if (!is_state)
+        if (!qy_feeds_back(trial->feedback, trial->n_feedback, i))
             QY_TRY(qy_columns_warn(&s->columns[i], &model->outputs.at[i], trial->warnings, err));
     }
     return QY_OK;

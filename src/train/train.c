@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "ptq/fit_score.h"
+#include "ptq/states.h"
 #include "train/augment.h"
 #include "train/exchange.h"
 #include "train/resume.h"
@@ -282,7 +283,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
 // Calibration comes first, unless a checkpoint replaces it: the optimizer scales by its ranges.
 static qy_status open_loop(loop *l, qy_arena *scratch, qy_error *err) {
     qy_fit *fit = l->fit;
-    QY_TRY(qy_samples_prepare(&fit->samples, err));
+    QY_TRY(qy_prepare_states(fit, err));
     QY_TRY(qy_resume_fit(fit, scratch, &l->schedule, &l->resumer, err));
     QY_TRY(qy_augmenter_create(fit, scratch, &l->augmenter, err));
     QY_TRY(qy_loss_create(fit, l->schedule.share, scratch, &l->loss, err));
