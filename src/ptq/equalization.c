@@ -181,7 +181,7 @@ static qy_status pass_gains(const model *m, const qy_node *node, qy_arena *scrat
         float *gains;
         QY_NEW(gains, scratch, channels, err);
         for (int64_t c = 0; c < channels; c++)
-            gains[c] = ((const float *)node->in[i]->data)[c] * (at->gains ? at->gains[c] : 1);
+            gains[c] = ((const float *)node->in[i]->data)[c] * at->gains[c];
         at->gains = gains;
     }
     return QY_OK;
@@ -192,7 +192,10 @@ static qy_status pass_gains(const model *m, const qy_node *node, qy_arena *scrat
 static qy_status describe_beyond(model *m, const qy_value *factor, qy_arena *scratch,
                                  qy_error *err) {
     enum { MOST_REACHED = 16 };
-    reached all[MOST_REACHED] = {0};
+    float *ones;
+    QY_NEW(ones, scratch, m->region->channels, err);
+    for (int64_t c = 0; c < m->region->channels; c++) ones[c] = 1;
+    reached all[MOST_REACHED] = {{.gains = ones}};
     int count = 1, layers = 0;
     QY_TRY(pass_gains(m, factor->uses->node, scratch, all, err));
     for (int i = 0; i < count; i++) {
