@@ -136,6 +136,40 @@ static qy_status plan_and_rehearse(const qy_job *job, qy_fit **fit, qy_error *er
     return status;
 }
 
+static qy_status name_goal(qy_job *job, qy_error *err) {
+    const qy_goal *goal = &job->task->goal;
+    job->goal = goal->widen ? "widen auto"
+                            : qy_sprintf(job->arena, "min-sqnr %g max-drop %g max-size %" PRId64,
+                                         goal->min_sqnr_db, goal->max_drop, goal->max_size);
+    return job->goal ? QY_OK : qy_no_memory(err);
+}
+
+static qy_status choose_float_ends(qy_job *job, bool searches, qy_error *err) {
+    qy_search_result ends = {0};
+    qy_file_formats formats;
+    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
+    const bool has_float_ports =
+        job->task->io == QY_PORTS_FLOAT || !qy_includes_format(&formats, &qy_tflite_format);
+    QY_TRY(qy_choose_float_ends(job, has_float_ports, searches, &ends, err));
+    return qy_add_choices(job, &ends, job->arena, err);
+}
+
+// Float ends, rotation and widths are chosen by measurement, and any of them needs a new plan.
+static qy_status revise_plan(qy_job *job, qy_fit **fit, qy_error *err) {
+    const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
+    if (searches) QY_TRY(name_goal(job, err));
+    QY_TRY(choose_float_ends(job, searches, err));
+    QY_TRY(qy_choose_rotation(job, &job->task->goal, err));
+    if (!searches && !job->rotates && !job->n_choices) return QY_OK;
+    qy_fit_destroy(*fit);
+    *fit = NULL;
+    qy_search_result found = {0};
+    if (searches) QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
+    QY_TRY(qy_add_choices(job, &found, job->arena, err));
+    job->goal_met = found.met;
+    return plan_and_rehearse(job, fit, err);
+}
+
 qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     *fit = NULL;
     QY_TRY(qy_job_open(job, err));
@@ -150,27 +184,5 @@ qy_status qy_job_start(qy_job *job, qy_fit **fit, qy_error *err) {
     QY_TRY(plan_and_rehearse(job, fit, err));
     QY_TRY(qy_fit_further_graphs(job, *fit, NULL, err));
     QY_TRY(check_eval_data(job, err));
-    const bool searches = qy_job_has_goal(job) || job->task->goal.widen;
-    const qy_goal *goal = &job->task->goal;
-    if (searches)
-        job->goal = goal->widen
-                        ? "widen auto"
-                        : qy_sprintf(job->arena, "min-sqnr %g max-drop %g max-size %" PRId64,
-                                     goal->min_sqnr_db, goal->max_drop, goal->max_size);
-    if (searches && !job->goal) return qy_no_memory(err);
-    qy_search_result ends = {0}, found = {0};
-    qy_file_formats formats;
-    QY_TRY(qy_list_formats(job->task, job->arena, &formats, err));
-    const bool has_float_ports =
-        job->task->io == QY_PORTS_FLOAT || !qy_includes_format(&formats, &qy_tflite_format);
-    QY_TRY(qy_choose_float_ends(job, has_float_ports, searches, &ends, err));
-    QY_TRY(qy_add_choices(job, &ends, job->arena, err));
-    QY_TRY(qy_choose_rotation(job, &job->task->goal, err));
-    if (!searches && !job->rotates && !job->n_choices) return QY_OK;
-    qy_fit_destroy(*fit);
-    *fit = NULL;
-    if (searches) QY_TRY(qy_search(job, &job->task->goal, job->arena, &found, err));
-    QY_TRY(qy_add_choices(job, &found, job->arena, err));
-    job->goal_met = found.met;
-    return plan_and_rehearse(job, fit, err);
+    return revise_plan(job, fit, err);
 }

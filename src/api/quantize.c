@@ -33,7 +33,8 @@ qy_status qy_job_conclude(const qy_job *job, qy_fit *fit, const qy_history *hist
     result->writing.dialect = qy_rules_dialect(job->rules);
     QY_TRY(qy_list_formats(job->task, &result->arena, &result->formats, err));
     report->has_goal = qy_job_has_goal(job);
-    report->widened = job->n_choices > 0 && job->choices[0].widths.activations; // floats come last
+    for (int i = 0; i < job->n_choices; i++)
+        report->widened |= job->choices[i].widths.activations != 0; // 0 is a float end
     report->goal_met = job->goal_met;
     if (job->options.train) {
         report->figures[QY_RANKS] = QY_MAX(job->ranks.count, 1);
