@@ -28,7 +28,7 @@ MOST_HELD_OUT = 1024
 OWN_KEYWORDS = ("example_inputs", "progress")
 LABELS_IN_MESSAGES = {"labels": "the given labels", "eval_labels": "the eval labels"}
 VERIFIED_KEYWORDS = (
-    *("target", "threads", "outputs", "split_outputs", "scale", "mean", "std"),
+    *("target", "threads", "outputs", "split_outputs", "state", "scale", "mean", "std"),
     *("resize", "crop", "letterbox", "keep_depth", "bgr", "sample_rate", "length", "mono"),
 )
 IN_MEMORY_KEYWORDS = ("against", "labels", "eval", "eval_labels")

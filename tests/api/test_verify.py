@@ -80,3 +80,17 @@ def test_labels_may_be_one_hot_and_a_cut_model_is_compared_where_it_was_cut(tmp_
     for wrong in tmp_path / "none.npy", np.zeros(3):
         with pytest.raises(quantry.InputError, match="class"):
             quantry.verify(path, s.data, labels=wrong, **quiet)
+
+
+def test_a_stream_is_verified_on_the_states_that_it_reaches(tmp_path):
+    s = Sketch(rows=40, batch=1)
+    state = s.Tanh(s.Add(s.linear(s.input(4, name="x"), 8), s.linear(s.input(8, name="h"), 8)))
+    model = s.output(s.linear(state, 3), state).model()
+    options = {"state": {state: "h"}, "bits": "w8a16", "output": tmp_path / "q.onnx"}
+    result = quantry.ptq(model, {"x": s.data["x"]}, **options, **QUIET)
+    assert result.verify(samples=40).device_sqnr_db == pytest.approx(result.sqnr_db, abs=1)
+    np.save(tmp_path / "x.npy", s.data["x"])
+    done = command(
+        tmp_path / "q.onnx", "--data", tmp_path / "x.npy", f"--state={state}=h", "--json"
+    )
+    assert json.loads(done.stdout)["match_db"] > 60

@@ -109,7 +109,9 @@ def verify(model: o.PathLike, data: o.Data, **options: Unpack[o.VerifyOptions]) 
         [port for port in placed.details[side] if not port.get("variable")]
         for side in ("inputs", "outputs")
     )
-    inputs = _commands.run(path, data, **reading, outputs=[port["name"] for port in ports])
+    # A stream needs its outputs too, and then each call gets the state that Quantry had reached.
+    shown = [*ports, *results] if "state" in reading else ports
+    inputs = _commands.run(path, data, **reading, outputs=[port["name"] for port in shown])
     outcome = tool.run(path, judged, split(inputs, ports))
 
     figures: dict[str, Any] = {"samples": 0}

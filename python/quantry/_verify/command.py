@@ -26,6 +26,7 @@ def parser() -> argparse.ArgumentParser:
     add("--against", metavar="FILE", help="the float model to compare with")
     add("--outputs", metavar="NAME,...", help="where the float model was cut")
     add("--split-outputs", action="store_true", help="its outputs were split")
+    add("--state", metavar="OUT=IN", action="append", help="as for quantry eval; may repeat")
     add("--labels", metavar="PATH", help="a class for each sample")
     add("--samples", metavar="N", help=f"use only this many (default: {DEFAULT_SAMPLES})")
     for name in ("scale", "mean", "std", "resize", "crop", "sample-rate", "length", "threads"):
