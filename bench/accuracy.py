@@ -62,7 +62,7 @@ def call(folder: Path, *line: object) -> tuple[str, str]:
         done = subprocess.run(timed, cwd=folder, env=environment, capture_output=True, text=True)
         done.check_returncode()
         user, system, peak = map(float, usage.read().split())
-    return done.stdout, f"{user + system:.0f} | {peak / 1024:.0f}"
+    return done.stdout, f"{user + system:.1f} | {peak / 1024:.0f}"
 
 
 def prepare(name: str, data: Path, folder: Path) -> None:

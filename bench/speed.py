@@ -173,6 +173,22 @@ class Bench:
         header = ["One QAT step", "1 thread", "2 threads", "2 ranks"]
         print_table(header, map(self.scaling_row, self.networks))
 
+    def teacher_row(self, net: Network) -> list[str]:
+        """At the default options but for calibration, on samples that do not repeat."""
+        model, data, labels = net.as_onnx(self.folder), *(self.folder / f"{x}.npy" for x in "xy")
+        np.save(data, net.samples(net.steps * net.batch))
+        np.save(labels, np.arange(net.steps * net.batch) % 2)
+        options = ["--labels", labels, "--batch", net.batch, "--epochs", 1, "--keep", "last"]
+        options += ["--effort", "fast", "--samples", net.batch, "--threads", self.threads]
+        train = partial(self.quantry, "qat", model, data, *options)
+        alone, taught = self.fastest("step_ms", partial(train, "--loss", "ce"), train)
+        added = taught.step_ms / alone.step_ms - 1
+        return [net.name, f"{alone.step_ms:.1f} ms", f"{taught.step_ms:.1f} ms", f"{added:.0%}"]
+
+    def teacher(self) -> None:
+        header = ["One QAT step", "`--loss ce`", "With the teacher", "Added"]
+        print_table(header, map(self.teacher_row, self.networks))
+
     def profile(self) -> None:
         columns = []
         for net in self.networks:
@@ -253,6 +269,7 @@ def main() -> None:
         "transformer",
         "avx2",
         "scaling",
+        "teacher",
         "profile",
         "calibration",
         "effort",
