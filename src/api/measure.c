@@ -51,6 +51,12 @@ qy_status qy_measure_scores(const qy_job *job, const qy_measurement *m, qy_repor
     for (int i = 0; m->reference && i < report->outputs.count; i++)
         report->outputs.at[i].sqnr_db = score.output_sqnr_db[i];
     if (trial.metric) QY_TRY(qy_report_metric(report, trial.metric, &score.metric, err));
+    const double of_float = m->reference ? score.metric.float_value : score.metric.value;
+    if (trial.metric && score.metric.head && of_float == 0)
+        QY_TRY(qy_warn(job->warnings, err,
+                       "the %s finds none of the labelled boxes, so the mAP says nothing; check "
+                       "the preprocessing, the labels and --head",
+                       m->reference ? "float model" : "model"));
     report->scored_on = qy_strdup(report->arena, m->set->origin->name);
     return report->scored_on ? QY_OK : qy_no_memory(err);
 }

@@ -65,20 +65,39 @@ static qy_status add_columns(const qy_graph *model, int output, qy_head *h, qy_a
     return QY_OK;
 }
 
-// The boxes come first, wherever the model has them.
-static qy_status list_columns(const qy_graph *model, qy_head *h, qy_arena *arena, qy_error *err) {
+static int axis_of_rows(const qy_head *h, const int64_t sides[2]) {
+    return has_cells(h, sides[0], 1) ? 0 : has_cells(h, sides[1], 1) ? 1 : sides[1] > sides[0];
+}
+
+// The output that the boxes begin in, or -1. A split head has them in several that lead the rest.
+static int find_boxes(const qy_graph *model, qy_head *h) {
     int first = -1;
-    for (int i = model->outputs.count - 1, boxes_alone = 0; i >= 0; i--) {
-        int64_t sides[2];
+    int64_t sides[2], leading = 0;
+    for (int i = 0; i < model->outputs.count && leading < BOX; i++) {
         matrix_of(model->outputs.at[i].value, sides);
-        const int rows = has_cells(h, sides[0], 1)   ? 0
-                         : has_cells(h, sides[1], 1) ? 1
-                                                     : sides[1] > sides[0];
+        const int rows = axis_of_rows(h, sides);
+        if (first < 0 && sides[rows] > 1) {
+            first = i;
+            h->n_rows = sides[rows];
+        }
+        if (first >= 0 && sides[rows] == h->n_rows) leading += sides[!rows];
+    }
+    if (leading == BOX) return first;
+    first = -1;
+    for (int i = model->outputs.count - 1, boxes_alone = 0; i >= 0; i--) {
+        matrix_of(model->outputs.at[i].value, sides);
+        const int rows = axis_of_rows(h, sides);
         if (sides[!rows] < BOX || (boxes_alone && sides[!rows] != BOX)) continue;
         first = i;
         boxes_alone = sides[!rows] == BOX;
         h->n_rows = sides[rows];
     }
+    return first;
+}
+
+// The boxes come first, wherever the model has them.
+static qy_status list_columns(const qy_graph *model, qy_head *h, qy_arena *arena, qy_error *err) {
+    const int first = find_boxes(model, h);
     if (first >= 0) QY_TRY(add_columns(model, first, h, arena, err));
     for (int i = 0; first >= 0 && i < model->outputs.count; i++)
         if (i != first) QY_TRY(add_columns(model, i, h, arena, err));
@@ -99,7 +118,9 @@ static qy_head_family guess_family(const qy_head *h) {
     if (n_scores == 2 && !is_grid && !has_anchors && h->n_rows <= MOST_PICKED) return QY_YOLOV10;
     if (n_scores == 1 || n_scores == COCO_CLASSES) return QY_YOLOV8;
     if (n_scores == COCO_CLASSES + 1 || has_anchors) return QY_YOLOV5;
-    return box->stride > 1 && box->output == score->output ? QY_YOLOV5 : QY_YOLOV8;
+    const bool are_two = box[0].output == box[BOX - 1].output && box->output != score->output &&
+                         score[0].output == score[1].output;
+    return box->stride > 1 && !are_two ? QY_YOLOV5 : QY_YOLOV8;
 }
 
 static int first_class_column(const qy_head *h) { return h->family == QY_YOLOV8 ? BOX : BOX + 1; }

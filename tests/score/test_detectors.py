@@ -91,6 +91,8 @@ def undecoded(boxes):
 LAYOUTS = {
     "yolov5": lambda s: [side_by_side(s.boxes, s.objectness, s.chances)],
     "yolov5 in shares": lambda s: [side_by_side(s.boxes / SIDE, s.objectness, s.chances)],
+    "yolov5 split": lambda s: [*np.split(s.boxes, 2, -1), side_by_side(s.objectness, s.chances)],
+    "yolov5 in three outputs": lambda s: [s.boxes, s.objectness, s.chances],
     "yolov8": lambda s: [side_by_side(s.boxes, s.scores).swapaxes(1, 2)],
     "yolov8 in two outputs": lambda s: [s.scores, corners(s.boxes)],
     "yolov10": lambda s: [s.suppressed()],
