@@ -35,11 +35,9 @@ qy_status qy_samples_order(const qy_job *job, qy_arena *arena, qy_samples *out, 
     QY_NEW(out->order, arena, out->count, err);
     for (int64_t i = 0; i < out->count; i++) out->order[i] = i;
     qy_random random = qy_random_make(job->options.seed, 0);
-    // Neighbours in a stream are alike, so its end is held out in one piece.
+    // Neighbours in a stream are alike, so its end is held out in one piece, and in order.
     const int64_t mixed = job->n_feedback ? out->count - out->n_held : out->count;
-    if (job->options.no_shuffle) return QY_OK;
-    qy_shuffle(&random, out->order, mixed);
-    qy_shuffle(&random, out->order + mixed, out->count - mixed);
+    if (!job->options.no_shuffle) qy_shuffle(&random, out->order, mixed);
     return QY_OK;
 }
 

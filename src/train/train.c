@@ -78,12 +78,7 @@ static qy_status measure_held_out(loop *l, double *mean, qy_error *err) {
     qy_batches *held = &l->held_out;
     double total = 0;
     while (qy_next_batch(held, err)) {
-        qy_batch batch = {held->current, held->valid};
-        if (l->trainer->windows.length) {
-            batch.samples = qy_windows_choose(&l->trainer->windows, batch.samples,
-                                              l->schedule.n_train, l->fit->samples.count);
-            QY_TRY(read_inputs(l, batch.samples, err));
-        }
+        const qy_batch batch = {held->current, held->valid};
         QY_TRY(load_targets(l, &batch, err));
         QY_TRY(qy_run_forward(l->trainer->run, false, err));
         total += qy_loss_sum(&l->loss);
@@ -126,7 +121,7 @@ static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_e
     const int share = l->schedule.share;
     *samples = qy_schedule_batch(&l->schedule, step);
     const qy_windows *windows = &l->trainer->windows;
-    if (windows->length) *samples = qy_windows_choose(windows, *samples, 0, l->schedule.n_train);
+    if (windows->length) *samples = qy_windows_choose(windows, *samples, l->schedule.n_train);
     QY_TRY(read_inputs(l, *samples, err));
     if (!windows->length && (step + 1) % (l->schedule.n_train / l->schedule.batch) != 0)
         qy_feed_expect(fit->job.feed, *samples + l->schedule.batch, share);

@@ -35,11 +35,11 @@ void qy_windows_attach(const qy_windows *w, qy_program *program, const qy_slot *
         w->grads[i] = qy_slot_expose(program, grads[i], QY_RETURNED | QY_FED);
 }
 
-const int64_t *qy_windows_choose(const qy_windows *w, const int64_t *starts, int64_t begin,
-                                 int64_t end) {
+const int64_t *qy_windows_choose(const qy_windows *w, const int64_t *drawn, int64_t end) {
     for (int i = 0; i < w->batch; i++) {
-        const int64_t start = QY_MAX(QY_MIN(starts[i / w->length], end - w->length), begin);
-        w->samples[i] = QY_MIN(start + i % w->length, end - 1);
+        const int step = i % w->length;
+        const int64_t start = QY_CLAMP(drawn[i - step], 0, QY_MAX(end - w->length, 0));
+        w->samples[i] = QY_MIN(start + step, end - 1);
     }
     return w->samples;
 }

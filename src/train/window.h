@@ -24,9 +24,9 @@ qy_status qy_windows_open(const qy_loss *loss, qy_arena *arena, qy_windows *out,
 // From the `loss` hook of the batch's executor.
 void qy_windows_attach(const qy_windows *w, qy_program *program, const qy_slot *grads);
 
-// Windows that begin at the first few of `starts`, or earlier if they would pass sample `end`.
-const int64_t *qy_windows_choose(const qy_windows *w, const int64_t *starts, int64_t begin,
-                                 int64_t end);
+// Each window begins at the sample that was drawn for its first place, or earlier if it would pass
+// sample `end`. So samples that are drawn in order stay as they are.
+const int64_t *qy_windows_choose(const qy_windows *w, const int64_t *drawn, int64_t end);
 // Before the batch's forward pass: replaces the states in its inputs.
 qy_status qy_windows_stream(const qy_windows *w, qy_run *run, qy_error *err);
 // Between its two passes.

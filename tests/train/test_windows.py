@@ -65,3 +65,16 @@ def test_any_batch_gives_the_same_bytes_on_a_device_that_defers(tmp_path, monkey
         options = "--batch", batch, "--steps", 12, "--keep", "last", "--threads", 1
         quantry("qat", *job, *options, "-o", tmp_path / f"{backend}.onnx")
     np.testing.assert_equal(*(constants(tmp_path / f"{b}.onnx") for b in ("cpu", "deferred")))
+
+
+def test_unshuffled_training_reads_every_sample(tmp_path):
+    _, job = recurrent(tmp_path)
+    written = []
+    for wrong in 0, 100:
+        labels = np.zeros((1500, 4), np.float32)
+        labels[50] = wrong  # in the first batch's last window
+        np.save(tmp_path / "y.npy", labels)
+        options = "--labels", tmp_path / "y.npy", "--no-shuffle", "--steps", 2, "--keep", "last"
+        quantry("qat", *job, *options, "--lr", 0.01, "-o", tmp_path / "q.onnx")
+        written.append((tmp_path / "q.onnx").read_bytes())
+    assert written[0] != written[1]
