@@ -52,3 +52,22 @@ def test_litert_runs_the_head(tmp_path):
     (want,), (got,) = reference(s.model(), s.data).values(), LiteRT(path).run(s.data).values()
     assert np.median(np.abs(nearest_rows(want, got) - want).max(-1)) < 0.05
     assert sqnr_db(got, *predict(path, s.data).values()) > 60
+
+
+def test_split_off_the_classes_stay_exact_beside_integer_ports(tmp_path):
+    s, path = best_boxes(), tmp_path / "q.tflite"
+    quantry("ptq", *s.write(tmp_path), "--target", "litert", "--split-outputs", "-o", path)
+    litert = LiteRT(path)
+    boxes, _, classes = litert.run(litert.encode(s.data)).values()
+    (want,) = reference(s.model(), s.data).values()
+    assert boxes.dtype == np.int8 and np.mean(classes[:, 0, 0] == want[:, 0, 5]) > 0.8
+
+
+def test_classes_that_a_layer_makes_of_the_best_are_compared_in_their_places(tmp_path):
+    s = Sketch(rows=64, batch=1)
+    top, _ = s.TopK(s.linear(s.input(8), 32), [BEST], outputs=2)
+    job = *s.output(s.linear(top, BEST)).write(tmp_path), "--eval", tmp_path / "data.npz"
+    options = "--target", "generic", "--bits", "w4a4", "-o", tmp_path / "q.onnx"
+    result = quantry("ptq", *job, *options)
+    measured = sqnr_db(reference(s.model(), s.data), reference(tmp_path / "q.onnx", s.data))
+    assert result["sqnr_db"] == pytest.approx(measured, abs=0.1)

@@ -186,6 +186,13 @@ static bool keeps_to_floats(const qy_node *node) {
     return !has_grid || node->op == &qy_op_requantize;
 }
 
+// Plain integers that are cast and then only moved, as a detector's classes are, stay exact.
+static bool only_holds_integers(const qy_node *node) {
+    while (node && qy_has_trait(node, QY_VIEW)) node = node->in[0]->producer;
+    return node && node->op == &qy_op_cast && !qy_is_float(node->in[0]->dtype) &&
+           !node->out[0]->grid;
+}
+
 static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
     const qy_tfl_kind *kind = qy_tfl_kind_for(node->op);
     const qy_value *y = node->out[0];
@@ -205,10 +212,12 @@ static qy_status check_grids(const qy_tfl_writer *w, const qy_node *node) {
                            "in TFLite its input %d and its result must have the same %s", i,
                            kind && kind->shares ? "scale and zero point" : "width");
     }
-    if (integer || (w->options->ports == QY_PORTS_FLOAT && keeps_to_floats(node))) return QY_OK;
+    const bool may_be_float = w->options->ports == QY_PORTS_FLOAT || only_holds_integers(node);
+    if (integer || (may_be_float && keeps_to_floats(node))) return QY_OK;
     return qy_fail(w->b.err, QY_UNSUPPORTED,
                    "it computes in float, and a quantized .tflite is all integer; quantize it, "
-                   "allow floats with --io float, or cut the model before it with --outputs");
+                   "allow floats with --io float, or cut the model before it with --outputs or "
+                   "--split-outputs");
 }
 
 static bool takes_activation(const qy_tfl_kind *kind) {
