@@ -61,17 +61,24 @@ const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *const
     return NULL;
 }
 
+// The weights of an LSTM between grids are rounded only when it is written.
+static int unrounded_bits(const qy_value *constant) {
+    const qy_use *use = constant->uses;
+    return use && use->node->op == &qy_op_lstm && use->node->in[0]->grid && use->operand <= 2 ? 8
+                                                                                              : 32;
+}
+
 int64_t qy_graph_weight_bytes(const qy_graph *graph) {
     int64_t bytes = 0;
     for (int i = 0; i < graph->values.count; i++) {
         const qy_value *value = graph->values.at[i];
         if (!qy_is_constant(value) || !qy_is_float(value->dtype)) continue;
-        const int bits = value->grid ? value->grid->format.bits : 32;
+        const int bits = value->grid ? value->grid->format.bits : unrounded_bits(value);
         const qy_value *table = qy_table_with_codes(graph, value);
         if (!table || table == value)
             bytes += qy_ceil_div((int64_t)qy_value_count(value) * bits, 8);
         // A bias's scales follow from those of the weight and the input.
-        if (bits <= 16) bytes += (int64_t)(value->grid->count * sizeof(float));
+        if (value->grid && bits <= 16) bytes += (int64_t)(value->grid->count * sizeof(float));
     }
     return bytes;
 }

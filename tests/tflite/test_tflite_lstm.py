@@ -109,3 +109,9 @@ def test_a_float_lstm_keeps_its_clip_and_an_integer_one_its_codes(tmp_path):
     quantry("convert", path, "-o", again)
     np.testing.assert_equal(LiteRT(again).run(codes), litert.run(codes))
     assert "integer LSTM" in refusal("convert", path, "-o", tmp_path / "q.onnx")
+
+
+def test_the_weights_count_at_their_written_width(tmp_path):
+    _, path = written(stacked, tmp_path, "--target", "litert")
+    job = tmp_path / "float.onnx", "--data", tmp_path / "data.npz", "--target", "litert"
+    assert quantry("ptq", *job, "-o", path)["weight_bytes"] < path.stat().st_size
