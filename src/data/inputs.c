@@ -91,7 +91,7 @@ static qy_status refuse_absent(const pairing *p, const qy_port *port, qy_error *
                        shape.text, p->data->notes.lines.at[0]);
     return qy_fail(err, QY_INVALID_DATA,
                    "has nothing for input '%s' %s; give an .npz file with an array named after "
-                   "each input",
+                   "each input, or name the output that feeds a state with --state OUT=IN",
                    port->name, shape.text);
 }
 
@@ -99,7 +99,8 @@ static qy_status refuse_misfit(const pairing *p, const qy_series *series, int in
                                qy_error *err) {
     const char *mend = "samples lie along the first axis, with channels first or last";
     if (series->shapeless) mend = "each must hold all the numbers of one sample";
-    if (series->kind == QY_PICTURE_FILES) mend = "give --resize or --crop, as height x width";
+    if (series->kind == QY_PICTURE_FILES)
+        mend = "give --resize or --crop, as height x width, or --letterbox for a detector";
     if (series->takes_any_size) mend = "give the size of the letterbox as --resize";
     if (series->kind == QY_SOUND_FILES)
         mend = "--length N cuts or pads it, and --mono mixes channels, but nothing resamples it or "

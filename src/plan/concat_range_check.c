@@ -47,8 +47,8 @@ static qy_status check_concat(const qy_node *concat, const qy_group *group, cons
     return qy_warn(
         warnings, err,
         "concat '%s': '%s' spans %.3g beside '%s', which spans %.3g, and is left %.0f of "
-        "the codes; try --widen auto or --split-outputs, end the model before it with --outputs, "
-        "or give it 'float: true' or 'bits: a16' in a recipe",
+        "the codes; try --split-outputs, or --widen auto where the target has 16 bits, end the "
+        "model before it with --outputs, or give it 'float: true' in a recipe",
         concat->name, source_name(narrow, concat), spans[narrow->id], source_name(wide, concat),
         spans[wide->id], floorf(codes) + 1);
 }

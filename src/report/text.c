@@ -186,7 +186,8 @@ static void add_output_scores(const qy_report *report, qy_table *table) {
         qy_cell(table, "  %s", next->name);
         qy_cell(table, "%s", "");
         qy_cell(table, "%s", decibels(next->sqnr_db).text);
-        qy_cell(table, "%s", "");
+        qy_cell(table, "%s",
+                next->sqnr_db < report->figures[QY_SQNR_DB] ? "a state, left out" : "");
         listed = next;
     }
 }

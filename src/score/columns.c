@@ -70,6 +70,7 @@ qy_status qy_columns_warn(const qy_columns *c, const qy_port *output, qy_warning
                    "output '%s' has too few steps for %" PRId64 " of its %" PRId64 " columns: "
                    "column %" PRId64 " has a standard deviation of %.2g, and one step is %.2g; "
                    "scale the columns alike in the model, end it with --outputs before they are "
-                   "joined, or give the last layer 'bits: a16' or 'float: true' in a --recipe",
+                   "joined, or give the last layer 'float: true' in a --recipe, or 'bits: a16' "
+                   "where the target has that",
                    output->name, starved, c->count, example, deviation(c, example), step);
 }

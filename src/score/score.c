@@ -139,7 +139,7 @@ static qy_status check_comparable(const qy_graph *model, const qy_graph *referen
     if (model->outputs.count != reference->outputs.count)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "the model has %d outputs and the float model %d; compare a model with the "
-                       "one that it was made from",
+                       "one that it was made from, with the same --outputs and --split-outputs",
                        model->outputs.count, reference->outputs.count);
     for (int i = 0; i < model->outputs.count; i++) {
         const qy_value *ours = model->outputs.at[i].value, *theirs = reference->outputs.at[i].value;
