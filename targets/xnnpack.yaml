@@ -9,7 +9,7 @@ sources:
   runtime: ExecuTorch 1.6.0, backends/xnnpack/_passes/channels_last_tagged_reshape_pass.py
   embedding: ExecuTorch 1.6.0, exir/passes/_quant_patterns_and_replacements.py
 widths: [w8a8, w4a8]
-pt2: [float_bias]
+pt2: [float_bias, codes_first]
 rules:
   - activations: signed
     integer: never
@@ -53,7 +53,7 @@ rules:
     finest: block
     source: partitioner
     confirmed: ExecuTorch 1.6.0
-  - ops: gather # the runtime has a kernel for a table of bytes with a scale for each row
+  - ops: gather # the runtime looks up bytes, and dequantizes each row by its own scale
     scales_rows: true
     source: embedding
     confirmed: ExecuTorch 1.6.0

@@ -1,10 +1,17 @@
 // How a target's runtime wants a file spelt: bits of qy_rules_dialect. None changes a result.
 #pragma once
 
-// The first seven for a .pt2 file are in rules.h.
 enum {
-    QY_PT2_BMM = 1 << 7,       // a product of two activations has three axes
-    QY_PT2_UNGROUPED = 1 << 8, // a convolution for each group
+    QY_PT2_FLOAT_BIAS = 1 << 0,    // each bias as the reals that its codes stand for
+    QY_PT2_PLANAR = 1 << 1,        // 1-D convolutions as 2-D ones
+    QY_PT2_MEAN_AS_SUM = 1 << 2,   // a mean as a sum and a product
+    QY_PT2_MEAN_AS_POOL = 1 << 3,  // a mean of height and width as a pool
+    QY_PT2_CHANNELS_LAST = 1 << 4, // pictures come in that memory format
+    QY_PT2_MARKED = 1 << 5,        // integer nodes say so in their metadata
+    QY_PT2_UNFUSED = 1 << 6,       // a clipping activation has its grid before it too
+    QY_PT2_BMM = 1 << 7,           // a product of two activations has three axes
+    QY_PT2_UNGROUPED = 1 << 8,     // a convolution for each group
+    QY_PT2_CODES_FIRST = 1 << 9,   // a table's rows are looked up, and then dequantized
 };
 
 enum {

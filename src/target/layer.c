@@ -227,9 +227,10 @@ static qy_status read_offers(qy_layer *layer, const qy_yaml *list, qy_arena *are
 }
 
 // In the order of their bits.
-static const char *const pt2_words[] = {"float_bias",    "planar", "mean_as_sum", "mean_as_pool",
-                                        "channels_last", "marked", "unfused",     "bmm",
-                                        "ungrouped",     NULL};
+static const char *const pt2_words[] = {
+    "float_bias",    "planar",      "mean_as_sum", "mean_as_pool",
+    "channels_last", "marked",      "unfused",     "bmm",
+    "ungrouped",     "codes_first", NULL};
 static const char *const onnx_words[] = {
     "gemm",     "blocked_gemm", "mean_as_pool", "flat_extremes", "unfused_clips", "instance_norms",
     "opset_19", "unsigned",     "unfolded",     "float_log",     "byte_weights",  NULL};

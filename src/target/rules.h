@@ -38,16 +38,7 @@ const char *qy_rules_device(const qy_rules *rules);
 qy_widths qy_rules_widths(const qy_rules *rules);
 bool qy_rules_offer(const qy_rules *rules, qy_widths widths);
 
-// How the target's ExecuTorch backend wants a .pt2 file spelt. None of these changes a result.
-enum {
-    QY_PT2_FLOAT_BIAS = 1 << 0,    // each bias as the reals that its codes stand for
-    QY_PT2_PLANAR = 1 << 1,        // 1-D convolutions as 2-D ones
-    QY_PT2_MEAN_AS_SUM = 1 << 2,   // a mean as a sum and a product
-    QY_PT2_MEAN_AS_POOL = 1 << 3,  // a mean of height and width as a pool
-    QY_PT2_CHANNELS_LAST = 1 << 4, // pictures come in that memory format
-    QY_PT2_MARKED = 1 << 5,        // integer nodes say so in their metadata
-    QY_PT2_UNFUSED = 1 << 6,       // a clipping activation has its grid before it too
-};
+// The bits of dialect.h.
 unsigned qy_rules_dialect(const qy_rules *rules);
 
 typedef enum { QY_NEITHER_SIDE, QY_INPUT_SIDE, QY_OUTPUT_SIDE, QY_BOTH_SIDES } qy_sides; // bits

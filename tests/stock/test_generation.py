@@ -70,3 +70,13 @@ def test_the_device_generates_the_same_tokens(tmp_path, target, bits, suffix, to
         generate(run, [*also.values()]) for run in (in_quantry, on_device)
     )
     assert ours == theirs and sqnr_db(want, got) > 30
+
+
+def test_executorch_dequantizes_only_the_rows_that_it_looks_up(tmp_path):
+    net = torch.nn.Sequential(torch.nn.Embedding(50, 32), torch.nn.Linear(32, 8))
+    ids, path = torch.randint(50, (32, 6)), tmp_path / "q.pt2"
+    result = quantry.ptq(net, ids, target="xnnpack", output=path, progress=False)
+    found = result.verify()
+    assert found.match_db > 30 and found.sqnr_db == pytest.approx(result.sqnr_db, abs=1)
+    results = [node.meta.get("val") for node in torch.export.load(path).graph.nodes]
+    assert [y.dtype for y in results if getattr(y, "shape", ()) == (50, 32)] == [torch.int8]

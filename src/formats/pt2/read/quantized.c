@@ -168,7 +168,45 @@ static pt2_tensor *quantize_by_token(pt2_reader *r, pt2_tensor *source) {
     return codes;
 }
 
+// The constant that a lookup at these indices took `rows` from, or NULL.
+static const qy_value *table_of(const qy_value *rows, const qy_value *indices) {
+    const qy_node *lookup = rows ? qy_producer_if(rows, &qy_op_gather) : NULL;
+    if (!lookup || ((const qy_axis_attrs *)lookup->attrs)->axis != 0) return NULL;
+    const qy_value *table = lookup->in[0];
+    return lookup->in[1] == indices && qy_is_constant(table) && table->shape.rank == 2 ? table
+                                                                                       : NULL;
+}
+
+// Codes, scales and zero points that are looked up alike come from one quantized table.
+static qy_value *dequantize_rows(pt2_reader *r, const qy_value *rows, qy_dtype stored) {
+    qy_value *indices = rows->producer->in[1];
+    const qy_value *codes = table_of(rows, indices);
+    const qy_value *scales = table_of(pt2_required(r, "scales"), indices);
+    const qy_value *zeros = table_of(pt2_required(r, "zero_points"), indices);
+    const size_t count = codes ? (size_t)codes->shape.dim[0] : 0;
+    if (!codes || !scales || !zeros || qy_is_float(codes->dtype) || scales->dtype != QY_F32 ||
+        !scales->data || zeros->dtype != QY_I64 || !zeros->data ||
+        qy_value_count(scales) != count || qy_value_count(zeros) != count)
+        return pt2_refuse(r->b, "its scales and zero points are not those of a table's rows");
+    qy_qparams *steps = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *steps));
+    if (!steps) return NULL;
+    qy_grid grid = {read_format(r, stored), 0, 0, count, steps};
+    grid.format.symmetric = grid.format.lo < 0;
+    for (size_t i = 0; i < count; i++) {
+        steps[i] = (qy_qparams){((const float *)scales->data)[i],
+                                (int32_t)((const int64_t *)zeros->data)[i]};
+        grid.format.symmetric &= steps[i].zero == 0;
+    }
+    return qy_gather(r->b, dequantize_constant(r, codes, &grid), 0, indices);
+}
+
 static pt2_tensor *dequantize_by_token(pt2_reader *r, pt2_tensor *codes) {
+    const qy_value *rows = codes->quantized ? NULL : pt2_value(r, codes);
+    if (rows && qy_producer_if(rows, &qy_op_gather)) {
+        qy_dtype stored = QY_I8;
+        (void)pt2_dtype_of(pt2_at(codes->declared, "dtype"), &stored);
+        return pt2_fresh(r, dequantize_rows(r, rows, stored));
+    }
     const qy_node *rounding = codes->quantized && codes->value
                                   ? qy_producer_if(codes->value, &qy_op_dynamic_quantize)
                                   : NULL;

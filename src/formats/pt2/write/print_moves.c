@@ -132,7 +132,12 @@ static const char *gather(pt2_writer *w, const qy_node *node, const char *signat
         counts_from_the_front(w, indices))
         return pt2_result(w, "aten.index_select.default(self, dim, index)",
                           PT2_ARGS(pt2_in(w, 0), pt2_int_arg(axis), pt2_in(w, 1)));
-    if (qy_is_constant(x) && x->shape.rank == 2 && axis == 0 && indices->source == QY_SAMPLED)
+    const bool embeds =
+        qy_is_constant(x) && x->shape.rank == 2 && axis == 0 && indices->source == QY_SAMPLED;
+    if (embeds && w->options->dialect & QY_PT2_CODES_FIRST && x->codes && x->grid->count > 1 &&
+        x->grid->axis == 0 && !x->grid->block)
+        return pt2_look_up_codes(w, node);
+    if (embeds)
         return pt2_result(w, "aten.embedding.default(weight, indices)",
                           PT2_ARGS(pt2_in(w, 0), pt2_in(w, 1)));
     return pt2_result(w, signature,

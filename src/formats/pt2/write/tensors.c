@@ -100,16 +100,19 @@ static void store_steps(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
                                  &shape, zeros, sizeof *zeros);
 }
 
+static const char *store_codes(pt2_writer *w, const qy_value *value) {
+    const qy_dtype type = container_of(&value->grid->format);
+    const qy_value *table = qy_table_with_codes(w->b->graph, value);
+    const void *codes = qy_codes_of_size(table ? table : value, qy_stored_size(type), w->scratch);
+    return store(w, "frozen_param", type, &value->shape, pt2_got(w->b, (void *)codes));
+}
+
 static void store_constant(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
     if (value->grid && !value->codes) // computed from sizes that turned out static
         value = qy_rounded_constant(w->b, value, value->grid, NULL);
     if (!value) return;
     if (value->grid) {
-        const qy_dtype type = container_of(&value->grid->format);
-        const qy_value *table = qy_table_with_codes(w->b->graph, value);
-        const void *codes =
-            qy_codes_of_size(table ? table : value, qy_stored_size(type), w->scratch);
-        slot->tensor = store(w, "frozen_param", type, &value->shape, pt2_got(w->b, (void *)codes));
+        slot->tensor = store_codes(w, value);
         if (value->grid->count > 1) store_steps(w, value, slot);
     } else if (qy_is_float(value->dtype)) {
         slot->tensor = store(w, "param_constant", QY_F32, &value->shape, value->data);
@@ -168,6 +171,38 @@ const char *pt2_tensor_for(pt2_writer *w, const qy_value *value, const char *nam
 
 json_t *pt2_operand(pt2_writer *w, const qy_value *value) {
     return pt2_tensor_arg(value ? pt2_tensor_for(w, value, NULL) : NULL);
+}
+
+static json_t *rows_of(pt2_writer *w, const char *table, const pt2_type *type) {
+    return pt2_tensor_arg(pt2_call(w, "aten.embedding.default(weight, indices)", NULL, type,
+                                   PT2_ARGS(pt2_tensor_arg(table), pt2_in(w, 1))));
+}
+
+const char *pt2_look_up_codes(pt2_writer *w, const qy_node *gather) {
+    const qy_value *table = gather->in[0];
+    const qy_grid *grid = table->grid;
+    float *scales = pt2_got(w->b, qy_alloc(w->scratch, grid->count, sizeof *scales));
+    int64_t *zeros = pt2_got(w->b, qy_alloc(w->scratch, grid->count, sizeof *zeros));
+    if (!scales || !zeros) return "";
+    for (size_t i = 0; i < grid->count; i++) {
+        scales[i] = grid->qparams[i].scale;
+        zeros[i] = grid->qparams[i].zero;
+    }
+    const qy_shape column = QY_SHAPE(table->shape.dim[0], 1);
+    pt2_type type = pt2_type_of(w, gather->out[0]);
+    const qy_dtype stored = type.dtype = container_of(&grid->format);
+    json_t *codes = rows_of(w, store_codes(w, table), &type);
+    type.dim[type.rank - 1] = (pt2_dim){.size = 1};
+    type.dtype = QY_F32;
+    json_t *their_scales = rows_of(w, store(w, "scale_", QY_F32, &column, scales), &type);
+    type.dtype = QY_I64;
+    json_t *their_zeros = rows_of(w, store(w, "zero_point_", QY_I64, &column, zeros), &type);
+    return pt2_result(w,
+                      "quantized_decomposed.dequantize_per_token.default(input, scales, "
+                      "zero_points, quant_min, quant_max, dtype, output_dtype)",
+                      PT2_ARGS(codes, their_scales, their_zeros, pt2_int_arg(grid->format.lo),
+                               pt2_int_arg(grid->format.hi), pt2_dtype_arg(stored),
+                               pt2_dtype_arg(QY_F32)));
 }
 
 void pt2_set_tensor(pt2_writer *w, const qy_value *value, const char *tensor) {

@@ -116,6 +116,8 @@ const char *pt2_call(pt2_writer *w, const char *signature, const char *name, con
 // A float tensor with the value's elements, for one reader.
 const char *pt2_tensor_for(pt2_writer *w, const qy_value *value, const char *name);
 json_t *pt2_operand(pt2_writer *w, const qy_value *value); // the same as an argument; None for NULL
+// The result of a gather from a table with a scale for each row, which dequantizes only those rows.
+const char *pt2_look_up_codes(pt2_writer *w, const qy_node *gather);
 // Records that `tensor` has the value's elements, before any rounding to its grid.
 void pt2_set_tensor(pt2_writer *w, const qy_value *value, const char *tensor);
 const char *pt2_convert(pt2_writer *w, const char *tensor, const char *name, const pt2_type *type);
