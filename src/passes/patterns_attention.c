@@ -80,9 +80,12 @@ static qy_value *transpose_matrices_last(qy_builder *b, const qy_node *back) {
 
 // (q * a) @ (k * b) = (q * (a * b)) @ k, which spares a pass over the keys of a long cache.
 static qy_value *scale_query_alone(qy_builder *b, const qy_node *product) {
-    const qy_line query = qy_line_of(product->in[0]), key = qy_line_of(product->in[1]);
+    const qy_node *swap = qy_producer_if(product->in[1], &qy_op_transpose);
+    const qy_line query = qy_line_of(product->in[0]);
+    const qy_line key = qy_line_of(swap ? swap->in[0] : product->in[1]);
     if (query.gain == 1 || key.gain == 1 || query.bias != 0 || key.bias != 0) return NULL;
-    return QY_NODE(b, matmul, qy_scaled(b, query.x, query.gain * key.gain), key.x);
+    qy_value *keys = swap ? QY_APPLY(b, swap->op, swap->attrs, key.x) : key.x;
+    return QY_NODE(b, matmul, qy_scaled(b, query.x, query.gain * key.gain), keys);
 }
 
 const qy_rewrite qy_attention_patterns[] = {

@@ -13,7 +13,7 @@ SIZE = WIDTH // HEADS
 HTP = ["--target", "qnn-htp", "--threads", 1]
 
 
-def decoder(tokens, past=None, seed=0, squash=False):
+def decoder(tokens, past=None, seed=0, squash=False, key_scaled=None):
     """With `past`, a cache of that length comes in, with a mask, and the new entries go out."""
     s, numbers = Sketch(rows=32, batch=1), np.random.default_rng(seed)
     table = numbers.normal(size=(WORDS, WIDTH)) * numbers.uniform(0.3, 1, (WORDS, 1))
@@ -37,13 +37,20 @@ def decoder(tokens, past=None, seed=0, squash=False):
             s.Transpose(s.Reshape(project(h), [1, -1, HEADS, SIZE]), perm=[0, 2, 1, 3])
             for _ in "qkv"
         )
+        if key_scaled:
+            new[0] = s.Tanh(new[0])  # or the factor would join the layer
         k, v = new
         if past is not None:
             names = [f"past{len(entries) + i}" for i in range(2)]
             olds = [s.input(HEADS, past, SIZE, name=name) for name in names]
             k, v = (s.Concat(*pair, axis=2) for pair in zip(olds, new, strict=True))
             entries += new
-        scores = s.Mul(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), 1 / SIZE)
+        keys = s.Transpose(s.Mul(k, 0.5) if key_scaled == "before" else k, perm=[0, 1, 3, 2])
+        if key_scaled:
+            keys = s.Mul(keys, 0.5) if key_scaled == "after" else keys
+            scores = s.MatMul(s.Mul(q, 2 / SIZE), keys)
+        else:
+            scores = s.Mul(s.MatMul(q, keys), 1 / SIZE)
         mixed = s.MatMul(s.Softmax(s.Where(keep, scores, -1e9), axis=-1), v)
         mixed = s.Reshape(s.Transpose(mixed, perm=[0, 2, 1, 3]), [1, -1, WIDTH])
         x = s.Add(x, project(s.Softplus(s.Neg(mixed)) if squash else mixed))
@@ -159,3 +166,13 @@ def test_options_that_cannot_be_met_are_refused(tmp_path):
     plain = Sketch()
     plain.output(plain.linear(plain.input(8), 4))
     assert "no attention" in refusal("ptq", *plain.write(tmp_path), "--cache-bits", 8, *job[-2:])
+
+
+def test_keys_may_be_scaled_on_either_side_of_their_transpose(tmp_path):
+    whole, also = decoder(LENGTH, key_scaled="before"), []
+    for name, tokens in ("prefill", LENGTH // 2), ("decode", 1):
+        also += saved(tmp_path, name, decoder(tokens, LENGTH, key_scaled="after").model())
+    quantry("ptq", *whole.write(tmp_path), *HTP, "--bits", "w8a16", *also)
+    ids = whole.data["ids"][:1]
+    got = step_by_step(tmp_path / "prefill.q.onnx", tmp_path / "decode.q.onnx", ids[0])
+    assert sqnr_db(*reference(whole.model(), {"ids": ids}).values(), got) > 30
