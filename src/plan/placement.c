@@ -86,6 +86,10 @@ static bool objects_to_auxiliary(placer *p, const qy_node *node, const qy_settin
 
 // Findings.
 
+static finding *finding_of(const placer *p, const qy_node *node) {
+    return &p->findings[p->clusters[node->id].main->id];
+}
+
 static const char *why_not_integer(const qy_node *node, const qy_rules *rules) {
     if (node->op == &qy_op_requantize) return "it converts between float and integers";
     const qy_settings settings = qy_settings_for(rules, node);
@@ -95,7 +99,7 @@ static const char *why_not_integer(const qy_node *node, const qy_rules *rules) {
 
 static qy_status examine(placer *p, const qy_node *node) {
     const qy_clustered *cluster = &p->clusters[node->id];
-    finding *found = &p->findings[cluster->main->id];
+    finding *found = finding_of(p, node);
     const qy_use *reader = node->op == &qy_op_dynamic_quantize ? qy_sole_use(node->out[0]) : NULL;
     const qy_node *layer = reader ? reader->node : node;
     if (qy_is_layer(layer) && qy_producer_if(layer->in[0], &qy_op_dynamic_quantize) &&
@@ -111,7 +115,10 @@ static qy_status examine(placer *p, const qy_node *node) {
     if (!cluster->integer) {
         const bool floats = qy_computes_floats(node);
         const qy_settings settings = qy_settings_for(p->rules, node);
-        found->refused = !settings.npu_floats;
+        // A view of plain integers does no work, so it stays where they were made.
+        const qy_node *maker =
+            !floats && qy_has_trait(node, QY_VIEW) ? node->in[0]->producer : NULL;
+        found->refused = !settings.npu_floats && (!maker || finding_of(p, maker)->refused);
         found->alone = node->op != &qy_op_requantize;
         found->integer = !floats || node->op == &qy_op_requantize;
         found->reason = floats ? why_not_integer(node, p->rules) : "it computes on plain integers";
@@ -137,10 +144,6 @@ static qy_status examine(placer *p, const qy_node *node) {
 
 // Partitions. A node's stage counts how often the longest way to it leaves the NPU. The NPU's nodes
 // of one stage make a partition, since no way between two of them can pass through the CPU.
-
-static finding *finding_of(const placer *p, const qy_node *node) {
-    return &p->findings[p->clusters[node->id].main->id];
-}
 
 static void find_stages(const placer *p, int *stages) {
     for (const qy_node *node = p->graph->first; node; node = node->next) {
