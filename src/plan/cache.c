@@ -90,7 +90,7 @@ qy_status qy_narrow_cache(qy_draft_plan *draft) {
     if (!request->cache_bits) return QY_OK;
     const qy_widths widths = {qy_rules_widths(request->rules).weights, request->cache_bits};
     QY_TRY_AT(qy_rules_require(request->rules, widths, false, draft->err), draft->err,
-              "--cache-bits");
+              "--cache-bits %d needs activations of that width", request->cache_bits);
     bool found = false;
     for (const qy_node *node = graph->last; node; node = node->previous) {
         if (!moves_cache(draft, node)) continue;

@@ -59,11 +59,12 @@ static void find_remedy(const qy_report *report, const qy_job *job, char *remedy
     const qy_diagnosis *diagnosis = &report->diagnosis;
     const qy_costly_tensor *worst = diagnosis->costliest.count ? diagnosis->costliest.at : NULL;
     const qy_widths now = qy_rules_widths(job->rules);
-    const bool in_weights = worst && worst->is_weight;
-    const int bits = (worst ? worst->bits : now.activations) < 8 ? 8 : 16;
+    const bool in_weights = worst ? worst->is_weight : now.weights < 8 && now.activations >= 8;
+    const int narrow = worst ? worst->bits : in_weights ? now.weights : now.activations;
+    const int bits = narrow < 8 ? 8 : 16;
     qy_widths wider = {in_weights ? bits : now.weights, in_weights ? now.activations : bits};
     if (!qy_rules_offer(job->rules, wider)) wider.weights = QY_MAX(wider.weights, 8);
-    const bool widens = qy_rules_offer(job->rules, wider) && (!worst || worst->bits < bits);
+    const bool widens = qy_rules_offer(job->rules, wider) && narrow < bits;
     const bool sound_when_fitted =
         worst && worst[diagnosis->costliest.count - 1].cumulative_db > SOUND_DB;
 
@@ -76,7 +77,7 @@ static void find_remedy(const qy_report *report, const qy_job *job, char *remedy
                  "it does far better on the calibration samples, so give --data that is more like "
                  "these, or more --samples");
     else if (in_weights && job->options.effort == QY_EFFORT_FAST)
-        snprintf(remedy, size, "the weights cost most, and --effort normal corrects them");
+        snprintf(remedy, size, "the weights are too coarse, and --effort normal corrects them");
     else if (widens)
         snprintf(remedy, size,
                  "the %s need more bits: give --bits w%da%d, or --widen auto to widen only some",

@@ -57,8 +57,8 @@ class Verification:
         lines = [f"  {name:8}  {ours:>8}  {theirs:>8}" for name, ours, theirs in rows]
         lines = [*lines, ""] if len(rows) > 1 else []
         lines.append(
-            f"On {self.samples} samples, the device's outputs match Quantry's "
-            f"to {self.match_db:.1f} dB."
+            f"On {self.samples} sample{'s' * (self.samples != 1)}, the device's outputs match "
+            f"Quantry's to {self.match_db:.1f} dB."
         )
         if self.sqnr_db is None:
             lines.append("--against FLOAT_MODEL scores both.")
