@@ -68,7 +68,7 @@ static qy_status advise_on_effort(const qy_fit *fit, qy_arena *arena, qy_diagnos
                    effort == QY_EFFORT_FAST
                        ? "--effort normal also corrects the weights"
                        : "--effort best learns the rounding and the ranges, without labels",
-                   ceil(fit->seconds), effort == QY_EFFORT_FAST ? "2 to 10" : "3 to 30");
+                   ceil(fit->seconds), effort == QY_EFFORT_FAST ? "2 to 10" : "2 to 30");
     if (!line) return qy_no_memory(err);
     QY_PUSH(out->advice, arena, err, line);
     return QY_OK;
