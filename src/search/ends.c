@@ -1,5 +1,8 @@
 #include "search/ends.h"
 
+#include <math.h>
+
+#include "ptq/output_error.h"
 #include "search/candidate.h"
 #include "search/estimate.h"
 #include "target/settings.h"
@@ -8,6 +11,9 @@
 // An end stays float if the model's error is over this share of its signal, which is 25 dB, and the
 // end causes most of it.
 #define LARGE_ERROR 3e-3
+// A spectrogram's products take real time on a CPU, so the brief fit must also measure under 15 dB.
+// A log-mel front end has 2 dB there. Silero's VAD has 18, and ends at 29 without any float.
+#define RUINOUS_ERROR 3e-2
 enum { MOST_SAMPLES = 32, MOST_SPECTRUM_PRODUCTS = 4 }; // two for a DFT, a mel bank, and one spare
 
 // Each marks an end's nodes by their ids, and returns whether it is worth measuring.
@@ -151,6 +157,15 @@ static qy_status choose(chooser *c, int end, const bool *in_end, qy_search_resul
                    ends[end].name, first, ends[end].otherwise);
 }
 
+static qy_status measure(const chooser *c, qy_fit *fit, double *out) {
+    qy_output_error error = {0};
+    qy_error_ratios ratios;
+    QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, c->scratch, c->err));
+    QY_TRY(qy_output_error_measure(&error, &ratios, c->err));
+    *out = ratios.worst;
+    return QY_OK;
+}
+
 static qy_status consider(chooser *c, int count, qy_search_result *out) {
     bool *in_end = NULL;
     for (int end = 0; end < count && !in_end; end++) QY_TRY(find(c, c->job->model, end, &in_end));
@@ -166,8 +181,10 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
     for (int end = 0; end < count; end++) {
         QY_TRY(find(c, c->plan->graph, end, &in_end));
         const double error = error_with(c, NULL);
-        if (in_end && error > LARGE_ERROR && error_with(c, in_end) < error / 2)
-            QY_TRY(choose(c, end, in_end, out));
+        if (!in_end || !(error > LARGE_ERROR && error_with(c, in_end) < error / 2)) continue;
+        double measured = INFINITY;
+        if (end == SPECTROGRAM) QY_TRY(measure(c, fit, &measured));
+        if (measured > RUINOUS_ERROR) QY_TRY(choose(c, end, in_end, out));
     }
     return QY_OK;
 }
