@@ -94,8 +94,12 @@ def fit(run: str, folder: Path) -> tuple[str, str]:
 
 def outputs(file: str, split: str, folder: Path) -> NDArray[Any]:
     saved = folder / f"{file}.{split}.npz"
+    data = f"{split}.npz"
+    if file.endswith(".pt2"):  # torch names the inputs anew, and unnamed arrays go in order
+        np.savez(folder / "unnamed.npz", *np.load(folder / data).values())
+        data = "unnamed.npz"
     if file != "float.onnx" or not saved.exists():
-        call(folder, QUANTRY, "run", file, "--data", f"{split}.npz", "-o", saved)
+        call(folder, QUANTRY, "run", file, "--data", data, "-o", saved)
     return np.asarray(next(iter(np.load(saved).values())), np.float64)
 
 

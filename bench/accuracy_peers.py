@@ -64,8 +64,9 @@ def aimet(bits: int, output: str, learns_rounding: bool = False) -> None:
 
     model, samples = onnx.load("float.onnx"), rows()
     equalize_model(model)
+    scheme = "tf_enhanced" if learns_rounding or bits == 8 else "min_max"  # as SeqMSE demands
     sim = aimet_onnx.QuantizationSimModel(
-        model, param_type=f"int{bits}", quant_scheme="tf_enhanced", config_file="htp_v73"
+        model, param_type=f"int{bits}", quant_scheme=scheme, config_file="htp_v73"
     )
     if learns_rounding:
         aimet_onnx.apply_adaround(sim, samples)
