@@ -17,9 +17,8 @@ static qy_value *matmul_to_linear(qy_builder *b, const qy_node *node) {
 }
 
 // conv(pad(x)) = conv(x) with more padding, while every window still meets an element of x.
-static qy_value *join_padding(qy_builder *b, const qy_node *conv) {
+static qy_value *with_padding(qy_builder *b, const qy_node *conv, qy_window_attrs window) {
     const qy_node *pad = qy_producer_if(conv->in[0], &qy_op_pad);
-    qy_window_attrs window = *(const qy_window_attrs *)conv->attrs;
     if (!pad || !qy_is_constant(pad->in[1]) || window.auto_pad != QY_PAD_AS_GIVEN) return NULL;
     const qy_pad_attrs *by = pad->attrs;
     if (by->mode != QY_PAD_CONSTANT || by->value != 0) return NULL;
@@ -32,6 +31,19 @@ static qy_value *join_padding(qy_builder *b, const qy_node *conv) {
         if (QY_MAX(window.pad_begin[i], window.pad_end[i]) > reach) return NULL;
     }
     return qy_apply_again(b, conv, &window, pad->in[0]);
+}
+
+static qy_value *join_padding(qy_builder *b, const qy_node *conv) {
+    return with_padding(b, conv, *(const qy_window_attrs *)conv->attrs);
+}
+
+// The same for an average, which then counts its padding. Older exporters spell that so.
+static qy_value *join_counted_padding(qy_builder *b, const qy_node *pool) {
+    qy_window_attrs window = *(const qy_window_attrs *)pool->attrs;
+    for (int i = 0; !window.count_padding && i < window.rank; i++)
+        if (window.pad_begin[i] || window.pad_end[i]) return NULL;
+    window.count_padding = true;
+    return window.ceil_mode ? NULL : with_padding(b, pool, window);
 }
 
 static bool is_copy_of(const qy_value *a, const qy_value *b) {
@@ -70,6 +82,7 @@ const qy_rewrite qy_layer_rewrites[] = {
     {"tie-tables", &qy_op_gather, tie_to_table},
     {"matmul-to-linear", &qy_op_matmul, matmul_to_linear},
     {"join-padding", &qy_op_conv, join_padding},
+    {"join-counted-padding", &qy_op_avg_pool, join_counted_padding},
     {0},
 };
 

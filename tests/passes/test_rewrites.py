@@ -133,6 +133,10 @@ CASES = {
     "quotient": (lambda s: s.Div(s.input(4), 3.0), "Mul"),
     "quotient before a step": (lambda s: s.Floor(s.Div(s.input(4), 0.3)), "Div Floor"),
     "zero padding": (lambda s: padded(s, [0, 0, 0, 1, 0, 0, 2, 1]), "Conv"),
+    "padding that an average counts": (
+        lambda s: s.AveragePool(s.Pad(s.input(2, 6, 6), [0, 0, 1, 1] * 2), kernel_shape=[3, 3]),
+        "AveragePool",
+    ),
     "other padding": (lambda s: padded(s, [0, 0, 1, 1] * 2, 2.0), "Pad Conv"),
     "mirror padding": (lambda s: padded(s, [0, 0, 1, 1] * 2, mode="reflect"), "Pad Conv"),
     "channel padding": (lambda s: padded(s, [0, 1, 1, 1] * 2), "Pad Conv"),
