@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from .._arrays import Array
 from .tflite import decode, encode, isolated
 from .tool import Feed, Outcome
 
 
-def load(model: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+def load(model: bytes, reference: bool = False) -> Callable[[Sequence[Array]], list[Array]]:
     """The model as a function of real values."""
-    litert = Interpreter(model_content=model)
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    litert = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
     litert.allocate_tensors()
 
     def call(inputs: Sequence[Array]) -> list[Array]:

@@ -1,7 +1,7 @@
 """Arm's compiler for Ethos-U, and TFLite Micro for the operators that it leaves.
 
-Nothing on PyPI runs Vela's command stream. The NPU follows TFLite's arithmetic, so LiteRT stands in
-for it.
+Nothing on PyPI runs Vela's command stream. The NPU follows the arithmetic of TFLite's reference
+kernels, so LiteRT's stand in for it.
 """
 
 import copy
@@ -69,7 +69,7 @@ def execute(path: Path, left: list[Left], feeds: Sequence[Feed]) -> list[list[Ar
     tensors = [dict(zip(graph.inputs, feed.values(), strict=True)) for feed in feeds]
     for on_cpu, ops in itertools.groupby(graph.operators, lambda op: describe(model, op) in left):
         part, takes, gives = part_of(model, list(ops))
-        call = (micro if on_cpu else litert).load(part)
+        call = micro.load(part) if on_cpu else litert.load(part, reference=True)
         for known in tensors:
             known.update(zip(gives, call([known[index] for index in takes]), strict=True))
     return [[known[index] for index in graph.outputs] for known in tensors]
