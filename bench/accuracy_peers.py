@@ -47,7 +47,7 @@ def torchao(bits: int, output: str) -> None:
     if samples[0][0].is_floating_point():
         quantizer.set_global(config)
     else:  # it would quantize a mask's integer arithmetic, and fail
-        quantizer.set_operator_type(torch.ops.aten.linear.default, config)
+        quantizer.set_module_type(torch.nn.Linear, config)
         quantizer.transform_for_annotation = lambda model: model  # which makes scalars float
     model = prepare_pt2e(torch.export.load("float.pt2").module(), quantizer)
     with torch.no_grad():
