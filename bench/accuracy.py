@@ -37,7 +37,13 @@ RUNS = {
     "distilbert": [*PEERS[8], HTP, f"{HTP} {WIDEN}", BRIEF_QAT],
     "whisper": [PEERS[8][0], HTP, f"{HTP} {WIDEN}"],
     "smollm2": ["torchao-blocks", f"{HTP} --bits w8a16", BLOCKS, f"{BLOCKS} --effort best"],
-    "yolox": [*PEERS[8], f"{HTP} {WIDEN}", f"ptq {ETHOS}", f"qat {ETHOS} --steps 200 --batch 4"],
+    "yolox": [
+        *PEERS[8],
+        f"{HTP} {WIDEN}",
+        f"ptq {ETHOS}",
+        "ptq --target ethos-u55 --io float",
+        f"qat {ETHOS} --steps 200 --batch 4",
+    ],
     "keyword_spotter": [*EIGHT, "ptq --target ethos-u55", *FOUR, "aimet-adaround 4"],
 }
 # Where --methods leaves each method out in turn.

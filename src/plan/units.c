@@ -40,7 +40,7 @@ static qy_status consult_rules(qy_draft_plan *draft) {
         const qy_choice *choice = qy_choice_for(draft, node);
         if (choice && !choice->widths.activations) {
             d->settings.keep_float = true;
-            d->reason = "this end of the model would cause most of the error";
+            d->reason = "this end of the model would cause much of the error";
             continue;
         }
         if (choice) {

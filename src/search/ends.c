@@ -11,8 +11,9 @@
 // An end stays float if the model's error is over this share of its signal, which is 25 dB, and the
 // end causes most of it.
 #define LARGE_ERROR 3e-3
-// A spectrogram's products take real time on a CPU, so the brief fit must also measure under 15 dB.
-// A log-mel front end has 2 dB there. Silero's VAD has 18, and ends at 29 without any float.
+// Or if it alone leaves under 15 dB, however noisy the rest, as in YOLOX-nano. A spectrogram's
+// products take real time on a CPU, so the brief fit must measure that little too. A log-mel front
+// end has 2 dB there. Silero's VAD has 18, and ends at 29 without any float.
 #define RUINOUS_ERROR 3e-2
 enum { MOST_SAMPLES = 32, MOST_SPECTRUM_PRODUCTS = 4 }; // two for a DFT, a mel bank, and one spare
 
@@ -148,11 +149,11 @@ static qy_status choose(chooser *c, int end, const bool *in_end, qy_search_resul
     }
     if (out)
         return qy_warn(c->job->warnings, c->err,
-                       "%s, from node '%s' on, stays float, since it would cause most of the "
+                       "%s, from node '%s' on, stays float, since it would cause much of the "
                        "error; --without float-ends quantizes it",
                        ends[end].name, first);
     return qy_warn(c->job->warnings, c->err,
-                   "%s, from node '%s' on, causes most of the error; --io float would keep it in "
+                   "%s, from node '%s' on, causes much of the error; --io float would keep it in "
                    "float, or %s",
                    ends[end].name, first, ends[end].otherwise);
 }
@@ -181,7 +182,8 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
     for (int end = 0; end < count; end++) {
         QY_TRY(find(c, c->plan->graph, end, &in_end));
         const double error = error_with(c, NULL);
-        if (!in_end || !(error > LARGE_ERROR && error_with(c, in_end) < error / 2)) continue;
+        const double caused = in_end ? error - error_with(c, in_end) : 0;
+        if (!(caused > RUINOUS_ERROR || (error > LARGE_ERROR && caused > error / 2))) continue;
         double measured = INFINITY;
         if (end == SPECTROGRAM) QY_TRY(measure(c, fit, &measured));
         if (measured > RUINOUS_ERROR) QY_TRY(choose(c, end, in_end, out));
