@@ -111,7 +111,7 @@ rules:
     confirmed: the sweep, on the HTP emulator
   - formats: onnx
     ops: [requantize, sign, floor, ceil, round, reciprocal, tan, sqrt, log, abs, cast, reduce_l2,
-          cumsum, lstm, gru]
+          cumsum, lstm, gru, top_k]
     npu_floats: true
     source: provider
     confirmed: the sweep, on the HTP emulator
