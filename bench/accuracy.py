@@ -137,7 +137,7 @@ def perplexity_by_torchao(folder: Path) -> float:
     net = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32")
     quantize_(net.model, IntxWeightOnlyConfig(vars(torch)["int4"], PerGroup(32)))
     with torch.no_grad():
-        rows = torch.tensor(np.load(folder / "scored.npz")["input_ids"]).split(1)
+        rows = torch.tensor(np.load(folder / "scored.npz")["input_ids"])[:, None]
         return float(torch.stack([net(row, labels=row).loss for row in rows]).mean().exp())
 
 

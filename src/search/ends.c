@@ -182,7 +182,8 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
     for (int end = 0; end < count; end++) {
         QY_TRY(find(c, c->plan->graph, end, &in_end));
         const double error = error_with(c, NULL);
-        const double caused = in_end ? error - error_with(c, in_end) : 0;
+        if (!in_end) continue;
+        const double caused = error - error_with(c, in_end);
         if (!(caused > RUINOUS_ERROR || (error > LARGE_ERROR && caused > error / 2))) continue;
         double measured = INFINITY;
         if (end == SPECTROGRAM) QY_TRY(measure(c, fit, &measured));

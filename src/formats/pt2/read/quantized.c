@@ -60,7 +60,7 @@ static qy_value *in_blocks(pt2_reader *r, const qy_grid *grid, pt2_loose_codes *
     int64_t stride[QY_MAX_RANK];
     size_t needed = 1;
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        if (block[axis] < 1 || shape->dim[axis] % block[axis] != 0)
+        if (block[axis] < 1 || shape->dim[axis] < 1 || shape->dim[axis] % block[axis] != 0)
             return pt2_reject(r->b, "the blocks do not tile the tensor");
         stride[axis] = (int64_t)needed;
         needed *= (size_t)(shape->dim[axis] / block[axis]);
