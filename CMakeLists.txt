@@ -21,7 +21,8 @@ set(on_host -Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers -fno-ma
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${on_host}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 # Clang says so when it leaves an `omp simd` loop scalar, as it must under the sanitizers.
-add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-pass-failed>)
+add_compile_options($<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-pass-failed>
+                    $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>)
 if(QUANTRY_SANITIZE)
   add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link
                       -fno-sanitize-recover=all -fno-omit-frame-pointer)

@@ -27,6 +27,9 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_library(twin MODULE tests/backend/twin.cpp)
   target_link_libraries(twin PRIVATE quantry_core)
   target_compile_options(twin PRIVATE ${OpenMP_C_FLAGS})
+  if(QUANTRY_SANITIZE) # a C program loads it, and lacks the runtime of these two checks
+    target_compile_options(twin PRIVATE -fno-sanitize=function,vptr)
+  endif()
   set_target_properties(twin PROPERTIES CXX_STANDARD 20 CXX_VISIBILITY_PRESET hidden
                         OUTPUT_NAME quantry-cuda LIBRARY_OUTPUT_DIRECTORY twin)
   add_dependencies(backend_cuda twin)
