@@ -1,4 +1,5 @@
 // Rewrites that drop nodes which change nothing, and shorten chains of reshapes.
+#include "passes/compose.h"
 #include "passes/rule.h"
 
 static bool is_view(const qy_node *node) { return node && node->op->traits & QY_VIEW; }
@@ -94,6 +95,30 @@ static qy_value *cancel_squeezes(qy_builder *b, const qy_node *outer) {
     return drop_identity(b, inner);
 }
 
+// A gather whose indices count through its operand is a reshape. PyTorch writes mask[batch, key]
+// so, and as_strided after a global pool. The gather is run on its operand's element numbers to
+// tell.
+static qy_value *find_view(qy_builder *b, const qy_node *gather) {
+    enum { MOST_COUNTED = 1 << 20 };
+    qy_value *x = gather->in[0];
+    const qy_shape *shape = &gather->out[0]->shape;
+    const int64_t count = (int64_t)qy_value_count(x);
+    if (x->symbolic || !qy_is_constant(gather->in[1]) || count == 0 || count > MOST_COUNTED ||
+        (size_t)count != qy_shape_count(shape))
+        return NULL;
+    qy_error out_of_range;
+    qy_builder trial = *b;
+    trial.err = &out_of_range;
+    qy_value *numbers = qy_iota(&trial, qy_int_scalar(&trial, count));
+    numbers = qy_reshape(&trial, numbers, qy_ints(&trial, x->shape.dim, x->shape.rank));
+    numbers = QY_APPLY(&trial, gather->op, gather->attrs, numbers, gather->in[1]);
+    if (trial.status == QY_OUT_OF_MEMORY) qy_builder_note(b, qy_no_memory(b->err));
+    if (!numbers) return NULL;
+    for (int64_t i = 0; i < count; i++)
+        if (((const int64_t *)numbers->data)[i] != i) return NULL;
+    return qy_reshape(b, x, qy_ints(b, shape->dim, shape->rank));
+}
+
 // A pixel shuffle: reshape to six axes, transpose, and reshape back to four.
 static qy_value *find_depth_to_space(qy_builder *b, const qy_node *last) {
     static const qy_perm orders[] = {{6, {0, 3, 4, 1, 5, 2}}, {6, {0, 1, 4, 2, 5, 3}}};
@@ -131,6 +156,8 @@ const qy_rewrite qy_copy_rewrites[] = {
     {"cancel-squeeze", &qy_op_squeeze, cancel_squeezes},
     {"cancel-unsqueeze", &qy_op_unsqueeze, cancel_squeezes},
     {"find-depth-to-space", &qy_op_reshape, find_depth_to_space},
+    {"find-view-in-gather", &qy_op_gather_nd, find_view},
+    {"find-view-in-axis-gather", &qy_op_gather, find_view},
     {"merge-views", NULL, merge_views},
     {0},
 };

@@ -3,7 +3,7 @@
 
 #include "passes/patterns.h"
 
-enum { DEEPEST_MASK = 8, MOST_FLAGS = 1 << 20 };
+enum { DEEPEST_MASK = 8 };
 
 const qy_node *qy_guarded_softmax(const qy_node *where) {
     const qy_node *test = qy_producer_if(where->in[0], &qy_op_is_nan);
@@ -38,28 +38,6 @@ static qy_value *drop_idle_guard(qy_builder *b, const qy_node *where) {
     return softmax && is_finite(softmax->in[0], 0) ? where->in[2] : NULL;
 }
 
-// mask[batch, key], with indices that count through it, is a reshape. The gather is run on its
-// operand's element numbers to tell.
-static qy_value *find_view(qy_builder *b, const qy_node *gather) {
-    qy_value *x = gather->in[0];
-    const qy_shape *shape = &gather->out[0]->shape;
-    const int64_t count = (int64_t)qy_value_count(x);
-    if (x->symbolic || !qy_is_constant(gather->in[1]) || count == 0 || count > MOST_FLAGS ||
-        (size_t)count != qy_shape_count(shape))
-        return NULL;
-    qy_error out_of_range;
-    qy_builder trial = *b;
-    trial.err = &out_of_range;
-    qy_value *numbers = qy_iota(&trial, qy_int_scalar(&trial, count));
-    numbers = qy_reshape(&trial, numbers, qy_ints(&trial, x->shape.dim, x->shape.rank));
-    numbers = QY_APPLY(&trial, gather->op, gather->attrs, numbers, gather->in[1]);
-    if (trial.status == QY_OUT_OF_MEMORY) qy_builder_note(b, qy_no_memory(b->err));
-    if (!numbers) return NULL;
-    for (int64_t i = 0; i < count; i++)
-        if (((const int64_t *)numbers->data)[i] != i) return NULL;
-    return qy_reshape(b, x, qy_ints(b, shape->dim, shape->rank));
-}
-
 // The keys are transposed as a stack of matrices, between two reshapes. The second one moves up,
 // where the two merge. Ends: it only moves to a view.
 static qy_value *transpose_matrices_last(qy_builder *b, const qy_node *back) {
@@ -90,7 +68,6 @@ static qy_value *scale_query_alone(qy_builder *b, const qy_node *product) {
 
 const qy_rewrite qy_attention_patterns[] = {
     {"drop-idle-guard", &qy_op_where, drop_idle_guard},
-    {"find-view-in-gather", &qy_op_gather_nd, find_view},
     {"transpose-matrices-last", &qy_op_reshape, transpose_matrices_last},
     {0},
 };
