@@ -9,17 +9,25 @@
 #include "base/random.h"
 #include "plan/plan.h"
 
+typedef struct {
+    int64_t room, count;
+    float *inputs, *errors; // x and d: [room][groups][row]; errors only where there is a C
+} qy_patches;
+
 // H is kept in square blocks along its diagonal, of `chunk` elements of a row. Each block has its
 // part of C to its right, if there is one: a column for each of the group's channels.
 typedef struct {
     const qy_encoding *encoding;
     int threads;
     int64_t groups, chunk, chunks, width;
+    int64_t taps;         // so many neighbours in a block are of one input channel
     int64_t wanted, seen; // patches
+    int64_t samples;      // that were added
     float *second;        // [groups][chunks][chunk][width]; of H, only the upper triangles
-    // Patches wait to be added together, `at_once` of them: [at_once][groups][row].
-    int64_t at_once;
-    float *patches, *errors, *effects; // the last two for C; effects are [at_once][channels]
+    float *mean;          // [groups][row]
+    qy_patches waiting;   // to be added together
+    float *effects;       // theirs, for C: [room][channels]
+    qy_patches held;      // of a few samples that are left out of H, to test it on
 } qy_hessian;
 
 // A `whole` one has C, and blocks as wide as most rows. The others are small enough for all of a
@@ -41,3 +49,12 @@ static inline float *qy_hessian_block(const qy_hessian *m, int64_t group, int64_
 static inline int64_t qy_hessian_extent(const qy_hessian *m, int64_t chunk) {
     return QY_MIN(m->chunk, m->encoding->row - chunk * m->chunk);
 }
+
+// Where a block begins in a patch.
+static inline int64_t qy_hessian_start(const qy_hessian *m, int64_t group, int64_t chunk) {
+    return group * m->encoding->row + chunk * m->chunk;
+}
+
+// Stores w' d, as far as one block causes it, for `count` patches: [count][the group's channels].
+void qy_hessian_effects(const qy_hessian *m, int64_t group, int64_t chunk, const float *errors,
+                        int64_t count, float *effects);

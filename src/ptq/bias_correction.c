@@ -182,7 +182,7 @@ qy_status qy_bias_correction_fit(qy_bias_correction *c, double *error, qy_error 
         start_over(&c->layers[i]);
     }
     qy_run_refresh(c->error.run);
-    c->stage = c->biases || c->gains ? QY_CORRECTING : QY_WAITING;
+    c->stage = (c->biases || c->gains) && !c->paused ? QY_CORRECTING : QY_WAITING;
     QY_TRY(qy_output_error_measure(&c->error, &corrected, err));
     c->stage = QY_WAITING;
     *error = corrected.mean;

@@ -9,6 +9,7 @@
 typedef struct {
     qy_plan *plan;
     bool biases, gains; // which of the two to correct
+    bool paused;        // for now, neither
 
     qy_output_error error; // on the samples that it fits to
     enum { QY_RECORDING, QY_WAITING, QY_CORRECTING } stage;

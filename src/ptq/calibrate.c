@@ -118,17 +118,23 @@ static qy_status round_thoroughly(void *context, qy_arena *scratch, qy_error *er
     return clip_and_correct(c, scratch, err);
 }
 
-// AdaRound's last weights reach their codes when the biases have all but stopped learning, and
-// leave each channel shifted and scaled anew. So the corrections run again before the result is
-// judged.
-static qy_status reconstruct(void *context, qy_arena *scratch, qy_error *err) {
+static qy_status correct(void *context, qy_arena *scratch, qy_error *err) {
+    (void)scratch;
     calibration *c = context;
     double error;
-    QY_TRY(qy_brecq(c->fit, scratch, err));
+    c->correction.paused = false;
     QY_TRY(qy_bias_correction_fit(&c->correction, &error, err));
     qy_bias_correction_keep(&c->correction);
     qy_bias_correction_apply(&c->correction);
     return QY_OK;
+}
+
+// AdaRound's last weights reach their codes when the biases have all but stopped learning, and
+// leave each channel shifted and scaled anew. So the corrections run again before the result is
+// judged.
+static qy_status reconstruct(void *context, qy_arena *scratch, qy_error *err) {
+    QY_TRY(qy_brecq(((calibration *)context)->fit, scratch, err));
+    return correct(context, scratch, err);
 }
 
 // What the float model gives is taken while the graph still computes its function.
@@ -144,7 +150,12 @@ static qy_status refine(calibration *c, qy_arena *scratch, qy_error *err) {
                                    qy_affordable_samples(fit, usual, FEWEST_LARGE), scratch, err));
     QY_TRY(qy_judge_open(&judge, &c->correction.error, scratch, err));
     QY_TRY(qy_judge_try(&judge, (qy_attempt){round_weights}, c, err));
+    // Rounding in turn leaves the corrections little to find, and from their fewer samples they may
+    // add more than they take away, as on EfficientNet-Lite0 and SmolLM2. So they are judged apart.
+    c->correction.paused = rounds_in_turn(fit);
     QY_TRY(qy_judge_try(&judge, (qy_attempt){clip_and_correct}, c, err));
+    if (c->correction.paused)
+        QY_TRY(qy_judge_try(&judge, (qy_attempt){correct, .must_gain = true}, c, err));
     if (fit->job.options.effort != QY_EFFORT_BEST) return QY_OK;
     if (rounds_in_turn(fit) && qy_could_round_further(fit))
         QY_TRY(qy_judge_try(&judge, (qy_attempt){round_thoroughly, .must_gain = true}, c, err));

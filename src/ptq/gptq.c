@@ -7,12 +7,8 @@
 #include "backend/cpu/parallel.h"
 #include "ptq/block_cache.h"
 #include "ptq/cholesky.h"
+#include "ptq/shrinkage.h"
 #include "ptq/weight_clipping.h"
-
-// The diagonal grows by this share, and by more where patches are few beside a block's size, so
-// that no correlation is trusted further than it was seen. See `factor`.
-#define DAMPING 0.01
-#define SCARCITY 0.5
 
 // Rounding a row is serial, so this many are rounded side by side: channels, or one at many scales.
 enum { LANES = 32, PANEL = 32 };
@@ -72,15 +68,13 @@ static int by_power(const void *a, const void *b) {
                                 : x->element - y->element;
 }
 
-// Factors the block with each element of its diagonal raised by a share of itself, and gives the
-// share of an element's power that the others typically cannot predict; 0 if it fails.
-static double factor_damped(rounder *b, const float *h, double damping, bool with_targets) {
+static bool factor(rounder *b, int64_t group, int64_t chunk) {
     const qy_hessian *m = b->input;
-    const int64_t n = b->n, channels = with_targets ? b->width - n : 0;
-    // Where patches are few, only half of the input's error is made up for.
-    const double trust = 1 - 0.5 * (double)n / (double)(n + m->seen);
-    double floor = 1e-30, logs = 0;
-    for (int64_t i = 0; i < n; i++) floor += 0.1 * b->order[i].power / (double)n;
+    const float *h = qy_hessian_block(m, group, chunk);
+    const int64_t n = qy_hessian_extent(m, chunk), channels = m->width - m->chunk;
+    b->group = group, b->first = chunk * m->chunk, b->n = n, b->width = n + channels;
+    for (int i = 0; i < n; i++) b->order[i] = (ranked){h[i * (m->width + 1)], i};
+    qsort(b->order, (size_t)n, sizeof *b->order, by_power);
     for (int64_t i = 0; i < n; i++) {
         const int64_t from = b->order[i].element;
         float *row = b->u + i * b->width;
@@ -88,29 +82,9 @@ static double factor_damped(rounder *b, const float *h, double damping, bool wit
             const int64_t to = b->order[j].element;
             row[j] = h[QY_MIN(from, to) * m->width + QY_MAX(from, to)];
         }
-        row[i] += (float)(damping * (row[i] + floor));
-        for (int64_t c = 0; c < channels; c++)
-            row[n + c] = (float)trust * h[from * m->width + m->chunk + c];
+        memcpy(row + n, h + from * m->width + m->chunk, (size_t)channels * sizeof *row);
     }
-    if (!qy_cholesky(b->u, n, n + channels, b->width, b->scratch)) return 0;
-    for (int64_t i = 0; i < n; i++)
-        logs += log(pow(b->u[i * (b->width + 1)], 2) / (b->order[i].power + floor));
-    return exp(logs / (double)n);
-}
-
-// A sample's Hessian is uncertain in proportion to its own size in each direction. Neighbouring
-// pixels nearly determine each other, and damping by their whole power would hide just the quiet
-// directions that errors can be moved into. So a first factor finds the power that is their own.
-static bool factor(rounder *b, int64_t group, int64_t chunk) {
-    const qy_hessian *m = b->input;
-    const float *h = qy_hessian_block(m, group, chunk);
-    const int64_t n = qy_hessian_extent(m, chunk);
-    const double damping = DAMPING + SCARCITY * (double)n / (double)m->seen;
-    b->group = group, b->first = chunk * m->chunk, b->n = n, b->width = n + m->width - m->chunk;
-    for (int i = 0; i < n; i++) b->order[i] = (ranked){h[i * (m->width + 1)], i};
-    qsort(b->order, (size_t)n, sizeof *b->order, by_power);
-    const double own = fmin(factor_damped(b, h, damping, false), 1);
-    if (!(factor_damped(b, h, damping * own, true) > 0)) return false;
+    if (!qy_cholesky(b->u, n, b->width, b->width, b->scratch)) return false;
     for (int64_t start = 0; b->descends && start < n; start += PANEL) {
         const int64_t size = QY_MIN(PANEL, n - start);
         for (int64_t i = 1; i < size; i++) // below the diagonal lies what factoring left
@@ -276,6 +250,7 @@ static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessia
     if (qy_uses(fit, QY_WEIGHT_CLIPPING)) QY_TRY(qy_clip_weights(plan, e, input, scratch, err));
     if (!qy_uses(fit, QY_GPTQ) || !qy_is_private(e->layer->in[1]) || e->format.bits >= QY_WIDE_BITS)
         return QY_OK;
+    QY_TRY(qy_shrink_hessian(input, scratch, err));
     rounder b = {e, input, qy_encoding_layout(e), .descends = e->format.bits < 8};
     QY_TRY(open_rounder(&b, scratch, err));
     qy_pin_scales(plan, e);
