@@ -44,6 +44,8 @@ static const layer layers[] = {
     {"mobilenet_v2 depthwise", 16, 14, 576, 576, 3, 1, 576},
     {"efficientnet depthwise 5x5", 16, 28, 240, 240, 5, 1, 240},
     {"shufflenet depthwise", 16, 28, 58, 58, 3, 1, 58},
+    {"transformer in", 4, 16, 768, 3072, 1, 1, 1},
+    {"transformer out", 4, 16, 3072, 768, 1, 1, 1},
     {"resnext grouped", 4, 28, 128, 128, 3, 1, 32},
 };
 

@@ -133,9 +133,9 @@ static void lower_weight_grad(qy_lowering *l, layer *a, qy_slot dy) {
     const qy_value *input = a->node->in[0];
     const qy_convolution *conv = a->weight_grad;
     const bool in_bf16 = is_in(conv, QY_CONV_BF16);
-    const qy_slot x = in_bf16             ? qy_recall_bf16(l, input, a->layout)
-                      : conv->reads_bytes ? qy_fetch_bytes(l, input, a->layout)
-                                          : qy_recall(l, input, a->layout);
+    const qy_slot x = conv->reads_bytes ? qy_fetch_bytes(l, input, a->layout)
+                      : in_bf16         ? qy_recall_bf16(l, input, a->layout)
+                                        : qy_recall(l, input, a->layout);
     const qy_slot dw = qy_slot_new(l->program, conv->packed_size);
     emit(l, a, in_bf16 ? QY_KERNEL_CONV_WEIGHT_GRAD_BF16 : QY_KERNEL_CONV_WEIGHT_GRAD, conv, x, dw,
          dy);

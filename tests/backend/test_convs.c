@@ -19,6 +19,7 @@ static const row rows[] = {
     {"pointwise, whole panels", 3, 1, 64, 64, {7, 9}, {1, 1}, {1, 1}, {1, 1}},
     {"pointwise, to an odd count", 2, 1, 64, 69, {12, 10}, {1, 1}, {1, 1}, {1, 1}},
     {"linear, deeper than a slice", 5, 1, 1100, 67, {1, 1}, {1, 1}, {1, 1}, {1, 1}},
+    {"pointwise, wide and of many pixels", 3, 1, 331, 202, {13, 15}, {1, 1}, {1, 1}, {1, 1}},
     {"pointwise with a stride", 2, 1, 16, 24, {8, 7}, {1, 1}, {2, 2}, {1, 1}},
     {"pointwise, padded at the end", 2, 1, 8, 8, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 2}},
     {"pointwise in groups", 2, 3, 9, 21, {5, 4}, {1, 1}, {1, 1}, {1, 1}},
@@ -204,7 +205,8 @@ static float *solve(const problem *p, const qy_conv *conv, qy_arena *arena) {
     if (conv->reads_bytes) give_codes(p, conv, &data, arena);
     if (conv->method->numbers == QY_CONV_BF16) {
         data.y = as_bf16(data.y, p->count[QY_CONV_Y], arena);
-        if (conv->goal == QY_CONV_W) data.x = as_bf16(data.x, p->count[QY_CONV_X], arena);
+        if (conv->goal == QY_CONV_W && !conv->reads_bytes)
+            data.x = as_bf16(data.x, p->count[QY_CONV_X], arena);
     }
     if (conv->goal != QY_CONV_W)
         assert_ok(conv->method->repack(conv, p->given[QY_CONV_W], data.w, &err), &err);
@@ -255,7 +257,7 @@ static void methods_agree_with_the_reference(void **state) {
     }
 }
 
-// int8 takes 128 only with VNNI, and bf16 needs AVX-512; elsewhere they must decline.
+// oneDNN's int8 takes 128 only with VNNI, and its bf16 needs AVX-512; elsewhere they must decline.
 static void whole_numbers_are_exact(void **state) {
     (void)state;
     omp_set_num_threads(2);
@@ -266,9 +268,10 @@ static void whole_numbers_are_exact(void **state) {
             assert_ok(qy_graph_create((qy_allocator){0}, &graph, &err), &err);
             const problem p = pose(r, largest, graph);
             for (qy_conv_goal goal = QY_CONV_Y; goal <= QY_CONV_W; goal++)
-                check_table(
-                    r->why, &p, qy_kernels_best(),
-                    (qy_conv){p.shape, goal, 2, .has_bytes = true, .largest_code = largest});
+                for (int t = 0; table_at(t); t++)
+                    check_table(
+                        r->why, &p, table_at(t),
+                        (qy_conv){p.shape, goal, 2, .has_bytes = true, .largest_code = largest});
             qy_graph_destroy(graph);
         }
     }

@@ -34,5 +34,7 @@ INLINE void store_few(float *to, vec a, size_t n) {
     _mm256_maskstore_ps(to, (__m256i)first_lanes(n), a);
 }
 
+#define OWN_CONVS &by_pairs, &by_pairs_of_grads,
+#include "backend/cpu/simd/pairs.h"
 #include "backend/cpu/simd/table.h"
 #endif

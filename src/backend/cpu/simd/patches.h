@@ -34,47 +34,67 @@ static patching patching_of(const qy_conv *conv) {
     return p;
 }
 
-typedef enum { GATHER, SCATTER } patch_move;
+typedef enum { GATHER, SCATTER, GATHER_BYTES } patch_move;
+
+// Runs are too short to repay a call. The last piece overlaps the one before.
+INLINE void copy_bytes(uint8_t *to, const uint8_t *from, size_t count) {
+    enum { PIECE = 16 };
+    if (count < PIECE) {
+        memcpy(to, from, count);
+        return;
+    }
+    for (size_t i = 0; i + PIECE < count; i += PIECE) memcpy(to + i, from + i, PIECE);
+    memcpy(to + count - PIECE, from + count - PIECE, PIECE);
+}
 
 // A NULL `x` is padding.
-INLINE void move_run(patch_move move, float *patch, float *x, size_t count) {
+INLINE void move_run(patch_move move, void *run, void *of_x, size_t count, uint8_t zero) {
+    float *patch = run, *x = of_x;
     if (move == SCATTER && x)
         EACH_VECTOR(i, n, count, accumulate(x + i, load(patch + i, n), n));
     else if (move == GATHER && x)
         EACH_VECTOR(i, n, count, store(patch + i, load(x + i, n), LANES));
     else if (move == GATHER)
         EACH_VECTOR(i, n, count, (void)n, store(patch + i, splat(0), LANES));
+    else if (move == GATHER_BYTES && x)
+        copy_bytes(run, of_x, count);
+    else if (move == GATHER_BYTES)
+        memset(run, zero, count);
 }
 
-// Runs are stored in order, in whole vectors: each overwrites what the one before had too much.
-INLINE void move_patch(patch_move move, const qy_conv_shape *s, size_t inputs, float *patch,
-                       float *image, int64_t top, int64_t left) {
+INLINE size_t element_size(patch_move move) { return move == GATHER_BYTES ? 1 : sizeof(float); }
+
+// Floats are stored in order, in whole vectors: each run overwrites what the one before had too
+// much.
+INLINE void move_patch(patch_move move, const qy_conv_shape *s, size_t inputs, uint8_t *patch,
+                       uint8_t *image, int64_t top, int64_t left, uint8_t zero) {
     const bool one_run =
         s->groups == 1 && s->dilation[1] == 1 && left >= 0 && left + s->kernel[1] <= s->in[1];
     const int64_t runs = one_run ? 1 : s->kernel[1];
-    const size_t length = one_run ? s->kernel[1] * inputs : inputs;
+    const size_t length = one_run ? s->kernel[1] * inputs : inputs, size = element_size(move);
     for (int64_t ky = 0; ky < s->kernel[0]; ky++) {
         const int64_t row = top + ky * s->dilation[0];
-        for (int64_t kx = 0; kx < runs; kx++, patch += length) {
+        for (int64_t kx = 0; kx < runs; kx++, patch += length * size) {
             const int64_t column = left + kx * s->dilation[1];
             const bool inside = row >= 0 && row < s->in[0] && column >= 0 && column < s->in[1];
-            move_run(move, patch,
-                     inside ? image + (row * s->in[1] + column) * s->in_channels : NULL, length);
+            uint8_t *x = inside ? image + (row * s->in[1] + column) * s->in_channels * size : NULL;
+            move_run(move, patch, x, length, zero);
         }
     }
 }
 
 // Pixels are numbered through all images.
-INLINE void move_patches(patch_move move, const conv_job *job, const patching *p, float *patches,
+INLINE void move_patches(patch_move move, const conv_job *job, const patching *p, void *patches,
                          size_t group, size_t first, size_t count) {
     const qy_conv_shape s = job->conv->shape;
-    const size_t image_size = s.in[0] * s.in[1] * s.in_channels;
+    const size_t image_size = s.in[0] * s.in[1] * s.in_channels, size = element_size(move);
     size_t image = first / (s.out[0] * s.out[1]);
     int64_t row = first / s.out[1] % s.out[0], column = first % s.out[1];
     for (size_t i = 0; i < count; i++) {
-        move_patch(move, &s, p->inputs, patches + i * p->row,
-                   (float *)job->data->x + image * image_size + group * p->inputs,
-                   row * s.stride[0] - s.pad[0], column * s.stride[1] - s.pad[1]);
+        move_patch(move, &s, p->inputs, (uint8_t *)patches + i * p->row * size,
+                   (uint8_t *)job->data->x + (image * image_size + group * p->inputs) * size,
+                   row * s.stride[0] - s.pad[0], column * s.stride[1] - s.pad[1],
+                   (uint8_t)job->data->zero);
         if (++column < s.out[1]) continue;
         column = 0;
         if (++row < s.out[0]) continue;
@@ -124,37 +144,48 @@ static void patches_y(const void *context, qy_part part) {
     }
 }
 
+// Where one group's dL/dpatches goes, for a block of pixels.
+typedef struct {
+    size_t group, first, count;
+    float *to;
+    size_t row;
+    void *scratch; // what follows the patches
+} patch_grads;
+
 // Patches overlap, so a part has whole images.
-static void patches_x(const void *context, qy_part part) {
-    const conv_job *job = context;
+INLINE void scatter_grads(const conv_job *job, const patching *p, qy_part part,
+                          void (*compute)(const conv_job *, const patching *, patch_grads)) {
     const qy_conv_shape *s = &job->conv->shape;
-    const patching p = patching_of(job->conv);
     float *patches = scratch_of(job, part.index);
     const size_t pixels = s->out[0] * s->out[1], end = part.end * pixels;
     const size_t image_size = s->in[0] * s->in[1] * s->in_channels;
     size_t cleared = part.begin;
-    for (size_t first = part.begin * pixels; first < end; first += p.block) {
-        const size_t count = QY_MIN(p.block, end - first);
+    for (size_t first = part.begin * pixels; first < end; first += p->block) {
+        const size_t count = QY_MIN(p->block, end - first);
         for (; !is_pointwise(s) && cleared * pixels < first + count; cleared++)
             memset((float *)job->data->x + cleared * image_size, 0, image_size * sizeof(float));
         for (int64_t g = 0; g < s->groups; g++) {
-            product m = {count,
-                         p.length,
-                         p.outputs,
-                         y_at(job, &p, g, first),
-                         s->out_channels,
-                         1,
-                         (const float *)job->data->w + g * p.group_size,
-                         patches,
-                         p.row};
+            patch_grads out = {g, first, count, patches, p->row, patches + p->block * p->row};
             if (is_pointwise(s)) {
-                m.c = pointwise_x_at(job, &p, g, first);
-                m.c_row = s->in_channels;
+                out.to = pointwise_x_at(job, p, g, first);
+                out.row = s->in_channels;
             }
-            multiply(&m);
-            if (!is_pointwise(s)) move_patches(SCATTER, job, &p, patches, g, first, count);
+            compute(job, p, out);
+            if (!is_pointwise(s)) move_patches(SCATTER, job, p, patches, g, first, count);
         }
     }
+}
+
+static void grads_in_float(const conv_job *job, const patching *p, patch_grads out) {
+    multiply(&(product){out.count, p->length, p->outputs, y_at(job, p, out.group, out.first),
+                        job->conv->shape.out_channels, 1,
+                        (const float *)job->data->w + out.group * p->group_size, out.to, out.row});
+}
+
+static void patches_x(const void *context, qy_part part) {
+    const conv_job *job = context;
+    const patching p = patching_of(job->conv);
+    scatter_grads(job, &p, part, grads_in_float);
 }
 
 static void patches_w(const void *context, qy_part part) {

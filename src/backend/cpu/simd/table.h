@@ -12,6 +12,10 @@
 #include "backend/cpu/simd/widen.h"
 #include "backend/cpu/simd/winograd.h"
 
+#ifndef OWN_CONVS
+#define OWN_CONVS // methods that only one instruction set has, each with a comma after it
+#endif
+
 // NOLINTNEXTLINE(misc-definitions-in-headers): each file that includes this names its own
 const qy_kernels TABLE = {
     .name = TABLE_NAME,
@@ -27,6 +31,6 @@ const qy_kernels TABLE = {
     .max_pool_grad = max_pool_grad,
     .transpose = transpose,
     .convs = (const qy_conv_method *const[]){&qy_conv_by_onednn_int8, &qy_conv_by_onednn_bf16,
-                                             &by_winograd, &qy_conv_by_onednn, &by_depthwise,
-                                             &by_patches, NULL},
+                                             &by_winograd, OWN_CONVS &qy_conv_by_onednn,
+                                             &by_depthwise, &by_patches, NULL},
 };
