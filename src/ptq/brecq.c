@@ -10,15 +10,21 @@
 
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
-#define ROUNDING_RATE 0.02f
-#define PENALTY 400.0f // on a mean weight, beside a loss of 1 for nearest rounding
-#define RATE_IN_STEPS 0.01f
+// The rates and the schedule were chosen on five small classifiers of pictures and of speech.
+#define ROUNDING_RATE 0.06f // at the most iterations
+#define BIAS_RATE 0.03f     // in steps
+#define RANGE_RATE 0.01f
+// The penalty is on a mean weight, beside a loss of 1 for nearest rounding. It starts after the
+// warm-up, and grows until every weight is on a code, in time for the biases to learn from that.
+#define PENALTY 400.0
+#define PENALTY_GROWTH 30.0
+#define WARM_UP 0.2 // of the iterations
+#define SETTLED 0.7
 // Where inputs are correlated, flipping any one of GPTQ's codes does harm, and only long descents
 // find better ones. On a model too large for those, block after block gains nothing, as in
 // ResNet-18 and SmolLM2, and the rest are then left alone.
 #define FRUITFUL 0.98 // of a block's error
 enum { PATIENCE = 4 };
-#define WARM_UP 0.2 // of the iterations, without the penalty
 
 typedef struct {
     qy_fit *fit;
@@ -123,16 +129,17 @@ static qy_status measure(learner *l, qy_noise *noise, double *total, qy_error *e
 }
 
 static qy_update update_at(const learner *l, int iteration) {
-    const double elapsed = (double)iteration / l->brecq->iterations,
-                 cooled = fmax((elapsed - WARM_UP) / (1 - WARM_UP), 0);
-    const float rate = RATE_IN_STEPS * (float)(1 + cos(M_PI * elapsed)) / 2;
+    const double iterations = l->brecq->iterations, elapsed = iteration / iterations;
+    const double cooled = QY_CLAMP((elapsed - WARM_UP) / (SETTLED - WARM_UP), 0, 1);
+    const double penalty = elapsed < WARM_UP ? 0 : PENALTY * pow(PENALTY_GROWTH, pow(cooled, 3));
+    const float decay = (float)(1 + cos(M_PI * elapsed)) / 2;
     return (qy_update){
         .adam = qy_adam_at(iteration),
-        .rate = rate,
+        .rate = BIAS_RATE * decay,
         .moves_ranges = true,
-        .range_rate = rate,
-        .rounding_rate = ROUNDING_RATE * (float)MOST_ITERATIONS / (float)l->brecq->iterations,
-        .penalty = elapsed < WARM_UP ? 0 : PENALTY / (float)QY_MAX(l->n_weights, 1),
+        .range_rate = RANGE_RATE * decay,
+        .rounding_rate = ROUNDING_RATE * (float)sqrt(MOST_ITERATIONS / iterations),
+        .penalty = (float)(penalty / (double)QY_MAX(l->n_weights, 1)),
         .sharpness = 2 + (int)(18 * (1 - cooled)),
     };
 }

@@ -6,7 +6,7 @@
 //   best    then GPTQ again with a wider search of scales, AdaRound and LSQ, block by block
 //   (BRECQ), and the corrections again
 //
-// A judge tries each of these on samples that none of them is fitted to.
+// A judge tries these on samples that none of them is fitted to.
 #include <math.h>
 #include <omp.h>
 #include <string.h>
@@ -129,12 +129,8 @@ static qy_status correct(void *context, qy_arena *scratch, qy_error *err) {
     return QY_OK;
 }
 
-// AdaRound's last weights reach their codes when the biases have all but stopped learning, and
-// leave each channel shifted and scaled anew. So the corrections run again before the result is
-// judged.
 static qy_status reconstruct(void *context, qy_arena *scratch, qy_error *err) {
-    QY_TRY(qy_brecq(((calibration *)context)->fit, scratch, err));
-    return correct(context, scratch, err);
+    return qy_brecq(((calibration *)context)->fit, scratch, err);
 }
 
 // What the float model gives is taken while the graph still computes its function.
@@ -160,7 +156,8 @@ static qy_status refine(calibration *c, qy_arena *scratch, qy_error *err) {
     if (rounds_in_turn(fit) && qy_could_round_further(fit))
         QY_TRY(qy_judge_try(&judge, (qy_attempt){round_thoroughly, .must_gain = true}, c, err));
     if (fittable < 2) return QY_OK; // BRECQ takes one to learn from, and one to judge a block by
-    return qy_judge_try(&judge, (qy_attempt){reconstruct, .must_gain = true}, c, err);
+    QY_TRY(qy_judge_try(&judge, (qy_attempt){reconstruct, .must_gain = true}, c, err));
+    return qy_judge_try(&judge, (qy_attempt){correct, .must_gain = true}, c, err);
 }
 
 // Over the first samples.
@@ -192,11 +189,13 @@ static qy_status cover_judging_samples(const qy_fit *fit, qy_error *err) {
     return status;
 }
 
+// Below 8 bits there is nothing to judge it by: the error of nearest rounding, which GPTQ will
+// remove, changes by chance with any rescaling, and hides the rest.
 static qy_status try_equalizing(calibration *c, qy_arena *scratch, qy_error *err) {
     qy_judge judge = {c->fit, .prepare = cover_judging_samples};
     QY_TRY(qy_find_regions(c->fit->plan, scratch, &c->regions, err));
     if (c->regions.count == 0) return QY_OK;
-    QY_TRY(qy_judge_open(&judge, NULL, scratch, err));
+    if (!rounds_in_turn(c->fit)) QY_TRY(qy_judge_open(&judge, NULL, scratch, err));
     return qy_judge_try(&judge, (qy_attempt){equalize_regions}, c, err);
 }
 

@@ -31,9 +31,9 @@ qy_status qy_judge_open(qy_judge *judge, const qy_output_error *lender, qy_arena
     return QY_OK;
 }
 
-// Whether the samples' errors have risen on average. To be clear, a rise must exceed its standard
-// error, and by more where few samples leave that itself uncertain.
-static bool has_risen(const qy_judge *judge, bool clearly) {
+// Whether the samples' errors have risen by more than so many standard errors. Those count for more
+// where few samples leave them uncertain themselves.
+static bool has_risen(const qy_judge *judge, double errors) {
     const double count = (double)judge->error.batches.count;
     double sum = 0, squares = 0;
     for (int64_t i = 0; i < judge->error.batches.count; i++) {
@@ -42,7 +42,7 @@ static bool has_risen(const qy_judge *judge, bool clearly) {
         squares += rise * rise;
     }
     const double variance = fmax(squares - sum * sum / count, 0) / fmax(count - 1, 1);
-    const double doubt = clearly ? 1 + 2 / fmax(count - 1, 1) : 0;
+    const double doubt = errors * (1 + 2 / fmax(count - 1, 1));
     return !(sum <= doubt * sqrt(variance * count));
 }
 
@@ -53,7 +53,7 @@ static qy_status try_attempt(qy_judge *judge, qy_attempt attempt, void *context,
     QY_TRY(attempt.apply(context, scratch, err));
     if (!qy_undo_differs(&undo)) return QY_OK;
     QY_TRY(measure(judge, err));
-    if (has_risen(judge, !attempt.must_gain))
+    if (has_risen(judge, attempt.must_gain ? -0.3 : 1))
         qy_undo_apply(&undo);
     else
         accept(judge);

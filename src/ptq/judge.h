@@ -18,8 +18,8 @@ qy_status qy_judge_open(qy_judge *judge, const qy_output_error *lender, qy_arena
 
 typedef struct {
     qy_status (*apply)(void *context, qy_arena *scratch, qy_error *err);
-    // It must lower the error. Any other method helps most models, and so gets the benefit of the
-    // doubt: it goes only if the error rises by more than chance would explain.
+    // It must lower the error, and not only just. Any other method helps most models, and so gets
+    // the benefit of the doubt: it goes only if the error rises by more than chance would explain.
     bool must_gain;
 } qy_attempt;
 
