@@ -44,6 +44,7 @@ typedef struct {
     float *panels; // [n][PANEL]: the squares of U' U along its diagonal, for `descend`
     float *scratch;
     workspace *spaces; // by thread
+    lanes *costs;      // by channel, at each of the scales that are tried
 } rounder;
 
 static qy_status open_rounder(rounder *b, qy_arena *scratch, qy_error *err) {
@@ -172,14 +173,17 @@ static bool load_lane(const rounder *b, workspace *s, int lane, int64_t channel)
     return heard;
 }
 
+static float trial_share(const rounder *b, int trial) {
+    return expf((float)(trial - FINER_TRIALS) * TRIAL_SPACING / (float)b->layout.format.hi);
+}
+
 // A short row lies much nearer to some grids than to others. This tries scales near each channel's
-// own, and keeps the one that leaves least error once the row is compensated.
+// own, and adds up the error that each leaves once the row is compensated.
 static void search_scales(const void *job, qy_part part) {
     const rounder *b = job;
     workspace *s = &b->spaces[part.index];
     lanes shares;
-    for (int k = 0; k < LANES; k++)
-        shares[k] = expf((float)(k - FINER_TRIALS) * TRIAL_SPACING / (float)b->layout.format.hi);
+    for (int k = 0; k < LANES; k++) shares[k] = trial_share(b, k);
     for (size_t c = part.begin; c < part.end; c++) {
         const int64_t channel = b->group * (b->layout.channels / b->input->groups) + (int64_t)c;
         if (!load_lane(b, s, 0, channel)) continue;
@@ -191,11 +195,17 @@ static void search_scales(const void *job, qy_part part) {
             }
         }
         round_lanes(b, s);
+        for (int k = 0; k < LANES; k++) b->costs[channel][k] += s->cost[k];
+    }
+}
+
+static void choose_scales(const rounder *b) {
+    for (int64_t channel = 0; channel < b->layout.channels; channel++) {
         int best = FINER_TRIALS;
         for (int k = 0; k < LANES; k++)
-            if (s->cost[k] < s->cost[best]) best = k;
+            if (b->costs[channel][k] < b->costs[channel][best]) best = k;
         for (int64_t block = 0; block < b->layout.blocks; block++)
-            b->encoding->amax[channel * b->layout.blocks + block] *= shares[best];
+            b->encoding->amax[channel * b->layout.blocks + block] *= trial_share(b, best);
     }
 }
 
@@ -254,8 +264,10 @@ static qy_status round_weight(const qy_fit *fit, qy_encoding *e, const qy_hessia
     rounder b = {e, input, qy_encoding_layout(e), .descends = e->format.bits < 8};
     QY_TRY(open_rounder(&b, scratch, err));
     qy_pin_scales(plan, e);
-    if (searches_scales(fit, e, thorough) && input->chunks == 1) {
+    if (searches_scales(fit, e, thorough) && (thorough || input->chunks == 1)) {
+        QY_NEW(b.costs, scratch, e->channels, err);
         visit_blocks(&b, search_scales, 1);
+        choose_scales(&b);
         qy_encoding_update(plan, e);
     }
     visit_blocks(&b, compensate, LANES);

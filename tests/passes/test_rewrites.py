@@ -165,7 +165,9 @@ def test_what_is_left(tmp_path, case, batch):
     assert converted(s.output(*np.atleast_1d(ends)), tmp_path) == want
 
 
-@pytest.mark.parametrize("order,left", [([0, 1, 2, 3], "Reshape"), ([0, 2, 1, 3], "Reshape Gather")])
+@pytest.mark.parametrize(
+    "order,left", [([0, 1, 2, 3], "Reshape"), ([0, 2, 1, 3], "Reshape Gather")]
+)
 def test_a_gather_that_counts_through_is_a_reshape(tmp_path, order, left):
     s = Sketch(rows=8, batch=1)
     y = s.Gather(s.Reshape(s.GlobalAveragePool(plane(s)), [4]), np.array([order]))
