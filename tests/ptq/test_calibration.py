@@ -191,6 +191,20 @@ def test_compensation_uses_what_neighbours_share(tmp_path, transposed):
     assert db() > db("--without", "compensation") + 1.5
 
 
+def test_compensation_does_not_trust_what_few_samples_show(tmp_path):
+    """Neighbours are alike, which GPTQ can use. But so are all of a sample's patches, so 40 samples
+    show correlations between the channels that are not there."""
+
+    def db(*options):
+        s = Sketch(rows=256)
+        x = s.input(64, 12, 12)
+        s.data[x] = 0.3 * s.data[x] + s.data[x][..., :1, :1]
+        s.output(s.GlobalAveragePool(s.conv(x, 32)))
+        return fit(s, tmp_path, "ptq", "--bits", "w4a8", "--samples", 40, *options)["db"]
+
+    assert db() > db("--without", "compensation") + 5
+
+
 @pytest.mark.parametrize("effort", ["fast", "normal"])
 def test_the_costliest_tensor_is_named(tmp_path, effort):
     s = Sketch()

@@ -65,6 +65,17 @@ def test_an_end_that_no_grid_suits_stays_float(tmp_path, build):
     assert worst_column(s, board.predict(board.encode(s.data))) > 22
 
 
+def test_a_ruinous_end_stays_float_though_the_rest_is_noisier(tmp_path):
+    s = Sketch(batch=1, rows=128)
+    x, spreads = s.input(6), np.array([1, 1, 1, 1, 1, 120], np.float32)
+    s.data[x] *= spreads
+    y = s.linear(s.Abs(s.Div(x, spreads)), 16)
+    loud = np.array([1] * 15 + [900], np.float32)
+    s.output(s.linear(s.Div(s.Abs(s.Mul(y, loud)), loud), 2))
+    job = "ptq", *s.write(tmp_path), "--without", "equalization", "-o", tmp_path / "q.onnx"
+    assert any("before the first layer" in line for line in quantry(*job)["warnings"])
+
+
 def test_an_end_that_costs_little_is_quantized(tmp_path):
     s = Sketch(batch=1)
     s.output(s.linear(s.Tanh(s.Mul(s.input(6), [1, 1.2, 0.9, 1, 1.1, 0.8])), 4))
