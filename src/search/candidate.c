@@ -36,6 +36,13 @@ qy_status qy_candidate_sketch(const qy_job *job, const qy_search_result *choices
     return qy_candidate_fit(&brief, choices, arena, out, err);
 }
 
+qy_status qy_sketch_error(const qy_fit *fit, bool on_logits, qy_arena *arena, qy_error_ratios *out,
+                          qy_error *err) {
+    qy_output_error error = {.on_logits = on_logits};
+    QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, arena, err));
+    return qy_output_error_measure(&error, out, err);
+}
+
 int64_t qy_samples_to_weigh(const qy_fit *fit) {
     return QY_CLAMP(qy_affordable(fit->graph) / 4, FEWEST_WEIGHED, MOST_WEIGHED);
 }

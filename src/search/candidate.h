@@ -13,6 +13,10 @@ qy_status qy_candidate_fit(const qy_job *job, const qy_search_result *choices, q
 qy_status qy_candidate_sketch(const qy_job *job, const qy_search_result *choices, int64_t most,
                               qy_arena *arena, qy_fit **out, qy_error *err);
 
+// The error of such a fit on its own samples; `on_logits` as in qy_output_error.
+qy_status qy_sketch_error(const qy_fit *fit, bool on_logits, qy_arena *arena, qy_error_ratios *out,
+                          qy_error *err);
+
 // How many samples a search estimates the costs of tensors on.
 int64_t qy_samples_to_weigh(const qy_fit *fit);
 

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "ptq/output_error.h"
 #include "search/candidate.h"
 #include "search/estimate.h"
 #include "target/settings.h"
@@ -158,15 +157,6 @@ static qy_status choose(chooser *c, int end, const bool *in_end, qy_search_resul
                    ends[end].name, first, ends[end].otherwise);
 }
 
-static qy_status measure(const chooser *c, qy_fit *fit, double *out) {
-    qy_output_error error = {0};
-    qy_error_ratios ratios;
-    QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, c->scratch, c->err));
-    QY_TRY(qy_output_error_measure(&error, &ratios, c->err));
-    *out = ratios.worst;
-    return QY_OK;
-}
-
 static qy_status consider(chooser *c, int count, qy_search_result *out) {
     bool *in_end = NULL;
     for (int end = 0; end < count && !in_end; end++) QY_TRY(find(c, c->job->model, end, &in_end));
@@ -185,9 +175,9 @@ static qy_status consider(chooser *c, int count, qy_search_result *out) {
         if (!in_end) continue;
         const double caused = error - error_with(c, in_end);
         if (!(caused > RUINOUS_ERROR || (error > LARGE_ERROR && caused > error / 2))) continue;
-        double measured = INFINITY;
-        if (end == SPECTROGRAM) QY_TRY(measure(c, fit, &measured));
-        if (measured > RUINOUS_ERROR) QY_TRY(choose(c, end, in_end, out));
+        qy_error_ratios measured = {.worst = INFINITY};
+        if (end == SPECTROGRAM) QY_TRY(qy_sketch_error(fit, false, c->scratch, &measured, c->err));
+        if (measured.worst > RUINOUS_ERROR) QY_TRY(choose(c, end, in_end, out));
     }
     return QY_OK;
 }

@@ -1,6 +1,5 @@
 #include "search/transforms.h"
 
-#include "ptq/output_error.h"
 #include "ptq/rotation.h"
 #include "search/candidate.h"
 #include "target/source.h"
@@ -8,18 +7,13 @@
 #define WORTHWHILE 0.8 // of the error; rotating adds layers, and hides tensors from --layers
 enum { MOST_SAMPLES = 16 };
 
-static qy_status measure(qy_job job, const qy_goal *goal, qy_arena *scratch, double *out,
+static qy_status measure(qy_job job, const qy_goal *goal, qy_arena *scratch, qy_error_ratios *out,
                          qy_error *err) {
     qy_search_result choices = {0};
     qy_fit *fit;
-    qy_output_error error = {.on_logits = true};
-    qy_error_ratios ratios;
     if (goal->widen) QY_TRY(qy_widen_for_trial(&job, scratch, &choices, err));
     QY_TRY(qy_candidate_sketch(&job, &choices, MOST_SAMPLES, scratch, &fit, err));
-    QY_TRY(qy_output_error_open(&error, fit, 0, fit->samples.n_calibration, scratch, err));
-    QY_TRY(qy_output_error_measure(&error, &ratios, err));
-    *out = ratios.mean;
-    return QY_OK;
+    return qy_sketch_error(fit, true, scratch, out, err);
 }
 
 qy_status qy_choose_rotation(qy_job *job, const qy_goal *goal, qy_error *err) {
@@ -28,7 +22,7 @@ qy_status qy_choose_rotation(qy_job *job, const qy_goal *goal, qy_error *err) {
                           job->options.effort != QY_EFFORT_FAST &&
                           !(job->options.without & QY_ROTATION);
     bool possible;
-    double errors[2];
+    qy_error_ratios errors[2];
     if (!measures && !recipe.rotates) return QY_OK;
     QY_TRY(qy_can_rotate(job->model, &possible, err));
     if (recipe.rotates && !possible)
@@ -42,6 +36,6 @@ qy_status qy_choose_rotation(qy_job *job, const qy_goal *goal, qy_error *err) {
         qy_arena_destroy(&scratch);
         QY_TRY(status);
     }
-    if (measures && possible) job->rotates = errors[1] < WORTHWHILE * errors[0];
+    if (measures && possible) job->rotates = errors[1].mean < WORTHWHILE * errors[0].mean;
     return QY_OK;
 }
