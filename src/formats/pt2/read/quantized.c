@@ -28,6 +28,20 @@ static qy_value *numbers(pt2_reader *r, const char *name, const char *plural, qy
     return qy_cast(r->b, value, dtype);
 }
 
+// Gives a grid its `count` steps. It stays symmetric only if no zero point says otherwise.
+static bool read_steps(pt2_reader *r, const qy_value *scales, const qy_value *zeros,
+                       qy_grid *grid) {
+    qy_qparams *steps = pt2_got(r->b, qy_alloc(r->scratch, grid->count, sizeof *steps));
+    if (!steps || r->b->status != QY_OK) return false;
+    for (size_t i = 0; i < grid->count; i++) {
+        const int64_t zero = zeros ? ((const int64_t *)zeros->data)[i] : 0;
+        steps[i] = (qy_qparams){((const float *)scales->data)[i], (int32_t)zero};
+        grid->format.symmetric &= zero == 0;
+    }
+    grid->qparams = steps;
+    return true;
+}
+
 // With its steps in the order of the arguments. Only a constant or a 16-bit tensor is taken to be
 // symmetric by design rather than by chance.
 static bool read_grid(pt2_reader *r, const qy_value *x, qy_dtype stored, qy_grid *grid) {
@@ -36,16 +50,8 @@ static bool read_grid(pt2_reader *r, const qy_value *x, qy_dtype stored, qy_grid
     *grid = (qy_grid){read_format(r, stored), -1, .count = scales ? qy_value_count(scales) : 0};
     if (grid->count == 0 || (zeros && qy_value_count(zeros) != grid->count))
         (void)pt2_reject(r->b, "the scales and the zero points do not match");
-    qy_qparams *steps = pt2_got(r->b, qy_alloc(r->scratch, grid->count, sizeof *steps));
-    if (!steps || r->b->status != QY_OK) return false;
-
     grid->format.symmetric = grid->format.lo < 0 && (qy_is_constant(x) || grid->format.bits == 16);
-    for (size_t i = 0; i < grid->count; i++) {
-        const int64_t zero = zeros ? ((const int64_t *)zeros->data)[i] : 0;
-        steps[i] = (qy_qparams){((const float *)scales->data)[i], (int32_t)zero};
-        grid->format.symmetric &= zero == 0;
-    }
-    grid->qparams = steps;
+    if (!read_steps(r, scales, zeros, grid)) return false;
     if (pt2_arg(r, "axis")) grid->axis = pt2_axis(r, "axis", 0, x->shape.rank);
     grid->block = pt2_int(r, "group_size", 0);
     if (grid->block) grid->axis = x->shape.rank - 1;
@@ -188,15 +194,9 @@ static qy_value *dequantize_rows(pt2_reader *r, const qy_value *rows, qy_dtype s
         !scales->data || zeros->dtype != QY_I64 || !zeros->data ||
         qy_value_count(scales) != count || qy_value_count(zeros) != count)
         return pt2_refuse(r->b, "its scales and zero points are not those of a table's rows");
-    qy_qparams *steps = pt2_got(r->b, qy_alloc(r->scratch, count, sizeof *steps));
-    if (!steps) return NULL;
-    qy_grid grid = {read_format(r, stored), 0, 0, count, steps};
+    qy_grid grid = {read_format(r, stored), .count = count};
     grid.format.symmetric = grid.format.lo < 0;
-    for (size_t i = 0; i < count; i++) {
-        steps[i] = (qy_qparams){((const float *)scales->data)[i],
-                                (int32_t)((const int64_t *)zeros->data)[i]};
-        grid.format.symmetric &= steps[i].zero == 0;
-    }
+    if (!read_steps(r, scales, zeros, &grid)) return NULL;
     return qy_gather(r->b, dequantize_constant(r, codes, &grid), 0, indices);
 }
 

@@ -76,9 +76,11 @@ static int64_t tiling_block(const qy_value *value) {
     return common_divisor(value->shape.dim[value->grid->axis], value->grid->block);
 }
 
-static void store_steps(pt2_writer *w, const qy_value *value, pt2_slot *slot) {
+// Steps by channel are a vector, or else a column.
+static void store_steps(pt2_writer *w, const qy_value *value, bool as_column, pt2_slot *slot) {
     const qy_grid *grid = value->grid;
-    qy_shape shape = grid->block ? value->shape : QY_SHAPE((int64_t)grid->count);
+    qy_shape shape = grid->block ? value->shape : QY_SHAPE((int64_t)grid->count, 1);
+    if (!grid->block && !as_column) shape.rank = 1;
     const size_t block = grid->block ? (size_t)tiling_block(value) : 1;
     const size_t inner = qy_shape_span(&value->shape, grid->axis + 1, value->shape.rank);
     if (grid->block) shape.dim[grid->axis] /= (int64_t)block;
@@ -113,7 +115,7 @@ static void store_constant(pt2_writer *w, const qy_value *value, pt2_slot *slot)
     if (!value) return;
     if (value->grid) {
         slot->tensor = store_codes(w, value);
-        if (value->grid->count > 1) store_steps(w, value, slot);
+        if (value->grid->count > 1) store_steps(w, value, false, slot);
     } else if (qy_is_float(value->dtype)) {
         slot->tensor = store(w, "param_constant", QY_F32, &value->shape, value->data);
     } else {
@@ -181,22 +183,17 @@ static json_t *rows_of(pt2_writer *w, const char *table, const pt2_type *type) {
 const char *pt2_look_up_codes(pt2_writer *w, const qy_node *gather) {
     const qy_value *table = gather->in[0];
     const qy_grid *grid = table->grid;
-    float *scales = pt2_got(w->b, qy_alloc(w->scratch, grid->count, sizeof *scales));
-    int64_t *zeros = pt2_got(w->b, qy_alloc(w->scratch, grid->count, sizeof *zeros));
-    if (!scales || !zeros) return "";
-    for (size_t i = 0; i < grid->count; i++) {
-        scales[i] = grid->qparams[i].scale;
-        zeros[i] = grid->qparams[i].zero;
-    }
-    const qy_shape column = QY_SHAPE(table->shape.dim[0], 1);
+    pt2_slot steps = {0};
+    store_steps(w, table, true, &steps);
+    if (w->b->status != QY_OK) return "";
     pt2_type type = pt2_type_of(w, gather->out[0]);
     const qy_dtype stored = type.dtype = container_of(&grid->format);
     json_t *codes = rows_of(w, store_codes(w, table), &type);
     type.dim[type.rank - 1] = (pt2_dim){.size = 1};
     type.dtype = QY_F32;
-    json_t *their_scales = rows_of(w, store(w, "scale_", QY_F32, &column, scales), &type);
+    json_t *their_scales = rows_of(w, steps.scales, &type);
     type.dtype = QY_I64;
-    json_t *their_zeros = rows_of(w, store(w, "zero_point_", QY_I64, &column, zeros), &type);
+    json_t *their_zeros = rows_of(w, steps.zeros, &type);
     return pt2_result(w,
                       "quantized_decomposed.dequantize_per_token.default(input, scales, "
                       "zero_points, quant_min, quant_max, dtype, output_dtype)",
