@@ -31,7 +31,7 @@ static qy_status open_callback(qy_tally *t, qy_error *err) {
     QY_NEW(k->ports, t->arena, t->model->outputs.count, err);
     double bytes = 0;
     for (int i = 0; i < t->model->outputs.count; i++) {
-        if (qy_tally_is_state(t, i) && i != qy_tally_main_output(t)) continue;
+        if (qy_feeds_back(t->feedback, t->n_feedback, i) && i != qy_tally_main_output(t)) continue;
         k->ports[k->n_ports++] = i;
         bytes += (double)(qy_value_count(t->model->outputs.at[i].value) * sizeof(float));
     }

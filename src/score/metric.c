@@ -18,13 +18,9 @@ qy_status qy_tally_finish(qy_tally *tally, qy_metric_score *out, qy_error *err) 
     return QY_OK;
 }
 
-bool qy_tally_is_state(const qy_tally *tally, int output) {
-    return qy_feeds_back(tally->feedback, tally->n_feedback, output);
-}
-
 int qy_tally_main_output(const qy_tally *tally) {
     for (int i = 0; i < tally->model->outputs.count; i++)
-        if (!qy_tally_is_state(tally, i)) return i;
+        if (!qy_feeds_back(tally->feedback, tally->n_feedback, i)) return i;
     return 0;
 }
 

@@ -72,7 +72,6 @@ qy_status qy_tally_open(qy_tally *tally, qy_error *err);
 qy_status qy_tally_finish(qy_tally *tally, qy_metric_score *out, qy_error *err);
 
 // For metrics.
-bool qy_tally_is_state(const qy_tally *tally, int output);
 int qy_tally_main_output(const qy_tally *tally); // the first that is no state
 // A value's elements for each row of the data, or all of them if its first axis is no batch.
 size_t qy_tally_row_size(const qy_tally *tally, const qy_value *value);

@@ -40,7 +40,8 @@ static qy_status open_tokens(qy_tally *t, qy_error *err) {
     for (int i = 0; i < t->model->outputs.count && k->ids < 0; i++) {
         const qy_value *logits = t->model->outputs.at[i].value;
         const int last = logits->shape.rank - 1;
-        if (qy_tally_is_state(t, i) || !qy_is_float(logits->dtype) || last < 1) continue;
+        if (qy_feeds_back(t->feedback, t->n_feedback, i) || !qy_is_float(logits->dtype) || last < 1)
+            continue;
         k->output = i;
         k->vocabulary = logits->shape.dim[last];
         k->holds_probabilities = qy_is_probability(logits);
