@@ -156,7 +156,8 @@ static qy_status learn(learner *l, qy_error *err) {
         QY_TRY(qy_source_read(&l->held_out.source, samples, j->batch, qy_run_inputs(l->run), err));
         QY_TRY(load_targets(l, samples, j->batch, err));
         l->update = update_at(l, iteration);
-        QY_TRY(qy_run_step(l->run, false, err));
+        QY_TRY(qy_run_start_step(l->run, false, err));
+        QY_TRY(qy_run_finish(l->run, err));
         QY_TRY(qy_progress_report(&j->fit->job.progress, "reconstructing", j->done + iteration + 1,
                                   total, err));
     }

@@ -61,7 +61,7 @@ static void lower_forward(qy_lowering *l) {
     for (int i = 0; i < n_from(config); i++) {
         const qy_value *value = from_value(config, i);
         const qy_slot slot = qy_slot_for(l, value);
-        l->run->inputs[i] = qy_slot_expose(l->program, slot, QY_FED);
+        l->run->inputs[i] = qy_slot_expose(l->program, slot, QY_INPUT);
         qy_define(l, value, QY_ROW_MAJOR, slot, config->input_grads);
         qy_finish(l, value);
     }

@@ -131,8 +131,7 @@ static qy_status place_slots(qy_program *program, qy_arena *scratch, qy_error *e
                 (qy_device_buffer){whole->memory, whole->offset + buffer->offset, buffer->size};
         else if (p.phase[i] == ALIVE || p.phase[i] == GONE)
             *buffer = (qy_device_buffer){memory, p.start[i], buffer->size};
-        if (slots[i].transfer & (QY_FED | QY_RETURNED))
-            QY_PUSH(program->exchanged, device->arena, err, i);
+        if (slots[i].transfer & QY_EXCHANGED) QY_PUSH(program->exchanged, device->arena, err, i);
     }
     return QY_OK;
 }

@@ -20,7 +20,9 @@ typedef enum {
     QY_WRITTEN = 1 << 1,  // to the host, on sync
     QY_FED = 1 << 2,      // to the device, before each submission
     QY_RETURNED = 1 << 3, // to the host, after each
+    QY_INPUT = 1 << 4,    // as fed, but it may be sent ahead
     QY_UPDATED = QY_READ | QY_WRITTEN,
+    QY_EXCHANGED = QY_FED | QY_RETURNED | QY_INPUT,
 } qy_transfer;
 
 typedef struct {
@@ -55,7 +57,7 @@ typedef struct {
     qy_launch *launches;
     qy_executable *executable;
     struct qy_fallback *fallback; // if the device does not support them all
-    QY_LIST(qy_slot) exchanged;   // the mirrors that are fed or returned
+    QY_LIST(qy_slot) exchanged;   // the mirrors that are copied for each submission
 } qy_program;
 
 qy_program qy_program_make(qy_device *device, qy_error *err);

@@ -95,14 +95,15 @@ qy_status qy_run_sync(qy_run *run, qy_error *err) {
     return run->stale_mirrors ? QY_OK : qy_program_copy(&run->program, QY_WRITTEN, err);
 }
 
-// Runs the launches from `begin` up to `end`, both counted from the end of the refreshes.
-static qy_status submit(qy_run *run, int begin, int end, qy_error *err) {
+// Starts the launches from `begin` up to `end`, both counted from the end of the refreshes.
+static qy_status start(qy_run *run, int begin, int end, qy_error *err) {
     const qy_program *program = &run->program;
     const int first = program->refreshes.count;
     const bool refreshes = begin == 0 && run->stale_weights;
     if (run->stale_mirrors) QY_TRY(qy_program_copy(program, QY_READ, err));
     run->stale_mirrors = false;
-    QY_TRY(qy_program_copy(program, QY_FED, err));
+    QY_TRY(qy_program_copy(program, run->inputs_sent ? QY_FED : QY_FED | QY_INPUT, err));
+    run->inputs_sent = false;
     for (int i = 0; begin == 0 && !refreshes && i < first; i++)
         if (run->stale_layers[program->launches[i].node->id])
             QY_TRY(qy_program_submit(program, i, i + 1, err));
@@ -112,8 +113,22 @@ static qy_status submit(qy_run *run, int begin, int end, qy_error *err) {
         memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);
     }
     run->stale_weights |= end > run->backward_end;
-    QY_TRY(qy_program_copy(program, QY_RETURNED, err));
+    return QY_OK;
+}
+
+qy_status qy_run_send_inputs(qy_run *run, qy_error *err) {
+    run->inputs_sent = true;
+    return qy_program_copy(&run->program, QY_INPUT, err);
+}
+
+qy_status qy_run_finish(qy_run *run, qy_error *err) {
+    QY_TRY(qy_program_copy(&run->program, QY_RETURNED, err));
     return run->device.backend->wait(&run->device, err);
+}
+
+static qy_status submit(qy_run *run, int begin, int end, qy_error *err) {
+    QY_TRY(start(run, begin, end, err));
+    return qy_run_finish(run, err);
 }
 
 qy_status qy_run_forward(qy_run *run, bool live_norm, qy_error *err) {
@@ -129,9 +144,9 @@ qy_status qy_run_update(qy_run *run, qy_error *err) {
     return submit(run, run->backward_end, run->program.drafts.count, err);
 }
 
-qy_status qy_run_step(qy_run *run, bool live_norm, qy_error *err) {
+qy_status qy_run_start_step(qy_run *run, bool live_norm, qy_error *err) {
     run->live_norm = live_norm;
-    return submit(run, 0, run->program.drafts.count, err);
+    return start(run, 0, run->program.drafts.count, err);
 }
 
 // Enough samples to give each thread some and to spread the cost of a call, and few enough that a

@@ -115,8 +115,11 @@ qy_status qy_run_forward(qy_run *run, bool live_norm, qy_error *err);
 // Each at most once after the one before. The forward pass includes the `loss` hook's launches.
 qy_status qy_run_backward(qy_run *run, qy_error *err);
 qy_status qy_run_update(qy_run *run, qy_error *err);
-// All three, as one submission.
-qy_status qy_run_step(qy_run *run, bool live_norm, qy_error *err);
+// All three, as one submission, which a device may still be at when this returns. Meanwhile the
+// inputs may be filled and sent for the next pass, and must then stay as they are until that.
+qy_status qy_run_start_step(qy_run *run, bool live_norm, qy_error *err);
+qy_status qy_run_send_inputs(qy_run *run, qy_error *err);
+qy_status qy_run_finish(qy_run *run, qy_error *err);
 
 // The arrays below are written on the device. A hook finds their slots with qy_slot_mirror.
 

@@ -92,11 +92,11 @@ qy_status qy_program_submit(const qy_program *program, int begin, int end, qy_er
 
 qy_status qy_program_copy(const qy_program *program, qy_transfer which, qy_error *err) {
     qy_device *device = program->device;
-    const bool often = which & (QY_FED | QY_RETURNED);
+    const bool often = which & QY_EXCHANGED;
     for (int i = 0; i < (often ? program->exchanged.count : program->slots.count); i++) {
         const qy_slot_info *slot = &program->slots.at[often ? program->exchanged.at[i] : i];
         if (!(slot->transfer & which)) continue;
-        QY_TRY(which & (QY_READ | QY_FED)
+        QY_TRY(which & (QY_READ | QY_FED | QY_INPUT)
                    ? device->backend->upload(device, slot->buffer, slot->host, err)
                    : device->backend->download(device, slot->buffer, slot->host, err));
     }

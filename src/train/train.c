@@ -36,6 +36,7 @@ typedef struct {
     qy_resumer resumer;
     record record;
     bool diverged;
+    bool is_loaded; // the coming step's batch
     double step_ms[TIMED_STEPS];
     int64_t n_timed;
 } loop;
@@ -156,15 +157,30 @@ static bool is_finite(const qy_trainer *trainer) {
     return sum == 0;
 }
 
+static qy_status load_step(loop *l, qy_error *err) {
+    qy_batch batch = {NULL, l->schedule.share, l->augmenter.original != NULL,
+                      1.0 / l->schedule.batch};
+    QY_TRY(load_batch(l, l->trainer->step, &batch.samples, err));
+    QY_TRY(load_targets(l, &batch, err));
+    return qy_run_send_inputs(l->trainer->run, err);
+}
+
+// The next batch is loaded while the device works, unless a trial needs the inputs before that
+// step, or its states will come from the model that this one leaves.
+static qy_status run_step(loop *l, qy_error *err) {
+    qy_trainer *t = l->trainer;
+    if (!l->is_loaded) QY_TRY(load_step(l, err));
+    QY_TRY(qy_trainer_start_step(t, err));
+    l->is_loaded = t->step < l->schedule.steps && !is_due(l, TRIALS) && !t->windows.length;
+    if (l->is_loaded) QY_TRY(load_step(l, err));
+    return qy_run_finish(t->run, err);
+}
+
 static qy_status take_step(loop *l, qy_error *err) {
     qy_trainer *t = l->trainer;
     record *r = &l->record;
     const double start = now_ms();
-    qy_batch batch = {NULL, l->schedule.share, l->augmenter.original != NULL,
-                      1.0 / l->schedule.batch};
-    QY_TRY(load_batch(l, t->step, &batch.samples, err));
-    QY_TRY(load_targets(l, &batch, err));
-    QY_TRY(qy_trainer_step(t, err));
+    QY_TRY(run_step(l, err));
     const double loss =
         qy_sum_over_ranks(&l->fit->job.ranks, qy_loss_sum(&l->loss)) / l->schedule.batch;
     if (t->step == 1) r->first_loss = r->smooth_loss = loss;

@@ -153,9 +153,9 @@ static void begin_update(qy_trainer *t) {
     t->step++;
 }
 
-qy_status qy_trainer_step(qy_trainer *t, qy_error *err) {
+qy_status qy_trainer_start_step(qy_trainer *t, qy_error *err) {
     begin_update(t);
-    if (!t->windows.length) return qy_run_step(t->run, is_live(t), err);
+    if (!t->windows.length) return qy_run_start_step(t->run, is_live(t), err);
     QY_TRY(qy_run_forward(t->run, is_live(t), err));
     QY_TRY(qy_windows_backpropagate(&t->windows, t->run, err));
     QY_TRY(qy_run_backward(t->run, err));

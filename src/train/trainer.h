@@ -33,9 +33,9 @@ qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, 
 // Makes `run` for this batch, and for the loss's results or else the graph's outputs.
 qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err);
 
-// A whole step on the loss, whose batch must be loaded. The fit and the moments are the device's
-// afterwards, until qy_run_sync.
-qy_status qy_trainer_step(qy_trainer *t, qy_error *err);
+// A whole step on the loss, whose batch must be loaded; qy_run_finish waits for it. The fit and the
+// moments are the device's afterwards, until qy_run_sync.
+qy_status qy_trainer_start_step(qy_trainer *t, qy_error *err);
 // After the host has changed BatchNorm's statistics.
 void qy_trainer_refresh(qy_trainer *t);
 void qy_trainer_hold_ranges(qy_trainer *t, bool held);

@@ -26,6 +26,11 @@ static qy_status gpu_copy(gpu *, void *to, const void *from, size_t size, qy_err
     return QY_OK;
 }
 
+static qy_status gpu_upload(gpu *g, void *to, const void *from, size_t size, qy_arena *,
+                            qy_error *err) {
+    return gpu_copy(g, to, from, size, err);
+}
+
 template <class F> qy_status gpu_replay(gpu *, recording *, qy_arena *, F launch, qy_error *) {
     return launch();
 }

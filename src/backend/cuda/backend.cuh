@@ -106,7 +106,7 @@ static qy_status wait_for(qy_device *device, qy_error *err) {
 static qy_status upload(qy_device *device, qy_device_buffer to, const void *host, qy_error *err) {
     if (!to.memory) return QY_OK;
     uint8_t *there = reinterpret_cast<uint8_t *>(to.memory) + to.offset;
-    return gpu_copy(&state_of(device)->g, there, host, to.size, err);
+    return gpu_upload(&state_of(device)->g, there, host, to.size, device->arena, err);
 }
 
 static qy_status download(qy_device *device, qy_device_buffer from, void *host, qy_error *err) {

@@ -1,4 +1,4 @@
-// The GPU itself: its memory, its one stream, and the two ways to start threads on it.
+// The GPU itself: its memory, its streams, and the two ways to start threads on it.
 // tests/backend/twin.cpp has the same functions for the host, so all else is tested without a GPU.
 #pragma once
 
@@ -15,6 +15,12 @@ struct gpu {
     cudaStream_t stream;
     cublasHandle_t blas; // these two come on first use
     cudnnHandle_t dnn;
+
+    // For gpu_upload.
+    cudaStream_t uploads;
+    cudaEvent_t landed, cleared;
+    void *landing;
+    size_t landing_size;
 };
 
 static qy_status check(cudaError_t status, qy_error *err) {
@@ -27,6 +33,9 @@ static void gpu_close(void *thing) {
     const gpu *g = static_cast<gpu *>(thing);
     if (g->blas) cublasDestroy(g->blas);
     if (g->dnn) cudnnDestroy(g->dnn);
+    if (g->landed) cudaEventDestroy(g->landed);
+    if (g->cleared) cudaEventDestroy(g->cleared);
+    if (g->uploads) cudaStreamDestroy(g->uploads);
     cudaStreamDestroy(g->stream);
 }
 
@@ -54,7 +63,10 @@ static qy_status gpu_open(gpu *g, qy_arena *arena, qy_error *err) {
         return qy_fail(err, QY_UNSUPPORTED,
                        "--device cuda needs a GPU with bf16, from the Ampere generation on");
     QY_TRY(check(cudaStreamCreateWithFlags(&g->stream, cudaStreamNonBlocking), err));
-    return qy_arena_defer(arena, gpu_close, g, err);
+    QY_TRY(qy_arena_defer(arena, gpu_close, g, err));
+    QY_TRY(check(cudaStreamCreateWithFlags(&g->uploads, cudaStreamNonBlocking), err));
+    QY_TRY(check(cudaEventCreateWithFlags(&g->landed, cudaEventDisableTiming), err));
+    return check(cudaEventCreateWithFlags(&g->cleared, cudaEventDisableTiming), err);
 }
 
 // Memory.
@@ -87,6 +99,26 @@ static qy_status gpu_allocate_shared(size_t size, qy_arena *arena, void **out, q
 // From the host's ordinary memory, it has read the bytes when it returns. To it, wait afterwards.
 static qy_status gpu_copy(gpu *g, void *to, const void *from, size_t size, qy_error *err) {
     return check(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, g->stream), err);
+}
+
+// The same from the host. A batch crosses on a stream of its own while earlier work still runs, and
+// moves on from where it landed in its turn.
+static qy_status gpu_upload(gpu *g, void *to, const void *from, size_t size, qy_arena *arena,
+                            qy_error *err) {
+    const size_t smallest = size_t{1} << 18, largest = size_t{1} << 27;
+    if (size < smallest || size > largest) return gpu_copy(g, to, from, size, err);
+    if (size > g->landing_size) {
+        const size_t room = QY_MAX(size, 2 * g->landing_size);
+        QY_TRY(gpu_allocate(g, room, arena, &g->landing, err));
+        g->landing_size = room;
+        QY_TRY(check(cudaEventRecord(g->cleared, g->stream), err));
+    }
+    QY_TRY(check(cudaStreamWaitEvent(g->uploads, g->cleared), err));
+    QY_TRY(check(cudaMemcpyAsync(g->landing, from, size, cudaMemcpyDefault, g->uploads), err));
+    QY_TRY(check(cudaEventRecord(g->landed, g->uploads), err));
+    QY_TRY(check(cudaStreamWaitEvent(g->stream, g->landed), err));
+    QY_TRY(gpu_copy(g, to, g->landing, size, err));
+    return check(cudaEventRecord(g->cleared, g->stream), err);
 }
 
 static qy_status gpu_wait(gpu *g, qy_error *err) {
