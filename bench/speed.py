@@ -104,11 +104,11 @@ class Bench:
         job = [verb, model, "--data", data, "-o", self.folder / "out.onnx", "--json"]
         return measure(*self.launcher, self.build / "quantry", *job, *options, env=self.env)
 
-    def train(self, net: Network, threads: int) -> Outcome:
+    def train(self, net: Network, threads: int, *more: str) -> Outcome:
         labels = self.folder / "labels.npy"
         np.save(labels, np.arange(2 * net.batch) % 2)
-        options = ["--labels", labels, "--batch", net.batch, "--steps", net.steps]
-        if net.name in NETWORKS:
+        options = ["--labels", labels, "--batch", net.batch, "--steps", net.steps, *more]
+        if net.name not in TRANSFORMERS:
             options += ["--bn", "train"]
         model, data = net.as_onnx(self.folder), self.folder / "samples.npy"
         np.save(data, net.samples(2 * net.batch))

@@ -1,8 +1,8 @@
-"""The networks that speed.py times. Their weights are random, which changes no timing."""
+"""The networks that speed.py and gpu.py time. Their weights are random, which changes no timing."""
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -142,6 +142,15 @@ TRANSFORMERS = {
         Network("bert_mini", partial(Encoder, 256, 4, 128, 30522), (128,), 8, 20, words=30522),
         Network("distilbert", partial(Encoder, 768, 6, 128, 30522), (128,), 8, 6, words=30522),
         Network("vit_b", partial(Encoder, 768, 12, 196), (3, 224, 224), 4, 6),
+    ]
+}
+
+GPU_NETWORKS = {
+    network.name: replace(network, batch=32 if network.name == "vit_b" else 64, steps=100)
+    for network in [
+        *NETWORKS.values(),
+        Network("resnet50", models.resnet50, (3, 224, 224), 64, 100),
+        TRANSFORMERS["vit_b"],
     ]
 }
 
