@@ -19,7 +19,7 @@ static allowance allowance_for(const qy_fit *fit) {
     const int64_t known = fit->samples.n_calibration;
     const bool hurries = fit->job.options.effort == QY_EFFORT_FAST && !fit->job.options.train;
     const int64_t wanted = hurries ? QY_CLAMP(known / 128, 1, 32) : QY_CLAMP(known / 64, 2, 32);
-    const int64_t affordable = qy_affordable(fit->graph) / 32;
+    const int64_t affordable = qy_affordable(fit->graph) / 48;
     return (allowance){hurries || affordable == 0 ? 3 : 5, QY_CLAMP(affordable, 1, wanted)};
 }
 
