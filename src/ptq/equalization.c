@@ -24,8 +24,11 @@
 // channel may be loud by chance. It serves DistilBERT and ViT-B, and costs small CNNs nothing.
 #define OUTLIERS 0.05
 #define SAMPLES_FOR_OUTLIERS 32.0
-// The model is rough; a smaller gain is not worth a change.
+// The model is rough; a smaller gain is not worth a change. Under 8 bits the weights' noise is most
+// of the error, and the model is good at that: small gains add up on ResNet-18 and
+// EfficientNet-Lite0, and cost five small classifiers nothing.
 #define WORTHWHILE 0.7
+#define WORTHWHILE_UNDER_8_BITS 0.95
 
 typedef struct {
     const qy_plan *plan;
@@ -298,18 +301,24 @@ static qy_status centre(const model *m, bool *rescaled, qy_arena *scratch, qy_er
     return QY_OK;
 }
 
+static double worthwhile(const qy_region *region) {
+    for (int i = 0; i < region->readers.count; i++)
+        if (region->readers.at[i]->format.bits < 8) return WORTHWHILE_UNDER_8_BITS;
+    return WORTHWHILE;
+}
+
 static qy_status equalize_region(model *m, bool *rescaled, qy_arena *scratch, qy_error *err) {
     static const blend blends[] = {
         {0.25, 0, 0},  {0.5, 0, 0},     {0.75, 0, 0},      {1, 0, 0},   {0, 0, 0.5},
         {0.5, 0, 0.5}, {0.25, 0, 0.75}, {0.75, 0, 0.25},   {0, 0.5, 0}, {0, 1, 0},
-        {0, 0.5, 0.5}, {0.5, 0.5, 0},   {0.25, 0.25, 0.5},
+        {0, 0.5, 0.5}, {0.5, 0.5, 0},   {0.25, 0.25, 0.5}, {0, 0, 1},   {0.25, 0, 1},
     };
     float *s;
     QY_NEW(s, scratch, m->region->channels, err);
     QY_TRY(centre(m, rescaled, scratch, err));
     QY_TRY(describe(m, scratch, err));
     make_scales(m, (blend){0}, s);
-    double least = WORTHWHILE * predicted_noise(m, s);
+    double least = worthwhile(m->region) * predicted_noise(m, s);
     const blend *best = NULL;
     for (size_t i = 0; i < QY_COUNT(blends); i++) {
         make_scales(m, blends[i], s);
