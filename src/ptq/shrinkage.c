@@ -18,6 +18,7 @@
 
 static const float rungs[] = {0.02f, 0.06f, 0.15f, 0.3f, 0.5f, 0.7f, 0.85f, 0.95f};
 enum { TESTED_ELEMENTS = 512 }; // blocks are tested until they have so many between them
+enum { FEW_HELD = 8 };
 #define UNTESTED_TRUST 0.5f
 
 typedef struct {
@@ -119,20 +120,27 @@ static double unpredicted(shrinker *s, int rung) {
     return sum;
 }
 
-// A few held patches can favour too little by chance, so the climb starts from a share that grows
-// with the elements to each patch.
-static float choose_shrinkage(shrinker *s) {
-    const qy_hessian *m = s->m;
-    const int last = (int)QY_COUNT(rungs) - 1;
-    int rung = 0;
-    while (rung < last && rungs[rung + 1] <= (float)m->chunk / (float)(m->chunk + m->seen)) rung++;
-    if (m->held.count == 0) return rungs[rung];
-    for (double least = unpredicted(s, rung); rung < last; rung++) {
-        const double next = unpredicted(s, rung + 1);
+// Goes up or down from a rung for as long as that predicts better.
+static int climb(shrinker *s, int rung, int step, double least) {
+    for (; rung + step >= 0 && rung + step < (int)QY_COUNT(rungs); rung += step) {
+        const double next = unpredicted(s, rung + step);
         if (next >= least && isfinite(least)) break;
         least = next;
     }
-    return rungs[rung];
+    return rung;
+}
+
+// The first guess grows with the elements to each patch. A handful of held patches can favour less
+// by chance, and may only raise it.
+static float choose_shrinkage(shrinker *s) {
+    const qy_hessian *m = s->m;
+    const float scarcity = (float)m->chunk / (float)(m->chunk + m->seen);
+    int guess = 0;
+    while (guess + 1 < (int)QY_COUNT(rungs) && rungs[guess + 1] <= scarcity) guess++;
+    if (m->held.count == 0) return rungs[guess];
+    const double at_guess = unpredicted(s, guess);
+    const int above = climb(s, guess, 1, at_guess);
+    return rungs[above > guess || m->held.count < FEW_HELD ? above : climb(s, guess, -1, at_guess)];
 }
 
 // The least-squares factor between the effects that C predicts for the held patches and the true.
