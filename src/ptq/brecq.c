@@ -10,8 +10,8 @@
 
 #define WORK 2e11 // multiply-accumulates in all forward passes, within the limits below
 enum { MOST_BATCH = 16, FEWEST_ITERATIONS = 200, MOST_ITERATIONS = 1000 };
-// The rates and the schedule were chosen on five small classifiers of pictures and of speech.
-#define ROUNDING_RATE 0.06f // at the most iterations
+// The rates and the schedule were chosen on six small models of pictures and of speech.
+#define ROUNDING_RATE 0.04f // at the most iterations
 #define BIAS_RATE 0.03f     // in steps
 #define RANGE_RATE 0.01f
 // The penalty is on a mean weight, beside a loss of 1 for nearest rounding. It starts after the
