@@ -19,7 +19,9 @@
 static const float rungs[] = {0.02f, 0.06f, 0.15f, 0.3f, 0.5f, 0.7f, 0.85f, 0.95f};
 enum { TESTED_ELEMENTS = 512 }; // blocks are tested until they have so many between them
 enum { FEW_HELD = 8 };
-#define UNTESTED_TRUST 0.5f
+// So many more patches are taken to have shown that C predicts nothing. Without them, four patches
+// cost MLPerf Tiny's autoencoder 3 dB; ResNet-18 and EfficientNet-Lite0 hardly notice them.
+#define DOUBTING_PATCHES 16.0
 
 typedef struct {
     const qy_hessian *m;
@@ -28,7 +30,7 @@ typedef struct {
     int64_t group, chunk, n;
     const float *h, *mean;
     float *by_channel, *by_tap; // the factors of K; upper triangle and whole
-    float variance;             // of an element, on average
+    float variance, power;      // of an element, on average
 
     // For tests.
     float *rows; // [n][stride]: the shrunk block, the held patches, and C
@@ -48,13 +50,17 @@ static void open_block(shrinker *s, int64_t block) {
     s->mean = m->mean + qy_hessian_start(m, s->group, s->chunk);
     const int64_t taps = m->taps, channels = s->n / taps;
     float trace = 1e-30f;
-    for (int64_t i = 0; i < s->n; i++) trace += fmaxf(covariance(s, i, i), 0);
+    s->power = 0;
+    for (int64_t i = 0; i < s->n; i++) {
+        trace += fmaxf(covariance(s, i, i), 0);
+        s->power += s->h[i * (m->width + 1)] / (float)s->n;
+    }
     s->variance = trace / (float)s->n;
     for (int64_t pair = 0; pair < taps * taps; pair++) {
         float sum = 0;
         for (int64_t first = 0; first < s->n; first += taps)
             sum += covariance(s, first + pair / taps, first + pair % taps);
-        s->by_tap[pair] = sum / trace;
+        s->by_tap[pair] = QY_CLAMP(sum / trace, -1, 1); // of a constant input, both are only noise
     }
     for (int64_t a = 0; a < channels; a++) {
         for (int64_t b = a; b < channels; b++) {
@@ -66,12 +72,16 @@ static void open_block(shrinker *s, int64_t block) {
 }
 
 // Writes the upper triangle, which may replace the block's own. The diagonal gains a little, for an
-// input that was quiet in the samples may not always be, and to outweigh the sums' rounding errors.
+// input that was quiet in the samples may not always be. It gains a share of the power too, which
+// outweighs the sums' rounding errors, and stands in for the variance that a few patches cannot
+// show.
 static void shrink_block(const shrinker *s, float by, float *out, int64_t stride) {
     const int64_t taps = s->m->taps, channels = s->n / taps;
+    const float unseen = 1e-4f + 1 / ((float)s->m->seen * (float)s->m->seen);
     for (int64_t i = 0; i < s->n; i++) {
         const float *h = s->h + i * s->m->width, *by_tap = s->by_tap + i % taps * taps;
-        const float ridge = by * (0.03f * covariance(s, i, i) + 0.01f * s->variance) + 1e-4f * h[i];
+        const float ridge =
+            by * (0.03f * covariance(s, i, i) + 0.01f * s->variance) + unseen * (h[i] + s->power);
         for (int64_t own = i / taps, b = own; b < channels; b++) {
             const float kept = 1 - by + (b == own ? by * by : 0);
             const float pattern = by * (1 - by) * s->by_channel[own * channels + b];
@@ -159,7 +169,8 @@ static float choose_trust(shrinker *s, float by) {
             claimed += (double)s->predicted[i] * s->predicted[i];
         }
     }
-    return claimed > 0 && isfinite(claimed) ? (float)QY_CLAMP(right / claimed, 0, 1) : 0;
+    if (!(claimed > 0 && isfinite(claimed))) return 0;
+    return (float)(QY_CLAMP(right / claimed, 0, 1) / (1 + DOUBTING_PATCHES / (double)held));
 }
 
 qy_status qy_shrink_hessian(const qy_hessian *m, qy_arena *scratch, qy_error *err) {
@@ -172,7 +183,7 @@ qy_status qy_shrink_hessian(const qy_hessian *m, qy_arena *scratch, qy_error *er
     QY_NEW(s.effects, scratch, held * channels, err);
     QY_NEW(s.predicted, scratch, held * channels, err);
     const float by = choose_shrinkage(&s);
-    const float trust = held && channels ? choose_trust(&s, by) : UNTESTED_TRUST;
+    const float trust = held && channels ? choose_trust(&s, by) : 0;
     for (int64_t block = 0; block < m->groups * m->chunks; block++) {
         open_block(&s, block);
         float *h = qy_hessian_block(m, s.group, s.chunk);

@@ -244,3 +244,13 @@ def test_a_misspelt_method_gets_its_name(tmp_path):
     assert "equalization" in refusal(
         "ptq", *job, "--without", "equalisation", "-o", tmp_path / "q.onnx"
     )
+
+
+@pytest.mark.parametrize("samples", [1, 2, 3])
+def test_one_sample_does_not_move_the_weights_far(tmp_path, samples):
+    """Its Hessian has no variance, so any error could seem to be made up for."""
+    options = ["--target", "generic", "--bits", "w4a16", "--samples", samples, "--effort"]
+    fast, normal = (
+        fit(two_layers(0), tmp_path, "ptq", *options, effort)["db"] for effort in ("fast", "normal")
+    )
+    assert normal > fast - 0.3
