@@ -3,8 +3,8 @@
 //   fast    ranges, from one pass of the float model
 //   normal  equalization before that pass; after it, the weights' clipping and GPTQ,
 //           as much clipping of the activations as helps the outputs, and bias and gain correction
-//   best    then GPTQ again with a wider search of scales, AdaRound and LSQ, block by block
-//   (BRECQ), and the corrections again
+//   best    then GPTQ again with a wider search of scales, AdaRound and LSQ block by block
+//           (BRECQ), and the corrections again
 //
 // A judge tries these on samples that none of them is fitted to.
 #include <math.h>
@@ -115,6 +115,7 @@ static qy_status round_thoroughly(void *context, qy_arena *scratch, qy_error *er
     }
     QY_TRY(qy_round_weights_in_turn(c->fit, true, scratch, err));
     c->observer.tight = false;
+    c->correction.paused = true;
     return clip_and_correct(c, scratch, err);
 }
 
@@ -168,13 +169,19 @@ static qy_sweep sweep_of(const qy_fit *fit, int64_t count, const char *phase) {
         {samples->source, samples->order, count, .progress = &fit->job.progress, .phase = phase}};
 }
 
+// Below 8 bits a judge of equalization mostly sees the error of nearest rounding, which GPTQ will
+// remove, and which any rescaling changes by chance. So it is asked only where samples are few.
+static bool trusts_equalization(const qy_fit *fit) {
+    return rounds_in_turn(fit) && fit->samples.n_calibration >= FEWEST_FOR_STATS;
+}
+
 static qy_status equalize_regions(void *context, qy_arena *scratch, qy_error *err) {
     const calibration *c = context;
     const int64_t all = qy_samples_fittable(&c->fit->samples);
     const int64_t usual = QY_MIN(all, QY_CLAMP(all / 4, FEWEST_FOR_STATS, MOST_MEASURED));
     qy_sweep sweep = sweep_of(
         c->fit, qy_affordable_samples(c->fit, usual, (int64_t)2 * FEWEST_LARGE), "surveying");
-    return qy_equalize(c->fit, c->regions, &sweep, scratch, err);
+    return qy_equalize(c->fit, c->regions, trusts_equalization(c->fit), &sweep, scratch, err);
 }
 
 // Equalization comes before the ranges, so it is judged with the extremes of the judge's samples.
@@ -189,13 +196,11 @@ static qy_status cover_judging_samples(const qy_fit *fit, qy_error *err) {
     return status;
 }
 
-// Below 8 bits there is nothing to judge it by: the error of nearest rounding, which GPTQ will
-// remove, changes by chance with any rescaling, and hides the rest.
 static qy_status try_equalizing(calibration *c, qy_arena *scratch, qy_error *err) {
     qy_judge judge = {c->fit, .prepare = cover_judging_samples};
     QY_TRY(qy_find_regions(c->fit->plan, scratch, &c->regions, err));
     if (c->regions.count == 0) return QY_OK;
-    if (!rounds_in_turn(c->fit)) QY_TRY(qy_judge_open(&judge, NULL, scratch, err));
+    if (!trusts_equalization(c->fit)) QY_TRY(qy_judge_open(&judge, NULL, scratch, err));
     return qy_judge_try(&judge, (qy_attempt){equalize_regions}, c, err);
 }
 

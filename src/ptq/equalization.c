@@ -34,7 +34,7 @@ typedef struct {
     const qy_plan *plan;
     const qy_region *region;
     qy_channel_stats *stats;
-    double headroom, quietest, outliers;
+    double headroom, quietest, outliers, worthwhile;
     // By channel:
     double *loudness; // the largest magnitude in the region's tensors
     double usual;     // the loudness below which no channel is an outlier
@@ -318,7 +318,7 @@ static qy_status equalize_region(model *m, bool *rescaled, qy_arena *scratch, qy
     QY_TRY(centre(m, rescaled, scratch, err));
     QY_TRY(describe(m, scratch, err));
     make_scales(m, (blend){0}, s);
-    double least = worthwhile(m->region) * predicted_noise(m, s);
+    double least = m->worthwhile * predicted_noise(m, s);
     const blend *best = NULL;
     for (size_t i = 0; i < QY_COUNT(blends); i++) {
         make_scales(m, blends[i], s);
@@ -343,8 +343,8 @@ static qy_status enlist(const qy_region *region, qy_channel_stats *stats, qy_are
     return QY_OK;
 }
 
-qy_status qy_equalize(qy_fit *fit, qy_regions regions, qy_sweep *sweep, qy_arena *scratch,
-                      qy_error *err) {
+qy_status qy_equalize(qy_fit *fit, qy_regions regions, bool is_trusted, qy_sweep *sweep,
+                      qy_arena *scratch, qy_error *err) {
     const qy_plan *plan = fit->plan;
     qy_channel_stats *stats;
     QY_NEW(stats, scratch, plan->graph->values.count, err);
@@ -366,7 +366,13 @@ qy_status qy_equalize(qy_fit *fit, qy_regions regions, qy_sweep *sweep, qy_arena
         const double headroom =
             fmax(MOST_HEADROOM * sqrt(fmin(FEW_ROWS / rows, 1)), LEAST_HEADROOM);
         const double quietest = fmin(QUIETEST * headroom + FEW_SAMPLES / samples, 1);
-        model m = {plan, region, stats, headroom, quietest, outliers};
+        model m = {plan,
+                   region,
+                   stats,
+                   headroom,
+                   quietest,
+                   outliers,
+                   is_trusted ? worthwhile(region) : WORTHWHILE};
         const qy_status status = equalize_region(&m, fit->rescaled, &own, err);
         qy_arena_destroy(&own);
         QY_TRY(status);

@@ -6,5 +6,6 @@
 #include "ptq/region.h"
 
 // Measures the channels in `sweep`, and rescales those of each region where that promises to help.
-qy_status qy_equalize(qy_fit *fit, qy_regions regions, qy_sweep *sweep, qy_arena *scratch,
-                      qy_error *err);
+// If it `is_trusted`, a region that weights of under 8 bits read is changed for a small gain too.
+qy_status qy_equalize(qy_fit *fit, qy_regions regions, bool is_trusted, qy_sweep *sweep,
+                      qy_arena *scratch, qy_error *err);

@@ -5,6 +5,8 @@
 
 #include "ptq/undo.h"
 
+#define LARGE_RISE 0.5 // of the error
+
 static qy_status measure(qy_judge *judge, qy_error *err) {
     qy_error_ratios ratios;
     if (judge->prepare) QY_TRY(judge->prepare(judge->fit, err));
@@ -32,18 +34,19 @@ qy_status qy_judge_open(qy_judge *judge, const qy_output_error *lender, qy_arena
 }
 
 // Whether the samples' errors have risen by more than so many standard errors. Those count for more
-// where few samples leave them uncertain themselves.
+// where few samples leave them uncertain themselves. A large rise is never put down to chance.
 static bool has_risen(const qy_judge *judge, double errors) {
     const double count = (double)judge->error.batches.count;
-    double sum = 0, squares = 0;
+    double sum = 0, squares = 0, before = 0;
     for (int64_t i = 0; i < judge->error.batches.count; i++) {
         const double rise = judge->error.by_sample[i] - judge->standing[i];
+        before += judge->standing[i];
         sum += rise;
         squares += rise * rise;
     }
     const double variance = fmax(squares - sum * sum / count, 0) / fmax(count - 1, 1);
     const double doubt = errors * (1 + 2 / fmax(count - 1, 1));
-    return !(sum <= doubt * sqrt(variance * count));
+    return !(sum <= fmin(doubt * sqrt(variance * count), LARGE_RISE * before));
 }
 
 static qy_status try_attempt(qy_judge *judge, qy_attempt attempt, void *context, qy_arena *scratch,
