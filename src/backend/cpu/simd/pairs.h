@@ -17,7 +17,8 @@ static bool divides_outputs(const qy_conv *conv) {
            qy_conv_weights(s) >= 1 << 16;
 }
 
-// Patches of bytes have an even length, and no gaps.
+// Patches of bytes have no gaps. An odd one ends in a byte that is never written, and whose weight
+// is 0.
 static patching pairing_of(const qy_conv *conv) {
     patching p = patching_of(conv);
     if (conv->goal != QY_CONV_X) p.row = 2 * pairs_in(p.length);
