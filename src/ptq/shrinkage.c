@@ -18,9 +18,9 @@
 
 static const float rungs[] = {0.02f, 0.06f, 0.15f, 0.3f, 0.5f, 0.7f, 0.85f, 0.95f};
 enum { TESTED_ELEMENTS = 512 }; // blocks are tested until they have so many between them
-enum { FEW_HELD = 8 };
+enum { FEW_HELD = 8 };          // patches
 // So many more patches are taken to have shown that C predicts nothing. Without them, four patches
-// cost MLPerf Tiny's autoencoder 3 dB; ResNet-18 and EfficientNet-Lite0 hardly notice them.
+// cost MLPerf Tiny's autoencoder 3 dB; convolutions hold so many that they hardly count.
 #define DOUBTING_PATCHES 16.0
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     float *by_channel, *by_tap; // the factors of K; upper triangle and whole
     float variance, power;      // of an element, on average
 
-    // For tests.
+    // For testing it on the held patches.
     float *rows; // [n][stride]: the shrunk block, the held patches, and C
     int64_t stride;
     float *scratch, *effects, *predicted;

@@ -8,10 +8,11 @@
 
 typedef int32_t __attribute__((may_alias)) pair; // the first is the low half
 
-// Sums are exact over a slice of the depth, where no product exceeds 255 * LARGEST_HALF.
+// A slice of the depth, in pairs, is summed in 32 bits. Those hold its products of a code and a
+// half.
 enum { SLICE = 256, LARGEST_HALF = 1 << 14 };
 
-// c = a * b, or c += a * b, times a factor for each row or else each column.
+// c = a * b, or c += a * b, times one factor, or one for each row or each column.
 typedef struct {
     size_t rows, columns, depth; // the last in pairs
     const pair *a;
