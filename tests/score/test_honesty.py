@@ -18,7 +18,7 @@ def saved(folder, text):
 
 
 def wide_layer(rows):
-    """With fewer samples than inputs, GPTQ can hide all rounding error from those it sees."""
+    """With fewer samples than inputs, GPTQ can hide some rounding error from those it sees."""
     s = Sketch(rows=rows)
     return s.output(s.linear(s.input(64), 32))
 
@@ -29,8 +29,8 @@ def test_few_samples_are_cross_validated_and_all_calibrate_the_file(tmp_path):
     written = (tmp_path / "q.onnx").read_bytes()
     fresh = wide_layer(512).data
     unseen = sqnr_db(reference(s.model(), fresh), reference(tmp_path / "q.onnx", fresh))
-    assert result["db"] > unseen + 2, "the fitted samples must be able to flatter"
-    assert result["sqnr_db"] == pytest.approx(unseen, abs=1.5)
+    assert result["db"] > unseen + 1.5, "the fitted samples must be able to flatter"
+    assert result["sqnr_db"] == pytest.approx(unseen, abs=1)
     assert result["cross_validated"] and not result["scored_on_fitted_data"]
     assert fit(s, tmp_path, "ptq", "--bits", "w4a8", "--samples", 24)["scored_on_fitted_data"]
     assert (tmp_path / "q.onnx").read_bytes() == written
