@@ -66,10 +66,12 @@ test-devices: checked-build
 	$(TESTING) $(VENDORS_VENV)/bin/pytest tests/devices
 
 # On a GPU: each kernel and whole runs beside the CPU's, and the first under NVIDIA's checker too.
+# The tests of two ranks need two GPUs.
 test-cuda: checked-build
 	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH build/tests/backend_cuda
 	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH compute-sanitizer --error-exitcode 1 build/tests/backend_cuda
-	$(TESTING) CUDA_MODULE_FOLDER=$(CURDIR)/build $(VENV)/bin/pytest tests/backend/test_cuda_runs.py
+	$(TESTING) CUDA_MODULE_FOLDER=$(CURDIR)/build $(VENV)/bin/pytest tests/backend/test_cuda_runs.py \
+		$(if $(filter 1,$(shell nvidia-smi -L | wc -l)),-k 'not two_ranks')
 
 # The C tests again, cross-compiled and under qemu-user. Too slow for every change.
 test-aarch64:

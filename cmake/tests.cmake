@@ -34,6 +34,13 @@ if(NOT CMAKE_CROSSCOMPILING)
                         OUTPUT_NAME quantry-cuda LIBRARY_OUTPUT_DIRECTORY twin)
   add_dependencies(backend_cuda twin)
 endif()
+if(MPI_C_FOUND)
+  add_library(twin_nccl MODULE tests/backend/twin_nccl.c)
+  target_link_libraries(twin_nccl PRIVATE MPI::MPI_C)
+  target_compile_options(twin_nccl PRIVATE -Wno-missing-prototypes)
+  set_target_properties(twin_nccl PROPERTIES OUTPUT_NAME nccl SUFFIX .so.2 C_VISIBILITY_PRESET default
+                        LIBRARY_OUTPUT_DIRECTORY twin)
+endif()
 set_tests_properties(backend_cuda PROPERTIES DISABLED ${CMAKE_CROSSCOMPILING}
                      ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/twin)
 

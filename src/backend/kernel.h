@@ -8,6 +8,7 @@
 
 #include "backend/layer_kernels.h"
 #include "backend/observer_kernels.h"
+#include "backend/ranks.h"
 #include "backend/training_kernels.h"
 #include "graph/graph.h"
 
@@ -51,6 +52,8 @@
     X(SENSITIVITY, "sensitivity")                                                                  \
     X(SQUARED_ERROR, "loss")                                                                       \
     X(CROSS_ENTROPY, "loss")                                                                       \
+    X(SUM_OVER_RANKS, "reduction over ranks")                                                      \
+    X(ALL_REDUCE, "reduction over ranks")                                                          \
     X(OPTIMIZER, "optimizer")                                                                      \
     X(ADAROUND, "optimizer")                                                                       \
     X(LEARN_RANGES, "ranges")                                                                      \

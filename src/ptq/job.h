@@ -2,7 +2,7 @@
 // warnings and progress go. A fit (fit.h) is made from a job.
 #pragma once
 
-#include "ptq/ranks.h"
+#include "backend/ranks.h"
 #include "ptq/rotation.h"
 #include "score/score.h"
 

@@ -35,23 +35,9 @@ static void emit(qy_lowering *l, qy_kernel_id kernel, const qy_norm *n, qy_slot 
     qy_emit(l->program, kernel, &n->descriptor, sizeof n->descriptor, slots, QY_COUNT(slots));
 }
 
-typedef struct {
-    qy_peers peers;
-    size_t count;
-} reduction;
-
-// The arguments are the sums, and whether the BatchNorm is live.
-static void sum_over_ranks(void *context, const qy_node *node, void *const *arguments) {
-    (void)node;
-    const reduction *r = context;
-    if (*(const bool *)arguments[1]) r->peers.sum(r->peers.context, arguments[0], r->count);
-}
-
 static void emit_reduction(qy_lowering *l, const qy_norm *norm) {
-    if (l->config->peers.count < 2) return;
-    const reduction r = {l->config->peers, 2 * norm->descriptor.channels};
-    const qy_host_call call = {sum_over_ranks, qy_program_keep(l->program, &r, sizeof r)};
-    QY_EMIT(l->program, HOST_CALL, &call, norm->sums, norm->live);
+    const qy_rank_sum_descriptor d = {l->config->ranks, 2 * norm->descriptor.channels};
+    if (d.ranks.count > 1) QY_EMIT(l->program, SUM_OVER_RANKS, &d, norm->sums);
 }
 
 qy_norm qy_lower_norm(qy_lowering *l, const qy_fused *fused, qy_slot x) {
@@ -59,7 +45,7 @@ qy_norm qy_lower_norm(qy_lowering *l, const qy_fused *fused, qy_slot x) {
     qy_value *const *in = fused->norm->in;
     const qy_norm_attrs *attrs = fused->norm->attrs;
     const size_t count = qy_held_count(l, in[0]), channels = qy_value_count(in[GAMMA]);
-    const double elements = (double)count / (double)channels * QY_MAX(l->config->peers.count, 1);
+    const double elements = (double)count / (double)channels * QY_MAX(l->config->ranks.count, 1);
     // One element has no spread to speak of, so the running statistics stand in for it.
     const bool may_be_live = l->config->train && elements > 1;
     qy_norm norm = {

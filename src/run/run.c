@@ -95,6 +95,17 @@ qy_status qy_run_sync(qy_run *run, qy_error *err) {
     return run->stale_mirrors ? QY_OK : qy_program_copy(&run->program, QY_WRITTEN, err);
 }
 
+// Without live statistics the ranks need not keep step, and on held-out samples they do not. So the
+// sums over them are then left out.
+static qy_status submit_launches(const qy_run *run, int begin, int end, qy_error *err) {
+    for (int i = begin; run->config.ranks.count > 1 && !run->live_norm && i < end; i++) {
+        if (run->program.launches[i].kernel != QY_KERNEL_SUM_OVER_RANKS) continue;
+        QY_TRY(qy_program_submit(&run->program, begin, i, err));
+        begin = i + 1;
+    }
+    return qy_program_submit(&run->program, begin, end, err);
+}
+
 // Starts the launches from `begin` up to `end`, both counted from the end of the refreshes.
 static qy_status start(qy_run *run, int begin, int end, qy_error *err) {
     const qy_program *program = &run->program;
@@ -107,7 +118,7 @@ static qy_status start(qy_run *run, int begin, int end, qy_error *err) {
     for (int i = 0; begin == 0 && !refreshes && i < first; i++)
         if (run->stale_layers[program->launches[i].node->id])
             QY_TRY(qy_program_submit(program, i, i + 1, err));
-    QY_TRY(qy_program_submit(program, refreshes ? 0 : first + begin, first + end, err));
+    QY_TRY(submit_launches(run, refreshes ? 0 : first + begin, first + end, err));
     if (begin == 0) {
         run->stale_weights = false;
         memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);

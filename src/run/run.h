@@ -42,14 +42,6 @@ typedef struct {
     void *context;
 } qy_run_hooks;
 
-// The processes of a data-parallel job, if there are several. `sum` adds up `values` over all of
-// them, in place.
-typedef struct {
-    int count;
-    void (*sum)(void *context, double *values, size_t count);
-    void *context;
-} qy_peers;
-
 typedef struct {
     const qy_graph *graph; // borrowed, like the plan
     qy_plan *plan;         // NULL for a float or a frozen model
@@ -77,7 +69,7 @@ typedef struct {
     qy_value *const *from, *const *to;
     int n_from, n_to;
     qy_run_hooks hooks;
-    qy_peers peers;
+    qy_ranks ranks; // over which a live BatchNorm takes its statistics
 
     // As in qy_device.
     const qy_backend *backend;

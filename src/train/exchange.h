@@ -10,5 +10,5 @@ double qy_sum_over_ranks(const qy_ranks *ranks, double value);
 bool qy_any_rank(const qy_ranks *ranks, bool value);
 
 // Launches the reduction of a backward pass's gradients and, for moving averages, of the groups'
-// extremes. Each takes one round trip.
+// extremes.
 void qy_emit_all_reduce(qy_program *program, const qy_fit *fit, const qy_run *run);

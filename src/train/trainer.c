@@ -115,7 +115,7 @@ qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_err
     config.input_grads = t->windows.length > 0; // or an output of the state alone would have none
     config.trains = t->optimizer.trains;
     config.fixed_scales = job->options.ranges != QY_RANGES_LEARN;
-    config.peers = (qy_peers){job->ranks.count, job->ranks.sum_doubles, job->ranks.context};
+    if (job->options.norm == QY_NORM_TRAIN) config.ranks = job->ranks;
     config.hooks = (qy_run_hooks){.loss = loss ? emit_loss : NULL, emit_update, t};
     config.to = loss ? loss->results.values.at : NULL;
     config.n_to = loss ? loss->results.values.count : 0;

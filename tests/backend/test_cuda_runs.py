@@ -1,12 +1,14 @@
 """Whole runs under --device cuda, beside the CPU's. Without a GPU, the module is its twin."""
 
+import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
 
 from support.builder import Sketch, reference
-from support.command import COMMAND, attempt, predict, quantry, sqnr_db
+from support.command import COMMAND, attempt, mpirun_line, predict, quantry, sqnr_db
 from support.fitting import classifier, fit, transformer
 
 CUDA = "--device", "cuda"
@@ -93,6 +95,25 @@ def test_a_checkpoint_moves_between_devices(tmp_path, module):
     first = quantry(*job, "--steps", 10, "-o", tmp_path / "q.onnx", *CUDA)
     second = quantry(*job, "--steps", 20, "-o", tmp_path / "q.onnx")
     assert second["curve"][:10] == first["curve"][:10] and second["steps"] == 20
+
+
+@pytest.mark.parametrize("options", ["--bn train --ranges ema", "--ranges learn"])
+def test_two_ranks_train_the_model_that_one_cpu_does(tmp_path, module, options):
+    """Of the 7 samples that are held out, rank 1 gets none, so the ranks fall out of step."""
+    s = classifier(70)
+    np.save(tmp_path / "y.npy", np.arange(70) % 4)
+    job = ["qat", *s.write(tmp_path), "--labels", tmp_path / "y.npy", *options.split()]
+    job += ["--target", "generic", "--bits", "w16a16", "--effort", "fast", "--threads", 1]
+    job += ["--optimizer", "sgd", "--lr", 0.05, "--batch", 16, "--steps", 12]
+    job += ["-o", tmp_path / "q.onnx"]
+    rank = [COMMAND, *job, *CUDA, "--json"]
+    two = json.loads(subprocess.check_output(mpirun_line(rank, rank), timeout=300))
+    got, want = (
+        np.array([list(point.values()) for point in result["curve"]], float)
+        for result in (two, quantry(*job))
+    )
+    assert two["ranks"] == 2
+    np.testing.assert_allclose(got, want, rtol=2e-3)
 
 
 def test_what_stays_on_the_cpu_is_named(tmp_path, module):

@@ -7,7 +7,9 @@
 
 #define DEVICE
 
-struct gpu {};
+struct gpu {
+    void *stream;
+};
 struct recording {};
 
 static qy_status gpu_open(gpu *, qy_arena *, qy_error *) { return QY_OK; }

@@ -345,7 +345,8 @@ static void statistics_are_summed_over_ranks(void **state) {
     qy_graph *graphs[2];
     for (int i = 0; i < 2; i++)
         graphs[i] = net_graph(net_named("conv and BatchNorm"), (qy_allocator){0});
-    const trainer rank = trainer_make(graphs[0], (qy_run_config){.peers = {2, twin}}, true);
+    const trainer rank =
+        trainer_make(graphs[0], (qy_run_config){.ranks = {.count = 2, .sum_doubles = twin}}, true);
     const trainer both = trainer_make(graphs[1], (qy_run_config){.samples = 2 * SAMPLES}, true);
     const size_t inputs = SAMPLES * qy_value_count(graphs[0]->inputs.at[0].value);
     memcpy((float *)qy_run_input(both.run, 0) + inputs, qy_run_input(rank.run, 0),

@@ -7,6 +7,7 @@
 #include "backend/cuda/layers.cuh"
 #include "backend/cuda/observers.cuh"
 #include "backend/cuda/operators.cuh"
+#include "backend/cuda/ranks.cuh"
 #include "backend/cuda/training.cuh"
 #include "backend/cuda/weights.cuh"
 
@@ -51,6 +52,8 @@ static kernel *kernel_for(qy_kernel_id id, const void *descriptor) {
     case QY_KERNEL_SENSITIVITY: return sensitivity;
     case QY_KERNEL_SQUARED_ERROR: return squared_error;
     case QY_KERNEL_CROSS_ENTROPY: return cross_entropy;
+    case QY_KERNEL_SUM_OVER_RANKS: return sum_over_ranks;
+    case QY_KERNEL_ALL_REDUCE: return all_reduce;
     case QY_KERNEL_OPTIMIZER: return optimizer;
     case QY_KERNEL_ADAROUND: return adaround;
     case QY_KERNEL_LEARN_RANGES: return learn_ranges;

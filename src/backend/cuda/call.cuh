@@ -4,10 +4,11 @@
 // requests for scratch are added up, and it may leave a plan for later runs.
 #pragma once
 
-#include "backend/cuda/core.cuh"
+#include "backend/cuda/nccl.cuh"
 
 struct device_state {
     gpu g;
+    nccl peers;
     uint8_t *spare; // of the latest block of memory
     size_t n_spare;
     const qy_launch **fault; // set by a launch that met an index out of range
