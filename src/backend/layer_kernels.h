@@ -206,6 +206,7 @@ typedef struct {
 typedef struct {
     size_t count, m, n, k;
     bool a_transposed, b_transposed; // it is stored as [k][m], or as [n][k]
+    bool coarse; // it is a gradient between 8-bit grids, so its operands may be rounded
 } qy_matmul_descriptor;
 
 // The six CONV kernels have a qy_convolution as their descriptor. With s for the input's scale and

@@ -12,14 +12,15 @@ static void lower_grad(qy_lowering *l, void *state) {
     const product *p = state;
     const qy_matmul_descriptor *s = &p->shape;
     const qy_slot dy = qy_take_grad(l, p->y, QY_ROW_MAJOR);
+    const bool coarse = qy_may_be_bytes(l, p->a) && qy_may_be_bytes(l, p->b);
     if (dy && qy_held(l, p->a)->needs_grad) {
-        const qy_matmul_descriptor d = {s->count, s->m, s->k, s->n, .b_transposed = true};
+        const qy_matmul_descriptor d = {s->count, s->m, s->k, s->n, false, true, coarse};
         const qy_slot da = qy_slot_for(l, p->a), b = qy_recall(l, p->b, QY_ROW_MAJOR);
         QY_EMIT(l->program, MATMUL, &d, da, dy, b);
         qy_add_grad(l, p->a, QY_ROW_MAJOR, da);
     }
     if (dy && qy_held(l, p->b)->needs_grad) {
-        const qy_matmul_descriptor d = {s->count, s->k, s->n, s->m, .a_transposed = true};
+        const qy_matmul_descriptor d = {s->count, s->k, s->n, s->m, true, false, coarse};
         const qy_slot db = qy_slot_for(l, p->b), a = qy_recall(l, p->a, QY_ROW_MAJOR);
         QY_EMIT(l->program, MATMUL, &d, db, a, dy);
         qy_add_grad(l, p->b, QY_ROW_MAJOR, db);

@@ -93,19 +93,20 @@ static float operand(const void *array, size_t i, precision p) {
 
 static qy_status gpu_plan_product(gpu *, qy_arena *, qy_error *) { return QY_OK; }
 
-static qy_status gpu_multiply(gpu *, const qy_matmul_descriptor &d, precision p, float *y,
-                              const void *a, const void *b, qy_error *) {
-    for (size_t i = 0; i < d.count * d.m * d.n; i++) {
-        const size_t matrix = i / (d.m * d.n), row = i / d.n % d.m, column = i % d.n;
-        double sum = 0;
-        for (size_t k = 0; k < d.k; k++)
-            sum +=
-                operand(a, matrix * d.m * d.k + (d.a_transposed ? k * d.m + row : row * d.k + k),
-                        p) *
-                operand(b,
-                        matrix * d.k * d.n + (d.b_transposed ? column * d.k + k : k * d.n + column),
-                        p);
-        y[i] = sum;
+static size_t index_in(const matrices &x, size_t matrix, size_t row, size_t column) {
+    return matrix * x.apart + (x.by_columns ? column * x.stride + row : row * x.stride + column);
+}
+
+static qy_status gpu_multiply(gpu *, const product &p, qy_error *) {
+    for (size_t i = 0; i < p.count * p.m * p.n; i++) {
+        const size_t matrix = i / (p.m * p.n), row = i / p.n % p.m, column = i % p.n;
+        float *y =
+            static_cast<float *>(const_cast<void *>(p.y.at)) + index_in(p.y, matrix, row, column);
+        double sum = p.adds ? *y : 0;
+        for (size_t k = 0; k < p.k; k++)
+            sum += operand(p.a.at, index_in(p.a, matrix, row, k), p.numbers) *
+                   operand(p.b.at, index_in(p.b, matrix, k, column), p.numbers);
+        *y = sum;
     }
     return QY_OK;
 }

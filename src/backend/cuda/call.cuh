@@ -81,6 +81,11 @@ struct call {
     template <class F> void teams(size_t count, size_t length, F f) const {
         if (!dry && count) gpu_teams(&state()->g, count, length / 4, f);
     }
+
+    void multiply(const product &p) {
+        note(dry ? gpu_plan_product(&state()->g, device->arena, err)
+                 : gpu_multiply(&state()->g, p, err));
+    }
 };
 
 // Sums. A team can add up any type that has + and `nothing`.

@@ -41,3 +41,19 @@ template <class T> qy_status make(T **out, qy_arena *arena, size_t count, qy_err
 
 // The operands of a product. TF32 keeps 11 significant bits of each. Sums and results are float.
 enum class precision { f32, tf32, bf16 };
+
+// Matrices that start `apart` elements from each other. Each is stored row after row, or column
+// after column, and those lie `stride` apart.
+struct matrices {
+    const void *at;
+    size_t stride, apart;
+    bool by_columns;
+};
+
+// y [m][n] = a [m][k] * b [k][n], `count` times. y is stored by rows.
+struct product {
+    size_t count, m, n, k;
+    matrices y, a, b;
+    precision numbers;
+    bool adds; // to y
+};

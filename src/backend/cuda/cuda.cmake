@@ -6,7 +6,7 @@ endif()
 find_package(CUDAToolkit 12 QUIET)
 find_path(CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
-if(NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublas OR NOT CUDNN_INCLUDE OR NOT CUDNN_LIBRARY)
+if(NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublasLt OR NOT CUDNN_INCLUDE OR NOT CUDNN_LIBRARY)
   return()
 endif()
 
@@ -22,6 +22,6 @@ target_compile_options(quantry-cuda PRIVATE --extended-lambda --fmad=false
                        $<$<BOOL:${QUANTRY_WERROR}>:--Werror=all-warnings>)
 # It takes a few plain functions from the library, and must not depend on what the rest needs.
 target_include_directories(quantry-cuda PRIVATE include src)
-target_link_libraries(quantry-cuda PRIVATE $<TARGET_FILE:quantry_core> CUDA::cublas ${CUDNN_LIBRARY})
+target_link_libraries(quantry-cuda PRIVATE $<TARGET_FILE:quantry_core> CUDA::cublasLt ${CUDNN_LIBRARY})
 target_link_options(quantry-cuda PRIVATE LINKER:--gc-sections LINKER:--no-undefined)
 add_dependencies(quantry-cuda quantry_core)

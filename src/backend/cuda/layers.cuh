@@ -57,15 +57,23 @@ static qy_status plan_conv(qy_device *device, qy_convolution *conv, qy_error *er
     return gpu_plan_conv(g, p->shape, conv->goal, p->numbers, device->arena, &p->dnn, err);
 }
 
+// For matrices with no gaps in or between them.
 static void multiply(call &c, const qy_matmul_descriptor &d, precision p, void *y, const void *a,
                      const void *b) {
-    gpu *g = &c.state()->g;
-    c.note(c.dry ? gpu_plan_product(g, c.device->arena, c.err)
-                 : gpu_multiply(g, d, p, static_cast<float *>(y), a, b, c.err));
+    c.multiply({d.count,
+                d.m,
+                d.n,
+                d.k,
+                {y, d.n, d.m * d.n, false},
+                {a, d.a_transposed ? d.m : d.k, d.m * d.k, d.a_transposed},
+                {b, d.b_transposed ? d.k : d.n, d.k * d.n, d.b_transposed},
+                p,
+                false});
 }
 
 static void matmul(call &c) {
-    multiply(c, c.descriptor<qy_matmul_descriptor>(), precision::f32, c.argument<void>(0),
+    const qy_matmul_descriptor &d = c.descriptor<qy_matmul_descriptor>();
+    multiply(c, d, d.coarse ? precision::tf32 : precision::f32, c.argument<void>(0),
              c.argument<void>(1), c.argument<void>(2));
 }
 

@@ -1,11 +1,11 @@
-// Products by cuBLAS, and convolutions by cuDNN, on channels-last arrays.
+// Products by cuBLASLt, and convolutions by cuDNN, on channels-last arrays.
 #pragma once
 
 #include "backend/cuda/runtime.cuh"
 
 static qy_status check(cublasStatus_t status, qy_error *err) {
     if (status == CUBLAS_STATUS_SUCCESS) return QY_OK;
-    return qy_fail(err, QY_UNSUPPORTED, "cuBLAS reports: %s", cublasGetStatusString(status));
+    return qy_fail(err, QY_UNSUPPORTED, "cuBLASLt reports: %s", cublasLtGetStatusString(status));
 }
 
 static qy_status check(cudnnStatus_t status, qy_error *err) {
@@ -15,29 +15,92 @@ static qy_status check(cudnnStatus_t status, qy_error *err) {
 
 // Products.
 
-// With a workspace of its own, cuBLAS allocates nothing while a graph is recorded.
+static const uint64_t product_workspace = uint64_t{32} << 20; // as NVIDIA recommends for Hopper
+
 static qy_status gpu_plan_product(gpu *g, qy_arena *arena, qy_error *err) {
-    const size_t size = size_t{32} << 20; // as NVIDIA recommends for Hopper
-    void *workspace;
     if (g->blas) return QY_OK;
-    QY_TRY(gpu_allocate(g, size, arena, &workspace, err));
-    QY_TRY(check(cublasCreate(&g->blas), err));
-    QY_TRY(check(cublasSetStream(g->blas, g->stream), err));
-    return check(cublasSetWorkspace(g->blas, workspace, size), err);
+    QY_TRY(gpu_allocate(g, product_workspace, arena, &g->blas_workspace, err));
+    return check(cublasLtCreate(&g->blas), err);
 }
 
-// cuBLAS stores by columns, so it computes y' = b' a'.
-static qy_status gpu_multiply(gpu *g, const qy_matmul_descriptor &d, precision p, float *y,
-                              const void *a, const void *b, qy_error *err) {
-    const float one = 1, zero = 0;
-    const cudaDataType_t type = p == precision::bf16 ? CUDA_R_16BF : CUDA_R_32F;
-    return check(cublasGemmStridedBatchedEx(
-                     g->blas, d.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                     d.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, d.n, d.m, d.k, &one, b, type,
-                     d.b_transposed ? d.k : d.n, d.k * d.n, a, type, d.a_transposed ? d.m : d.k,
-                     d.m * d.k, &zero, y, CUDA_R_32F, d.n, d.m * d.n, d.count,
-                     p == precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                     CUBLAS_GEMM_DEFAULT),
+// cuBLASLt stores by columns, so it sees the transposes of our matrices.
+static qy_status describe_matrices(cublasLtMatrixLayout_t out, const matrices &x, size_t rows,
+                                   size_t columns, int32_t count, cudaDataType_t type,
+                                   qy_error *err) {
+    const int64_t apart = x.apart;
+    QY_TRY(check(cublasLtMatrixLayoutInit(out, type, x.by_columns ? rows : columns,
+                                          x.by_columns ? columns : rows, x.stride),
+                 err));
+    QY_TRY(check(cublasLtMatrixLayoutSetAttribute(out, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count,
+                                                  sizeof count),
+                 err));
+    return check(cublasLtMatrixLayoutSetAttribute(out, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                                  &apart, sizeof apart),
+                 err);
+}
+
+static qy_status describe_order(cublasLtMatmulDesc_t out, cublasLtMatmulDescAttributes_t which,
+                                const matrices &x, qy_error *err) {
+    const int32_t order = x.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N;
+    return check(cublasLtMatmulDescSetAttribute(out, which, &order, sizeof order), err);
+}
+
+// The heuristic sees no addresses, and would take them to be multiples of 256.
+static qy_status describe_alignment(cublasLtMatmulPreference_t out,
+                                    cublasLtMatmulPreferenceAttributes_t which, const matrices &x,
+                                    size_t element, qy_error *err) {
+    const size_t bits = reinterpret_cast<uintptr_t>(x.at) | (x.stride | x.apart) * element | 256;
+    const uint32_t alignment = bits & -bits;
+    return check(cublasLtMatmulPreferenceSetAttribute(out, which, &alignment, sizeof alignment),
+                 err);
+}
+
+// Its terms are cuBLASLt's, for y' = b' a'.
+struct gpu_product {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t a, b, c;
+    cublasLtMatmulPreferenceOpaque_t limits;
+};
+
+static qy_status describe_product(gpu_product *d, const product &p, qy_error *err) {
+    const cudaDataType_t type = p.numbers == precision::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+    const size_t size = p.numbers == precision::bf16 ? sizeof(qy_bf16) : sizeof(float);
+    const cublasComputeType_t sums =
+        p.numbers == precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    QY_TRY(check(cublasLtMatmulDescInit(&d->operation, sums, CUDA_R_32F), err));
+    QY_TRY(describe_order(&d->operation, CUBLASLT_MATMUL_DESC_TRANSA, p.b, err));
+    QY_TRY(describe_order(&d->operation, CUBLASLT_MATMUL_DESC_TRANSB, p.a, err));
+    QY_TRY(describe_matrices(&d->a, p.b, p.k, p.n, p.count, type, err));
+    QY_TRY(describe_matrices(&d->b, p.a, p.m, p.k, p.count, type, err));
+    QY_TRY(describe_matrices(&d->c, p.y, p.m, p.n, p.count, CUDA_R_32F, err));
+    cublasLtMatmulPreference_t limits = &d->limits;
+    QY_TRY(check(cublasLtMatmulPreferenceInit(limits), err));
+    QY_TRY(describe_alignment(limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, p.b, size, err));
+    QY_TRY(describe_alignment(limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, p.a, size, err));
+    QY_TRY(describe_alignment(limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, p.y, 4, err));
+    QY_TRY(describe_alignment(limits, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, p.y, 4, err));
+    return check(cublasLtMatmulPreferenceSetAttribute(limits,
+                                                      CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                      &product_workspace, sizeof product_workspace),
+                 err);
+}
+
+// The heuristic is asked each time, which is twice for a launch that then replays in a graph.
+static qy_status gpu_multiply(gpu *g, const product &p, qy_error *err) {
+    const float one = 1, kept = p.adds;
+    gpu_product d;
+    cublasLtMatmulHeuristicResult_t best;
+    int found = 0;
+    QY_TRY(describe_product(&d, p, err));
+    QY_TRY(check(cublasLtMatmulAlgoGetHeuristic(g->blas, &d.operation, &d.a, &d.b, &d.c, &d.c,
+                                                &d.limits, 1, &best, &found),
+                 err));
+    if (found == 0)
+        return qy_fail(err, QY_UNSUPPORTED,
+                       "cuBLASLt has no method for this product; use --device cpu");
+    return check(cublasLtMatmul(g->blas, &d.operation, &one, p.b.at, &d.a, p.a.at, &d.b, &kept,
+                                p.y.at, &d.c, const_cast<void *>(p.y.at), &d.c, &best.algo,
+                                g->blas_workspace, product_workspace, g->stream),
                  err);
 }
 

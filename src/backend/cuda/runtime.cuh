@@ -2,7 +2,7 @@
 // tests/backend/twin.cpp has the same functions for the host, so all else is tested without a GPU.
 #pragma once
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <cuda_runtime.h>
 #include <cudnn.h>
 
@@ -13,7 +13,8 @@
 struct gpu {
     int number;
     cudaStream_t stream;
-    cublasHandle_t blas; // these two come on first use
+    cublasLtHandle_t blas; // these three come on first use
+    void *blas_workspace;
     cudnnHandle_t dnn;
 
     // For gpu_upload.
@@ -31,7 +32,7 @@ static qy_status check(cudaError_t status, qy_error *err) {
 
 static void gpu_close(void *thing) {
     const gpu *g = static_cast<gpu *>(thing);
-    if (g->blas) cublasDestroy(g->blas);
+    if (g->blas) cublasLtDestroy(g->blas);
     if (g->dnn) cudnnDestroy(g->dnn);
     if (g->landed) cudaEventDestroy(g->landed);
     if (g->cleared) cudaEventDestroy(g->cleared);
@@ -39,13 +40,18 @@ static void gpu_close(void *thing) {
     cudaStreamDestroy(g->stream);
 }
 
-// The ranks on one machine take its GPUs in turn.
-static int local_rank() {
-    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                                        "SLURM_LOCALID"};
-    for (const char *name : names)
-        if (const char *rank = getenv(name)) return abs(atoi(rank));
-    return 0;
+// The ranks on one machine take its GPUs in turn. A process on its own stays with the current one,
+// which may be torch's choice.
+static qy_status choose_gpu(gpu *g, int count, qy_error *err) {
+    static const char *const local_ranks[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                              "SLURM_LOCALID"};
+    for (const char *name : local_ranks) {
+        const char *rank = getenv(name);
+        if (!rank || atoi(rank) <= 0) continue;
+        g->number = atoi(rank) % count;
+        return QY_OK;
+    }
+    return check(cudaGetDevice(&g->number), err);
 }
 
 static qy_status gpu_open(gpu *g, qy_arena *arena, qy_error *err) {
@@ -55,7 +61,7 @@ static qy_status gpu_open(gpu *g, qy_arena *arena, qy_error *err) {
         return qy_fail(err, QY_UNSUPPORTED,
                        "--device cuda finds no GPU (%s); it needs NVIDIA's driver for CUDA %d",
                        cudaGetErrorString(found), CUDART_VERSION / 1000);
-    g->number = local_rank() % count;
+    QY_TRY(choose_gpu(g, count, err));
     QY_TRY(check(cudaSetDevice(g->number), err));
     QY_TRY(
         check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, g->number), err));
