@@ -6,6 +6,7 @@
 // order.
 #pragma once
 
+#include "backend/hessian_kernels.h"
 #include "backend/layer_kernels.h"
 #include "backend/observer_kernels.h"
 #include "backend/ranks.h"
@@ -49,6 +50,8 @@
     X(REFERENCE_GRAD, "reference, gradient")                                                       \
     X(HISTOGRAM, "histogram")                                                                      \
     X(CHANNEL_STATS, "channel statistics")                                                         \
+    X(PATCHES, "patches")                                                                          \
+    X(HESSIAN, "Hessian")                                                                          \
     X(SENSITIVITY, "sensitivity")                                                                  \
     X(SQUARED_ERROR, "loss")                                                                       \
     X(CROSS_ENTROPY, "loss")                                                                       \

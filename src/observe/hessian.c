@@ -1,13 +1,10 @@
 #include "observe/hessian.h"
 
-#include <math.h>
 #include <string.h>
 
-#include "backend/cpu/gemm.h"
-#include "backend/cpu/parallel.h"
 #include "ops/ops.h"
 
-enum { SMALL_CHUNK = 144, LARGE_CHUNK = 2304, PATCHES_PER_ELEMENT = 8, PANEL = 192 };
+enum { SMALL_CHUNK = 144, LARGE_CHUNK = 2304, PATCHES_PER_ELEMENT = 8 };
 enum { HELD_ONE_IN = 10 }; // samples
 
 static int64_t taps_of(const qy_encoding *e) {
@@ -23,157 +20,178 @@ static void choose_chunks(qy_hessian *m, int64_t most) {
     m->chunks = qy_ceil_div(e->row, m->chunk);
 }
 
+static int64_t patch_size(const qy_hessian *m) { return m->groups * m->encoding->row; }
+
+static int64_t moment_size(const qy_hessian *m) {
+    return m->groups * m->chunks * m->chunk * m->width;
+}
+
 static qy_status open_patches(const qy_hessian *m, int64_t room, qy_arena *arena, qy_patches *out,
                               qy_error *err) {
-    const int64_t size = m->groups * m->encoding->row;
     out->room = room;
-    QY_NEW(out->inputs, arena, room * size, err);
-    if (m->width > m->chunk) QY_NEW(out->errors, arena, room * size, err);
+    QY_NEW(out->positions, arena, room, err);
+    QY_NEW(out->inputs, arena, room * patch_size(m), err);
+    if (m->width > m->chunk) QY_NEW(out->errors, arena, room * patch_size(m), err);
     return QY_OK;
 }
 
-qy_status qy_hessian_create(const qy_encoding *e, bool whole, int threads, qy_arena *arena,
+static qy_status create(const qy_encoding *e, bool whole, int64_t samples, int threads,
+                        qy_arena *arena, qy_hessian *m, qy_error *err) {
+    *m = (qy_hessian){e, threads, qy_layer_groups(e->layer), .samples = samples};
+    choose_chunks(m, whole ? LARGE_CHUNK : SMALL_CHUNK);
+    m->width = m->chunk + (whole ? e->channels / m->groups : 0);
+    m->wanted = QY_MAX(PATCHES_PER_ELEMENT * m->chunk, whole ? 8192 : 512);
+    QY_NEW(m->second, arena, moment_size(m), err);
+    QY_NEW(m->mean, arena, patch_size(m), err);
+    return open_patches(m, whole ? 256 : 32, arena, &m->held, err);
+}
+
+qy_status qy_hessian_create(const qy_encoding *e, int64_t samples, int threads, qy_arena *arena,
                             qy_hessian *out, qy_error *err) {
-    qy_hessian m = {e, threads, qy_layer_groups(e->layer)};
-    choose_chunks(&m, whole ? LARGE_CHUNK : SMALL_CHUNK);
-    m.width = m.chunk + (whole ? e->channels / m.groups : 0);
-    m.wanted = QY_MAX(PATCHES_PER_ELEMENT * m.chunk, whole ? 8192 : 512);
-    QY_NEW(m.second, arena, m.groups * m.chunks * m.chunk * m.width, err);
-    QY_NEW(m.mean, arena, m.groups * e->row, err);
-    QY_TRY(open_patches(&m, whole ? 256 : 32, arena, &m.waiting, err));
-    QY_TRY(open_patches(&m, m.waiting.room, arena, &m.held, err));
-    if (whole) QY_NEW(m.effects, arena, m.waiting.room * e->channels, err);
-    *out = m;
-    return QY_OK;
+    return create(e, false, samples, threads, arena, out, err);
 }
 
-// Which element of an input channel a tap meets at an output position; -1 for padding or a gap.
-static int64_t source_of(const qy_node *layer, int64_t position, int64_t tap) {
-    const qy_window_attrs *w = layer->attrs;
-    int64_t offset = 0, span = 1;
-    for (int axis = w->rank - 1; axis >= 0; axis--) {
-        const int64_t in = layer->in[0]->shape.dim[2 + axis],
-                      out = layer->out[0]->shape.dim[2 + axis];
-        const int64_t reach = tap % w->kernel[axis] * w->dilation[axis] - w->pad_begin[axis];
-        int64_t at = position % out * w->stride[axis] + reach;
-        if (layer->op == &qy_op_conv_transpose) {
-            at = position % out - reach;
-            at = at % w->stride[axis] == 0 ? at / w->stride[axis] : -1;
-        }
-        if (at < 0 || at >= in) return -1;
-        offset += at * span;
-        span *= in;
-        position /= out;
-        tap /= w->kernel[axis];
-    }
-    return offset;
-}
-
-// Positions count through all the axes of the output but the channels.
-static void gather(const qy_hessian *m, const float *input, int64_t position, float *patch) {
+static qy_patch_layout patch_layout(const qy_hessian *m, bool channels_last) {
     const qy_node *layer = m->encoding->layer;
-    const qy_shape *in = &layer->in[0]->shape, *out = &layer->out[0]->shape;
-    const bool flat = !qy_has_trait(layer, QY_SLIDES);
-    const int64_t taps = taps_of(m->encoding), channels = m->groups * layer->in[1]->shape.dim[1];
-    const int64_t plane = flat ? 1 : (int64_t)qy_shape_span(in, 2, in->rank);
-    const int64_t places = flat ? 1 : (int64_t)qy_shape_span(out, 2, out->rank);
-    const int64_t by_place = m->effects ? 1 : channels, by_channel = m->effects ? plane : 1;
-    input += position / places * channels * plane;
-    for (int64_t tap = 0; tap < taps; tap++) {
-        const int64_t source = flat ? 0 : source_of(layer, position % places, tap);
-        for (int64_t c = 0; c < channels; c++) {
-            const float x = source < 0 ? 0 : input[source * by_place + c * by_channel];
-            patch[c * taps + tap] = fabsf(x) < 1e15f && fabsf(x) > 1e-15f ? x : 0;
-        }
-    }
+    qy_patch_layout p = {m->groups * layer->in[1]->shape.dim[1],
+                         {{1, 1, 1, 1, 1}, {1, 1, 1, 1, 1}},
+                         layer->op == &qy_op_conv_transpose,
+                         channels_last};
+    const qy_window_attrs *w = layer->attrs;
+    for (int i = 0; qy_has_trait(layer, QY_SLIDES) && i < w->rank; i++)
+        p.axes[i] = (qy_patch_axis){layer->in[0]->shape.dim[2 + i],
+                                    layer->out[0]->shape.dim[2 + i],
+                                    w->kernel[i],
+                                    w->stride[i],
+                                    w->dilation[i],
+                                    w->pad_begin[i]};
+    return p;
 }
 
-void qy_hessian_effects(const qy_hessian *m, int64_t group, int64_t chunk, const float *errors,
-                        int64_t count, float *effects) {
+// Drawing patches.
+
+static int64_t positions_in_sample(const qy_hessian *m) {
     const qy_encoding *e = m->encoding;
-    const int64_t channels = e->channels / m->groups;
-    const float *w = (const float *)e->layer->in[1]->data + group * channels * e->row;
-    qy_gemm_store(effects, channels,
-                  qy_by_rows(errors + qy_hessian_start(m, group, chunk), m->groups * e->row),
-                  qy_by_columns(w + chunk * m->chunk, e->row), count, channels,
-                  qy_hessian_extent(m, chunk));
-}
-
-// The patches that wait, on their way into one block.
-typedef struct {
-    const qy_hessian *m;
-    int64_t group, chunk;
-} addition;
-
-static void add_effects(const void *job, qy_part part) {
-    const addition *a = job;
-    const qy_hessian *m = a->m;
-    const int64_t first = (int64_t)part.begin;
-    qy_hessian_effects(m, a->group, a->chunk,
-                       m->waiting.errors + first * m->groups * m->encoding->row,
-                       (int64_t)part.end - first, m->effects + first * (m->width - m->chunk));
-}
-
-// The panels of a triangle differ in length, so long and short ones take turns.
-static void add_panels(const void *job, qy_part part) {
-    const addition *a = job;
-    const qy_hessian *m = a->m;
-    const int64_t n = qy_hessian_extent(m, a->chunk), size = m->groups * m->encoding->row;
-    const int64_t channels = m->width - m->chunk, last = qy_ceil_div(n, PANEL) - 1;
-    for (int64_t turn = (int64_t)part.begin; turn < (int64_t)part.end; turn++) {
-        const int64_t i = (turn % 2 ? last - turn / 2 : turn / 2) * PANEL,
-                      rows = QY_MIN(PANEL, n - i);
-        const float *x = m->waiting.inputs + qy_hessian_start(m, a->group, a->chunk) + i;
-        float *h = qy_hessian_block(m, a->group, a->chunk) + i * m->width;
-        qy_gemm(h + i, m->width, qy_by_columns(x, size), qy_by_rows(x, size), rows, n - i,
-                m->waiting.count);
-        if (m->effects)
-            qy_gemm(h + m->chunk, m->width, qy_by_columns(x, size),
-                    qy_by_rows(m->effects, channels), rows, channels, m->waiting.count);
-    }
-}
-
-static void add_waiting(qy_hessian *m) {
-    const int64_t count = m->waiting.count, size = m->groups * m->encoding->row;
-    for (int64_t block = 0; count > 0 && block < m->groups * m->chunks; block++) {
-        const addition a = {m, block / m->chunks, block % m->chunks};
-        const size_t n = (size_t)qy_hessian_extent(m, a.chunk), width = (size_t)m->width;
-        if (m->effects) qy_parallel(m->threads, (size_t)count, n * (width - n), add_effects, &a);
-        qy_parallel(m->threads, (n + PANEL - 1) / PANEL, PANEL * width, add_panels, &a);
-    }
-    for (int64_t patch = 0; patch < count; patch++)
-        for (int64_t i = 0; i < size; i++) m->mean[i] += m->waiting.inputs[patch * size + i];
-    m->seen += count;
-    m->waiting.count = 0;
-}
-
-static void take_patch(const qy_hessian *m, const float *input, const float *exact,
-                       int64_t position, qy_patches *to) {
-    const int64_t size = m->groups * m->encoding->row, at = to->count++ * size;
-    gather(m, input, position, to->inputs + at);
-    if (!to->errors) return;
-    gather(m, exact, position, to->errors + at);
-    for (int64_t i = at; i < at + size; i++) to->errors[i] -= to->inputs[i];
+    return (int64_t)qy_value_count(e->layer->out[0]) / QY_MAX(e->channels, 1);
 }
 
 // Patches of one sample are alike, so it is whole samples that are held back: the last ones.
-void qy_hessian_add(qy_hessian *m, const float *input, const float *exact, int64_t samples,
-                    qy_random *random) {
-    const qy_encoding *e = m->encoding;
-    const int64_t positions = (int64_t)qy_value_count(e->layer->out[0]) / QY_MAX(e->channels, 1);
-    const int64_t n_held = QY_MIN(qy_ceil_div(samples - 1, HELD_ONE_IN), m->held.room);
-    const bool is_held = m->samples++ >= samples - n_held;
-    const int64_t share = is_held ? m->held.room / n_held : qy_ceil_div(m->wanted, samples);
-    for (int64_t i = 0; i < QY_MIN(share, positions); i++) {
-        const int64_t position = share < positions ? qy_random_below(random, positions) : i;
-        take_patch(m, input, exact, position, is_held ? &m->held : &m->waiting);
-        if (m->waiting.count == m->waiting.room) add_waiting(m);
+static int64_t held_samples(const qy_hessian *m) {
+    return QY_MIN(qy_ceil_div(m->samples - 1, HELD_ONE_IN), m->held.room);
+}
+
+static qy_patches *destination(qy_hessian *m, int64_t sample) {
+    return sample >= m->samples - held_samples(m) ? &m->held : &m->waiting;
+}
+
+static int64_t patches_per_sample(const qy_hessian *m, const qy_patches *to) {
+    const int64_t share =
+        to == &m->held ? to->room / held_samples(m) : qy_ceil_div(m->wanted, QY_MAX(m->samples, 1));
+    return QY_MIN(share, positions_in_sample(m));
+}
+
+// Adds the position of patch i of a sample. A sample with no more patches than are wanted gives
+// all.
+static int64_t draw(qy_hessian *m, qy_patches *to, int64_t sample, int64_t i, qy_random *random) {
+    const int64_t all = positions_in_sample(m);
+    const int64_t place = patches_per_sample(m, to) < all ? qy_random_below(random, all) : i;
+    m->seen += to == &m->waiting;
+    return to->positions[to->count++] = sample * all + place;
+}
+
+void qy_hessian_draw(qy_hessian *m, int64_t first, int64_t count, qy_random *random) {
+    if (!m->waiting.room) return; // the layer is not in the pass
+    m->waiting.count = 0;
+    m->held.first = m->held.count;
+    for (int64_t sample = 0; sample < QY_MIN(count, m->samples - first); sample++) {
+        qy_patches *to = destination(m, first + sample);
+        for (int64_t i = 0; i < patches_per_sample(m, to); i++) draw(m, to, sample, i, random);
     }
 }
 
+// Adding them up.
+
+static void emit_addition(qy_hessian *m, qy_program *program, qy_slot patches, qy_slot errors) {
+    const qy_hessian_descriptor d = {m->waiting.room, m->groups, m->encoding->row, m->chunk,
+                                     m->width - m->chunk};
+    QY_EMIT(program, HESSIAN, &d, QY_MIRROR(program, m->second, moment_size(m), QY_WRITTEN),
+            QY_MIRROR(program, m->mean, patch_size(m), QY_WRITTEN), patches, errors,
+            errors ? qy_constant_slot(program, m->encoding->layer->in[1], QY_READ) : QY_NO_SLOT,
+            QY_MIRROR(program, &m->waiting.count, 1, QY_FED));
+}
+
+static void emit_patches(const qy_hessian *m, qy_program *program, const qy_patches *which,
+                         qy_slot to, qy_slot input) {
+    const qy_patches_descriptor d = {patch_layout(m, true), which->room};
+    QY_EMIT(program, PATCHES, &d, to, input, QY_MIRROR(program, which->positions, d.room, QY_FED),
+            QY_MIRROR(program, &which->first, 1, QY_FED),
+            QY_MIRROR(program, &which->count, 1, QY_FED));
+}
+
+void qy_emit_hessian(qy_hessian *m, qy_program *program, qy_slot input, int batch) {
+    const int64_t room = QY_MIN(batch, m->samples) * patches_per_sample(m, &m->waiting);
+    m->waiting = (qy_patches){room, .positions = qy_program_alloc(program, room, sizeof(int64_t))};
+    const qy_slot waiting = qy_slot_new(program, (size_t)(room * patch_size(m)) * sizeof(float));
+    emit_patches(m, program, &m->waiting, waiting, input);
+    emit_addition(m, program, waiting, QY_NO_SLOT);
+    emit_patches(m, program, &m->held,
+                 QY_MIRROR(program, m->held.inputs, m->held.room * patch_size(m), QY_WRITTEN),
+                 input);
+}
+
 void qy_hessian_finish(qy_hessian *m) {
-    add_waiting(m);
     const float share = 1 / (float)QY_MAX(m->seen, 1);
-    for (int64_t i = 0; i < m->groups * m->chunks * m->chunk * m->width; i++) m->second[i] *= share;
-    for (int64_t i = 0; i < m->groups * m->encoding->row; i++) m->mean[i] *= share;
+    for (int64_t i = 0; i < moment_size(m); i++) m->second[i] *= share;
+    for (int64_t i = 0; i < patch_size(m); i++) m->mean[i] *= share;
+}
+
+// A whole one. Its inputs are the host's, so the device gets only the patches.
+
+static qy_status add_waiting(qy_hessian *m, const qy_program *program, qy_error *err) {
+    qy_patches *waiting = &m->waiting;
+    const size_t unused =
+        (size_t)((waiting->room - waiting->count) * patch_size(m)) * sizeof(float);
+    memset(waiting->inputs + waiting->count * patch_size(m), 0, unused);
+    QY_TRY(qy_program_copy(program, QY_FED, err));
+    QY_TRY(qy_program_submit(program, 0, program->drafts.count, err));
+    QY_TRY(program->device->backend->wait(program->device, err));
+    waiting->count = 0;
+    return QY_OK;
+}
+
+static qy_status add_samples(qy_hessian *m, qy_layer_inputs *in, const qy_program *program,
+                             qy_error *err) {
+    const qy_patch_layout layout = patch_layout(m, false);
+    for (int64_t sample = 0; sample < m->samples; sample++) {
+        qy_patches *to = destination(m, sample);
+        for (int64_t i = 0; i < patches_per_sample(m, to); i++) {
+            float *x = to->inputs + to->count * patch_size(m), *d = to->errors + (x - to->inputs);
+            const int64_t position = draw(m, to, sample, i, &in->random);
+            qy_gather_patch(&layout, in->noisy, position, x);
+            qy_gather_patch(&layout, in->exact, position, d);
+            for (int64_t k = 0; k < patch_size(m); k++) d[k] -= x[k];
+            if (m->waiting.count == m->waiting.room) QY_TRY(add_waiting(m, program, err));
+        }
+    }
+    return add_waiting(m, program, err);
+}
+
+qy_status qy_whole_hessian(const qy_encoding *e, qy_layer_inputs inputs, const qy_backend *backend,
+                           int threads, qy_arena *arena, qy_hessian *m, qy_error *err) {
+    qy_device *device;
+    QY_NEW(device, arena, 1, err);
+    *device = (qy_device){backend, arena, threads};
+    QY_TRY(qy_device_open(device, err));
+    QY_TRY(create(e, true, inputs.samples, threads, arena, m, err));
+    QY_TRY(open_patches(m, m->held.room, arena, &m->waiting, err));
+    const int64_t elements = m->waiting.room * patch_size(m);
+    qy_program program = qy_program_make(device, err);
+    emit_addition(m, &program, QY_MIRROR(&program, m->waiting.inputs, elements, QY_FED),
+                  QY_MIRROR(&program, m->waiting.errors, elements, QY_FED));
+    QY_TRY(qy_program_place(&program));
+    QY_TRY(qy_program_copy(&program, QY_READ, err));
+    QY_TRY(add_samples(m, &inputs, &program, err));
+    QY_TRY(qy_program_copy(&program, QY_WRITTEN, err));
+    qy_hessian_finish(m);
+    return QY_OK;
 }

@@ -7,10 +7,12 @@
 #pragma once
 
 #include "base/random.h"
-#include "plan/plan.h"
+#include "run/run.h"
 
 typedef struct {
     int64_t room, count;
+    int64_t first;          // of those that were drawn last
+    int64_t *positions;     // in the batch that each was drawn from
     float *inputs, *errors; // x and d: [room][groups][row]; errors only where there is a C
 } qy_patches;
 
@@ -22,24 +24,33 @@ typedef struct {
     int64_t groups, chunk, chunks, width;
     int64_t taps;         // so many neighbours in a block are of one input channel
     int64_t wanted, seen; // patches
-    int64_t samples;      // that were added
+    int64_t samples;      // that it is made of
     float *second;        // [groups][chunks][chunk][width]; of H, only the upper triangles
     float *mean;          // [groups][row]
     qy_patches waiting;   // to be added together
-    float *effects;       // theirs, for C: [room][channels]
     qy_patches held;      // of a few samples that are left out of H, to test it on
 } qy_hessian;
 
-// A `whole` one has C, and blocks as wide as most rows. The others are small enough for all of a
-// model's to be gathered at once.
-qy_status qy_hessian_create(const qy_encoding *e, bool whole, int threads, qy_arena *arena,
+// For a pass over `samples` samples, which gathers all of a model's Hessians at once. So these have
+// small blocks, and no C.
+qy_status qy_hessian_create(const qy_encoding *e, int64_t samples, int threads, qy_arena *arena,
                             qy_hessian *out, qy_error *err);
-
-// Adds one sample of the layer's input, out of `samples` to come. A whole Hessian also takes the
-// float model's input, and both are row-major; otherwise the channels are innermost.
-void qy_hessian_add(qy_hessian *m, const float *input, const float *exact, int64_t samples,
-                    qy_random *random);
+// From that pass's `layer` hook.
+void qy_emit_hessian(qy_hessian *m, qy_program *program, qy_slot input, int batch);
+// Before each of its batches, which has `count` samples from `first` on: chooses the patches.
+void qy_hessian_draw(qy_hessian *m, int64_t first, int64_t count, qy_random *random);
 void qy_hessian_finish(qy_hessian *m);
+
+// All of a layer's input, row-major, as the quantized model and the float one give it.
+typedef struct {
+    const float *noisy, *exact;
+    int64_t samples;
+    qy_random random;
+} qy_layer_inputs;
+
+// One with C, and with blocks as wide as most rows. It comes finished. `backend` may be NULL.
+qy_status qy_whole_hessian(const qy_encoding *e, qy_layer_inputs inputs, const qy_backend *backend,
+                           int threads, qy_arena *arena, qy_hessian *out, qy_error *err);
 
 static inline float *qy_hessian_block(const qy_hessian *m, int64_t group, int64_t chunk) {
     return m->second + (group * m->chunks + chunk) * m->chunk * m->width;
@@ -54,7 +65,3 @@ static inline int64_t qy_hessian_extent(const qy_hessian *m, int64_t chunk) {
 static inline int64_t qy_hessian_start(const qy_hessian *m, int64_t group, int64_t chunk) {
     return group * m->encoding->row + chunk * m->chunk;
 }
-
-// Stores w' d, as far as one block causes it, for `count` patches: [count][the group's channels].
-void qy_hessian_effects(const qy_hessian *m, int64_t group, int64_t chunk, const float *errors,
-                        int64_t count, float *effects);

@@ -46,22 +46,19 @@ static void observe(void *context, qy_program *program, const qy_observation *te
             h ? QY_MIRROR(program, h->counts, h->n_bins + QY_SPARE_BINS, QY_UPDATED) : QY_NO_SLOT);
 }
 
-static void add_to_hessian(void *context, const qy_node *layer, void *const *arguments) {
+static void draw_patches(void *context) {
     qy_range_observer *o = context;
-    const float *input = arguments[0];
-    qy_hessian *h = &o->hessians[o->sweep.config.plan->encoding_of[layer->id]];
-    const int64_t count =
-        QY_MIN(o->sweep.batches.valid, o->hessian_samples - o->sweep.batches.done);
-    for (int64_t k = 0; k < count; k++, input += qy_value_count(layer->in[0]))
-        qy_hessian_add(h, input, NULL, o->hessian_samples, &o->random);
+    for (int i = 0; o->hessians && i < o->sweep.config.plan->encodings.count; i++)
+        qy_hessian_draw(&o->hessians[i], o->sweep.batches.done, o->sweep.batches.valid, &o->random);
 }
 
 static void observe_layer(void *context, qy_program *program, const qy_node *layer, qy_slot input,
                           qy_slot product) {
     (void)product;
     qy_range_observer *o = context;
-    if (o->hessians && o->sweep.config.plan->encoding_of[layer->id] >= 0)
-        QY_EMIT(program, HOST_CALL, (&(qy_host_call){add_to_hessian, o}), input);
+    const int index = o->sweep.config.plan->encoding_of[layer->id];
+    if (o->hessians && index >= 0)
+        qy_emit_hessian(&o->hessians[index], program, input, o->sweep.config.samples);
 }
 
 qy_status qy_observe_ranges(qy_range_observer *o, qy_arena *arena, qy_error *err) {
@@ -78,6 +75,7 @@ qy_status qy_observe_ranges(qy_range_observer *o, qy_arena *arena, qy_error *err
         o->histograms[i].n_bins = bins;
         QY_NEW(o->histograms[i].counts, arena, bins + QY_SPARE_BINS, err);
     }
+    o->sweep.before_batch = draw_patches;
     return qy_sweep_run(&o->sweep, (qy_run_hooks){observe, observe_layer, .context = o}, err);
 }
 

@@ -12,7 +12,6 @@ typedef struct {
     qy_sweep sweep;
     qy_calibrator calibrator; // for the groups that name none; may be the default too
     bool extremes_only;       // by default
-    int64_t hessian_samples;  // the first ones
     qy_hessian *hessians;     // optional, by encoding: the same pass adds to them
     qy_random random;         // draws their patches
     bool tight;               // wide formats keep less room beyond what was seen

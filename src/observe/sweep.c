@@ -9,7 +9,10 @@ static qy_status sweep_all(qy_sweep *s, qy_arena *scratch, qy_error *err) {
     qy_run_quantize_all(run, false);
     s->batches.inputs = qy_run_inputs(run);
     QY_TRY(qy_batches_open(&s->batches, scratch, err));
-    while (qy_next_batch(&s->batches, err)) QY_TRY(qy_run_forward(run, false, err));
+    while (qy_next_batch(&s->batches, err)) {
+        if (s->before_batch) s->before_batch(s->config.hooks.context);
+        QY_TRY(qy_run_forward(run, false, err));
+    }
     QY_TRY(s->batches.status);
     return qy_run_sync(run, err);
 }

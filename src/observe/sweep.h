@@ -5,8 +5,9 @@
 #include "run/run.h"
 
 typedef struct {
-    qy_run_config config; // without a batch or hooks
-    qy_batches batches;   // without a size or inputs, and not yet open
+    qy_run_config config;                // without a batch or hooks
+    qy_batches batches;                  // without a size or inputs, and not yet open
+    void (*before_batch)(void *context); // optional; it gets the observers' context
 } qy_sweep;
 
 // What the observers have gathered is the host's afterwards.

@@ -215,7 +215,6 @@ static qy_range_observer observer_of(const qy_fit *fit) {
     const qy_fit_options *options = &fit->job.options;
     return (qy_range_observer){sweep_of(fit, fit->samples.n_calibration, "calibrating"),
                                options->calibrator, options->effort == QY_EFFORT_FAST,
-                               .hessian_samples = qy_samples_fittable(&fit->samples),
                                .random = qy_random_make(options->seed, 0)};
 }
 
@@ -229,8 +228,8 @@ static qy_status open_hessians(const qy_fit *fit, qy_arena *arena, qy_hessian **
                                qy_error *err) {
     QY_NEW(*out, arena, fit->plan->encodings.count, err);
     for (int i = 0; i < fit->plan->encodings.count; i++)
-        QY_TRY(qy_hessian_create(&fit->plan->encodings.at[i], false, qy_fit_threads(fit), arena,
-                                 &(*out)[i], err));
+        QY_TRY(qy_hessian_create(&fit->plan->encodings.at[i], qy_samples_fittable(&fit->samples),
+                                 qy_fit_threads(fit), arena, &(*out)[i], err));
     return QY_OK;
 }
 

@@ -288,15 +288,13 @@ static qy_status round_on_cached(const qy_block_cache *cache, qy_encoding *e, bo
                                  qy_arena *scratch, qy_error *err) {
     const qy_fit *fit = cache->fit;
     const qy_cached_value *x = &cache->of[e->layer->in[0]->id];
-    const size_t each = qy_value_count(e->layer->in[0]);
-    qy_random random = qy_random_make(fit->job.options.seed, (uint64_t)e->layer->id);
-    qy_hessian input;
     if (!x->exact.data) return QY_OK; // it reads a constant
-    QY_TRY(qy_hessian_create(e, true, qy_fit_threads(fit), scratch, &input, err));
-    for (size_t i = 0; i < (size_t)cache->count; i++)
-        qy_hessian_add(&input, (const float *)x->noisy.data + i * each,
-                       (const float *)x->exact.data + i * each, cache->count, &random);
-    qy_hessian_finish(&input);
+    const qy_layer_inputs inputs = {(const float *)x->noisy.data, (const float *)x->exact.data,
+                                    cache->count,
+                                    qy_random_make(fit->job.options.seed, (uint64_t)e->layer->id)};
+    qy_hessian input;
+    QY_TRY(qy_whole_hessian(e, inputs, fit->job.options.backend, qy_fit_threads(fit), scratch,
+                            &input, err));
     return round_weight(fit, e, &input, thorough, scratch, err);
 }
 

@@ -153,6 +153,17 @@ static float choose_shrinkage(shrinker *s) {
     return rungs[above > guess || m->held.count < FEW_HELD ? above : climb(s, guess, -1, at_guess)];
 }
 
+// w' d of the held patches, as far as the block at hand causes it.
+static void find_effects(const shrinker *s) {
+    const qy_hessian *m = s->m;
+    const int64_t row = m->encoding->row, channels = m->width - m->chunk;
+    const float *w = (const float *)m->encoding->layer->in[1]->data + s->group * channels * row;
+    qy_gemm_store(
+        s->effects, channels,
+        qy_by_rows(m->held.errors + qy_hessian_start(m, s->group, s->chunk), m->groups * row),
+        qy_by_columns(w + s->chunk * m->chunk, row), m->held.count, channels, s->n);
+}
+
 // The least-squares factor between the effects that C predicts for the held patches and the true.
 static float choose_trust(shrinker *s, float by) {
     const qy_hessian *m = s->m;
@@ -161,7 +172,7 @@ static float choose_trust(shrinker *s, float by) {
     for (int64_t block = 0; block < m->groups * m->chunks; block += blocks_between_tests(m)) {
         open_block(s, block);
         if (!factor(s, by, channels)) continue;
-        qy_hessian_effects(m, s->group, s->chunk, m->held.errors, held, s->effects);
+        find_effects(s);
         qy_gemm_store(s->predicted, channels, qy_by_columns(s->rows + s->n, s->stride),
                       qy_by_rows(s->rows + s->n + held, s->stride), held, channels, s->n);
         for (int64_t i = 0; i < held * channels; i++) {

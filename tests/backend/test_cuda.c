@@ -2,6 +2,7 @@
 // decides whether that is the module itself or its twin for the host.
 #include <string.h>
 
+#include "observe/hessian.h"
 #include "ops/ops.h"
 #include "support/check.h"
 #include "support/nets.h"
@@ -120,11 +121,80 @@ static void passes_on_bytes_and_tensor_cores_agree(void **state) {
     compare((qy_widths){8, 8}, true, true, 2e-2);
 }
 
+static void hook_hessian(void *context, qy_program *program, const qy_node *layer, qy_slot input,
+                         qy_slot product) {
+    (void)product;
+    qy_hessian *m = context;
+    if (layer == m->encoding->layer) qy_emit_hessian(m, program, input, SAMPLES);
+}
+
+// The last batch is short, and has the samples that are held back.
+static qy_hessian hessian_on(const qy_backend *backend, qy_plan *plan, int index, bool whole) {
+    const int samples = PASSES * SAMPLES - 1;
+    const qy_encoding *e = &plan->encodings.at[index];
+    qy_arena *arena = &plan->graph->arena;
+    qy_random random = qy_random_make(5, 0);
+    qy_hessian m;
+    qy_error err;
+    if (whole) {
+        const size_t count = samples * qy_value_count(e->layer->in[0]);
+        const float *x = normal_floats(arena, &random, 2 * count);
+        const qy_layer_inputs inputs = {x, x + count, samples, random};
+        assert_ok(qy_whole_hessian(e, inputs, backend, 1, arena, &m, &err), &err);
+        return m;
+    }
+    assert_ok(qy_hessian_create(e, samples, 1, arena, &m, &err), &err);
+    qy_run *run =
+        net_run(plan->graph, (qy_run_config){.plan = plan,
+                                             .samples = SAMPLES,
+                                             .backend = backend,
+                                             .hooks = {.layer = hook_hessian, .context = &m}});
+    qy_run_quantize_all(run, false);
+    for (int first = 0; first < samples; first += SAMPLES) {
+        qy_hessian_draw(&m, first, SAMPLES, &random);
+        assert_ok(qy_run_forward(run, false, &err), &err);
+    }
+    assert_ok(qy_run_sync(run, &err), &err);
+    return m;
+}
+
+static void compare_hessians(const net *n, const qy_hessian *got, const qy_hessian *want) {
+    const int64_t size = got->groups * got->encoding->row;
+    distance second = {0}, mean = {0}, held = {0};
+    for (int64_t row = 0; row < got->groups * got->chunks * got->chunk; row++) {
+        const int64_t diagonal = row * got->width + row % got->chunk;
+        add(&second, got->second + diagonal, want->second + diagonal,
+            got->width - row % got->chunk);
+    }
+    add(&mean, got->mean, want->mean, size);
+    add(&held, got->held.inputs, want->held.inputs, got->held.count * size);
+    assert_true(second.signal > 0 && held.signal > 0);
+    assert_near(n, "the Hessians", second, 1e-4);
+    assert_near(n, "the patches' means", mean, 1e-4);
+    assert_near(n, "the held patches", held, 1e-4);
+}
+
+static void hessians_agree(void **state) {
+    (void)state;
+    for (const net *n = nets; n->why; n++) {
+        qy_graph *graph = net_graph(n, (qy_allocator){0});
+        qy_plan *plan = net_plan(graph, (qy_widths){8, 8});
+        for (int i = 0; i < 2 * plan->encodings.count; i++) {
+            if (plan->encodings.at[i / 2].layer->in[0]->source != QY_SAMPLED) continue;
+            const qy_hessian got = hessian_on(cuda(), plan, i / 2, i % 2),
+                             want = hessian_on(NULL, plan, i / 2, i % 2);
+            compare_hessians(n, &got, &want);
+        }
+        qy_graph_destroy(graph);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float_passes_agree),
         cmocka_unit_test(passes_on_fine_grids_agree),
         cmocka_unit_test(passes_on_bytes_and_tensor_cores_agree),
+        cmocka_unit_test(hessians_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

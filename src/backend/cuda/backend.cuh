@@ -4,6 +4,7 @@
 
 #include "backend/cuda/batch_norm.cuh"
 #include "backend/cuda/fake_quant.cuh"
+#include "backend/cuda/hessian.cuh"
 #include "backend/cuda/layers.cuh"
 #include "backend/cuda/observers.cuh"
 #include "backend/cuda/operators.cuh"
@@ -49,6 +50,8 @@ static kernel *kernel_for(qy_kernel_id id, const void *descriptor) {
     case QY_KERNEL_LOOKUP_GRAD: return lookup_grad;
     case QY_KERNEL_HISTOGRAM: return histogram;
     case QY_KERNEL_CHANNEL_STATS: return channel_stats;
+    case QY_KERNEL_PATCHES: return patches;
+    case QY_KERNEL_HESSIAN: return hessian;
     case QY_KERNEL_SENSITIVITY: return sensitivity;
     case QY_KERNEL_SQUARED_ERROR: return squared_error;
     case QY_KERNEL_CROSS_ENTROPY: return cross_entropy;
