@@ -70,7 +70,7 @@ test-devices: checked-build
 test-cuda: checked-build
 	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH build/tests/backend_cuda
 	LD_LIBRARY_PATH=build:$$LD_LIBRARY_PATH compute-sanitizer --error-exitcode 1 build/tests/backend_cuda
-	$(TESTING) CUDA_MODULE_FOLDER=$(CURDIR)/build $(VENV)/bin/pytest tests/backend/test_cuda_runs.py \
+	$(TESTING) CUDA_MODULE_FOLDER=$(CURDIR)/build $(VENV)/bin/pytest tests/backend \
 		$(if $(filter 1,$(shell nvidia-smi -L | wc -l)),-k 'not two_ranks')
 
 # The C tests again, cross-compiled and under qemu-user. Too slow for every change.

@@ -175,6 +175,18 @@ QY_API qy_status qy_training_backward(qy_training *training, const float *const 
 // Updates the weights and the ranges.
 QY_API qy_status qy_training_step(qy_training *training, qy_error *err);
 
+// The same two passes for arrays in the memory of the task's "device". The host does not read them,
+// so see to it that they are complete and finite. The inputs must be QY_FLOAT32 or QY_INT64 as the
+// model has them, in whole samples that need no preprocessing; others give QY_UNSUPPORTED. The
+// outputs come without `data`.
+QY_API qy_status qy_training_forward_on_device(qy_training *training, const qy_ndarray *inputs,
+                                               int n_inputs, const qy_ndarray **outputs,
+                                               int *n_outputs, qy_error *err);
+QY_API qy_status qy_training_backward_on_device(qy_training *training,
+                                                const float *const *gradients, qy_error *err);
+// Right after either forward pass, copies an output to the memory of the host or of the device.
+QY_API qy_status qy_training_read_output(qy_training *training, int index, void *to, qy_error *err);
+
 // Stop the ranges, or BatchNorm's statistics, from following the data; or let them again.
 QY_API void qy_training_freeze_ranges(qy_training *training, bool frozen);
 QY_API void qy_training_freeze_batch_norm(qy_training *training, bool frozen);

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from ._dlpack import Borrowed
 from ._library import ELEMENT_TYPES, InputError, NdArray
 
 Array: TypeAlias = npt.NDArray[Any]
@@ -39,30 +40,40 @@ def to_numpy(value: Any) -> Array:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
-def gather(value: Any) -> Arrays:
+def split(value: Any) -> dict[str | int, Any]:
+    """Into one thing for each input."""
     if isinstance(value, Mapping):
-        return {str(name): to_numpy(array) for name, array in value.items()}
+        return {str(name): array for name, array in value.items()}
     if (
         isinstance(value, tuple | list)
         and value
         and all(getattr(item, "ndim", 0) for item in value)
     ):
-        return dict(enumerate(map(to_numpy, value)))
-    return {0: to_numpy(value)}
+        return dict(enumerate(value))
+    return {0: value}
 
 
-def describe(arrays: Arrays) -> "ctypes.Array[NdArray]":
+def gather(value: Any) -> Arrays:
+    return {key: to_numpy(array) for key, array in split(value).items()}
+
+
+def borrow(array: Array) -> Borrowed:
+    return Borrowed(array.ctypes.data, array.dtype.name, array.shape, array)
+
+
+def describe(arrays: Mapping[str | int, Array | Borrowed]) -> "ctypes.Array[NdArray]":
     """Borrows the elements."""
-    return (NdArray * len(arrays))(
+    blocks = {key: a if isinstance(a, Borrowed) else borrow(a) for key, a in arrays.items()}
+    return (NdArray * len(blocks))(
         *(
             NdArray(
                 key.encode() if isinstance(key, str) else None,
-                ELEMENT_TYPES.index(array.dtype.name),
-                array.ndim,
-                (ctypes.c_int64 * array.ndim)(*array.shape),
-                array.ctypes.data,
+                ELEMENT_TYPES.index(block.dtype),
+                len(block.shape),
+                (ctypes.c_int64 * len(block.shape))(*block.shape),
+                block.address,
             )
-            for key, array in arrays.items()
+            for key, block in blocks.items()
         )
     )
 

@@ -73,6 +73,7 @@ AS_TEXT, AS_JSON = range(2)
 _LAST_MENDABLE_STATUS = 5
 
 _handle, _out = c_void_p, POINTER(c_void_p)
+_forward = [_handle, POINTER(NdArray), c_int, POINTER(POINTER(NdArray)), POINTER(c_int)]
 # These return a status, and take a message after the arguments listed.
 _FALLIBLE: dict[str, list[Any]] = {
     "task_create": [c_char_p, Allocator, _out],
@@ -87,11 +88,11 @@ _FALLIBLE: dict[str, list[Any]] = {
     "result_save_report": [_handle, c_char_p],
     "training_create": [_handle, _out],
     "training_copy": [_handle, _out],
-    "training_forward": [
-        *(_handle, POINTER(NdArray), c_int),
-        *(POINTER(POINTER(NdArray)), POINTER(c_int)),
-    ],
+    "training_forward": _forward,
+    "training_forward_on_device": _forward,
+    "training_read_output": [_handle, c_int, c_void_p],
     "training_backward": [_handle, POINTER(c_void_p)],
+    "training_backward_on_device": [_handle, POINTER(c_void_p)],
     "training_step": [_handle],
     "training_convert": [_handle, _out],
     "option_find": [c_char_p, c_char_p, POINTER(POINTER(OptionInfo))],

@@ -22,6 +22,10 @@ def _is_a(value: object, module: str, kind: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
 
 
+def is_tensor(value: object) -> bool:
+    return _is_a(value, "torch", "Tensor")
+
+
 def is_module(model: object) -> bool:
     return _is_a(model, "torch.nn", "Module")
 
@@ -150,14 +154,21 @@ def flatten_inputs(
     return [leaf for leaf in leaves if hasattr(leaf, "shape")]
 
 
+def empty(device: Any, shape: Sequence[int], dtype: str) -> tuple[Any, int]:
+    """A tensor, and its address."""
+    torch = _module()
+    tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+    return tensor, tensor.data_ptr()
+
+
 def attach(program: Any, outputs: Sequence[Any], backward: Callable[..., None]) -> Any:
-    """The outputs as tensors, nested as the program's are, whose gradients go to `backward`."""
+    """The tensors, nested as the program's outputs are, with their gradients sent to `backward`."""
     torch = _module()
 
     class Simulation(torch.autograd.Function):  # type: ignore[name-defined,misc]
         @staticmethod
         def forward(_context: Any, _anchor: Any) -> tuple[Any, ...]:
-            return tuple(map(torch.from_numpy, outputs))
+            return tuple(outputs)
 
         @staticmethod
         def backward(_context: Any, *gradients: Any) -> None:

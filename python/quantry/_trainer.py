@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from . import _arrays, _torch
-from ._library import Handle, InputError, NdArray, call, lib
+from . import _arrays, _dlpack, _torch
+from ._library import ELEMENT_TYPES, Handle, InputError, NdArray, call, lib
 from ._result import Result
 from ._task import Task
 
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
 
     from . import _options as o
     from ._arrays import Array
+    from ._dlpack import Borrowed
+
+Key = TypeVar("Key")
 
 
 def prepare(model: o.Model, data: o.Data, **options: Unpack[o.PrepareOptions]) -> Trainer:
@@ -27,7 +33,18 @@ def prepare(model: o.Model, data: o.Data, **options: Unpack[o.PrepareOptions]) -
     """
     task = Task("qat", options).open(model, data, labelled=False)
     handle = task.start(lib.qy_training_create, lib.qy_training_destroy)
-    return Trainer(task, handle, threading.RLock())
+    return Trainer(task, handle, threading.RLock(), (options.get("device") or "cpu").lower())
+
+
+def _by_input(inputs: Sequence[Any], named: dict[str, Any]) -> dict[str | int, Any]:
+    if inputs and named:
+        raise InputError("give the inputs either all by position or all by name")
+    return _arrays.split(named or (inputs[0] if len(inputs) == 1 else inputs))
+
+
+def _empty_array(shape: Sequence[int], dtype: str) -> tuple[Array, int]:
+    array = np.empty(shape, dtype)
+    return array, array.ctypes.data
 
 
 class Trainer:
@@ -36,9 +53,11 @@ class Trainer:
     `copy.deepcopy` copies its whole state.
     """
 
-    def __init__(self, task: Task, handle: Handle, lock: threading.RLock) -> None:
+    def __init__(
+        self, task: Task, handle: Handle, lock: threading.RLock, device: str = "cpu"
+    ) -> None:
         handle.parent = task
-        self._task, self._handle = task, handle
+        self._task, self._handle, self._device = task, handle, device
         self._lock = lock  # shared with the copies, as the library asks
         self._shapes: list[tuple[int, ...]] = []
         self._passes = 0
@@ -48,28 +67,23 @@ class Trainer:
 
     def forward(self, *inputs: Any, **named: Any) -> tuple[Array, ...]:
         """The simulated integer model's outputs, in order, for a batch of each input."""
-        if inputs and named:
-            raise InputError("give the inputs either all by position or all by name")
-        arrays = _arrays.gather(named or (inputs[0] if len(inputs) == 1 else inputs))
-        outputs, count = ctypes.POINTER(NdArray)(), ctypes.c_int()
-        with self._lock:
-            self._passes += 1
-            described = _arrays.describe(arrays)
-            call(lib.qy_training_forward, self._handle, described, len(described), outputs, count)
-            results = tuple(_arrays.copy_of(outputs[i]) for i in range(count.value))
-            self._shapes = [result.shape for result in results]
-        return results
+        return self._forward(_by_input(inputs, named), _empty_array)
 
     def backward(self, *gradients: Any) -> None:
         """Takes the loss's gradient by each output of the last forward pass, or None for zeros."""
-        given = [
-            None if gradient is None else _arrays.to_numpy(gradient).astype(np.float32, copy=False)
-            for gradient in gradients
-        ]
+        present = {i: gradient for i, gradient in enumerate(gradients) if gradient is not None}
+        function, given = lib.qy_training_backward_on_device, self._borrow(present)
+        if given is None or any(block.dtype != "float32" for block in given.values()):
+            function = lib.qy_training_backward
+            given = {
+                i: _arrays.borrow(_arrays.to_numpy(gradient).astype(np.float32, copy=False))
+                for i, gradient in present.items()
+            }
+        blocks = [given.get(i) for i in range(len(gradients))]
+        addresses = [block.address if block else None for block in blocks]
         with self._lock:
-            self._check_gradients(given)
-            addresses = [None if array is None else array.ctypes.data for array in given]
-            call(lib.qy_training_backward, self._handle, (ctypes.c_void_p * len(given))(*addresses))
+            self._check_gradients(blocks)
+            call(function, self._handle, (ctypes.c_void_p * len(blocks))(*addresses))
 
     def step(self) -> None:
         """Updates the weights and the ranges."""
@@ -79,7 +93,13 @@ class Trainer:
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """`forward` for torch: returns what the model does, for `loss.backward()` to reach."""
         flat = _torch.flatten_inputs(self._task.program, inputs, named)
-        outputs = self.forward(*flat) if flat is not None else self.forward(*inputs, **named)
+        given = _by_input(inputs, named) if flat is None else _by_input(flat, {})
+        here = (
+            x.device
+            for x in given.values()
+            if _torch.is_tensor(x) and _dlpack.lies_on(x, self._device)
+        )
+        outputs = self._forward(given, partial(_torch.empty, next(here, "cpu")))
         this_pass = self._passes
 
         def backward(*gradients: Any) -> None:
@@ -119,11 +139,46 @@ class Trainer:
     def __deepcopy__(self, memo: dict[int, object]) -> Trainer:
         with self._lock:
             handle = Handle(lib.qy_training_copy, lib.qy_training_destroy, self._handle)
-        twin = Trainer(self._task, handle, self._lock)
+        twin = Trainer(self._task, handle, self._lock, self._device)
         twin.training, twin._norms_frozen = self.training, self._norms_frozen
         return twin
 
-    def _check_gradients(self, given: list[Array | None]) -> None:
+    def _borrow(self, values: dict[Key, Any]) -> dict[Key, Borrowed] | None:
+        """All of them where they lie, or else none."""
+        blocks = {key: _dlpack.borrow(value, self._device) for key, value in values.items()}
+        found = {key: block for key, block in blocks.items() if block}
+        return found if len(found) == len(values) else None
+
+    def _run(self, given: dict[str | int, Any]) -> list[NdArray]:
+        """A forward pass. What the device cannot take as it is, the host converts or refuses."""
+        outputs, count = ctypes.POINTER(NdArray)(), ctypes.c_int()
+
+        def run(function: Any, arrays: Any) -> list[NdArray]:
+            call(function, self._handle, _arrays.describe(arrays), len(arrays), outputs, count)
+            return outputs[: count.value]
+
+        if borrowed := self._borrow(given):
+            with contextlib.suppress(InputError):
+                return run(lib.qy_training_forward_on_device, borrowed)
+        return run(lib.qy_training_forward, {key: _arrays.to_numpy(x) for key, x in given.items()})
+
+    def _forward(
+        self, given: dict[str | int, Any], empty: Callable[[Sequence[int], str], tuple[Any, int]]
+    ) -> tuple[Any, ...]:
+        """The outputs, in what `empty` makes for a shape and a type."""
+        with self._lock:
+            outputs = self._run(given)
+            self._passes += 1
+            self._shapes = [tuple(output.shape[: output.rank]) for output in outputs]
+            made = [
+                empty(shape, ELEMENT_TYPES[output.type])
+                for shape, output in zip(self._shapes, outputs, strict=True)
+            ]
+            for index, (_, address) in enumerate(made):
+                call(lib.qy_training_read_output, self._handle, index, address)
+        return tuple(result for result, _ in made)
+
+    def _check_gradients(self, given: list[Borrowed | None]) -> None:
         if not self._shapes:
             return  # the library refuses: there was no forward pass
         if len(given) != len(self._shapes):

@@ -1,9 +1,8 @@
 // The training handle: a fit that the caller steps. What its job opens goes into the task's arena,
 // so that copies of the handle can share it without counting references.
-#include <string.h>
-
 #include "api/holdout.h"
 #include "api/quantize.h"
+#include "data/tap.h"
 #include "train/trainer.h"
 
 typedef enum { IDLE, AFTER_FORWARD, AFTER_BACKWARD } stage;
@@ -77,6 +76,7 @@ qy_status qy_training_create(qy_task *task, qy_training **out, qy_error *err) {
 }
 
 static qy_status copy(const qy_training *from, qy_training *to, qy_error *err) {
+    QY_TRY(qy_trainer_sync(from->trainer, err));
     QY_TRY(qy_fit_copy(from->fit, &to->fit, err));
     return qy_trainer_copy(from->trainer, to->fit, &to->fit->arena, &to->trainer, err);
 }
@@ -86,62 +86,94 @@ qy_status qy_training_copy(const qy_training *training, qy_training **out, qy_er
     return qy_leave(hand_over(out, copy(training, *out, err)), err);
 }
 
-static qy_status read_batch(qy_training *training, const qy_feed **feed, const qy_ndarray *arrays,
-                            int count, void ***inputs, qy_error *err) {
-    const qy_graph *model = training->fit->job.model;
+// Reads none of the elements.
+static qy_status open_batch(qy_training *training, const qy_ndarray *arrays, int count,
+                            qy_feed **out, qy_error *err) {
     qy_job job = training->fit->job;
     job.arena = &training->batch;
     qy_origin origin = {.name = "the batch", .n_arrays = count};
     QY_TRY(qy_arrays_from(arrays, count, job.arena, &origin.arrays, err));
     qy_dataset set;
     QY_TRY(qy_dataset_open(&job, &origin, NULL, &set, err));
-    QY_TRY(qy_dataset_feed(&job, &set, model, err));
-    *feed = set.feed;
+    QY_TRY(qy_dataset_feed(&job, &set, job.model, err));
     if (qy_feed_samples(set.feed) > INT32_MAX)
         return qy_fail(err, QY_OVER_LIMIT, "that is too many samples for one batch");
     training->samples = (int)qy_feed_samples(set.feed);
-    int64_t *all;
-    QY_NEW(all, job.arena, training->samples, err);
-    for (int i = 0; i < training->samples; i++) all[i] = i;
-    QY_TRY(qy_make_batch(model, training->samples, job.arena, inputs, err));
-    return qy_feed_read(set.feed, all, training->samples, *inputs, err);
+    *out = set.feed;
+    return QY_OK;
 }
 
-static qy_status forward(qy_training *training, const qy_ndarray *arrays, int count,
-                         qy_error *err) {
+static qy_status read_batch(qy_training *training, qy_feed *feed, void ***inputs, qy_error *err) {
+    int64_t *all;
+    QY_NEW(all, &training->batch, training->samples, err);
+    for (int i = 0; i < training->samples; i++) all[i] = i;
+    QY_TRY(
+        qy_make_batch(training->fit->job.model, training->samples, &training->batch, inputs, err));
+    return qy_feed_read(feed, all, training->samples, *inputs, err);
+}
+
+static qy_status borrow_batch(qy_training *training, const qy_feed *feed, void ***inputs,
+                              qy_error *err) {
     const qy_graph *model = training->fit->job.model;
-    const qy_feed *feed;
-    void **inputs;
-    QY_TRY(read_batch(training, &feed, arrays, count, &inputs, err));
-    const void **results;
-    qy_array *joined;
-    QY_NEW(results, &training->batch, model->outputs.count, err);
-    QY_NEW(joined, &training->batch, model->outputs.count, err);
-    QY_NEW(training->outputs, &training->batch, model->outputs.count, err);
-    QY_TRY(qy_trainer_predict(training->trainer, (const void *const *)inputs, training->samples,
-                              results, err));
-    for (int i = 0; i < model->outputs.count; i++) {
-        const qy_port *port = &model->outputs.at[i];
-        const size_t size = qy_value_count(port->value) * qy_element_size(port->value->dtype);
-        joined[i] = qy_joined_array(port->value, feed, qy_feed_rows(feed));
-        training->outputs[i] = (qy_ndarray){
-            .name = port->name,
-            .type = (qy_element_type)joined[i].dtype,
-            .rank = joined[i].rank,
-            .shape = joined[i].dim,
-            .data = qy_duplicate(&training->batch, results[i], (size_t)training->samples * size),
-        };
-        if (!training->outputs[i].data) return qy_no_memory(err);
+    QY_NEW(*inputs, &training->batch, model->inputs.count, err);
+    for (int i = 0; i < model->inputs.count; i++) {
+        (*inputs)[i] = (void *)qy_feed_verbatim(feed, i);
+        if (!(*inputs)[i])
+            return qy_fail(err, QY_UNSUPPORTED,
+                           "the batch: input '%s' needs converting, preprocessing or filling up, "
+                           "which is done on the host; give it to qy_training_forward",
+                           model->inputs.at[i].name);
     }
     return QY_OK;
 }
 
-qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, int n_inputs,
-                              const qy_ndarray **outputs, int *n_outputs, qy_error *err) {
+static qy_status list_outputs(qy_training *training, const qy_feed *feed, qy_error *err) {
+    const qy_graph *model = training->fit->job.model;
+    qy_array *joined;
+    QY_NEW(joined, &training->batch, model->outputs.count, err);
+    QY_NEW(training->outputs, &training->batch, model->outputs.count, err);
+    for (int i = 0; i < model->outputs.count; i++) {
+        const qy_port *port = &model->outputs.at[i];
+        joined[i] = qy_joined_array(port->value, feed, qy_feed_rows(feed));
+        training->outputs[i] = (qy_ndarray){port->name, (qy_element_type)joined[i].dtype,
+                                            joined[i].rank, joined[i].dim};
+    }
+    return QY_OK;
+}
+
+static size_t size_of(const qy_ndarray *output) {
+    size_t size = output->type == QY_FLOAT32 ? sizeof(float) : sizeof(int64_t);
+    for (int axis = 0; axis < output->rank; axis++) size *= (size_t)output->shape[axis];
+    return size;
+}
+
+static qy_status forward(qy_training *training, const qy_ndarray *arrays, int count, bool on_device,
+                         qy_error *err) {
+    qy_feed *feed;
+    void **inputs;
+    QY_TRY(open_batch(training, arrays, count, &feed, err));
+    QY_TRY(on_device ? borrow_batch(training, feed, &inputs, err)
+                     : read_batch(training, feed, &inputs, err));
+    QY_TRY(
+        qy_trainer_predict(training->trainer, (const void *const *)inputs, training->samples, err));
+    QY_TRY(list_outputs(training, feed, err));
+    for (int i = 0; !on_device && i < training->fit->job.model->outputs.count; i++) {
+        uint8_t *elements;
+        const size_t size = size_of(&training->outputs[i]);
+        QY_NEW(elements, &training->batch, size, err);
+        QY_TRY(qy_run_read_output(training->trainer->run, i, elements, size, err));
+        training->outputs[i].data = elements;
+    }
+    return QY_OK;
+}
+
+static qy_status begin_step(qy_training *training, const qy_ndarray *inputs, int n_inputs,
+                            bool on_device, const qy_ndarray **outputs, int *n_outputs,
+                            qy_error *err) {
     // The last pass's outputs may be this one's inputs, as a streaming model's state is.
     qy_arena last_batch = training->batch;
     training->batch = qy_arena_make(last_batch.allocator);
-    const qy_status status = forward(training, inputs, n_inputs, err);
+    const qy_status status = forward(training, inputs, n_inputs, on_device, err);
     qy_arena_destroy(&last_batch);
     training->stage = status == QY_OK ? AFTER_FORWARD : IDLE;
     *outputs = status == QY_OK ? training->outputs : NULL;
@@ -149,30 +181,59 @@ qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, i
     return qy_leave(status, err);
 }
 
-// Rows that only filled up the last sample get a gradient of zero.
-static qy_status backward(qy_training *training, const float *const *gradients, qy_error *err) {
-    const qy_graph *model = training->fit->job.model;
-    float **padded;
-    QY_NEW(padded, &training->batch, model->outputs.count, err);
-    for (int i = 0; i < model->outputs.count; i++) {
+qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, int n_inputs,
+                              const qy_ndarray **outputs, int *n_outputs, qy_error *err) {
+    return begin_step(training, inputs, n_inputs, false, outputs, n_outputs, err);
+}
+
+qy_status qy_training_forward_on_device(qy_training *training, const qy_ndarray *inputs,
+                                        int n_inputs, const qy_ndarray **outputs, int *n_outputs,
+                                        qy_error *err) {
+    return begin_step(training, inputs, n_inputs, true, outputs, n_outputs, err);
+}
+
+qy_status qy_training_read_output(qy_training *training, int index, void *to, qy_error *err) {
+    if (training->stage != AFTER_FORWARD || index < 0 ||
+        index >= training->fit->job.model->outputs.count)
+        return qy_fail(err, QY_INVALID_ARGUMENT,
+                       "the last call was no forward pass with an output %d", index);
+    return qy_leave(qy_run_read_output(training->trainer->run, index, to,
+                                       size_of(&training->outputs[index]), err),
+                    err);
+}
+
+static qy_status backward(qy_training *training, const float *const *gradients, bool on_device,
+                          qy_error *err) {
+    for (int i = 0; i < training->fit->job.model->outputs.count; i++) {
         const qy_ndarray *output = &training->outputs[i];
-        if (!gradients[i] || output->type != QY_FLOAT32) continue;
-        size_t given = 1;
-        for (int axis = 0; axis < output->rank; axis++) given *= (size_t)output->shape[axis];
-        const size_t each = qy_value_count(model->outputs.at[i].value);
-        QY_NEW(padded[i], &training->batch, (size_t)training->samples * each, err);
-        memcpy(padded[i], gradients[i], given * sizeof(float));
+        if (output->type != QY_FLOAT32) continue;
+        const size_t size = gradients[i] ? size_of(output) : 0;
+        if (!on_device && qy_check_finite(gradients[i], size / sizeof(float), err) != QY_OK)
+            return qy_fail(err, QY_INVALID_DATA,
+                           "the gradient of output '%s' is not finite; check the loss",
+                           output->name);
+        QY_TRY(qy_run_write_output_grad(training->trainer->run, i, gradients[i], size, err));
     }
-    return qy_trainer_backward(training->trainer, (const float *const *)padded, err);
+    return qy_run_backward(training->trainer->run, err);
+}
+
+static qy_status go_on_with_step(qy_training *training, const float *const *gradients,
+                                 bool on_device, qy_error *err) {
+    if (training->stage != AFTER_FORWARD)
+        return qy_fail(err, QY_INVALID_ARGUMENT, "each backward pass needs a forward pass first");
+    const qy_status status = backward(training, gradients, on_device, err);
+    training->stage = status == QY_OK ? AFTER_BACKWARD : IDLE;
+    return qy_leave(status, err);
 }
 
 qy_status qy_training_backward(qy_training *training, const float *const *gradients,
                                qy_error *err) {
-    if (training->stage != AFTER_FORWARD)
-        return qy_fail(err, QY_INVALID_ARGUMENT, "each backward pass needs a forward pass first");
-    const qy_status status = backward(training, gradients, err);
-    training->stage = status == QY_OK ? AFTER_BACKWARD : IDLE;
-    return qy_leave(status, err);
+    return go_on_with_step(training, gradients, false, err);
+}
+
+qy_status qy_training_backward_on_device(qy_training *training, const float *const *gradients,
+                                         qy_error *err) {
+    return go_on_with_step(training, gradients, true, err);
 }
 
 qy_status qy_training_step(qy_training *training, qy_error *err) {
@@ -183,7 +244,8 @@ qy_status qy_training_step(qy_training *training, qy_error *err) {
 }
 
 void qy_training_freeze_ranges(qy_training *training, bool frozen) {
-    qy_trainer_hold_ranges(training->trainer, frozen);
+    qy_error ignored; // a device that has failed says so again on the next call
+    qy_trainer_hold_ranges(training->trainer, frozen, &ignored);
 }
 
 void qy_training_freeze_batch_norm(qy_training *training, bool frozen) {
@@ -196,6 +258,11 @@ static qy_status convert(qy_training *training, qy_arena *scratch, qy_result *re
     job.arena = scratch;
     job.warnings = &result->report.warnings;
     const qy_trainer *trainer = training->trainer;
+    QY_TRY(qy_trainer_sync(trainer, err));
+    if (!qy_trainer_is_finite(trainer))
+        return qy_fail(err, QY_INVALID_DATA,
+                       "training has diverged, and left numbers that are not finite; go back to a "
+                       "copy, and lower --lr");
     const qy_history history = {.steps = trainer->step, .kept_step = trainer->step};
     QY_TRY(qy_job_conclude(&job, training->fit, &history, result, err));
     const qy_warnings *so_far = training->fit->job.warnings;

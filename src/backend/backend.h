@@ -53,6 +53,7 @@ struct qy_backend {
     // the host's memory returns the array itself, and copies between the two then cost nothing.
     qy_status (*mirror)(qy_device *device, void *host, size_t size, qy_memory **out, qy_error *err);
     // Both take effect after all that was submitted, and are done with `host` when they return.
+    // On a GPU, `host` may be in its memory too; an upload is done with that after the next wait.
     qy_status (*upload)(qy_device *device, qy_device_buffer to, const void *host, qy_error *err);
     qy_status (*download)(qy_device *device, qy_device_buffer from, void *host, qy_error *err);
     // Reports the first launch that failed since the last wait, as the two above also may.

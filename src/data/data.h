@@ -79,6 +79,9 @@ qy_status qy_feed_read(qy_feed *feed, const int64_t *samples, int count, void *c
                        qy_error *err);
 // Says what the next read will ask for, so that it can be fetched and decoded meanwhile.
 void qy_feed_expect(qy_feed *feed, const int64_t *samples, int count);
+// Where an input's samples lie in memory just as a read would give them, or NULL. This looks at no
+// element, and nor does qy_feed_create.
+const void *qy_feed_verbatim(const qy_feed *feed, int input);
 
 // From now on the feed takes notes on the rows that are read, at 4 bytes for each row of the data.
 // `graph` is the one that it was created for.

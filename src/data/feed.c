@@ -251,6 +251,16 @@ const qy_match *qy_feed_leader(const qy_feed *feed) { return feed->leader; }
 const qy_data *qy_feed_data(const qy_feed *feed) { return feed->data; }
 qy_warnings *qy_feed_warnings(const qy_feed *feed) { return feed->warnings; }
 
+const void *qy_feed_verbatim(const qy_feed *feed, int input) {
+    const inlet *in = &feed->inlets[input];
+    const qy_match *match = &in->tap.match;
+    if (!match->series || match->series->big_endian || in->tap.order) return NULL;
+    const bool is_ready = in->is_float ? match->dtype == QY_F32 && in->plain
+                                       : match->dtype == QY_I64 && in->hi == INT64_MAX;
+    return is_ready && match->series->rows % match->per_sample == 0 ? match->series->store.memory
+                                                                    : NULL;
+}
+
 static void normalise(const inlet *in, float *x) {
     const int64_t inner = in->channels.inner;
     for (const float *end = x + in->tap.count; x < end;) {

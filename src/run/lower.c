@@ -78,13 +78,16 @@ static void lower_forward(qy_lowering *l) {
 // Gives each output, and its gradient, to the loss or else to the host.
 static void lower_outputs(qy_lowering *l, qy_slot *outputs, qy_slot *grads) {
     const qy_run_hooks *hooks = &l->config->hooks;
+    const bool travel = !l->config->callers_outputs;
     for (int i = 0; i < n_to(l->config); i++) {
         const qy_value *value = to_value(l->config, i);
         outputs[i] = qy_fetch_samples(l, value);
-        if (!hooks->loss) l->run->outputs[i] = qy_slot_expose(l->program, outputs[i], QY_RETURNED);
+        if (!hooks->loss)
+            l->run->outputs[i] = qy_slot_expose(l->program, outputs[i], travel ? QY_RETURNED : 0);
         if (!qy_held(l, value)->needs_grad) continue;
         grads[i] = qy_slot_for(l, value);
-        if (!hooks->loss) l->run->output_grads[i] = qy_slot_expose(l->program, grads[i], QY_FED);
+        if (!hooks->loss)
+            l->run->output_grads[i] = qy_slot_expose(l->program, grads[i], travel ? QY_FED : 0);
     }
     if (hooks->loss && l->program->status == QY_OK)
         hooks->loss(hooks->context, l->program, outputs, grads);

@@ -60,14 +60,28 @@ qy_slot qy_slot_part(qy_program *program, qy_slot whole, size_t offset, size_t s
     return add_slot(program, (qy_slot_info){{NULL, offset, size}, QY_PART, .whole = whole});
 }
 
+typedef struct {
+    char text[32];
+} mirror_key;
+
+static mirror_key key_of(const void *host) {
+    mirror_key key = {0};
+    snprintf(key.text, sizeof key.text, "%p", host);
+    return key;
+}
+
+qy_device_buffer qy_mirror_of(const qy_program *program, const void *host) {
+    const qy_slot *slot = qy_map_get(&program->mirrors, key_of(host).text);
+    return program->slots.at[*slot].buffer;
+}
+
 // Where the program notes which slot mirrors an array.
 static qy_slot *entry_for(qy_program *program, const void *host) {
-    char key[32];
-    snprintf(key, sizeof key, "%p", host);
-    qy_slot *entry = qy_map_get(&program->mirrors, key);
+    const mirror_key key = key_of(host);
+    qy_slot *entry = qy_map_get(&program->mirrors, key.text);
     if (entry) return entry;
     entry = qy_program_alloc(program, 1, sizeof *entry);
-    const char *kept = qy_program_keep(program, key, sizeof key);
+    const char *kept = qy_program_keep(program, &key, sizeof key);
     if (!kept) return NULL;
     const qy_status status =
         qy_map_put(&program->mirrors, program->device->arena, kept, entry, program->err);

@@ -82,6 +82,8 @@ qy_slot qy_slot_mirror(qy_program *program, const void *host, size_t size, qy_tr
 qy_slot qy_slot_part(qy_program *program, qy_slot whole, size_t offset, size_t size);
 // Makes any slot a mirror, if it is none yet, and returns the host's array.
 void *qy_slot_expose(qy_program *program, qy_slot slot, qy_transfer transfer);
+// After placing. The array must have one.
+qy_device_buffer qy_mirror_of(const qy_program *program, const void *host);
 
 // Copies the descriptor.
 void qy_emit(qy_program *program, qy_kernel_id kernel, const void *descriptor, size_t size,

@@ -62,6 +62,34 @@ const float *qy_run_input_grad(const qy_run *run, int index) { return run->input
 qy_group_trace *qy_run_groups(const qy_run *run) { return run->traces; }
 float *qy_run_scale_grads(const qy_run *run, int encoding) { return run->scale_grads[encoding]; }
 
+qy_status qy_run_write_inputs(qy_run *run, const void *const *inputs, qy_error *err) {
+    for (int i = 0; i < run->config.graph->inputs.count; i++) {
+        const qy_device_buffer to = qy_mirror_of(&run->program, run->inputs[i]);
+        QY_TRY(run->device.backend->upload(&run->device, to, inputs[i], err));
+    }
+    run->inputs_sent = true;
+    return QY_OK;
+}
+
+qy_status qy_run_read_output(qy_run *run, int index, void *to, size_t size, qy_error *err) {
+    qy_device_buffer from = qy_mirror_of(&run->program, run->outputs[index]);
+    from.size = size;
+    return size ? run->device.backend->download(&run->device, from, to, err) : QY_OK;
+}
+
+qy_status qy_run_write_output_grad(qy_run *run, int index, const float *from, size_t size,
+                                   qy_error *err) {
+    float *own = run->output_grads[index];
+    if (!own) return QY_OK;
+    qy_device_buffer to = qy_mirror_of(&run->program, own);
+    if (size < to.size) {
+        memset(own, 0, to.size);
+        QY_TRY(run->device.backend->upload(&run->device, to, own, err));
+    }
+    to.size = size;
+    return size ? run->device.backend->upload(&run->device, to, from, err) : QY_OK;
+}
+
 const qy_parameter *qy_run_parameters(const qy_run *run, int *count) {
     *count = run->parameters.count;
     return run->parameters.at;

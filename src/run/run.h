@@ -51,6 +51,7 @@ typedef struct {
     bool fixed_scales; // training needs no gradients by scales and zero points, which saves work
     bool fixed_parameters; // nor does it need any by weights or biases
     bool input_grads;      // it needs those by its float inputs
+    bool callers_outputs;  // they and their gradients cross only when the caller copies them
     // Optional, by value id: constants that train besides those of layers and BatchNorms.
     const bool *trains;
     // No int8 or bf16 kernels, and no tensors kept as bytes. Without this, a training run must
@@ -89,6 +90,14 @@ const void *qy_run_output(const qy_run *run, int index);
 float *qy_run_output_grad(qy_run *run, int index);
 // After a backward pass, with `input_grads`. NULL if no gradient arrives there.
 const float *qy_run_input_grad(const qy_run *run, int index);
+
+// The same by copies that pass those arrays by, so on a GPU the caller's may be in its memory. They
+// must then stay until the next pass ends. The last two copy the first `size` bytes, and the rest
+// of a gradient is zeros.
+qy_status qy_run_write_inputs(qy_run *run, const void *const *inputs, qy_error *err);
+qy_status qy_run_read_output(qy_run *run, int index, void *to, size_t size, qy_error *err);
+qy_status qy_run_write_output_grad(qy_run *run, int index, const float *from, size_t size,
+                                   qy_error *err);
 
 // A run starts with all of its plan quantized. These put parts of it in float, or back.
 void qy_run_quantize_all(qy_run *run, bool quantized);

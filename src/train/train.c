@@ -97,7 +97,7 @@ static qy_status measure_demerit(loop *l, double *loss, double *demerit, qy_erro
     *demerit = *loss;
     if (!job->metric) return QY_OK;
     qy_score score = {0};
-    QY_TRY(qy_run_sync(l->trainer->run, err));
+    QY_TRY(qy_trainer_sync(l->trainer, err));
     if (job->ranks.rank == 0) QY_TRY(qy_fit_score(l->fit, l->schedule.n_held, &score, err));
     const double value = qy_sum_over_ranks(&job->ranks, score.metric.value);
     *demerit = (job->metric->kind->lower_is_better ? value : -value) + 1e-9 * *loss / (1 + *loss);
@@ -112,7 +112,7 @@ static qy_status hold_trial(loop *l, qy_error *err) {
     if (l->trainer->step > 0 && !(demerit < l->record.best_demerit)) return QY_OK;
     l->record.best_demerit = demerit;
     l->record.best_step = l->trainer->step;
-    QY_TRY(qy_run_sync(l->trainer->run, err));
+    QY_TRY(qy_trainer_sync(l->trainer, err));
     qy_store_save(&l->fit->fitted, l->resumer.best);
     return QY_OK;
 }
@@ -132,29 +132,6 @@ static qy_status load_batch(loop *l, int64_t step, const int64_t **samples, qy_e
                    qy_random_make(~fit->job.options.seed, (uint64_t)drawn));
     }
     return QY_OK;
-}
-
-// Rounding to a grid hides a NaN from the loss, so the ranges and the parameters are asked too.
-static bool is_finite(const qy_trainer *trainer) {
-    const qy_fit *fit = trainer->fit;
-    float sum = 0;
-    for (int i = 0; i < fit->plan->groups.count; i++)
-        sum += 0 * powf(fit->plan->groups.at[i].qparams.scale, 2);
-    // Squares, since a bias's scale is a product of two.
-    for (qy_encoding *e = fit->plan->encodings.at; e != QY_END(fit->plan->encodings); e++) {
-        qy_encoding_update(fit->plan, e);
-        for (size_t i = 0; i < e->n_scales; i++) sum += 0 * (e->scale[i] * e->scale[i]);
-        for (int64_t c = 0; c < e->channels; c++) sum += 0 * (e->gain[c] + e->bias[c]);
-    }
-    int count;
-    const qy_parameter *parameters = qy_run_parameters(trainer->run, &count);
-    for (int i = 0; i < count; i++) {
-        const float *x = parameters[i].value->data;
-        const size_t elements = qy_value_count(parameters[i].value);
-#pragma omp simd reduction(+ : sum)
-        for (size_t k = 0; k < elements; k++) sum += 0 * (x[k] * x[k]);
-    }
-    return sum == 0;
 }
 
 static qy_status load_step(loop *l, qy_error *err) {
@@ -189,15 +166,15 @@ static qy_status take_step(loop *l, qy_error *err) {
     if (l->diverged) {
         t->step--; // that step does not count
     } else if (is_due(l, TRIALS) || t->step == l->schedule.steps) {
-        QY_TRY(qy_run_sync(t->run, err));
-        l->diverged = !is_finite(t);
+        QY_TRY(qy_trainer_sync(t, err));
+        l->diverged = !qy_trainer_is_finite(t);
     }
     l->step_ms[l->n_timed++ % TIMED_STEPS] = now_ms() - start;
     return QY_OK;
 }
 
 static qy_status save(const loop *l, qy_error *err) {
-    if (l->fit->job.options.checkpoint) QY_TRY(qy_run_sync(l->trainer->run, err));
+    if (l->fit->job.options.checkpoint) QY_TRY(qy_trainer_sync(l->trainer, err));
     return qy_save_run(&l->resumer, &l->trainer->state, err);
 }
 
@@ -239,7 +216,7 @@ static qy_status reestimate(loop *l, qy_arena *scratch, qy_error *err) {
         const int64_t *samples;
         QY_TRY(load_batch(l, l->schedule.steps + i, &samples, err));
         QY_TRY(qy_run_forward(l->trainer->run, true, err));
-        QY_TRY(qy_run_sync(l->trainer->run, err));
+        QY_TRY(qy_trainer_sync(l->trainer, err));
         qy_store_save(&statistics, (uint8_t *)latest);
         for (size_t k = 0; i >= SETTLING_BATCHES && k < count; k++)
             mean[k] += (latest[k] - mean[k]) / (float)(i + 1 - SETTLING_BATCHES);
@@ -273,7 +250,7 @@ static qy_status finish(loop *l, qy_arena *scratch, qy_error *err) {
         l->schedule.steps >= REESTIMATE_FROM_STEPS && qy_uses(fit, QY_REESTIMATION))
         QY_TRY(reestimate(l, scratch, err));
     if (!l->diverged) QY_TRY(hold_trial(l, err));
-    QY_TRY(qy_run_sync(l->trainer->run, err));
+    QY_TRY(qy_trainer_sync(l->trainer, err));
     QY_TRY(write_history(l, err));
 
     const bool goes_back = l->diverged || l->schedule.n_held > 0;

@@ -1,7 +1,5 @@
 #include "train/trainer.h"
 
-#include <string.h>
-
 #include "ptq/lsq.h"
 #include "ptq/rates.h"
 #include "train/exchange.h"
@@ -105,6 +103,7 @@ static void emit_update(void *context, qy_program *program, const qy_run *run) {
 
 qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err) {
     const qy_job *job = &t->fit->job;
+    QY_TRY(qy_trainer_sync(t, err));
     qy_arena_destroy(&t->lowered);
     t->batch = 0;
     t->loss = loss;
@@ -113,6 +112,7 @@ qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_err
     qy_run_config config = qy_fit_config(t->fit, batch);
     config.train = true;
     config.input_grads = t->windows.length > 0; // or an output of the state alone would have none
+    config.callers_outputs = !loss;
     config.trains = t->optimizer.trains;
     config.fixed_scales = job->options.ranges != QY_RANGES_LEARN;
     if (job->options.norm == QY_NORM_TRAIN) config.ranks = job->ranks;
@@ -172,45 +172,50 @@ void qy_trainer_refresh(qy_trainer *t) {
     qy_run_refresh(t->run);
 }
 
-qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
-                             const void **outputs, qy_error *err) {
+qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples, qy_error *err) {
     if (samples < 1) return qy_fail(err, QY_INVALID_DATA, "the batch is empty");
-    const qy_fit *fit = t->fit;
     if (t->batch != samples) QY_TRY(qy_trainer_lower(t, samples, NULL, err));
-    for (int i = 0; i < fit->graph->inputs.count; i++)
-        memcpy(qy_run_input(t->run, i), inputs[i],
-               (size_t)samples * qy_sample_size(fit->graph->inputs.at[i].value));
-    QY_TRY(qy_run_forward(t->run, is_live(t), err));
-    for (int i = 0; i < fit->graph->outputs.count; i++) outputs[i] = qy_run_output(t->run, i);
-    return qy_run_sync(t->run, err);
-}
-
-qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err) {
-    const qy_fit *fit = t->fit;
-    for (int i = 0; i < fit->graph->outputs.count; i++) {
-        float *grad = qy_run_output_grad(t->run, i);
-        const size_t count = (size_t)t->batch * qy_value_count(fit->graph->outputs.at[i].value);
-        for (size_t k = 0; grad && k < count; k++) {
-            grad[k] = output_grads[i] ? output_grads[i][k] : 0;
-            if (!isfinite(grad[k]))
-                return qy_fail(err, QY_INVALID_DATA,
-                               "the gradient of output '%s' is not finite; check the loss",
-                               fit->graph->outputs.at[i].name);
-        }
-    }
-    return qy_run_backward(t->run, err);
+    QY_TRY(qy_run_write_inputs(t->run, inputs, err));
+    return qy_run_forward(t->run, is_live(t), err);
 }
 
 qy_status qy_trainer_update(qy_trainer *t, qy_error *err) {
     begin_update(t);
-    QY_TRY(qy_run_update(t->run, err));
-    return qy_run_sync(t->run, err);
+    return qy_run_update(t->run, err);
 }
 
-void qy_trainer_hold_ranges(qy_trainer *t, bool held) {
+qy_status qy_trainer_sync(const qy_trainer *t, qy_error *err) {
+    return t->batch ? qy_run_sync(t->run, err) : QY_OK;
+}
+
+bool qy_trainer_is_finite(const qy_trainer *t) {
+    const qy_fit *fit = t->fit;
+    float sum = 0;
+    for (int i = 0; i < fit->plan->groups.count; i++)
+        sum += 0 * powf(fit->plan->groups.at[i].qparams.scale, 2);
+    // Squares, since a bias's scale is a product of two.
+    for (qy_encoding *e = fit->plan->encodings.at; e != QY_END(fit->plan->encodings); e++) {
+        qy_encoding_update(fit->plan, e);
+        for (size_t i = 0; i < e->n_scales; i++) sum += 0 * (e->scale[i] * e->scale[i]);
+        for (int64_t c = 0; c < e->channels; c++) sum += 0 * (e->gain[c] + e->bias[c]);
+    }
+    int count = 0;
+    const qy_parameter *parameters = t->batch ? qy_run_parameters(t->run, &count) : NULL;
+    for (int i = 0; i < count; i++) {
+        const float *x = parameters[i].value->data;
+        const size_t elements = qy_value_count(parameters[i].value);
+#pragma omp simd reduction(+ : sum)
+        for (size_t k = 0; k < elements; k++) sum += 0 * (x[k] * x[k]);
+    }
+    return sum == 0;
+}
+
+qy_status qy_trainer_hold_ranges(qy_trainer *t, bool held, qy_error *err) {
     const qy_plan *plan = t->fit->plan;
     t->ranges_held = held;
-    for (int i = 0; held && i < plan->encodings.count; i++)
-        qy_pin_scales(plan, &plan->encodings.at[i]);
-    if (held && t->batch) qy_run_refresh(t->run);
+    if (!held) return QY_OK;
+    QY_TRY(qy_trainer_sync(t, err));
+    for (int i = 0; i < plan->encodings.count; i++) qy_pin_scales(plan, &plan->encodings.at[i]);
+    if (t->batch) qy_run_refresh(t->run);
+    return QY_OK;
 }

@@ -33,19 +33,21 @@ qy_status qy_trainer_copy(const qy_trainer *from, qy_fit *fit, qy_arena *arena, 
 // Makes `run` for this batch, and for the loss's results or else the graph's outputs.
 qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err);
 
-// A whole step on the loss, whose batch must be loaded; qy_run_finish waits for it. The fit and the
-// moments are the device's afterwards, until qy_run_sync.
+// A whole step on the loss, whose batch must be loaded; qy_run_finish waits for it.
 qy_status qy_trainer_start_step(qy_trainer *t, qy_error *err);
 // After the host has changed BatchNorm's statistics.
 void qy_trainer_refresh(qy_trainer *t);
-void qy_trainer_hold_ranges(qy_trainer *t, bool held);
+qy_status qy_trainer_hold_ranges(qy_trainer *t, bool held, qy_error *err);
 
-// The three parts of a step on a loss of the caller's, each of which leaves the host up to date.
-// Tensors are laid out as for qy_run_input, and an output's gradient may be NULL.
-qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples,
-                             const void **outputs, qy_error *err);
-qy_status qy_trainer_backward(qy_trainer *t, const float *const *output_grads, qy_error *err);
+// A step on a loss of the caller's is these two, with qy_run_backward between them. The inputs are
+// as for qy_run_write_inputs.
+qy_status qy_trainer_predict(qy_trainer *t, const void *const *inputs, int samples, qy_error *err);
 qy_status qy_trainer_update(qy_trainer *t, qy_error *err);
+
+// After any step, the fit and the moments are the device's until this brings them back.
+qy_status qy_trainer_sync(const qy_trainer *t, qy_error *err);
+// Of what that brought. Rounding to a grid hides a NaN from the loss.
+bool qy_trainer_is_finite(const qy_trainer *t);
 
 // The learning rate of the next step: a linear warm-up over 5% of the steps, then a cosine decay.
 double qy_trainer_rate(const qy_trainer *trainer);

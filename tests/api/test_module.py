@@ -262,6 +262,15 @@ def test_a_batch_need_not_fill_the_one_that_the_file_fixes():
     trainer.step()
 
 
+def test_a_trainer_that_has_diverged_gives_no_model(net):
+    trainer = quantry.prepare(net.model(), net.data, optimizer="sgd", lr=1e6, **QUIET)
+    (y,) = trainer.forward(net.data)
+    trainer.backward(np.full_like(y, 1e30))
+    trainer.step()
+    with pytest.raises(quantry.InputError, match="has diverged"):
+        trainer.convert()
+
+
 def test_calls_out_of_order_are_refused(net):
     with pytest.raises(quantry.InputError, match="the loop is yours"):
         quantry.prepare(net.model(), net.data, epochs=1)
