@@ -101,9 +101,8 @@ static void emit_update(void *context, qy_program *program, const qy_run *run) {
     }
 }
 
-qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err) {
+static qy_status lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err) {
     const qy_job *job = &t->fit->job;
-    QY_TRY(qy_trainer_sync(t, err));
     qy_arena_destroy(&t->lowered);
     t->batch = 0;
     t->loss = loss;
@@ -122,6 +121,43 @@ qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_err
     QY_TRY(qy_run_open(&config, &t->lowered, &t->run, err));
     t->batch = batch;
     return QY_OK;
+}
+
+// Finds by bisection the largest batch below `too_many` that a step can be lowered for, or 0. The
+// other ranks take no part in that.
+static int largest_batch(qy_trainer *t, int too_many, const qy_loss *loss) {
+    const qy_ranks ranks = t->fit->job.ranks;
+    t->fit->job.ranks.count = 1;
+    int fits = 0;
+    while (fits + 1 < too_many) {
+        qy_loss smaller = loss ? *loss : (qy_loss){0};
+        smaller.batch = fits + (too_many - fits) / 2;
+        qy_error ignored;
+        if (lower(t, smaller.batch, loss ? &smaller : NULL, &ignored) == QY_OK)
+            fits = smaller.batch;
+        else
+            too_many = smaller.batch;
+        qy_arena_destroy(&t->lowered);
+    }
+    t->fit->job.ranks = ranks;
+    t->batch = 0;
+    t->loss = loss;
+    return fits;
+}
+
+qy_status qy_trainer_lower(qy_trainer *t, int batch, const qy_loss *loss, qy_error *err) {
+    const qy_job *job = &t->fit->job;
+    QY_TRY(qy_trainer_sync(t, err));
+    const qy_status status = lower(t, batch, loss, err);
+    if (status != QY_OUT_OF_MEMORY || !job->options.backend) return status;
+    const int most = largest_batch(t, batch, loss);
+    if (most == 0) return status;
+    // A tenth is left for what the driver takes once a step runs.
+    const int64_t rows = qy_feed_rows_per_sample(job->feed) * QY_MAX(job->ranks.count, 1);
+    return qy_fail(err, QY_OVER_LIMIT,
+                   "a batch of %" PRId64 " does not fit in the GPU's memory; --batch %" PRId64
+                   " would",
+                   batch * rows, (most - most / 10) * rows);
 }
 
 static double elapsed(const qy_trainer *t) {

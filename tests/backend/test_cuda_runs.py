@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 
 import numpy as np
 import pytest
 
 from support.builder import Sketch, reference
-from support.command import COMMAND, attempt, mpirun_line, predict, quantry, sqnr_db
+from support.command import COMMAND, attempt, mpirun_line, predict, quantry, refusal, sqnr_db
 from support.fitting import classifier, fit, transformer
 
 CUDA = "--device", "cuda"
@@ -120,6 +121,31 @@ def test_what_stays_on_the_cpu_is_named(tmp_path, module):
     s = Sketch()
     result = fit(s.output(s.Softsign(s.linear(s.input(8), 8))), tmp_path, "ptq", *CUDA)
     assert "softsign nodes on the CPU" in str(result["warnings"])
+
+
+def test_a_batch_that_does_not_fit_is_refused_with_one_that_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(COMMAND.parent / "twin"))
+    monkeypatch.setenv("TWIN_MIB", "80")
+    s = Sketch(rows=256, batch=1)
+    s.output(s.GlobalAveragePool(s.Relu(s.conv(s.input(1, 64, 64), 16, 1))))
+    np.save(tmp_path / "y.npy", np.arange(256) % 16)
+    job = "qat", *s.write(tmp_path), "--labels", tmp_path / "y.npy", "--loss", "ce", *CUDA
+    job += (
+        "--effort",
+        "fast",
+        "--steps",
+        1,
+        "--keep",
+        "last",
+        "--no-diagnosis",
+        "-o",
+        tmp_path / "q.onnx",
+    )
+    advised = int(
+        re.search(r"of 256 does not fit.*--batch (\d+)", refusal(*job, "--batch", 256))[1]
+    )
+    assert quantry(*job, "--batch", advised)["steps"] == 1
+    assert "does not fit" in refusal(*job, "--batch", advised * 5 // 4)
 
 
 def test_a_bad_token_names_its_node(tmp_path, module):

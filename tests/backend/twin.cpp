@@ -3,6 +3,8 @@
 // kernel that forgets its neighbours or relies on an order fails here too.
 #include <omp.h>
 
+#include <atomic>
+
 #include "backend/cuda/core.cuh"
 
 #define DEVICE
@@ -19,7 +21,18 @@ static qy_status gpu_allocate_shared(size_t size, qy_arena *arena, void **out, q
     return make(reinterpret_cast<uint8_t **>(out), arena, size, err);
 }
 
+static std::atomic<size_t> taken;
+static void give_back(void *size) { taken -= *static_cast<size_t *>(size); }
+
+// A test can set TWIN_MIB, for a GPU with so little memory.
 static qy_status gpu_allocate(gpu *, size_t size, qy_arena *arena, void **out, qy_error *err) {
+    const char *limit = getenv("TWIN_MIB");
+    if (limit && taken + size > strtoul(limit, nullptr, 10) << 20)
+        return qy_fail(err, QY_OUT_OF_MEMORY, "the twin is out of memory");
+    size_t *kept;
+    QY_TRY(make(&kept, arena, 1, err));
+    taken += *kept = size;
+    QY_TRY(qy_arena_defer(arena, give_back, kept, err));
     return gpu_allocate_shared(size, arena, out, err);
 }
 

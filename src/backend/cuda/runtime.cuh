@@ -87,9 +87,9 @@ static qy_status gpu_allocate(gpu *g, size_t size, qy_arena *arena, void **out, 
     if (status == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &all) == cudaSuccess) {
         cudaGetLastError();
         return qy_fail(err, QY_OUT_OF_MEMORY,
-                       "this needs another %zu MiB on the GPU, which has %zu free; a --batch of "
-                       "%zu%% of this one may fit",
-                       size >> 20, available >> 20, 90 * available / size);
+                       "this needs another %zu MiB on the GPU, which has %zu free; --device cpu "
+                       "does without it",
+                       size >> 20, available >> 20);
     }
     QY_TRY(check(status, err));
     QY_TRY(qy_arena_defer(arena, gpu_free, *out, err));
