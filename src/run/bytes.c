@@ -34,6 +34,12 @@ qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_memory_format l
 }
 
 qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
+    for (const qy_value_slots *held = qy_held(l, value);
+         held->viewed.value && (layout == held->home || !qy_layouts_differ(&value->shape));
+         held = qy_held(l, value)) {
+        value = held->viewed.value;
+        layout = held->viewed.layout;
+    }
     const bool pays = qy_held(l, value)->bytes_in_use || qy_held_count(l, value) >= LARGE;
     if (!pays || !*bytes_of(l, value, layout)) return qy_fetch(l, value, layout);
     const qy_slot floats = qy_slot_for(l, value);

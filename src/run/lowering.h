@@ -13,12 +13,18 @@
 // They differ only for float values of rank 3 and up.
 typedef enum { QY_ROW_MAJOR, QY_CHANNELS_LAST } qy_memory_format;
 
+typedef struct {
+    const qy_value *value;
+    qy_memory_format layout;
+} qy_viewed;
+
 // How the program holds one value.
 typedef struct {
     qy_slot data[2];       // by layout; the other one is made on demand
     qy_slot bytes[2];      // likewise, if it has any: see bytes.h
     bool bytes_in_use;     // some launch reads them
     qy_memory_format home; // the layout that it was made in, and that its gradient has
+    qy_viewed viewed;      // optional: another value that has the slot of this one's home
     bool given;            // one of the run's inputs
     bool wanted;           // one of its outputs
     bool needs_grad;

@@ -1,5 +1,6 @@
 // Nodes whose output has the bytes of their operand in some layout, and so need no launch; and
-// transposes that swap two neighbouring runs of axes, as attention's do.
+// transposes that swap two neighbouring runs of axes, as attention's do. A requantization
+// is a view too, which qy_finish then rounds.
 #include "ops/ops.h"
 #include "run/lowering.h"
 
@@ -90,11 +91,12 @@ static bool find_view(const qy_node *node, view *v) {
 }
 
 bool qy_lower_view(qy_lowering *l, qy_node *node) {
-    if (!(node->op->traits & QY_VIEW) && node->op != &qy_op_transpose) return false;
+    if (!qy_has_trait(node, QY_VIEW | QY_COPIES) && node->op != &qy_op_transpose) return false;
     view v = {node->in[0], node->out[0], qy_held(l, node->in[0])->home};
     if (!find_view(node, &v)) return false;
     const bool needs_grad = qy_held(l, v.x)->needs_grad;
     qy_define(l, v.y, v.y_layout, moved(l, &v, qy_fetch(l, v.x, v.x_layout), false), needs_grad);
+    if (!v.swap.cell) qy_held(l, v.y)->viewed = (qy_viewed){v.x, v.x_layout};
     if (needs_grad) qy_tape(l, lower_grad, qy_program_keep(l->program, &v, sizeof v));
     qy_finish(l, v.y);
     return true;
