@@ -14,11 +14,12 @@ static void norm_statistics(call &c) {
         if (!qy_is_set(a.live)) return;
         const float pivot = a.x[strand % s.channels];
         float sum = 0, squares = 0;
-        for (size_t i = strand; i < s.count; i += s.width) {
-            const float x = a.x[i] - pivot;
-            sum += x;
-            squares += x * x;
-        }
+        s.walk(
+            strand, [&](size_t i) { return a.x[i]; },
+            [&](size_t, float x) {
+                sum += x - pivot;
+                squares += (x - pivot) * (x - pivot);
+            });
         parts[strand] = {sum, squares};
     });
     const size_t rows = s.count / s.channels;
@@ -53,12 +54,16 @@ static void norm_input_grad(call &c) {
                     centre = a.coefficients[QY_CENTRE * s.channels + channel];
         float slope, shift;
         qy_norm_input_terms(&d, &a, channel, &slope, &shift);
-        for (size_t i = strand; i < s.count; i += s.width) {
-            const float dx = fmaf(a.dx[i], gain, fmaf(a.x[i] - centre, slope, shift));
+        struct element {
+            float x, dz;
+        };
+        const auto load = [&](size_t i) { return element{a.x[i], a.dx[i]}; };
+        s.walk(strand, load, [&](size_t i, element e) {
+            const float dx = fmaf(e.dz, gain, fmaf(e.x - centre, slope, shift));
             if (a.dx_bf16)
                 a.dx_bf16[i] = to_bf16(dx);
             else
                 a.dx[i] = dx;
-        }
+        });
     });
 }

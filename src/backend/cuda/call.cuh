@@ -118,7 +118,33 @@ struct strands {
         const size_t most = size_t{1} << 17, wanted = QY_MIN(n / 4, most);
         width = QY_MAX(wanted / channels, size_t{1}) * channels;
     }
+
+    // Calls `use(i, load(i))` for each element of a strand, in order. A GPU reaches its bandwidth
+    // only with megabytes on their way, and the compiler moves no load past a store. So this loads
+    // four elements before it uses the first.
+    template <class Load, class Use> DEVICE void walk(size_t strand, Load load, Use use) const {
+        size_t i = strand;
+        for (; i + 3 * width < count; i += 4 * width) {
+            const auto a = load(i), b = load(i + width), c = load(i + 2 * width),
+                       d = load(i + 3 * width);
+            use(i, a);
+            use(i + width, b);
+            use(i + 2 * width, c);
+            use(i + 3 * width, d);
+        }
+        for (; i < count; i += width) use(i, load(i));
+    }
 };
+
+// Calls `use(i, from[i])` for all of an array, as `walk` does.
+template <class T, class Use>
+void for_elements(const call &c, size_t count, const T *from, Use use) {
+    const strands s(count, 1);
+    c.each(s.width, [=] DEVICE(size_t strand) {
+        s.walk(
+            strand, [&](size_t i) { return from[i]; }, use);
+    });
+}
 
 // Adds up what `walk(strand)` gives for each strand, and calls `finish(sum)` on one thread.
 template <class T, class Walk, class Finish>

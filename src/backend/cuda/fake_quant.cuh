@@ -10,6 +10,12 @@ struct row_terms {
     float centre, gain;
 };
 
+// What a pass reads at one index; 0 for what it lacks.
+struct element {
+    float x, addend, dy, more_dy;
+    uint8_t x_byte, addend_byte;
+};
+
 struct pass {
     qy_fake_quant_descriptor d;
     qy_fake_quant_operands in;
@@ -24,29 +30,33 @@ struct pass {
         return in.other[i / (p.repeats * p.run) % p.runs * p.run + i % p.run];
     }
 
-    DEVICE float u(size_t i, size_t row) const {
+    DEVICE element load(size_t i) const {
+        element e = {};
+        if (in.x) e.x = in.x[i];
+        if (in.x && in.addend) e.addend = in.addend[i];
+        if (!in.x) e.x_byte = in.x_bytes[i], e.addend_byte = in.addend_bytes[i];
+        return e;
+    }
+
+    DEVICE float u(const element &e, size_t i, size_t row) const {
         if (!in.x)
-            return code_in(in.x_bytes[i], in.x_group) * in.x_group->qparams.scale +
-                   code_in(in.addend_bytes[i], in.addend_group) * in.addend_group->qparams.scale;
-        const float x = in.x[i];
+            return code_in(e.x_byte, in.x_group) * in.x_group->qparams.scale +
+                   code_in(e.addend_byte, in.addend_group) * in.addend_group->qparams.scale;
         switch (d.prologue.kind) {
         case QY_NO_PROLOGUE: break;
         case QY_PROLOGUE_LAYER_NORM:
-        case QY_PROLOGUE_RMS_NORM: return (x - rows[row].centre) * rows[row].gain;
-        case QY_PROLOGUE_SOFTMAX: return expf(x - rows[row].centre) * rows[row].gain;
-        case QY_PROLOGUE_ADD: return x + other(i);
-        case QY_PROLOGUE_SUB: return x - other(i);
-        case QY_PROLOGUE_MUL: return x * other(i);
-        case QY_PROLOGUE_DIV: return x / other(i);
+        case QY_PROLOGUE_RMS_NORM: return (e.x - rows[row].centre) * rows[row].gain;
+        case QY_PROLOGUE_SOFTMAX: return expf(e.x - rows[row].centre) * rows[row].gain;
+        case QY_PROLOGUE_ADD: return e.x + other(i);
+        case QY_PROLOGUE_SUB: return e.x - other(i);
+        case QY_PROLOGUE_MUL: return e.x * other(i);
+        case QY_PROLOGUE_DIV: return e.x / other(i);
         }
-        return x;
+        return e.x;
     }
 
-    DEVICE curve_point a(float u_there, size_t i, size_t channel) const {
-        const float z =
-            fmaf(u_there, in.gain ? in.gain[channel] : 1, in.offset ? in.offset[channel] : 0);
-        return curve_at(d.activation, in.x && in.addend ? z + in.addend[i] : z);
-    }
+    DEVICE float gain(size_t channel) const { return in.gain ? in.gain[channel] : 1; }
+    DEVICE float offset(size_t channel) const { return in.offset ? in.offset[channel] : 0; }
 };
 
 static DEVICE row_terms terms_of(team t, const qy_prologue &p, const float *x, size_t length) {
@@ -88,13 +98,14 @@ static void fake_quant(call &c) {
     const pass p = begin_pass(c, a.in);
     const strands s(p.d.count, p.d.channels);
     const size_t rows_apart = s.width / s.channels;
-    const auto walk = [=] DEVICE(size_t strand) {
+    const auto visit = [=] DEVICE(size_t strand) {
         const qy_rounding r = p.rounding();
-        const size_t channel = strand % s.channels;
+        const float gain = p.gain(strand % s.channels), offset = p.offset(strand % s.channels);
+        size_t row = strand / s.channels;
         hull seen = hull::nothing();
-        for (size_t i = strand, row = strand / s.channels; i < s.count;
-             i += s.width, row += rows_apart) {
-            float y = p.a(p.u(i, row), i, channel).value;
+        const auto load = [&](size_t i) { return p.load(i); };
+        s.walk(strand, load, [&](size_t i, const element &e) {
+            float y = curve_at(p.d.activation, fmaf(p.u(e, i, row), gain, offset) + e.addend).value;
             seen = seen + hull{y, y};
             if (r.scale > 0) {
                 const float code = code_of(y, r);
@@ -102,11 +113,12 @@ static void fake_quant(call &c) {
                 y = code * r.scale;
             }
             if (a.y) a.y[i] = y;
-        }
+            row += rows_apart;
+        });
         return seen;
     };
-    if (!a.extremes && !a.trace) return c.each(s.width, walk);
-    sum_strands<hull>(c, s, walk, [=] DEVICE(hull seen) {
+    if (!a.extremes && !a.trace) return c.each(s.width, visit);
+    sum_strands<hull>(c, s, visit, [=] DEVICE(hull seen) {
         if (a.extremes) *a.extremes = {seen.lo, seen.hi};
         if (!a.trace) return;
         a.trace->lo = fminf(a.trace->lo, seen.lo);
@@ -133,13 +145,14 @@ static void finish_rows(const call &c, const pass p, float *dx) {
     const size_t length = p.d.channels;
     c.teams(rows_of(p.d), length, [=] DEVICE(size_t row, team t) {
         float *d = dx + row * length;
+        const auto u_at = [&](size_t i) { return p.u(p.load(row * length + i), i, row); };
         const pair sums = sum_over<pair>(t, length, [&](size_t i) {
-            return pair{d[i], d[i] * p.u(row * length + i, row)};
+            return pair{d[i], d[i] * u_at(i)};
         });
         const float mean = p.d.prologue.kind == QY_PROLOGUE_LAYER_NORM ? sums.first / length : 0;
         const float along_u = sums.second, slope = along_u / length;
         for (size_t i = t.lane; i < length; i += t.size) {
-            const float u = p.u(row * length + i, row);
+            const float u = u_at(i);
             d[i] = p.d.prologue.kind == QY_PROLOGUE_SOFTMAX
                        ? (d[i] - along_u) * u
                        : (d[i] - mean - u * slope) * p.rows[row].gain;
@@ -154,18 +167,25 @@ static void fake_quant_grad(call &c) {
     const strands s(p.d.count, p.d.channels);
     const size_t rows_apart = s.width / s.channels;
     pair *parts = c.scratch<pair>(a.sums ? s.width : 0);
-    const auto walk = [=] DEVICE(size_t strand) {
+    const auto visit = [=] DEVICE(size_t strand) {
         const qy_rounding r = p.rounding();
         const size_t channel = strand % s.channels;
         const bool is_final = !qy_is_set(a.live);
         const float factor = is_final && a.factors ? a.factors[channel] : 1;
+        const float gain = p.gain(channel), offset = p.offset(channel);
         const float centre = a.centre ? a.centre[channel] : 0;
         float plain = 0, centred = 0, by_scale = 0, stopped = 0;
-        for (size_t i = strand, row = strand / s.channels; i < s.count;
-             i += s.width, row += rows_apart) {
-            const float u = p.u(i, row);
-            const curve_point at = p.a(u, i, channel);
-            float dz = a.dy[i] + (a.more_dy ? a.more_dy[i] : 0);
+        size_t row = strand / s.channels;
+        const auto load = [&](size_t i) {
+            element e = p.load(i);
+            e.dy = a.dy[i];
+            if (a.more_dy) e.more_dy = a.more_dy[i];
+            return e;
+        };
+        s.walk(strand, load, [&](size_t i, const element &e) {
+            const float u = p.u(e, i, row);
+            const curve_point at = curve_at(p.d.activation, fmaf(u, gain, offset) + e.addend);
+            float dz = e.dy + e.more_dy;
             if (r.scale > 0) {
                 const float exact = at.value / r.scale,
                             code = fminf(fmaxf(rintf(exact), r.lo), r.hi);
@@ -178,17 +198,18 @@ static void fake_quant_grad(call &c) {
             plain += dz;
             centred += dz * (u - centre);
             store_grad(p, a, i, dz * factor, is_final);
-        }
+            row += rows_apart;
+        });
         if (a.sums) parts[strand] = {plain, centred};
         return pair{by_scale, -r.scale * stopped};
     };
     if (a.trace)
-        sum_strands<pair>(c, s, walk, [=] DEVICE(pair sum) {
+        sum_strands<pair>(c, s, visit, [=] DEVICE(pair sum) {
             a.trace->scale_grad += sum.first;
             a.trace->zero_grad += sum.second;
         });
     else
-        c.each(s.width, walk);
+        c.each(s.width, visit);
     if (a.sums)
         sum_by_channel(c, s, parts, [=] DEVICE(size_t channel, pair sum) {
             a.sums[channel] = sum.first;

@@ -131,13 +131,18 @@ static void convolve(call &c) {
     const uint8_t *bytes = static_cast<uint8_t *>(a.x);
     const bool halves = is_bf16(conv);
     a.x = c.scratch<uint8_t>(count * (halves ? sizeof(qy_bf16) : sizeof(float)));
-    c.each(count, [=] DEVICE(size_t i) { store_code(a.x, i, code_in(bytes[i], a.input), halves); });
+    for_elements(c, count, bytes, [=] DEVICE(size_t i, uint8_t byte) {
+        store_code(a.x, i, code_in(byte, a.input), halves);
+    });
     run_layer(c, conv, a);
     const strands s(shape.images * shape.out[0] * shape.out[1] * shape.out_channels,
                     shape.out_channels);
     c.each(s.width, [=] DEVICE(size_t strand) {
         const float factor = a.input->qparams.scale * a.code_sizes[strand % s.channels];
-        for (size_t i = strand; i < s.count; i += s.width) static_cast<float *>(a.y)[i] *= factor;
+        float *y = static_cast<float *>(a.y);
+        s.walk(
+            strand, [&](size_t i) { return y[i]; },
+            [&](size_t i, float sum) { y[i] = sum * factor; });
     });
 }
 

@@ -70,9 +70,9 @@ static void to_bytes(call &c) {
     uint8_t *to = c.argument<uint8_t>(0);
     const float *from = c.argument<float>(1);
     const qy_group *group = c.argument<qy_group>(2);
-    c.each(c.descriptor<size_t>(), [=] DEVICE(size_t i) {
+    for_elements(c, c.descriptor<size_t>(), from, [=] DEVICE(size_t i, float x) {
         const qy_rounding r = rounding_of(group);
-        to[i] = code_of(from[i], r) - r.lo;
+        to[i] = code_of(x, r) - r.lo;
     });
 }
 
@@ -85,8 +85,9 @@ static void from_bytes(call &c) {
     float *to = c.argument<float>(0);
     const uint8_t *from = c.argument<uint8_t>(1);
     const qy_group *group = c.argument<qy_group>(2);
-    c.each(c.descriptor<size_t>(),
-           [=] DEVICE(size_t i) { to[i] = code_in(from[i], group) * group->qparams.scale; });
+    for_elements(c, c.descriptor<size_t>(), from, [=] DEVICE(size_t i, uint8_t byte) {
+        to[i] = code_in(byte, group) * group->qparams.scale;
+    });
 }
 
 static DEVICE void store_code(void *array, size_t i, float code, bool in_bf16) {
@@ -100,6 +101,6 @@ static void from_bytes_to_bf16(call &c) {
     qy_bf16 *to = c.argument<qy_bf16>(0);
     const uint8_t *from = c.argument<uint8_t>(1);
     const qy_group *group = c.argument<qy_group>(2);
-    c.each(c.descriptor<size_t>(),
-           [=] DEVICE(size_t i) { to[i] = to_bf16(code_in(from[i], group)); });
+    for_elements(c, c.descriptor<size_t>(), from,
+                 [=] DEVICE(size_t i, uint8_t byte) { to[i] = to_bf16(code_in(byte, group)); });
 }

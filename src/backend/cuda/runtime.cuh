@@ -197,12 +197,15 @@ struct team {
 
 template <class T> DEVICE void add_atomically(T *to, T value) { atomicAdd(to, value); }
 
-template <class F> __global__ __launch_bounds__(LARGEST_TEAM) void each_kernel(size_t count, F f) {
+// With four blocks to each multiprocessor, an H100 holds all of a tensor's strands at once.
+template <class F>
+__global__ __launch_bounds__(LARGEST_TEAM, 4) void each_kernel(size_t count, F f) {
     const size_t stride = size_t{gridDim.x} * blockDim.x;
     for (size_t i = size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) f(i);
 }
 
-template <class F> __global__ __launch_bounds__(LARGEST_TEAM) void team_kernel(size_t count, F f) {
+template <class F>
+__global__ __launch_bounds__(LARGEST_TEAM, 4) void team_kernel(size_t count, F f) {
     for (size_t i = blockIdx.x; i < count; i += gridDim.x) f(i, team{threadIdx.x, blockDim.x});
 }
 
