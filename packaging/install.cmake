@@ -58,7 +58,7 @@ if(SKBUILD AND TARGET quantry-cuda) # NVIDIA's own wheels hold the libraries tha
   install(TARGETS quantry-cuda LIBRARY ${into_wheel})
   set_property(TARGET quantry PROPERTY INSTALL_RPATH $ORIGIN)
   set_target_properties(quantry-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF INSTALL_RPATH
-                        "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/nccl/lib")
+                        "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
 endif()
 
 set(CPACK_GENERATOR DEB)
