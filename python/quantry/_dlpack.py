@@ -60,13 +60,17 @@ def borrow(value: Any, device: str) -> Borrowed | None:
         return None
     if hasattr(value, "detach"):  # a torch.Tensor
         value = value.detach().contiguous()
-    capsule = value.__dlpack__()
+    try:
+        capsule = value.__dlpack__()
+        # Reading the answer also waits for the stream that is still writing the elements.
+        is_finite = bool((value * 0 == 0).all())
+    except (BufferError, TypeError, AttributeError):  # it will not export, or has no arithmetic
+        return None
     tensor = _open_capsule(capsule, b"dltensor").contents
     shape, dtype = (
         tuple(tensor.shape[: tensor.ndim]),
         _ELEMENT_TYPES.get((tensor.code, tensor.bits)),
     )
-    # Reading the answer also waits for the stream that is still writing the elements.
-    if not (dtype and tensor.data and _is_row_major(tensor, shape) and (value * 0 == 0).all()):
+    if not (dtype and is_finite and tensor.data and _is_row_major(tensor, shape)):
         return None
     return Borrowed(tensor.data + tensor.byte_offset, dtype, shape, capsule)

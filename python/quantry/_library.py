@@ -70,7 +70,7 @@ ELEMENT_TYPES = (
     *("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8", "bool"),
 )
 AS_TEXT, AS_JSON = range(2)
-_LAST_MENDABLE_STATUS = 5
+_UNSUPPORTED, _LAST_MENDABLE_STATUS = 4, 5
 
 _handle, _out = c_void_p, POINTER(c_void_p)
 _forward = [_handle, POINTER(NdArray), c_int, POINTER(POINTER(NdArray)), POINTER(c_int)]
@@ -122,13 +122,14 @@ def _load() -> ctypes.CDLL:
 lib = _load()
 
 
-def call(function: Any, *arguments: object) -> None:
-    """Calls a function that can fail, and raises if it does."""
+def call(function: Any, *arguments: object, may_decline: bool = False) -> bool:
+    """Calls a function that can fail, and raises if it does. Returns False if it declined."""
     message = Message()
     status = function(*arguments, message)
-    if status:
+    if status and not (may_decline and status == _UNSUPPORTED):
         kind = InputError if status <= _LAST_MENDABLE_STATUS else Error
         raise kind(message.text.decode(errors="replace"))
+    return not status
 
 
 class Handle:

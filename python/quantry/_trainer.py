@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
@@ -150,17 +149,25 @@ class Trainer:
         return found if len(found) == len(values) else None
 
     def _run(self, given: dict[str | int, Any]) -> list[NdArray]:
-        """A forward pass. What the device cannot take as it is, the host converts or refuses."""
+        """A forward pass. What the device cannot take as it is, the host converts."""
         outputs, count = ctypes.POINTER(NdArray)(), ctypes.c_int()
 
-        def run(function: Any, arrays: Any) -> list[NdArray]:
-            call(function, self._handle, _arrays.describe(arrays), len(arrays), outputs, count)
-            return outputs[: count.value]
+        def run(function: Any, arrays: Any, may_decline: bool = False) -> bool:
+            described = _arrays.describe(arrays)
+            return call(
+                function,
+                self._handle,
+                described,
+                len(arrays),
+                outputs,
+                count,
+                may_decline=may_decline,
+            )
 
-        if borrowed := self._borrow(given):
-            with contextlib.suppress(InputError):
-                return run(lib.qy_training_forward_on_device, borrowed)
-        return run(lib.qy_training_forward, {key: _arrays.to_numpy(x) for key, x in given.items()})
+        borrowed = self._borrow(given)
+        if not (borrowed and run(lib.qy_training_forward_on_device, borrowed, may_decline=True)):
+            run(lib.qy_training_forward, {key: _arrays.to_numpy(x) for key, x in given.items()})
+        return outputs[: count.value]
 
     def _forward(
         self, given: dict[str | int, Any], empty: Callable[[Sequence[int], str], tuple[Any, int]]

@@ -167,9 +167,9 @@ static qy_status forward(qy_training *training, const qy_ndarray *arrays, int co
     return QY_OK;
 }
 
-static qy_status begin_step(qy_training *training, const qy_ndarray *inputs, int n_inputs,
-                            bool on_device, const qy_ndarray **outputs, int *n_outputs,
-                            qy_error *err) {
+static qy_status forward_stage(qy_training *training, const qy_ndarray *inputs, int n_inputs,
+                               bool on_device, const qy_ndarray **outputs, int *n_outputs,
+                               qy_error *err) {
     // The last pass's outputs may be this one's inputs, as a streaming model's state is.
     qy_arena last_batch = training->batch;
     training->batch = qy_arena_make(last_batch.allocator);
@@ -183,13 +183,13 @@ static qy_status begin_step(qy_training *training, const qy_ndarray *inputs, int
 
 qy_status qy_training_forward(qy_training *training, const qy_ndarray *inputs, int n_inputs,
                               const qy_ndarray **outputs, int *n_outputs, qy_error *err) {
-    return begin_step(training, inputs, n_inputs, false, outputs, n_outputs, err);
+    return forward_stage(training, inputs, n_inputs, false, outputs, n_outputs, err);
 }
 
 qy_status qy_training_forward_on_device(qy_training *training, const qy_ndarray *inputs,
                                         int n_inputs, const qy_ndarray **outputs, int *n_outputs,
                                         qy_error *err) {
-    return begin_step(training, inputs, n_inputs, true, outputs, n_outputs, err);
+    return forward_stage(training, inputs, n_inputs, true, outputs, n_outputs, err);
 }
 
 qy_status qy_training_read_output(qy_training *training, int index, void *to, qy_error *err) {
@@ -217,8 +217,8 @@ static qy_status backward(qy_training *training, const float *const *gradients, 
     return qy_run_backward(training->trainer->run, err);
 }
 
-static qy_status go_on_with_step(qy_training *training, const float *const *gradients,
-                                 bool on_device, qy_error *err) {
+static qy_status backward_stage(qy_training *training, const float *const *gradients,
+                                bool on_device, qy_error *err) {
     if (training->stage != AFTER_FORWARD)
         return qy_fail(err, QY_INVALID_ARGUMENT, "each backward pass needs a forward pass first");
     const qy_status status = backward(training, gradients, on_device, err);
@@ -228,12 +228,12 @@ static qy_status go_on_with_step(qy_training *training, const float *const *grad
 
 qy_status qy_training_backward(qy_training *training, const float *const *gradients,
                                qy_error *err) {
-    return go_on_with_step(training, gradients, false, err);
+    return backward_stage(training, gradients, false, err);
 }
 
 qy_status qy_training_backward_on_device(qy_training *training, const float *const *gradients,
                                          qy_error *err) {
-    return go_on_with_step(training, gradients, true, err);
+    return backward_stage(training, gradients, true, err);
 }
 
 qy_status qy_training_step(qy_training *training, qy_error *err) {

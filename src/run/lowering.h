@@ -49,7 +49,7 @@ struct qy_run {
     bool *quantized;        // by group, then by encoding, and last for all tables
     bool live_norm;
 
-    bool inputs_sent;   // for the next submission
+    bool inputs_sent;   // for the next forward pass
     bool stale_mirrors; // the host has changed what the device reads
     bool stale_weights; // all must be encoded again
     bool *stale_layers; // by node id: these at least

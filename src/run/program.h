@@ -20,7 +20,7 @@ typedef enum {
     QY_WRITTEN = 1 << 1,  // to the host, on sync
     QY_FED = 1 << 2,      // to the device, before each submission
     QY_RETURNED = 1 << 3, // to the host, after each
-    QY_INPUT = 1 << 4,    // as fed, but it may be sent ahead
+    QY_INPUT = 1 << 4,    // to the device, before each forward pass or ahead of it
     QY_UPDATED = QY_READ | QY_WRITTEN,
     QY_EXCHANGED = QY_FED | QY_RETURNED | QY_INPUT,
 } qy_transfer;

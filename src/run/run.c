@@ -141,14 +141,14 @@ static qy_status start(qy_run *run, int begin, int end, qy_error *err) {
     const bool refreshes = begin == 0 && run->stale_weights;
     if (run->stale_mirrors) QY_TRY(qy_program_copy(program, QY_READ, err));
     run->stale_mirrors = false;
-    QY_TRY(qy_program_copy(program, run->inputs_sent ? QY_FED : QY_FED | QY_INPUT, err));
-    run->inputs_sent = false;
+    const bool takes_inputs = begin == 0 && !run->inputs_sent;
+    QY_TRY(qy_program_copy(program, takes_inputs ? QY_FED | QY_INPUT : QY_FED, err));
     for (int i = 0; begin == 0 && !refreshes && i < first; i++)
         if (run->stale_layers[program->launches[i].node->id])
             QY_TRY(qy_program_submit(program, i, i + 1, err));
     QY_TRY(submit_launches(run, refreshes ? 0 : first + begin, first + end, err));
     if (begin == 0) {
-        run->stale_weights = false;
+        run->stale_weights = run->inputs_sent = false;
         memset(run->stale_layers, 0, (size_t)run->config.graph->nodes.count);
     }
     run->stale_weights |= end > run->backward_end;

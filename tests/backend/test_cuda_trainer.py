@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from api.staging import import_quantry
+from support.builder import Sketch
 from support.command import COMMAND, sqnr_db
 from support.fitting import classifier
 
@@ -71,6 +72,10 @@ def train(device, wrap, options):
     return first, last, OnGpu.fetches
 
 
+class WithoutArithmetic(OnGpu):
+    __mul__ = None
+
+
 def column_major(array):
     return OnGpu(np.asfortranarray(array))
 
@@ -88,6 +93,7 @@ def in_double(array):
         (OnGpu, {"scale": 0.5}, 8),  # the inputs, but not the gradients
         (column_major, {}, 16),
         (in_double, {}, 16),
+        (WithoutArithmetic, {}, 16),
     ],
 )
 def test_tensors_pass_the_host_by_unless_it_must_convert_them(with_module, wrap, options, fetches):
@@ -95,6 +101,26 @@ def test_tensors_pass_the_host_by_unless_it_must_convert_them(with_module, wrap,
     _, got, fetched = with_module(train, "cuda", wrap, options)
     assert sqnr_db(first, want) < 20  # training went somewhere
     assert sqnr_db(want, got) > 50 and fetched == fetches
+
+
+def train_table(device):
+    """Which rows of an embedding table a step on the tokens 3 and 5 moves."""
+    s = Sketch(rows=32, batch=1)
+    x = s.Gather(s.random.normal(size=(8, 8)), s.input(2, lo=0, hi=8, dtype=np.int64))
+    s.output(x)
+    options = {"target": "generic", "bits": "w16a16", "optimizer": "sgd", "lr": 0.1}
+    trainer = quantry.prepare(s.model(), s.data, device=device, progress=False, **options)
+    every_token = np.arange(8).reshape(4, 2)
+    (before,) = trainer.forward(every_token)
+    (y,) = trainer.forward(OnGpu(np.array([[3, 5]])))
+    trainer.backward(OnGpu(y))
+    trainer.step()
+    (after,) = trainer.forward(every_token)
+    return np.flatnonzero(abs(after - before).reshape(8, 8).max(1) > 0.01).tolist()
+
+
+def test_the_backward_pass_sees_the_forward_passes_inputs(with_module):
+    assert with_module(train_table, "cuda") == [3, 5]
 
 
 def send_infinity(as_gradient):
