@@ -154,7 +154,6 @@ static qy_status add_waiting(qy_hessian *m, const qy_program *program, qy_error 
     memset(waiting->inputs + waiting->count * patch_size(m), 0, unused);
     QY_TRY(qy_program_copy(program, QY_FED, err));
     QY_TRY(qy_program_submit(program, 0, program->drafts.count, err));
-    QY_TRY(program->device->backend->wait(program->device, err));
     waiting->count = 0;
     return QY_OK;
 }

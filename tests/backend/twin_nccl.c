@@ -38,8 +38,6 @@ int ncclCommInitRank(void **out, int count, unique_id id, int rank) {
     return fits ? SUCCESS : INVALID_ARGUMENT;
 }
 
-int ncclCommAbort(void *own) { return own == &communicator ? SUCCESS : INVALID_ARGUMENT; }
-
 int ncclGroupStart(void) {
     communicator.grouping = true;
     return SUCCESS;

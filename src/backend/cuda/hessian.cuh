@@ -16,7 +16,11 @@ static void patches(call &c) {
     });
 }
 
-// Each product is one block of all the groups. They are in float, since GPTQ inverts the result.
+// For one block of all the groups at a time, with the patches as the rows of x and d:
+//
+//     h += x' x        effects = d w'        cross += x' effects
+//
+// These are in float, since GPTQ inverts the result.
 static void hessian(call &c) {
     const qy_hessian_descriptor d = c.descriptor<qy_hessian_descriptor>();
     const qy_hessian_arguments a = c.arguments<qy_hessian_arguments>();
@@ -25,31 +29,21 @@ static void hessian(call &c) {
     const size_t of_group = qy_ceil_div(d.row, d.chunk) * d.chunk * width;
     const matrices effects = {c.scratch<float>(groups * room * channels), channels, room * channels,
                               false};
+    const bool adds = true;
     for (size_t first = 0; first < row; first += d.chunk) {
         const size_t n = QY_MIN(size_t(d.chunk), row - first);
-        const float *block = a.second + first * width;
-        const matrices x = {a.patches + first, size, row, false}, turned = {x.at, size, row, true};
-        c.multiply(
-            {groups, n, n, room, {block, width, of_group, false}, turned, x, precision::f32, true});
+        const auto in_patches = [&](const float *all) {
+            return matrices{all + first, size, row, false};
+        };
+        const matrices x = in_patches(a.patches), x_turned = {x.at, size, row, true};
+        const matrices h = {a.second + first * width, width, of_group, false};
+        c.multiply({groups, n, n, room, h, x_turned, x, precision::f32, adds});
         if (channels == 0) continue;
-        c.multiply({groups,
-                    room,
-                    channels,
-                    n,
-                    effects,
-                    {a.errors + first, size, row, false},
-                    {a.weight + first, row, channels * row, true},
-                    precision::f32,
-                    false});
-        c.multiply({groups,
-                    n,
-                    channels,
-                    room,
-                    {block + d.chunk, width, of_group, false},
-                    turned,
-                    effects,
-                    precision::f32,
-                    true});
+        const matrices w_turned = {a.weight + first, row, channels * row, true};
+        const matrices cross = {a.second + first * width + d.chunk, width, of_group, false};
+        c.multiply({groups, room, channels, n, effects, in_patches(a.errors), w_turned,
+                    precision::f32, !adds});
+        c.multiply({groups, n, channels, room, cross, x_turned, effects, precision::f32, adds});
     }
     c.each(size, [=] DEVICE(size_t i) {
         float sum = a.sum[i];

@@ -162,6 +162,8 @@ qy_status choose_algorithm(gpu *g, gpu_conv *c, List list, Measure measure, A a,
         if (choice->status != CUDNN_STATUS_SUCCESS || choice->determinism != CUDNN_DETERMINISTIC)
             continue;
         c->algorithm = choice->algo;
+        // The later ones are FFT and Winograd, whose transformed operands TF32 does not hold.
+        if (c->goal == QY_CONV_Y && c->algorithm > CUDNN_CONVOLUTION_FWD_ALGO_DIRECT) continue;
         const cudnnStatus_t status =
             measure(g->dnn, a, b, c->window, result, choice->algo, &c->workspace);
         if (status == CUDNN_STATUS_SUCCESS && c->workspace <= largest_workspace) return QY_OK;

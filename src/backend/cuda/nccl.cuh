@@ -16,7 +16,6 @@ struct nccl_id {
 struct nccl {
     int (*GetUniqueId)(nccl_id *id);
     int (*CommInitRank)(void **communicator, int count, nccl_id id, int rank);
-    int (*CommAbort)(void *communicator);
     int (*GroupStart)();
     int (*GroupEnd)();
     int (*AllReduce)(const void *from, void *to, size_t count, nccl_type type,
@@ -41,8 +40,8 @@ template <class F> bool find_function(void *library, const char *name, F **out) 
 static qy_status nccl_load(nccl *n, qy_error *err) {
     void *library = dlopen("libnccl.so.2", RTLD_NOW);
 #define FIND(name) find_function(library, "nccl" #name, &n->name)
-    if (library && FIND(GetUniqueId) && FIND(CommInitRank) && FIND(CommAbort) && FIND(GroupStart) &&
-        FIND(GroupEnd) && FIND(AllReduce) && FIND(GetErrorString))
+    if (library && FIND(GetUniqueId) && FIND(CommInitRank) && FIND(GroupStart) && FIND(GroupEnd) &&
+        FIND(AllReduce) && FIND(GetErrorString))
         return QY_OK;
 #undef FIND
     return qy_fail(err, QY_UNSUPPORTED,
@@ -50,15 +49,12 @@ static qy_status nccl_load(nccl *n, qy_error *err) {
                    dlerror());
 }
 
-// ncclCommDestroy would wait for the other ranks, which may have failed.
-static void nccl_leave(void *thing) {
-    const nccl *n = static_cast<nccl *>(thing);
-    n->CommAbort(n->communicator);
-}
-
 // All ranks call this together, each with its GPU as the current one. Rank 0's id reaches the
 // others as a sum to which they add nothing.
-static qy_status nccl_join(nccl *n, const qy_ranks &ranks, qy_arena *arena, qy_error *err) {
+//
+// The communicator lasts until the process ends. Destroying or aborting it waits for the machine's
+// other ranks, so one that has failed alone would never get to end the job.
+static qy_status nccl_join(nccl *n, const qy_ranks &ranks, qy_error *err) {
     nccl_id id = {};
     double numbers[sizeof id];
     QY_TRY(nccl_load(n, err));
@@ -66,6 +62,5 @@ static qy_status nccl_join(nccl *n, const qy_ranks &ranks, qy_arena *arena, qy_e
     for (size_t i = 0; i < sizeof id; i++) numbers[i] = id.bytes[i];
     ranks.sum_doubles(ranks.context, numbers, sizeof id);
     for (size_t i = 0; i < sizeof id; i++) id.bytes[i] = numbers[i];
-    QY_TRY(n->check(n->CommInitRank(&n->communicator, ranks.count, id, ranks.rank), err));
-    return qy_arena_defer(arena, nccl_leave, n, err);
+    return n->check(n->CommInitRank(&n->communicator, ranks.count, id, ranks.rank), err);
 }

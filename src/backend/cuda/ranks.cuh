@@ -6,7 +6,7 @@
 // The ranks meet when the first such launch is prepared.
 static void join(call &c, const qy_ranks &ranks) {
     nccl *peers = &c.state()->peers;
-    if (!peers->communicator) c.note(nccl_join(peers, ranks, c.device->arena, c.err));
+    if (!peers->communicator) c.note(nccl_join(peers, ranks, c.err));
 }
 
 static void reduce(call &c, void *values, size_t count, nccl_type type, nccl_operation operation) {

@@ -40,15 +40,15 @@ static void gpu_close(void *thing) {
     cudaStreamDestroy(g->stream);
 }
 
-// The ranks on one machine take its GPUs in turn. A process on its own stays with the current one,
-// which may be torch's choice.
+// The ranks on one machine take its GPUs in turn. A process on its own stays with its thread's
+// current one, since choosing another would change torch's too.
 static qy_status choose_gpu(gpu *g, int count, qy_error *err) {
     static const char *const local_ranks[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                                              "SLURM_LOCALID"};
+                                              "LOCAL_RANK", "SLURM_LOCALID"};
     for (const char *name : local_ranks) {
         const char *rank = getenv(name);
-        if (!rank || atoi(rank) <= 0) continue;
-        g->number = atoi(rank) % count;
+        if (!rank) continue;
+        g->number = abs(atoi(rank)) % count;
         return QY_OK;
     }
     return check(cudaGetDevice(&g->number), err);
