@@ -253,7 +253,7 @@ static qy_status list(lister *l, const qy_report_source *subject) {
     for (int i = 0; i < graph->carried.count; i++) QY_TRY(add_carried(l, &graph->carried.at[i]));
     QY_TRY(copy_text(l, qy_rules_target(rules), &l->report->target));
     QY_TRY(copy_text(l, qy_rules_device(rules), &l->report->device));
-    l->report->host = strcmp(l->report->device, "NPU") == 0 ? "CPU" : "fallback";
+    l->report->host = qy_rules_have_npu(rules) ? "CPU" : "fallback";
     QY_TRY(list_partitions(l));
     QY_TRY(warn_of_failures(l));
     return qy_advise_on_placement(l->report, l->scratch, l->err);

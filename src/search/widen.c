@@ -35,7 +35,7 @@ static qy_site *site_of(const widener *w, const qy_node *node) {
     return qy_map_get(&w->sites[is_product(main)], main->name);
 }
 
-// Whether the recipe leaves the choice open, and the device runs the node just as well when wide.
+// Whether the recipe leaves the choice open, and the node need not leave an NPU to be wide.
 static bool may_widen(const widener *w, const qy_node *node, qy_widths now) {
     const qy_rules *rules = w->job->rules;
     const qy_widths wide = {now.weights, QY_MAX_BITS};
@@ -46,7 +46,7 @@ static bool may_widen(const widener *w, const qy_node *node, qy_widths now) {
     const bool was_on_npu = before.npu && !qy_breaks_limit(rules, node, now, &why);
     const bool is_on_npu = after.npu && !qy_breaks_limit(rules, node, wide, &why);
     qy_buffer_destroy(&why);
-    return !qy_why_float(&after) && (is_on_npu || !was_on_npu);
+    return !qy_why_float(&after) && (is_on_npu || !was_on_npu || !qy_rules_have_npu(rules));
 }
 
 static qy_status add_site(widener *w, const qy_unit *unit) {

@@ -263,6 +263,7 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
 
 const char *qy_rules_target(const qy_rules *rules) { return rules->target; }
 const char *qy_rules_device(const qy_rules *rules) { return rules->device; }
+bool qy_rules_have_npu(const qy_rules *rules) { return strcmp(rules->device, "NPU") == 0; }
 qy_widths qy_rules_widths(const qy_rules *rules) { return rules->widths; }
 qy_rules_source qy_rules_source_of(const qy_rules *rules) { return rules->source; }
 unsigned qy_rules_dialect(const qy_rules *rules) { return rules->dialect; }

@@ -35,6 +35,8 @@ qy_status qy_rules_load(const qy_rules_request *request, qy_arena *arena, const 
 const char *qy_rules_target(const qy_rules *rules);
 // What the target runs its fast operators on: "NPU", or, say, "integer kernels".
 const char *qy_rules_device(const qy_rules *rules);
+// Without one, the other operators fall back to kernels on the same CPU, and nothing is copied.
+bool qy_rules_have_npu(const qy_rules *rules);
 qy_widths qy_rules_widths(const qy_rules *rules);
 bool qy_rules_offer(const qy_rules *rules, qy_widths widths);
 

@@ -35,6 +35,13 @@ def test_a_transformer_gains_with_its_products_narrow(tmp_path, pre_norm):
     assert fit(sketch, tmp_path, "ptq", *HTP, "--recipe", recipe)["db"] == pytest.approx(found)
 
 
+def test_on_a_cpu_wide_nodes_may_leave_the_integer_kernels(tmp_path):
+    """ONNX Runtime has none for 16 bits."""
+    job = transformer(False), tmp_path, "ptq", "--target", "onnxruntime"
+    plain = fit(*job)["db"]
+    assert fit(*job, *AUTO)["db"] > plain + 6 and narrow_share(tmp_path / "q.onnx") > 0.8
+
+
 def test_a_resumed_training_keeps_what_smoothing_moved(tmp_path):
     job = [transformer(False), tmp_path, "qat", *HTP, *AUTO, "--checkpoint", tmp_path / "run"]
     first = fit(*job, "--steps", 4)["db"]
