@@ -23,6 +23,9 @@ bool qy_reads_elements(const qy_use *use);
 // Whether the node reads rows of an embedding table: a learned float matrix with at least 8
 // columns, at indices that depend on the sample. Masks and sinusoids are no such tables.
 bool qy_is_lookup(const qy_node *node);
+// Whether a layer gives the result a score for each row of the model's largest embedding table, as
+// in a language model. Some models then scale or cap those scores.
+bool qy_scores_vocabulary(const qy_graph *model, const qy_value *result);
 // The constant of some lookup in the graph that has the very codes of this one, or NULL.
 const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *constant);
 // What the float constants take, packed at their widths, with their scales. Tied ones count once.

@@ -48,6 +48,23 @@ bool qy_is_lookup(const qy_node *node) {
     return gathers_rows(node) && !has_whole_numbers(node->in[0]) && !has_sinusoids(node->in[0]);
 }
 
+static bool ends_in(const qy_value *value, int64_t size) {
+    return value->shape.rank > 0 && value->shape.dim[value->shape.rank - 1] == size;
+}
+
+bool qy_scores_vocabulary(const qy_graph *model, const qy_value *result) {
+    enum { SMALLEST = 16 }; // a table of token types may be as long as a classifier's output
+    int64_t rows = 0;
+    for (const qy_node *node = model->first; node; node = node->next)
+        if (qy_is_lookup(node)) rows = QY_MAX(rows, node->in[0]->shape.dim[0]);
+    const qy_node *node = result->producer;
+    while (node && (qy_picks(node) || qy_has_trait(node, QY_SCALES | QY_COPIES) ||
+                    node->op == &qy_op_tanh || node->op == &qy_op_log_softmax))
+        node = node->in[0]->producer;
+    return rows >= SMALLEST && ends_in(result, rows) && node && node->op == &qy_op_linear &&
+           ends_in(node->out[0], rows);
+}
+
 const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *constant) {
     if (!constant->codes || constant->shape.rank != 2) return NULL;
     const size_t size = qy_value_count(constant) * qy_stored_size(constant->code_type);

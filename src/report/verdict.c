@@ -1,7 +1,9 @@
 // Warns of a fit whose result is not fit for use, although every step succeeded.
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "ops/facts.h"
 #include "report/report.h"
 #include "target/source.h"
 
@@ -11,6 +13,7 @@
 #define SOUND_DB 25.0
 #define KEPT_SHARE 0.9 // of the float model's accuracy or choices: then the task is still done
 #define RUINED_SHARE 0.5
+#define LEAST_WORKING_SHARE 0.1 // a float model's mAP or mean IoU; below it, halving may be chance
 
 static qy_status warn_if_not_quantized(qy_report *report, qy_error *err) {
     const qy_node_info *first = NULL; // in float: a layer, if there is one
@@ -39,19 +42,40 @@ static const qy_port_row *worst_output(const qy_report *report) {
     return report->outputs.at;
 }
 
+// A share that has halved, or a perplexity that has doubled.
+static bool is_ruined(const qy_metric_row *metric) {
+    const qy_metric_score *s = &metric->score;
+    if (!metric->name || s->against_float) return false;
+    if (metric->lower_is_better) return s->float_value < RUINED_SHARE * s->value;
+    return strcmp(metric->unit, "%") == 0 && s->float_value > LEAST_WORKING_SHARE &&
+           s->value < RUINED_SHARE * s->float_value;
+}
+
 // Sets `symptom` to what shows the collapse, or leaves it empty. The accuracy and the agreement are
-// those of the first output.
-static void find_collapse(const qy_report *report, bool follows_float, char *symptom, size_t size) {
+// those of the first output. A language model's SQNR flatters it: most of the power of its logits
+// may be an offset that all words share.
+static void find_collapse(const qy_report *report, const qy_graph *model, bool follows_float,
+                          char *symptom, size_t size) {
     const double *f = report->figures;
     const double kept =
         isnan(f[QY_ACCURACY]) ? f[QY_AGREEMENT] : f[QY_ACCURACY] / f[QY_FLOAT_ACCURACY];
     const qy_port_row *worst = worst_output(report);
     const bool does_its_task = worst == report->outputs.at && kept >= KEPT_SHARE;
+    const qy_metric_row *metric = &report->metric;
+    const double shown = metric->lower_is_better ? 1 : 100;
     if (f[QY_FLOAT_ACCURACY] > RUINED_SHARE && kept < RUINED_SHARE)
         snprintf(symptom, size, "its accuracy is %.1f%%, from %.1f%% in float",
                  100 * f[QY_ACCURACY], 100 * f[QY_FLOAT_ACCURACY]);
     else if (follows_float && worst->sqnr_db < COLLAPSED_DB && !does_its_task)
         snprintf(symptom, size, "output '%s' has an SQNR of %.1f dB", worst->name, worst->sqnr_db);
+    else if (is_ruined(metric))
+        snprintf(symptom, size, "its %s is %.4g%s, from %.4g%s in float", metric->title,
+                 shown * metric->score.value, metric->unit, shown * metric->score.float_value,
+                 metric->unit);
+    else if (follows_float && f[QY_AGREEMENT] < RUINED_SHARE &&
+             qy_scores_vocabulary(model, model->outputs.at[0].value))
+        snprintf(symptom, size, "it chooses the float model's token %.0f%% of the time",
+                 100 * f[QY_AGREEMENT]);
 }
 
 // The option that deals with the costliest tensor.
@@ -79,9 +103,9 @@ static void find_remedy(const qy_report *report, const qy_job *job, char *remedy
     else if (in_weights && job->options.effort == QY_EFFORT_FAST)
         snprintf(remedy, size, "the weights are too coarse, and --effort normal corrects them");
     else if (widens)
-        snprintf(remedy, size,
-                 "the %s need more bits: give --bits w%da%d, or --widen auto to widen only some",
-                 in_weights ? "weights" : "activations", wider.weights, wider.activations);
+        snprintf(remedy, size, "the %s need more bits: give --bits w%da%d%s",
+                 in_weights ? "weights" : "activations", wider.weights, wider.activations,
+                 job->goal ? "" : ", or --widen auto to widen only some");
     else if (worst)
         snprintf(remedy, size,
                  "node '%s' costs most, and the target has no wider form of it: a --recipe with "
@@ -95,7 +119,8 @@ qy_status qy_report_verdict(qy_report *report, const qy_job *job, bool follows_f
                             qy_error *err) {
     QY_TRY(warn_if_not_quantized(report, err));
     char symptom[300] = "", remedy[400];
-    if (report->outputs.count > 0) find_collapse(report, follows_float, symptom, sizeof symptom);
+    if (report->outputs.count > 0)
+        find_collapse(report, job->model, follows_float, symptom, sizeof symptom);
     if (!symptom[0]) return QY_OK;
     find_remedy(report, job, remedy, sizeof remedy);
     return qy_warn(&report->warnings, err, "the quantized model has collapsed: %s; %s", symptom,

@@ -155,6 +155,7 @@ static qy_status check_comparable(const qy_graph *model, const qy_graph *referen
 
 static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratch, qy_error *err) {
     const qy_value *first = s->model.model->outputs.at[0].value;
+    const qy_graph *reference = s->reference.model;
     const qy_class_layout *layout = trial->labels ? qy_labels_classes(trial->labels) : NULL;
     s->threshold = qy_is_probability(first) ? 0.5f : 0;
     if (layout) {
@@ -162,6 +163,10 @@ static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratc
         QY_NEW(s->labels, scratch, s->model.batches.size * layout->outer * layout->inner, err);
     } else if (first->shape.rank == 2 && first->shape.dim[1] > 1 && !s->rankings[0].size) {
         s->classes = (qy_class_layout){first->shape.dim[0], first->shape.dim[1], 1};
+    } else if (reference && qy_scores_vocabulary(reference, reference->outputs.at[0].value)) {
+        const qy_shape *logits = &reference->outputs.at[0].value->shape;
+        s->classes = (qy_class_layout){(int64_t)qy_shape_span(logits, 0, logits->rank - 1),
+                                       logits->dim[logits->rank - 1], 1};
     }
     return QY_OK;
 }

@@ -24,21 +24,6 @@ static int64_t last_size(const qy_value *value) {
     return value->shape.rank ? value->shape.dim[value->shape.rank - 1] : 1;
 }
 
-// Whether a layer gives a score for each row of the model's largest embedding table. Some models
-// then scale or cap those scores.
-static bool scores_vocabulary(const qy_graph *model, const qy_value *result) {
-    enum { SMALLEST = 16 }; // a table of token types may be as long as a classifier's output
-    int64_t rows = 0;
-    for (const qy_node *node = model->first; node; node = node->next)
-        if (qy_is_lookup(node)) rows = QY_MAX(rows, node->in[0]->shape.dim[0]);
-    const qy_node *node = result->producer;
-    while (node && (qy_picks(node) || qy_has_trait(node, QY_SCALES | QY_COPIES) ||
-                    node->op == &qy_op_tanh || node->op == &qy_op_log_softmax))
-        node = node->in[0]->producer;
-    return rows >= SMALLEST && last_size(result) == rows && node && node->op == &qy_op_linear &&
-           last_size(node->out[0]) == rows;
-}
-
 static qy_status choose_terms(qy_loss *loss, qy_error *err) {
     const qy_job *job = &loss->fit->job;
     const qy_loss_kind kind = job->options.loss;
@@ -98,7 +83,7 @@ qy_status qy_loss_create(qy_fit *fit, int batch, qy_arena *arena, qy_loss *out, 
         if (out->terms[i] != QY_TERM_TEACHER) continue;
         qy_value **theirs = &out->teacher_results.values.at[i];
         distil_logits(&out->results.values.at[i], theirs);
-        if (scores_vocabulary(fit->job.model, *theirs)) out->terms[i] = QY_TERM_TOKENS;
+        if (qy_scores_vocabulary(fit->job.model, *theirs)) out->terms[i] = QY_TERM_TOKENS;
     }
     QY_NEW(out->values, arena, count, err);
     QY_NEW(out->batches, arena, count, err);

@@ -126,6 +126,28 @@ def test_a_collapse_is_warned_of_with_an_option_that_mends_it(tmp_path):
     assert "'float: true'" in warnings_of(faint_signal(), tmp_path, "--target", "neutron-c", *whole)
 
 
+def offset_language_model():
+    """It repeats each token. All its logits share an offset that dwarfs them, as GPT-2's do."""
+    s = Sketch(rows=32, batch=1)
+    table = s.random.normal(size=(50, 16))
+    x = s.Gather(table, s.input(12, lo=0, hi=50, dtype=np.int64, name="ids"))
+    s.data["ids"][:] = s.data["ids"][:, :1]
+    return s.output(s.Add(s.MatMul(x, table.T.copy()), np.full(50, -20000.0)))
+
+
+@pytest.mark.parametrize(
+    "options,symptom", [([], "float model's token"), (["--metric", "perplexity"], "its perplexity")]
+)
+def test_a_language_model_collapses_whatever_its_sqnr(tmp_path, options, symptom):
+    s = offset_language_model()
+    result = fit(s, tmp_path, "ptq", "--target", "qnn-htp", *options)
+    want, got = (
+        next(iter(reference(m, s.data).values())) for m in (s.model(), tmp_path / "q.onnx")
+    )
+    assert result["db"] > 30 and symptom in str(result["warnings"])
+    assert result["agreement"] == pytest.approx((want.argmax(-1) == got.argmax(-1)).mean(), abs=0.1)
+
+
 def test_a_collapse_on_other_data_blames_the_data(tmp_path):
     s = wide_layer(64)
     np.savez(tmp_path / "loud.npz", in0=50 * s.data["in0"])
