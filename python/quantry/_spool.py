@@ -98,7 +98,7 @@ def add_samples(samples: Spool, batch: Batch) -> None:
         samples.add(batch.inputs, batch.rows)
     except InputError as error:
         raise InputError(
-            f"{error}; make them alike, or give the path of the pictures with resize="
+            f"{error}; pad sequences to one length, or give the path of the pictures with resize="
         ) from None
 
 

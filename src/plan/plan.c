@@ -152,7 +152,8 @@ static qy_status warn_of_symbolic_sizes(const qy_draft_plan *draft) {
         if (port->value->symbolic)
             return qy_warn(draft->request->warnings, draft->err,
                            "input '%s' is %s, and %s needs every size fixed; export the model with "
-                           "fixed sizes, or fix them in the written file",
+                           "fixed sizes, or fix them in the written file with "
+                           "onnxruntime.tools.make_dynamic_shape_fixed",
                            port->name, qy_shape_text(&port->shape).text, qy_rules_target(rules));
     }
     return QY_OK;

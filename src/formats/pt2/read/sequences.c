@@ -79,8 +79,9 @@ static qy_value *recurrent(pt2_reader *r, qy_value *x) {
     const int kinds = pt2_int(r, "has_biases", true) ? KINDS : INPUT_BIAS;
     const int directions = pt2_int(r, "bidirectional", false) ? 2 : 1;
     const int64_t layers = pt2_int(r, "num_layers", 1);
-    if (pt2_arg(r, "batch_sizes") || pt2_length(parameters) != layers * directions * kinds)
-        return pt2_refuse(b, "has packed sequences or projections");
+    if (pt2_arg(r, "batch_sizes")) return pt2_refuse(b, "has packed sequences; pad them instead");
+    if (pt2_length(parameters) != layers * directions * kinds)
+        return pt2_refuse(b, "has projections (proj_size); write its steps out with linear layers");
     const int time_axis = pt2_int(r, "batch_first", false) != 0;
     qy_value *finals[2] = {NULL};
     x = qy_swap_axes(b, x, 0, time_axis);
