@@ -124,9 +124,20 @@ static stretch pass_on(const widener *w, qy_link *link, stretch s, const qy_node
     return s;
 }
 
+// A node in float, as a norm may be, counts as a site that is wide for good. NULL for an input.
+static qy_status find_maker(widener *w, const qy_value *value, qy_site **out) {
+    const qy_node *quantize = qy_producer_if(value, &qy_op_requantize);
+    *out = value->producer ? site_of(w, value->producer) : NULL;
+    if (*out || !quantize || !quantize->in[0]->producer) return QY_OK;
+    QY_NEW(*out, w->scratch, 1, w->err);
+    **out = (qy_site){quantize->in[0]->producer, .is_wide = true};
+    return QY_OK;
+}
+
 static qy_status add_link(widener *w, const qy_value *value) {
     if (value->source != QY_SAMPLED || w->plan->group_of[value->id] < 0) return QY_OK;
-    qy_site *maker = value->producer ? site_of(w, value->producer) : NULL;
+    qy_site *maker;
+    QY_TRY(find_maker(w, value, &maker));
     qy_link *link;
     QY_LIST(stretch) ahead = {0};
     QY_NEW(link, w->scratch, 1, w->err);
@@ -183,7 +194,9 @@ static bool smooths_itself(const qy_link *link) {
     const qy_node *node = link->maker.site->node;
     for (int i = 0; i < link->readers.count; i++)
         if (!qy_is_layer(link->readers.at[i].site->node)) return false;
-    return qy_has_trait(node, QY_NORMALIZES) && node->in[1];
+    const bool has_float_readers =
+        !link->maker.site->narrow.activations && !qy_sole_use(node->out[0]);
+    return qy_has_trait(node, QY_NORMALIZES) && node->in[1] && !has_float_readers;
 }
 
 static void smooth_for_trial(const widener *w, const qy_link *link) {
@@ -298,6 +311,9 @@ qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
     qy_fit *trial;
     QY_TRY(qy_candidate_sketch(job, &first, MOST_TRIAL_SAMPLES, scratch, &trial, err));
     w.plan = trial->plan;
+    // A node that follows its neighbours may have left float, now that they are wide.
+    for (const qy_unit *unit = w.plan->units.at; unit != QY_END(w.plan->units); unit++)
+        if (!site_of(&w, unit->nodes[0])) QY_TRY(add_site(&w, unit));
     QY_TRY(qy_estimate_costs(trial, qy_samples_to_weigh(trial), true, scratch, &w.costs, err));
     QY_TRY(link_sites(&w));
     for (int i = 0; i < w.model.sites.count; i++) w.model.sites.at[i]->smooth = QY_NEITHER_SIDE;

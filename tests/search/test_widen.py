@@ -42,6 +42,20 @@ def test_on_a_cpu_wide_nodes_may_leave_the_integer_kernels(tmp_path):
     assert fit(*job, *AUTO)["db"] > plain + 6 and narrow_share(tmp_path / "q.onnx") > 0.8
 
 
+def test_a_stream_is_smoothed_after_a_norm_that_stays_in_float(tmp_path):
+    """The sum reads the norms too, so their gains cannot take the scales."""
+    s = Sketch(rows=64, batch=1)
+    gains = np.where(np.arange(32) == 5, 100.0, 1.0)
+    x = s.input(12, 32)
+    for _ in range(3):
+        x = s.LayerNormalization(x, gains, np.zeros(32))
+        quiet = s.MatMul(x, s.weights(32, 32) / gains[:, None])
+        x = s.Add(s.Mul(s.Tanh(x), 0.1), quiet)
+    s.output(x)
+    on_htp = fit(s, tmp_path, "ptq", *HTP, *AUTO)["db"]
+    assert fit(s, tmp_path, "ptq", "--target", "onnxruntime", *AUTO)["db"] > max(on_htp - 3, 25)
+
+
 def test_a_resumed_training_keeps_what_smoothing_moved(tmp_path):
     job = [transformer(False), tmp_path, "qat", *HTP, *AUTO, "--checkpoint", tmp_path / "run"]
     first = fit(*job, "--steps", 4)["db"]
