@@ -67,10 +67,8 @@ def borrow(value: Any, device: str) -> Borrowed | None:
     except (BufferError, TypeError, AttributeError):  # it will not export, or has no arithmetic
         return None
     tensor = _open_capsule(capsule, b"dltensor").contents
-    shape, dtype = (
-        tuple(tensor.shape[: tensor.ndim]),
-        _ELEMENT_TYPES.get((tensor.code, tensor.bits)),
-    )
+    shape = tuple(tensor.shape[: tensor.ndim])
+    dtype = _ELEMENT_TYPES.get((tensor.code, tensor.bits))
     if not (dtype and is_finite and tensor.data and _is_row_major(tensor, shape)):
         return None
     return Borrowed(tensor.data + tensor.byte_offset, dtype, shape, capsule)

@@ -167,15 +167,17 @@ def attach(program: Any, outputs: Sequence[Any], backward: Callable[..., None]) 
 
     class Simulation(torch.autograd.Function):  # type: ignore[name-defined,misc]
         @staticmethod
-        def forward(_context: Any, _anchor: Any) -> tuple[Any, ...]:
-            return tuple(outputs)
+        def forward(_context: Any, _anchor: Any, results: list[Any]) -> tuple[Any, ...]:
+            return tuple(results)
 
         @staticmethod
-        def backward(_context: Any, *gradients: Any) -> None:
+        def backward(_context: Any, *gradients: Any) -> tuple[None, None]:
             backward(*gradients)
+            return None, None
 
-    # Autograd follows only what depends on a tensor that requires a gradient.
-    tensors = Simulation.apply(torch.zeros((), requires_grad=True))
+    # Autograd follows only what depends on a tensor that requires a gradient. The outputs are an
+    # argument, since a closure would keep them for as long as the class lasts.
+    tensors = Simulation.apply(torch.zeros((), requires_grad=True), list(outputs))
     if program is not None and program.call_spec.out_spec.num_leaves == len(tensors):
         return program.call_spec.out_spec.unflatten(list(tensors))
     return tensors[0] if len(tensors) == 1 else tensors

@@ -1,6 +1,7 @@
 """The Python module with torch's objects: modules, programs, loaders and autograd."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -136,3 +137,14 @@ def test_the_examples_with_torch_run(tmp_path, monkeypatch, page):
     for block in blocks:
         exec(block, {})
     assert blocks or page == "README.md"
+
+
+def test_a_trainers_outputs_are_freed_with_their_last_reference():
+    """On a GPU, waiting for the garbage collector would fill the memory."""
+    x = torch.rand(8, 4)
+    trainer = quantry.prepare(nn.Linear(4, 2), x, progress=False)
+    y = trainer(x)
+    y.sum().backward()
+    alive = weakref.ref(y)
+    del y
+    assert alive() is None
