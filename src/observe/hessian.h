@@ -50,7 +50,7 @@ typedef struct {
 
 // One with C, and with blocks as wide as most rows. It comes finished. `backend` may be NULL.
 qy_status qy_whole_hessian(const qy_encoding *e, qy_layer_inputs inputs, const qy_backend *backend,
-                           int threads, qy_arena *arena, qy_hessian *out, qy_error *err);
+                           int threads, qy_arena *arena, qy_hessian *m, qy_error *err);
 
 static inline float *qy_hessian_block(const qy_hessian *m, int64_t group, int64_t chunk) {
     return m->second + (group * m->chunks + chunk) * m->chunk * m->width;
