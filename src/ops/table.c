@@ -61,8 +61,10 @@ bool qy_scores_vocabulary(const qy_graph *model, const qy_value *result) {
     while (node && (qy_picks(node) || qy_has_trait(node, QY_SCALES | QY_COPIES) ||
                     node->op == &qy_op_tanh || node->op == &qy_op_log_softmax))
         node = node->in[0]->producer;
-    return rows >= SMALLEST && ends_in(result, rows) && node && node->op == &qy_op_linear &&
-           ends_in(node->out[0], rows);
+    // As it was read, a layer may still be a product and the sum with its bias.
+    if (node && node->op == &qy_op_add) node = node->in[qy_is_constant(node->in[0])]->producer;
+    return rows >= SMALLEST && ends_in(result, rows) && node &&
+           (node->op == &qy_op_linear || node->op == &qy_op_matmul) && ends_in(node->out[0], rows);
 }
 
 const qy_value *qy_table_with_codes(const qy_graph *graph, const qy_value *constant) {

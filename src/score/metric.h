@@ -81,3 +81,10 @@ qy_status qy_tally_needs_truth(qy_error *err); // the refusal for neither labels
 // A single score is compared with `threshold`.
 int32_t qy_chosen_class(const qy_class_layout *layout, float threshold, const float *scores,
                         int64_t position);
+
+// A language model's inputs; -1 for one that it lacks. In the mask, 0 marks padding.
+typedef struct {
+    int ids, mask;
+} qy_token_inputs;
+
+qy_token_inputs qy_find_tokens(const qy_graph *model, size_t n_tokens);

@@ -6,7 +6,8 @@
 #include "score/score.h"
 
 typedef struct {
-    int ids, mask, output; // ports; -1 for no mask
+    qy_token_inputs in;
+    int output;
     int64_t length, vocabulary;
     bool holds_probabilities;
     float *last[2]; // in a stream: the logits that predict the next sample's first token
@@ -20,24 +21,25 @@ static bool is_about(const qy_port *port, const char *word) {
 }
 
 // The first integer input with a token for each row of logits, unless its name says otherwise.
-static void find_tokens(const qy_graph *model, size_t n_tokens, token_tally *k) {
-    k->ids = k->mask = -1;
+qy_token_inputs qy_find_tokens(const qy_graph *model, size_t n_tokens) {
+    qy_token_inputs found = {-1, -1};
     for (int i = model->inputs.count - 1; i >= 0; i--) {
         const qy_port *port = &model->inputs.at[i];
         if (qy_is_float(port->value->dtype) || qy_value_count(port->value) != n_tokens) continue;
         if (is_about(port, "mask"))
-            k->mask = i;
+            found.mask = i;
         else if (!is_about(port, "pos") && !is_about(port, "type") && !is_about(port, "segment"))
-            k->ids = i;
+            found.ids = i;
     }
+    return found;
 }
 
 static qy_status open_tokens(qy_tally *t, qy_error *err) {
     token_tally *k;
     QY_NEW(k, t->arena, 1, err);
     t->state = k;
-    k->ids = -1;
-    for (int i = 0; i < t->model->outputs.count && k->ids < 0; i++) {
+    k->in.ids = -1;
+    for (int i = 0; i < t->model->outputs.count && k->in.ids < 0; i++) {
         const qy_value *logits = t->model->outputs.at[i].value;
         const int last = logits->shape.rank - 1;
         if (qy_feeds_back(t->feedback, t->n_feedback, i) || !qy_is_float(logits->dtype) || last < 1)
@@ -45,13 +47,13 @@ static qy_status open_tokens(qy_tally *t, qy_error *err) {
         k->output = i;
         k->vocabulary = logits->shape.dim[last];
         k->holds_probabilities = qy_is_probability(logits);
-        find_tokens(t->model, qy_shape_span(&logits->shape, 0, last), k);
+        k->in = qy_find_tokens(t->model, qy_shape_span(&logits->shape, 0, last));
     }
-    if (k->ids < 0 || k->vocabulary < 2)
+    if (k->in.ids < 0 || k->vocabulary < 2)
         return qy_fail(err, QY_INVALID_ARGUMENT,
                        "needs an integer input of tokens, and an output with logits for each of "
                        "them; export the model with the logits of every position");
-    const qy_shape *ids = &t->model->inputs.at[k->ids].value->shape;
+    const qy_shape *ids = &t->model->inputs.at[k->in.ids].value->shape;
     k->length = ids->rank ? ids->dim[ids->rank - 1] : 1;
     const bool is_stream = t->n_feedback > 0 && qy_shape_count(ids) == (size_t)k->length;
     for (int side = 0; is_stream && side < t->n_sides; side++)
@@ -60,7 +62,7 @@ static qy_status open_tokens(qy_tally *t, qy_error *err) {
     return qy_fail(err, QY_INVALID_ARGUMENT,
                    "input '%s' takes one token, so there is no next one; give longer sequences, or "
                    "feed the cache back with --state",
-                   t->model->inputs.at[k->ids].name);
+                   t->model->inputs.at[k->in.ids].name);
 }
 
 // A probability that was rounded to 0 counts as 1e-30, so that the figures stay numbers.
@@ -102,9 +104,9 @@ static qy_status predict(const qy_tally *t, const float *const *scores, int64_t 
 
 static qy_status add_tokens(qy_tally *t, const qy_sample *sample, qy_error *err) {
     token_tally *k = t->state;
-    const qy_value *input = t->model->inputs.at[k->ids].value;
-    const int64_t *ids = sample->inputs[k->ids];
-    const int64_t *mask = k->mask >= 0 ? sample->inputs[k->mask] : NULL;
+    const qy_value *input = t->model->inputs.at[k->in.ids].value;
+    const int64_t *ids = sample->inputs[k->in.ids];
+    const int64_t *mask = k->in.mask >= 0 ? sample->inputs[k->in.mask] : NULL;
     const int64_t count = qy_tally_rows(t, input, sample) * (int64_t)qy_tally_row_size(t, input);
     const float *scores[2] = {k->last[QY_OURS], k->last[QY_FLOAT]};
     bool predicts = k->has_last;

@@ -26,6 +26,7 @@ typedef struct {
     qy_class_layout classes; // of the model's first output; no classes if it has none
     float threshold;         // between the two classes of a single score
     int32_t *labels;
+    const int64_t *mask; // optional: the batch's, where the classes are tokens
     int64_t labelled, right, reference_right, compared, agreed;
 } scorer;
 
@@ -69,7 +70,7 @@ static void count_classes(scorer *s, int sample, const float *got, const float *
         const int32_t ours = qy_chosen_class(&s->classes, s->threshold, got, p);
         const int32_t theirs = want ? qy_chosen_class(&s->classes, s->threshold, want, p) : -1;
         const int32_t label = s->labels ? s->labels[sample * positions + p] : 0;
-        if (label < 0) continue;
+        if (label < 0 || (s->mask && !s->mask[sample * positions + p])) continue;
         s->compared += want != NULL;
         s->agreed += ours == theirs;
         s->labelled += s->labels != NULL;
@@ -167,6 +168,8 @@ static qy_status find_classes(scorer *s, const qy_trial *trial, qy_arena *scratc
         const qy_shape *logits = &reference->outputs.at[0].value->shape;
         s->classes = (qy_class_layout){(int64_t)qy_shape_span(logits, 0, logits->rank - 1),
                                        logits->dim[logits->rank - 1], 1};
+        const int mask = qy_find_tokens(s->model.model, (size_t)s->classes.outer).mask;
+        if (mask >= 0) s->mask = s->model.batches.inputs[mask];
     }
     return QY_OK;
 }

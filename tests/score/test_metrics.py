@@ -33,6 +33,19 @@ def language_model(batch="batch", rows=16, masked=False):
     return s.output(s.MatMul(s.Tanh(x), s.random.normal(size=(8, 50))))
 
 
+def test_tokens_agree_where_the_mask_has_them(tmp_path):
+    s = language_model(batch=1, masked=True)
+    model, *data = s.write(tmp_path)
+    quantry("ptq", model, *data, "--target", "generic", "--bits", "w3a8", "-o", tmp_path / "q.onnx")
+    want, got = (
+        next(iter(reference(path, s.data).values())) for path in (model, tmp_path / "q.onnx")
+    )
+    same = want.argmax(-1) == got.argmax(-1)
+    real = same.mean(where=s.data["attention_mask"] > 0)
+    result = quantry("eval", tmp_path / "q.onnx", *data, "--against", model)
+    assert result["agreement"] == pytest.approx(real) and real != same.mean()
+
+
 def log_softmax(logits):
     return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
 
