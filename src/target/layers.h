@@ -92,6 +92,7 @@ bool qy_matches_alias(const char *pattern, const qy_alias *aliases);
 // Whether the pattern of a names, modules or types selector matches the node.
 bool qy_pattern_selects(qy_selector selector, const char *pattern, const qy_node *node);
 bool qy_rule_matches(const qy_layer_rule *rule, const qy_subject *subject);
+bool qy_rule_names(const qy_layer_rule *rule, const qy_node *node); // in its `names`
 bool qy_rule_matches_port(const qy_layer_rule *rule, const qy_port *port, bool is_input);
 
 // The text of a built-in file, such as "litert" or "formats/tflite". No data if there is none.

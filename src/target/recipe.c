@@ -60,6 +60,14 @@ static qy_status check_patterns(const qy_layer_rule *rule, const qy_graph *graph
     return QY_OK;
 }
 
+// Whether it names a node that the target will decompose, whose parts its `ops` may then select.
+static bool may_match_parts(const qy_rules *rules, const qy_layer_rule *rule,
+                            const qy_graph *graph) {
+    for (const qy_node *node = graph->first; node; node = node->next)
+        if (qy_rule_names(rule, node) && qy_settings_for(rules, node).decompose) return true;
+    return false;
+}
+
 // A rule for a node that simplifying dropped is no mistake. It gets a warning, in review.c.
 static qy_status refuse_unmatched(const qy_layer_rule *rule, const qy_graph *graph, qy_error *err) {
     const qy_yaml *names = rule->patterns[QY_NAMES];
@@ -109,7 +117,8 @@ static qy_status check_rule(const qy_rules *rules, const qy_layer_rule *rule, co
         QY_TRY_AT(qy_error_at_node(err, check_node(rules, rule, node, err), node), err, "line %d",
                   rule->yaml->line);
     }
-    return matched ? QY_OK : refuse_unmatched(rule, graph, err);
+    return matched || may_match_parts(rules, rule, graph) ? QY_OK
+                                                          : refuse_unmatched(rule, graph, err);
 }
 
 qy_status qy_recipe_check(const qy_rules *rules, const qy_graph *graph, qy_error *err) {

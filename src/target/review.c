@@ -13,6 +13,7 @@ enum { WEIGHT_BITS = 62, ACTIVATION_BITS, N_SETTINGS };
 
 typedef struct {
     bool matched;
+    const qy_node *part; // of a decomposed node that it names
     uint64_t followed;
     const qy_outcome *example[N_SETTINGS]; // where the rule has the last word, but in vain
     int overruled_at[N_SETTINGS];          // a later rule's line
@@ -63,8 +64,9 @@ static void take_note(const qy_rules *rules, const qy_outcome *o, findings *by_r
     int given_at[N_SETTINGS] = {0}, widths_at = 0; // lines of the rules that have the last word
     for (int i = rules->recipe->rules.count - 1; i >= 0; i--) {
         const qy_layer_rule *rule = &rules->recipe->rules.at[i];
-        if (!matches(rules, rule, o)) continue;
         findings *f = &by_rule[i];
+        if (o->node && o->node->part_of && qy_rule_names(rule, o->node)) f->part = o->node;
+        if (!matches(rules, rule, o)) continue;
         f->matched = true;
         for (uint64_t left = settings_of(rule); left; left &= left - 1) {
             const int s = __builtin_ctzll(left);
@@ -124,6 +126,9 @@ static qy_status warn_of_dropped(const char *path, const qy_layer_rule *rule, co
 
 static qy_status warn_of_rule(const char *path, const qy_layer_rule *rule, const findings *f,
                               qy_warnings *warnings, qy_error *err) {
+    if (f->part && !f->matched)
+        return qy_warn(warnings, err, "%s: line %d has no effect: it matches no part of node '%s'",
+                       path, rule->yaml->line, f->part->name);
     uint64_t in_vain = settings_of(rule) & ~f->followed;
     if (f->followed & BOTH_WIDTHS) in_vain &= ~BOTH_WIDTHS;
     if (in_vain & BIT(ACTIVATION_BITS)) in_vain &= ~BIT(WEIGHT_BITS);

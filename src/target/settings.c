@@ -51,6 +51,10 @@ static bool selects_op(const qy_layer_rule *rule, const qy_node *node) {
     return rule->layer == QY_RECIPE_LAYER && qy_op_set_has(&rule->ops, node->part_of);
 }
 
+bool qy_rule_names(const qy_layer_rule *rule, const qy_node *node) {
+    return rule->patterns[QY_NAMES] && selects(rule, QY_NAMES, node);
+}
+
 bool qy_rule_matches_port(const qy_layer_rule *rule, const qy_port *port, bool is_input) {
     const qy_yaml *patterns = rule->patterns[is_input ? QY_INPUTS : QY_OUTPUTS];
     for (int i = 0; patterns && i < qy_yaml_count(patterns); i++)
