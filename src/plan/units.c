@@ -127,7 +127,8 @@ typedef enum { WANT_INTEGERS, WANT_EITHER, WANT_FLOATS } preference;
 // What a node's readers ask of it.
 typedef struct {
     preference preference;
-    int bits; // INT_MAX for as many as there are
+    int bits;      // INT_MAX for as many as there are
+    int narrowest; // of those that want integers; INT_MAX if none does
 } demand;
 
 static bool is_optional(const qy_node_draft *d, const qy_node *node) {
@@ -143,11 +144,12 @@ static bool inherits_width(const qy_node_draft *d, const qy_node *node) {
 static demand demand_of_use(const qy_draft_plan *draft, const qy_use *use, const demand *demands) {
     const qy_node_draft *d = draft_of(draft, use->node);
     if (!d->integer || !qy_takes_activation(use->node, use->operand))
-        return (demand){WANT_FLOATS, INT_MAX};
+        return (demand){WANT_FLOATS, INT_MAX, INT_MAX};
     const demand *further = &demands[use->node->id];
     return (demand){
         is_optional(d, use->node) ? further->preference : WANT_INTEGERS,
         inherits_width(d, use->node) ? further->bits : d->settings.widths.activations,
+        is_optional(d, use->node) ? further->narrowest : d->settings.widths.activations,
     };
 }
 
@@ -155,7 +157,7 @@ static demand demand_of_use(const qy_draft_plan *draft, const qy_use *use, const
 // lose nothing by quantizing after it.
 static demand demand_on(const qy_draft_plan *draft, const qy_node *node, const demand *demands) {
     bool wanted[WANT_FLOATS + 1] = {0};
-    int bits = 0;
+    int bits = 0, narrowest = INT_MAX;
     for (int i = 0; i < node->n_out; i++) {
         if (node->out[i]->n_ports) bits = INT_MAX;
         for (const qy_use *use = node->out[i]->uses; use; use = use->next) {
@@ -163,17 +165,18 @@ static demand demand_on(const qy_draft_plan *draft, const qy_node *node, const d
             const demand one = demand_of_use(draft, use, demands);
             wanted[one.preference] = true;
             bits = QY_MAX(bits, one.bits);
+            narrowest = QY_MIN(narrowest, one.narrowest);
         }
     }
     if (bits == 0) bits = INT_MAX;
     if (wanted[WANT_FLOATS] && (qy_picks(node) || !wanted[WANT_INTEGERS]))
-        return (demand){WANT_FLOATS, bits};
-    return (demand){wanted[WANT_INTEGERS] ? WANT_INTEGERS : WANT_EITHER, bits};
+        return (demand){WANT_FLOATS, bits, INT_MAX};
+    return (demand){wanted[WANT_INTEGERS] ? WANT_INTEGERS : WANT_EITHER, bits, narrowest};
 }
 
 static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted) {
-    int supplied = 0; // the widest integer operand
-    bool after_float = false;
+    int supplied = 0;                      // the widest integer operand
+    bool after_float = qy_is_lookup(node); // its table's grid is a weight's, and no activation's
     for (int i = 0; i < node->n_in; i++) {
         if (!qy_takes_activation(node, i) || !node->in[i]->producer) continue;
         const qy_node_draft *source = draft_of(draft, node->in[i]->producer);
@@ -184,8 +187,10 @@ static void follow_neighbours(qy_draft_plan *draft, qy_node *node, demand wanted
     // Moving elements that are integers already costs no precision.
     const bool goes_on =
         supplied && (d->settings.integer == QY_INTEGER_PREFERRED || qy_picks(node));
-    const bool stops = wanted.preference == WANT_FLOATS ||
-                       (wanted.preference == WANT_EITHER && after_float && !supplied);
+    // A narrow grid between floats and wide readers would undo their width.
+    const bool needs_no_grid = wanted.narrowest > d->settings.widths.activations;
+    const bool stops =
+        wanted.preference == WANT_FLOATS || (needs_no_grid && after_float && !supplied);
     if (is_optional(d, node) && stops && !goes_on) {
         d->integer = false;
         d->among_floats = true;

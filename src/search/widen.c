@@ -311,9 +311,6 @@ qy_status qy_search_widen(const qy_job *job, qy_arena *arena, qy_arena *scratch,
     qy_fit *trial;
     QY_TRY(qy_candidate_sketch(job, &first, MOST_TRIAL_SAMPLES, scratch, &trial, err));
     w.plan = trial->plan;
-    // A node that follows its neighbours may have left float, now that they are wide.
-    for (const qy_unit *unit = w.plan->units.at; unit != QY_END(w.plan->units); unit++)
-        if (!site_of(&w, unit->nodes[0])) QY_TRY(add_site(&w, unit));
     QY_TRY(qy_estimate_costs(trial, qy_samples_to_weigh(trial), true, scratch, &w.costs, err));
     QY_TRY(link_sites(&w));
     for (int i = 0; i < w.model.sites.count; i++) w.model.sites.at[i]->smooth = QY_NEITHER_SIDE;

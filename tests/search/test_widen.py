@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from support.builder import Sketch
-from support.command import refusal
+from support.command import quantry, refusal
 from support.fitting import classifier, constants, fit, transformer
 
 HTP, AUTO = ["--target", "qnn-htp"], ["--widen", "auto"]
@@ -54,6 +54,33 @@ def test_a_stream_is_smoothed_after_a_norm_that_stays_in_float(tmp_path):
     s.output(x)
     on_htp = fit(s, tmp_path, "ptq", *HTP, *AUTO)["db"]
     assert fit(s, tmp_path, "ptq", "--target", "onnxruntime", *AUTO)["db"] > max(on_htp - 3, 25)
+
+
+def test_a_node_among_floats_gets_no_narrow_grid_for_a_wide_reader(tmp_path):
+    job = transformer(False), tmp_path, "ptq", "--target", "onnxruntime"
+    assert fit(*job, "--min-sqnr", fit(*job, "--bits", "w8a16")["db"] - 3)["goal_met"]
+
+
+def test_a_recipe_may_choose_among_the_parts_of_a_node(tmp_path):
+    s = Sketch(rows=16, batch=1)
+    s.output(
+        s.GRU(
+            s.Transpose(s.input(4, 8), perm=[1, 0, 2]),
+            s.weights(1, 24, 8),
+            s.weights(1, 24, 8),
+            hidden_size=8,
+            name="gru",
+        )
+    )
+    (tmp_path / "r.yaml").write_text("version: 1\nrules: [{ops: linear, names: gru, bits: w8a16}]")
+    job = "ptq", *s.write(tmp_path), "--target", "litert", "-o", tmp_path / "q.tflite"
+    nodes = quantry(*job, "--recipe", tmp_path / "r.yaml")["nodes"]
+    types = {op: {node["type"] for node in nodes if node["op"] == op} for op in ("linear", "tanh")}
+    assert types == {"linear": {"int16"}, "tanh": {"int8"}}
+    (tmp_path / "r.yaml").write_text("version: 1\nrules: [{ops: conv, names: gru, bits: w8a16}]")
+    assert "no part of node 'gru'" in str(
+        quantry(*job, "--recipe", tmp_path / "r.yaml")["warnings"]
+    )
 
 
 def test_a_resumed_training_keeps_what_smoothing_moved(tmp_path):
