@@ -62,13 +62,12 @@ def borrow(value: Any, device: str) -> Borrowed | None:
         value = value.detach().contiguous()
     try:
         capsule = value.__dlpack__()
-        # Reading the answer also waits for the stream that is still writing the elements.
-        is_finite = bool((value * 0 == 0).all())
-    except (BufferError, TypeError, AttributeError):  # it will not export, or has no arithmetic
-        return None
-    tensor = _open_capsule(capsule, b"dltensor").contents
-    shape = tuple(tensor.shape[: tensor.ndim])
-    dtype = _ELEMENT_TYPES.get((tensor.code, tensor.bits))
-    if not (dtype and is_finite and tensor.data and _is_row_major(tensor, shape)):
-        return None
-    return Borrowed(tensor.data + tensor.byte_offset, dtype, shape, capsule)
+        tensor = _open_capsule(capsule, b"dltensor").contents
+        shape = tuple(tensor.shape[: tensor.ndim])
+        dtype = _ELEMENT_TYPES.get((tensor.code, tensor.bits))
+        # Reading the last answer also waits for the stream that is still writing the elements.
+        if dtype and tensor.data and _is_row_major(tensor, shape) and (value * 0 == 0).all():
+            return Borrowed(tensor.data + tensor.byte_offset, dtype, shape, capsule)
+    except (BufferError, TypeError, AttributeError):
+        pass  # it will not export, or has no arithmetic
+    return None

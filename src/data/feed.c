@@ -256,7 +256,7 @@ const void *qy_feed_verbatim(const qy_feed *feed, int input) {
     const qy_match *match = &in->tap.match;
     if (!match->series || match->series->big_endian || in->tap.order) return NULL;
     const bool is_ready = in->is_float ? match->dtype == QY_F32 && in->plain
-                                       : match->dtype == QY_I64 && in->hi == INT64_MAX;
+                                       : match->dtype == QY_I64 && in->lo == INT64_MIN;
     return is_ready && match->series->rows % match->per_sample == 0 ? match->series->store.memory
                                                                     : NULL;
 }

@@ -1,7 +1,6 @@
 """Whole runs under --device cuda, beside the CPU's. Without a GPU, the module is its twin."""
 
 import json
-import os
 import re
 import subprocess
 
@@ -13,12 +12,6 @@ from support.command import COMMAND, attempt, mpirun_line, predict, quantry, ref
 from support.fitting import classifier, fit, transformer
 
 CUDA = "--device", "cuda"
-
-
-@pytest.fixture
-def module(monkeypatch):
-    folder = os.environ.get("CUDA_MODULE_FOLDER", COMMAND.parent / "twin")
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}")
 
 
 def moves_and_broadcasts():

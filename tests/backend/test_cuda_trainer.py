@@ -2,14 +2,13 @@
 
 import copy
 import multiprocessing
-import os
 
 import numpy as np
 import pytest
 
 from api.staging import import_quantry
 from support.builder import Sketch
-from support.command import COMMAND, sqnr_db
+from support.command import sqnr_db
 from support.fitting import classifier
 
 quantry = import_quantry()
@@ -39,10 +38,8 @@ class OnGpu:
 
 
 @pytest.fixture
-def with_module(monkeypatch):
-    """Calls a function in a process whose library path leads to the module."""
-    folder = os.environ.get("CUDA_MODULE_FOLDER", COMMAND.parent / "twin")
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}")
+def with_module(module):
+    """Calls a function in a process that finds the module."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         yield lambda function, *arguments: pool.apply_async(function, arguments).get(120)
 

@@ -14,7 +14,7 @@ static void norm_statistics(call &c) {
         if (!qy_is_set(a.live)) return;
         const float pivot = a.x[strand % s.channels];
         float sum = 0, squares = 0;
-        s.walk(
+        s.read_ahead(
             strand, [&](size_t i) { return a.x[i]; },
             [&](size_t, float x) {
                 sum += x - pivot;
@@ -54,11 +54,11 @@ static void norm_input_grad(call &c) {
                     centre = a.coefficients[QY_CENTRE * s.channels + channel];
         float slope, shift;
         qy_norm_input_terms(&d, &a, channel, &slope, &shift);
-        struct element {
+        struct terms {
             float x, dz;
         };
-        const auto load = [&](size_t i) { return element{a.x[i], a.dx[i]}; };
-        s.walk(strand, load, [&](size_t i, element e) {
+        const auto load = [&](size_t i) { return terms{a.x[i], a.dx[i]}; };
+        s.read_ahead(strand, load, [&](size_t i, terms e) {
             const float dx = fmaf(e.dz, gain, fmaf(e.x - centre, slope, shift));
             if (a.dx_bf16)
                 a.dx_bf16[i] = to_bf16(dx);

@@ -122,7 +122,8 @@ struct strands {
     // Calls `use(i, load(i))` for each element of a strand, in order. A GPU reaches its bandwidth
     // only with megabytes on their way, and the compiler moves no load past a store. So this loads
     // four elements before it uses the first.
-    template <class Load, class Use> DEVICE void walk(size_t strand, Load load, Use use) const {
+    template <class Load, class Use>
+    DEVICE void read_ahead(size_t strand, Load load, Use use) const {
         size_t i = strand;
         for (; i + 3 * width < count; i += 4 * width) {
             const auto a = load(i), b = load(i + width), c = load(i + 2 * width),
@@ -136,12 +137,12 @@ struct strands {
     }
 };
 
-// Calls `use(i, from[i])` for all of an array, as `walk` does.
+// Calls `use(i, from[i])` for all of an array, by `read_ahead`.
 template <class T, class Use>
 void for_elements(const call &c, size_t count, const T *from, Use use) {
     const strands s(count, 1);
     c.each(s.width, [=] DEVICE(size_t strand) {
-        s.walk(
+        s.read_ahead(
             strand, [&](size_t i) { return from[i]; }, use);
     });
 }

@@ -98,13 +98,13 @@ static void fake_quant(call &c) {
     const pass p = begin_pass(c, a.in);
     const strands s(p.d.count, p.d.channels);
     const size_t rows_apart = s.width / s.channels;
-    const auto visit = [=] DEVICE(size_t strand) {
+    const auto walk = [=] DEVICE(size_t strand) {
         const qy_rounding r = p.rounding();
         const float gain = p.gain(strand % s.channels), offset = p.offset(strand % s.channels);
         size_t row = strand / s.channels;
         hull seen = hull::nothing();
         const auto load = [&](size_t i) { return p.load(i); };
-        s.walk(strand, load, [&](size_t i, const element &e) {
+        s.read_ahead(strand, load, [&](size_t i, const element &e) {
             float y = curve_at(p.d.activation, fmaf(p.u(e, i, row), gain, offset) + e.addend).value;
             seen = seen + hull{y, y};
             if (r.scale > 0) {
@@ -117,8 +117,8 @@ static void fake_quant(call &c) {
         });
         return seen;
     };
-    if (!a.extremes && !a.trace) return c.each(s.width, visit);
-    sum_strands<hull>(c, s, visit, [=] DEVICE(hull seen) {
+    if (!a.extremes && !a.trace) return c.each(s.width, walk);
+    sum_strands<hull>(c, s, walk, [=] DEVICE(hull seen) {
         if (a.extremes) *a.extremes = {seen.lo, seen.hi};
         if (!a.trace) return;
         a.trace->lo = fminf(a.trace->lo, seen.lo);
@@ -167,7 +167,7 @@ static void fake_quant_grad(call &c) {
     const strands s(p.d.count, p.d.channels);
     const size_t rows_apart = s.width / s.channels;
     pair *parts = c.scratch<pair>(a.sums ? s.width : 0);
-    const auto visit = [=] DEVICE(size_t strand) {
+    const auto walk = [=] DEVICE(size_t strand) {
         const qy_rounding r = p.rounding();
         const size_t channel = strand % s.channels;
         const bool is_final = !qy_is_set(a.live);
@@ -182,7 +182,7 @@ static void fake_quant_grad(call &c) {
             if (a.more_dy) e.more_dy = a.more_dy[i];
             return e;
         };
-        s.walk(strand, load, [&](size_t i, const element &e) {
+        s.read_ahead(strand, load, [&](size_t i, const element &e) {
             const float u = p.u(e, i, row);
             const curve_point at = curve_at(p.d.activation, fmaf(u, gain, offset) + e.addend);
             float dz = e.dy + e.more_dy;
@@ -204,12 +204,12 @@ static void fake_quant_grad(call &c) {
         return pair{by_scale, -r.scale * stopped};
     };
     if (a.trace)
-        sum_strands<pair>(c, s, visit, [=] DEVICE(pair sum) {
+        sum_strands<pair>(c, s, walk, [=] DEVICE(pair sum) {
             a.trace->scale_grad += sum.first;
             a.trace->zero_grad += sum.second;
         });
     else
-        c.each(s.width, visit);
+        c.each(s.width, walk);
     if (a.sums)
         sum_by_channel(c, s, parts, [=] DEVICE(size_t channel, pair sum) {
             a.sums[channel] = sum.first;

@@ -140,7 +140,7 @@ static void convolve(call &c) {
     c.each(s.width, [=] DEVICE(size_t strand) {
         const float factor = a.input->qparams.scale * a.code_sizes[strand % s.channels];
         float *y = static_cast<float *>(a.y);
-        s.walk(
+        s.read_ahead(
             strand, [&](size_t i) { return y[i]; },
             [&](size_t i, float sum) { y[i] = sum * factor; });
     });
