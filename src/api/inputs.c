@@ -341,6 +341,8 @@ static qy_status find_labels(const qy_job *job, qy_dataset *set, const qy_graph 
 qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(job, set, model, err));
+    // Beside a GPU the cores are idle, and one of them could not keep up with it.
+    if (job->options.backend) QY_TRY(qy_feed_use_threads(set->feed, job->options.threads, err));
     const bool detects = job->task->metric.kind == &qy_map_of_boxes;
     if (job->task->head && !detects)
         return qy_fail(err, QY_INVALID_ARGUMENT, "--head needs --metric map");

@@ -77,6 +77,8 @@ int64_t qy_feed_rows_per_sample(const qy_feed *feed);
 // Refuses NaN and infinity, with the sample's index.
 qy_status qy_feed_read(qy_feed *feed, const int64_t *samples, int count, void *const *inputs,
                        qy_error *err);
+// Shares each read among so many threads; 0 for all. A feed starts with one.
+qy_status qy_feed_use_threads(qy_feed *feed, int threads, qy_error *err);
 // Says what the next read will ask for, so that it can be fetched and decoded meanwhile.
 void qy_feed_expect(qy_feed *feed, const int64_t *samples, int count);
 // Where an input's samples lie in memory just as a read would give them, or NULL. This looks at no

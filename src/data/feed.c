@@ -4,6 +4,7 @@
 #include "data/feed.h"
 
 #include <math.h>
+#include <omp.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -13,7 +14,8 @@
 #define LARGE_FILE (INT64_C(256) << 20)
 
 typedef struct {
-    qy_tap tap; // without a series for an input of zeros
+    qy_tap tap;   // without a series for an input of zeros
+    qy_tap *more; // for the threads after the first
     bool is_float;
     size_t sample_size; // bytes
     int64_t lo, hi;     // what an integer input can hold
@@ -39,7 +41,7 @@ struct qy_feed {
     const qy_data *data;
     qy_warnings *warnings;
     inlet *inlets;
-    int n_inlets;
+    int n_inlets, threads;
     const qy_match *leader;
     bool slow; // worth reading ahead
     lookahead ahead;
@@ -223,6 +225,7 @@ qy_status qy_feed_create(const qy_data *data, const qy_graph *graph, const bool 
     if (!feed) return qy_no_memory(err);
     feed->data = data;
     feed->warnings = warnings;
+    feed->threads = 1;
     const qy_status status = set_up(feed, graph, optional, err);
     if (status == QY_OK)
         *out = feed;
@@ -242,6 +245,18 @@ static bool join(lookahead *ahead) {
 void qy_feed_destroy(qy_feed *feed) {
     if (feed) join(&feed->ahead);
     qy_owner_destroy(feed);
+}
+
+qy_status qy_feed_use_threads(qy_feed *feed, int threads, qy_error *err) {
+    join(&feed->ahead);
+    if (threads <= 0) threads = omp_get_max_threads();
+    for (inlet *in = feed->inlets; in < feed->inlets + feed->n_inlets; in++) {
+        QY_NEW(in->more, &feed->arena, threads - 1, err);
+        for (int i = 0; in->tap.match.series && i < threads - 1; i++)
+            QY_TRY(qy_tap_copy(&in->tap, &feed->arena, &in->more[i], err));
+    }
+    feed->threads = threads;
+    return QY_OK;
 }
 
 int64_t qy_feed_samples(const qy_feed *feed) { return qy_match_samples(feed->leader); }
@@ -271,14 +286,15 @@ static void normalise(const inlet *in, float *x) {
     }
 }
 
-static qy_status read_floats(inlet *in, int64_t row, float *out, qy_error *err) {
-    QY_TRY(qy_tap_floats(&in->tap, row, out, err));
+static qy_status read_floats(const inlet *in, qy_tap *tap, int64_t row, float *out, qy_error *err) {
+    QY_TRY(qy_tap_floats(tap, row, out, err));
     if (!in->plain) normalise(in, out);
     return qy_is_float(in->tap.match.dtype) ? qy_check_finite(out, in->tap.count, err) : QY_OK;
 }
 
-static qy_status read_integers(inlet *in, int64_t row, int64_t *out, qy_error *err) {
-    QY_TRY(qy_tap_integers(&in->tap, row, out, err));
+static qy_status read_integers(const inlet *in, qy_tap *tap, int64_t row, int64_t *out,
+                               qy_error *err) {
+    QY_TRY(qy_tap_integers(tap, row, out, err));
     for (size_t i = 0; i < in->tap.count; i++)
         if (out[i] < in->lo || out[i] > in->hi)
             return qy_fail(err, QY_INVALID_DATA,
@@ -287,7 +303,8 @@ static qy_status read_integers(inlet *in, int64_t row, int64_t *out, qy_error *e
     return QY_OK;
 }
 
-static qy_status read_sample(inlet *in, int64_t sample, void *out, qy_error *err) {
+static qy_status read_sample(const inlet *in, qy_tap *tap, int64_t sample, void *out,
+                             qy_error *err) {
     if (!in->tap.match.series) {
         memset(out, 0, in->sample_size);
         return QY_OK;
@@ -295,21 +312,48 @@ static qy_status read_sample(inlet *in, int64_t sample, void *out, qy_error *err
     for (int64_t slot = 0; slot < in->tap.match.per_sample; slot++) {
         const int64_t row = qy_tap_row(&in->tap, sample, slot);
         const size_t at = (size_t)slot * in->tap.count;
-        const qy_status status = in->is_float ? read_floats(in, row, (float *)out + at, err)
-                                              : read_integers(in, row, (int64_t *)out + at, err);
+        const qy_status status = in->is_float
+                                     ? read_floats(in, tap, row, (float *)out + at, err)
+                                     : read_integers(in, tap, row, (int64_t *)out + at, err);
         if (status != QY_OK) return qy_error_at_row(err, status, in->tap.match.series, row);
-        qy_audit_row(&in->audit, row, (char *)out + (size_t)slot * in->audit.row_size);
     }
     return QY_OK;
+}
+
+// Whatever the threads, the failure that is reported is that of the first bad sample.
+static qy_status read_input(inlet *in, int threads, const int64_t *samples, int count, char *out,
+                            qy_error *err) {
+    qy_status status = QY_OK;
+    int first_bad = count;
+#pragma omp parallel for num_threads(threads) schedule(static, 1) if (threads > 1)
+    for (int thread = 0; thread < threads; thread++) {
+        qy_tap *tap = thread ? &in->more[thread - 1] : &in->tap;
+        for (int n = thread; n < count; n += threads) {
+            qy_error why;
+            const qy_status own = read_sample(in, tap, samples[n], out + n * in->sample_size, &why);
+            if (own == QY_OK) continue;
+#pragma omp critical(qy_feed)
+            if (n < first_bad) first_bad = n, status = own, *err = why;
+            break;
+        }
+    }
+    return status;
+}
+
+static void audit_sample(inlet *in, int64_t sample, const char *elements) {
+    for (int64_t slot = 0; slot < in->tap.match.per_sample; slot++)
+        qy_audit_row(&in->audit, qy_tap_row(&in->tap, sample, slot),
+                     elements + (size_t)slot * in->audit.row_size);
 }
 
 static qy_status read_now(qy_feed *feed, const int64_t *samples, int count, void *const *inputs,
                           qy_error *err) {
     for (int i = 0; i < feed->n_inlets; i++) {
         inlet *in = &feed->inlets[i];
-        for (int n = 0; n < count; n++)
-            QY_TRY_AT(read_sample(in, samples[n], (char *)inputs[i] + n * in->sample_size, err),
-                      err, "%s", feed->data->name);
+        QY_TRY_AT(read_input(in, feed->threads, samples, count, inputs[i], err), err, "%s",
+                  feed->data->name);
+        for (int n = 0; in->audit.tap && n < count; n++)
+            audit_sample(in, samples[n], (char *)inputs[i] + n * in->sample_size);
     }
     return QY_OK;
 }

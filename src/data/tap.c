@@ -55,6 +55,14 @@ qy_status qy_tap_open(const qy_data *data, const qy_match *match, const qy_chann
     return QY_OK;
 }
 
+qy_status qy_tap_copy(const qy_tap *tap, qy_arena *arena, qy_tap *out, qy_error *err) {
+    *out = *tap;
+    QY_NEW(out->stored, arena, tap->count * qy_stored_size(tap->match.dtype), err);
+    if (!tap->order) return QY_OK;
+    out->staging = qy_alloc(arena, tap->count, sizeof(int64_t));
+    return out->staging ? QY_OK : qy_no_memory(err);
+}
+
 static qy_status fetch_picture(qy_tap *tap, const char *path, qy_arena *scratch, qy_error *err) {
     const int64_t *dim = tap->match.row.dim;
     qy_picture picture;

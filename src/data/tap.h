@@ -20,6 +20,8 @@ typedef struct {
 // `reversed`, if not NULL, names channels that are to come in the opposite order.
 qy_status qy_tap_open(const qy_data *data, const qy_match *match, const qy_channels *reversed,
                       qy_arena *arena, qy_tap *out, qy_error *err);
+// One for another thread.
+qy_status qy_tap_copy(const qy_tap *tap, qy_arena *arena, qy_tap *out, qy_error *err);
 
 // The row at `slot` of a sample. Past the series' end, rows repeat.
 static inline int64_t qy_tap_row(const qy_tap *tap, int64_t sample, int64_t slot) {

@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from support.builder import Sketch, reference
 from support.command import COMMAND, attempt, mpirun_line, predict, quantry, refusal, sqnr_db
@@ -139,6 +140,23 @@ def test_a_batch_that_does_not_fit_is_refused_with_one_that_does(tmp_path, monke
     )
     assert quantry(*job, "--batch", advised)["steps"] == 1
     assert "does not fit" in refusal(*job, "--batch", advised * 5 // 4)
+
+
+def test_pictures_are_read_on_several_threads_as_on_one(tmp_path, module):
+    s = Sketch(batch=1)
+    model = s.output(s.GlobalAveragePool(s.conv(s.input(3, 8, 8), 4))).write(tmp_path)[0]
+    pictures = tmp_path / "pictures"
+    pictures.mkdir()
+    for i, pixels in enumerate(s.random.integers(256, size=(23, 12, 12, 3), dtype=np.uint8)):
+        Image.fromarray(pixels).save(pictures / f"{i:02}.png")
+    job = ["qat", model, "--data", pictures, "--resize", 8, "--scale", "1/255", *CUDA]
+    job += ["--steps", 6, "--batch", 5, "--effort", "fast", "-o", tmp_path / "q.onnx", "--threads"]
+    one, three = (quantry(*job, threads) for threads in (1, 3))
+    assert one["curve"] == three["curve"] and one["sqnr_db"] == three["sqnr_db"]
+    for name in "07.png", "12.png", "20.png":
+        (pictures / name).write_bytes((pictures / name).read_bytes()[:60])
+    one, three = (refusal(*job, threads, "--quiet") for threads in (1, 3))
+    assert one == three and ".png" in one
 
 
 def test_a_bad_token_names_its_node(tmp_path, module):
