@@ -320,24 +320,26 @@ static qy_status read_sample(const inlet *in, qy_tap *tap, int64_t sample, void 
     return QY_OK;
 }
 
-// Whatever the threads, the failure that is reported is that of the first bad sample.
+static bool read_on_threads(inlet *in, int threads, const int64_t *samples, int count, char *out) {
+    bool well = true;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(&& : well)
+    for (int n = 0; n < count; n++) {
+        const int thread = omp_get_thread_num();
+        qy_tap *tap = thread ? &in->more[thread - 1] : &in->tap;
+        qy_error ignored;
+        well &= read_sample(in, tap, samples[n], out + n * in->sample_size, &ignored) == QY_OK;
+    }
+    return well;
+}
+
+// What fails on several threads is read again on one. That finds the first bad sample, and
+// libsndfile keeps one cause for the whole process.
 static qy_status read_input(inlet *in, int threads, const int64_t *samples, int count, char *out,
                             qy_error *err) {
-    qy_status status = QY_OK;
-    int first_bad = count;
-#pragma omp parallel for num_threads(threads) schedule(static, 1) if (threads > 1)
-    for (int thread = 0; thread < threads; thread++) {
-        qy_tap *tap = thread ? &in->more[thread - 1] : &in->tap;
-        for (int n = thread; n < count; n += threads) {
-            qy_error why;
-            const qy_status own = read_sample(in, tap, samples[n], out + n * in->sample_size, &why);
-            if (own == QY_OK) continue;
-#pragma omp critical(qy_feed)
-            if (n < first_bad) first_bad = n, status = own, *err = why;
-            break;
-        }
-    }
-    return status;
+    if (threads > 1 && read_on_threads(in, threads, samples, count, out)) return QY_OK;
+    for (int n = 0; n < count; n++)
+        QY_TRY(read_sample(in, &in->tap, samples[n], out + n * in->sample_size, err));
+    return QY_OK;
 }
 
 static void audit_sample(inlet *in, int64_t sample, const char *elements) {
