@@ -5,7 +5,7 @@
 
 #include "backend/kernel.h"
 
-#define QY_BACKEND_ABI 2
+#define QY_BACKEND_ABI 3
 
 typedef struct qy_memory qy_memory;
 typedef struct qy_executable qy_executable;

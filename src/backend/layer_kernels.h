@@ -85,6 +85,12 @@ typedef struct {
     qy_prologue prologue;
 } qy_fake_quant_descriptor;
 
+// Where a pass has no prologue, and only clips and rounds z, its gradient needs no x, but one byte
+// for each element: its remainder. That is QY_ON_GRID + round((a / scale - code) * QY_FULL_STEP),
+// or QY_ON_GRID +- QY_CLAMPED if the code was. QY_FLAT is added where the activation has no slope.
+#define QY_FULL_STEP 124.f
+enum { QY_CLAMPED = 63, QY_ON_GRID = 63, QY_FLAT = 128 };
+
 // Any of these may be left out, but for x as floats or both terms as bytes.
 typedef struct {
     const float *x, *addend;
@@ -94,6 +100,7 @@ typedef struct {
     const qy_group *group; // of y
     const bool *quantized; // whether to round to that group
     const float *other;
+    uint8_t *remainders; // the pass writes these, and for its gradient they stand in for the terms
 } qy_fake_quant_operands;
 
 typedef struct {
@@ -112,7 +119,8 @@ typedef struct {
     qy_fake_quant_operands in;
     qy_bf16 *dx_bf16;
     const float *factors;
-    // Receives each channel's sum of dz, and then each one's sum of dz * (u - centre[c]).
+    // Receives each channel's sum of dz, and then each one's sum of dz * (u - centre[c]), which
+    // remainders do not tell.
     double *sums;
     const float *centre;
     float *bias_grad, *gain_grad; // the first and the second of those sums are added to these

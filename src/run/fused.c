@@ -8,12 +8,12 @@
 // The slots of qy_fake_quant_operands.
 typedef struct {
     qy_slot x, addend, x_bytes, addend_bytes, x_group, addend_group, gain, offset, group, quantized,
-        other;
+        other, remainders;
 } operands;
 
 #define OPERANDS(in)                                                                               \
     (in).x, (in).addend, (in).x_bytes, (in).addend_bytes, (in).x_group, (in).addend_group,         \
-        (in).gain, (in).offset, (in).group, (in).quantized, (in).other
+        (in).gain, (in).offset, (in).group, (in).quantized, (in).other, (in).remainders
 
 typedef struct {
     qy_fused fused;
@@ -26,6 +26,18 @@ typedef struct {
     qy_slot sums;
 } fused_pass;
 
+static operands recall_operands(qy_lowering *l, const fused_pass *s) {
+    const qy_fused *f = &s->fused;
+    operands in = s->in;
+    if (in.remainders)
+        return (operands){
+            .group = in.group, .quantized = in.quantized, .remainders = in.remainders};
+    if (in.x && f->x != f->y) in.x = qy_recall(l, f->x, f->layout);
+    if (in.addend) in.addend = qy_recall(l, f->addend, f->layout);
+    if (in.other) in.other = qy_recall(l, f->other, f->layout);
+    return in;
+}
+
 static void lower_grad(qy_lowering *l, void *state) {
     const fused_pass *s = state;
     const qy_fused *f = &s->fused;
@@ -37,10 +49,7 @@ static void lower_grad(qy_lowering *l, void *state) {
     const size_t bf16_size = s->descriptor.count * sizeof(qy_bf16);
     const qy_slot bf16 = f->bf16_factors ? qy_slot_new(l->program, bf16_size) : QY_NO_SLOT;
     const qy_slot dx = !bf16 || f->norm ? qy_slot_for(l, f->y) : QY_NO_SLOT;
-    operands in = s->in;
-    if (in.x && f->x != f->y) in.x = qy_recall(l, f->x, f->layout);
-    if (in.addend) in.addend = qy_recall(l, f->addend, f->layout);
-    if (in.other) in.other = qy_recall(l, f->other, f->layout);
+    const operands in = recall_operands(l, s);
     const qy_slot other_grad =
         f->other && qy_held(l, f->other)->needs_grad ? qy_slot_for(l, f->y) : QY_NO_SLOT;
     const qy_slot factors = f->norm    ? qy_norm_slot(l, &s->norm, QY_GRAD_GAIN)
@@ -74,7 +83,8 @@ static void attach_terms(qy_lowering *l, fused_pass *s) {
 }
 
 static void attach_grid(qy_lowering *l, fused_pass *s) {
-    const qy_value *y = s->fused.y;
+    const qy_fused *f = &s->fused;
+    const qy_value *y = f->y;
     const int group = qy_group_of(l, y);
     if (group < 0) {
         s->descriptor.rounding = qy_rounding_to(y->grid->qparams[0], &y->grid->format);
@@ -85,6 +95,9 @@ static void attach_grid(qy_lowering *l, fused_pass *s) {
     s->trace = qy_trace_slot(l, group);
     s->learns = !l->config->fixed_scales && !l->config->plan->groups.at[group].fixed &&
                 y->source == QY_SAMPLED;
+    const bool only_clips = !f->norm && !f->prologue.kind && f->activation.kind == QY_ACT_CLIP;
+    if (only_clips && qy_runs_on_codes(l->config))
+        s->in.remainders = qy_slot_optional(l->program, s->descriptor.count);
 }
 
 static void attach_gamma_and_beta(qy_lowering *l, fused_pass *s) {

@@ -85,6 +85,15 @@ static void compare_gradients(const net *n, const side *got, const side *want, d
     assert_near(n, "the gradients by the weights' scales", scales, tolerance);
 }
 
+static void compare_ranges(const net *n, const side *got, const side *want, double tolerance) {
+    distance ranges = {0};
+    for (int i = 0; got->plan && i < got->plan->groups.count; i++) {
+        const qy_group_trace a = qy_run_groups(got->run)[i], b = qy_run_groups(want->run)[i];
+        add(&ranges, (float[]){a.scale_grad, a.zero_grad}, (float[]){b.scale_grad, b.zero_grad}, 2);
+    }
+    assert_near(n, "the gradients by the ranges", ranges, tolerance);
+}
+
 static void compare(qy_widths widths, bool train, bool live_norm, double tolerance) {
     for (const net *n = nets; n->why; n++) {
         const side want = passes_on(NULL, n, widths, train, live_norm),
@@ -94,6 +103,8 @@ static void compare(qy_widths widths, bool train, bool live_norm, double toleran
             SAMPLES * qy_value_count(got.graph->outputs.at[0].value));
         assert_near(n, "the outputs", outputs, tolerance);
         if (train) compare_gradients(n, &got, &want, tolerance);
+        // Live statistics flip a few codes, and each of those moves all the remainders after it.
+        if (train && !live_norm) compare_ranges(n, &got, &want, tolerance);
         qy_graph_destroy(want.graph);
         qy_graph_destroy(got.graph);
     }

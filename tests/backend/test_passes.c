@@ -213,6 +213,35 @@ static void check_backward(bench *b) {
     for (size_t curve = 0; curve < n_curves(b); curve++) check_backward_of(b, curve);
 }
 
+// Only the scale's gradient is rounded, and the elements' errors add up like noise.
+static void check_remainders(bench *b) {
+    for (size_t curve = 0; curve < 2; curve++) {
+        qy_fused_fake_quant pass = random_pass(b, curve);
+        if (curve) pass.x = normal_floats(&b->arena, &b->random, b->count);
+        pass.rounding = rounding;
+        const float *dy = coarse(b, b->count);
+        float *y[2], *dx[2];
+        double *sums[2], by_scale[2] = {0}, by_zero[2] = {0}, squares = 0;
+        for (int kept = 0; kept < 2; kept++) {
+            if (kept) pass.remainders = poisoned(&b->arena, b->count);
+            b->table->pass(&pass, y[kept] = blank(b), NULL, b->team);
+            if (kept) pass.x = pass.addend = NULL;
+            sums[kept] = poisoned(&b->arena, 2 * b->channels * sizeof(double));
+            dx[kept] = blank(b);
+            const qy_fused_fake_quant_grad grad = {dy, .dx.floats = dx[kept], .sums = sums[kept],
+                                                   .scale_grad = &by_scale[kept],
+                                                   .zero_grad = &by_zero[kept]};
+            b->table->pass_grad(&pass, &grad, b->team);
+        }
+        assert_close("y", y[1], y[0], b->count, 0);
+        assert_close("dx", dx[1], dx[0], b->count, 0);
+        assert_memory_equal(sums[1], sums[0], b->channels * sizeof(double));
+        assert_true(by_zero[1] == by_zero[0]);
+        for (size_t i = 0; i < b->count; i++) squares += dy[i] * dy[i];
+        assert_true(fabs(by_scale[1] - by_scale[0]) <= sqrt(squares) / QY_FULL_STEP);
+    }
+}
+
 // The mean is a thousand deviations from zero, where a plain float sum of squares keeps no digit.
 static void check_moments(bench *b) {
     float *x = normal_floats(&b->arena, &b->random, b->count);
@@ -302,6 +331,7 @@ ON_EVERY_BENCH(a_pass_activates_observes_and_rounds, check_forward)
 ON_EVERY_BENCH(a_sum_reads_bytes_as_their_floats, check_byte_terms)
 ON_EVERY_BENCH(its_gradient_goes_straight_through, check_backward)
 ON_EVERY_BENCH(moments_survive_a_distant_mean, check_moments)
+ON_EVERY_BENCH(remainders_stand_in_for_x, check_remainders)
 ON_EVERY_BENCH(a_live_norm_completes_its_gradient, check_norm_grad)
 ON_EVERY_BENCH(weights_round_by_block, check_weights)
 ON_EVERY_BENCH(planes_transpose, check_transpose)
@@ -330,6 +360,7 @@ int main(void) {
         cmocka_unit_test(a_pass_activates_observes_and_rounds),
         cmocka_unit_test(a_sum_reads_bytes_as_their_floats),
         cmocka_unit_test(its_gradient_goes_straight_through),
+        cmocka_unit_test(remainders_stand_in_for_x),
         cmocka_unit_test(moments_survive_a_distant_mean),
         cmocka_unit_test(a_live_norm_completes_its_gradient),
         cmocka_unit_test(weights_round_by_block),

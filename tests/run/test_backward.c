@@ -106,15 +106,14 @@ static float rounded(float x, qy_qparams s, const qy_format *format) {
     return (float)(qy_quantize(x, s, format) - s.zero) * s.scale;
 }
 
-static void assert_trace(const qy_group_trace *got, const qy_group_trace *want) {
+static void assert_trace(const qy_group_trace *got, const qy_group_trace *want, double tolerance) {
     assert_true(want->zero_grad != 0);
     assert_close("a group's gradients", (float[]){got->scale_grad, got->zero_grad},
-                 (float[]){want->scale_grad, want->zero_grad}, 2, 1e-4);
+                 (float[]){want->scale_grad, want->zero_grad}, 2, tolerance);
 }
 
 // y = round(round(x) * round(w)' + b), with all three ranges cut short.
-static void rounding_passes_the_gradient_straight_through(void **state) {
-    (void)state;
+static void check_straight_through(bool only_f32, double range_tolerance) {
     enum { IN = 7, OUT = 5 };
     qy_graph *graph = net_graph(net_named("one layer"), (qy_allocator){0});
     qy_plan *plan = net_plan(graph, (qy_widths){4, 4});
@@ -124,7 +123,8 @@ static void rounding_passes_the_gradient_straight_through(void **state) {
     qy_group_set_range(in, -1, 1.2f);
     qy_group_set_range(out, -1.1f, 0.9f);
     for (int c = 0; c < OUT; c++) e->amax[c] = 0.5f;
-    const trainer t = trainer_make(graph, (qy_run_config){.plan = plan}, false);
+    const trainer t =
+        trainer_make(graph, (qy_run_config){.plan = plan, .only_f32 = only_f32}, false);
     int count;
     const qy_parameter *parameters = step(&t, &count);
 
@@ -156,9 +156,15 @@ static void rounding_passes_the_gradient_straight_through(void **state) {
     assert_close("weight", parameters[0].grad, dw, QY_COUNT(dw), 1e-5);
     assert_close("bias", parameters[1].grad, db, OUT, 1e-5);
     assert_close("the weight's scales", qy_run_scale_grads(t.run, 0), by_scale, OUT, 1e-4);
-    assert_trace(&qy_run_groups(t.run)[first], &of_in);
-    assert_trace(&qy_run_groups(t.run)[last], &of_out);
+    assert_trace(&qy_run_groups(t.run)[first], &of_in, range_tolerance);
+    assert_trace(&qy_run_groups(t.run)[last], &of_out, range_tolerance);
     qy_graph_destroy(graph);
+}
+
+static void rounding_passes_the_gradient_straight_through(void **state) {
+    (void)state;
+    check_straight_through(true, 1e-4);
+    check_straight_through(false, 0.5 / QY_FULL_STEP);
 }
 
 // All parameters' gradients, end to end.

@@ -4,10 +4,17 @@
 
 static qy_fused_fake_quant pass_of(const qy_fake_quant_descriptor *d,
                                    const qy_fake_quant_operands *in) {
-    qy_fused_fake_quant pass = {d->count,          d->channels, in->x,
-                                in->addend,        in->gain,    in->offset,
-                                d->activation,     d->rounding, .prologue = d->prologue,
-                                .other = in->other};
+    qy_fused_fake_quant pass = {d->count,
+                                d->channels,
+                                in->x,
+                                in->addend,
+                                in->gain,
+                                in->offset,
+                                d->activation,
+                                d->rounding,
+                                .prologue = d->prologue,
+                                .other = in->other,
+                                .remainders = in->remainders};
     if (in->x_bytes) {
         pass.terms[0] = (qy_byte_tensor){in->x_bytes, qy_group_rounding(in->x_group)};
         pass.terms[1] = (qy_byte_tensor){in->addend_bytes, qy_group_rounding(in->addend_group)};

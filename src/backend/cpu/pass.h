@@ -25,6 +25,7 @@ typedef struct {
     qy_byte_tensor terms[2]; // where x is NULL, z is the sum of these two, and no more
     qy_prologue prologue;
     const float *other;
+    uint8_t *remainders; // optional: see qy_fake_quant_operands
 } qy_fused_fake_quant;
 
 // lo > hi if there was no number.

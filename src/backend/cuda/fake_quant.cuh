@@ -13,7 +13,7 @@ struct row_terms {
 // What a pass reads at one index; 0 for what it lacks.
 struct element {
     float x, addend, dy, more_dy;
-    uint8_t x_byte, addend_byte;
+    uint8_t x_byte, addend_byte, remainder;
 };
 
 struct pass {
@@ -34,7 +34,7 @@ struct pass {
         element e = {};
         if (in.x) e.x = in.x[i];
         if (in.x && in.addend) e.addend = in.addend[i];
-        if (!in.x) e.x_byte = in.x_bytes[i], e.addend_byte = in.addend_bytes[i];
+        if (in.x_bytes) e.x_byte = in.x_bytes[i], e.addend_byte = in.addend_bytes[i];
         return e;
     }
 
@@ -93,6 +93,12 @@ static pass begin_pass(call &c, const qy_fake_quant_operands &in) {
     return {d, in, rows};
 }
 
+static DEVICE uint8_t remainder_of(float exact, float code, float slope) {
+    const float clamped = exact > code ? QY_CLAMPED : -QY_CLAMPED;
+    const float steps = code == rintf(exact) ? rintf((exact - code) * QY_FULL_STEP) : clamped;
+    return QY_ON_GRID + int(steps) + (slope > 0 ? 0 : QY_FLAT);
+}
+
 static void fake_quant(call &c) {
     const qy_fake_quant_arguments a = c.arguments<qy_fake_quant_arguments>();
     const pass p = begin_pass(c, a.in);
@@ -105,10 +111,13 @@ static void fake_quant(call &c) {
         hull seen = hull::nothing();
         const auto load = [&](size_t i) { return p.load(i); };
         s.read_ahead(strand, load, [&](size_t i, const element &e) {
-            float y = curve_at(p.d.activation, fmaf(p.u(e, i, row), gain, offset) + e.addend).value;
+            const curve_point at =
+                curve_at(p.d.activation, fmaf(p.u(e, i, row), gain, offset) + e.addend);
+            float y = at.value;
             seen = seen + hull{y, y};
             if (r.scale > 0) {
                 const float code = code_of(y, r);
+                if (a.in.remainders) a.in.remainders[i] = remainder_of(y / r.scale, code, at.slope);
                 if (a.y_bytes) a.y_bytes[i] = code - r.lo;
                 y = code * r.scale;
             }
@@ -160,7 +169,27 @@ static void finish_rows(const call &c, const pass p, float *dx) {
     });
 }
 
-// The straight-through gradient, which passes where the rounded code needed no clamping.
+// How an element's y depends on z and on the scale. The gradient goes straight through the rounding
+// where the code needed no clamping.
+struct slopes {
+    float by_z, by_scale;
+    bool inside;
+};
+
+static DEVICE slopes slopes_at(curve_point at, qy_rounding r) {
+    if (!(r.scale > 0)) return {at.slope, 0, true};
+    const float exact = at.value / r.scale, code = fminf(fmaxf(rintf(exact), r.lo), r.hi);
+    const bool inside = code == rintf(exact);
+    return {at.slope, inside ? code - exact : code, inside};
+}
+
+static DEVICE slopes slopes_in(uint8_t remainder, qy_rounding r) {
+    const int steps = remainder % QY_FLAT - QY_ON_GRID;
+    const bool inside = steps > -QY_CLAMPED && steps < QY_CLAMPED;
+    const float end = steps > 0 ? r.hi : r.lo;
+    return {remainder < QY_FLAT ? 1.f : 0.f, inside ? steps * (-1 / QY_FULL_STEP) : end, inside};
+}
+
 static void fake_quant_grad(call &c) {
     const qy_fake_quant_grad_arguments a = c.arguments<qy_fake_quant_grad_arguments>();
     const pass p = begin_pass(c, a.in);
@@ -178,23 +207,20 @@ static void fake_quant_grad(call &c) {
         size_t row = strand / s.channels;
         const auto load = [&](size_t i) {
             element e = p.load(i);
+            if (a.in.remainders) e.remainder = a.in.remainders[i];
             e.dy = a.dy[i];
             if (a.more_dy) e.more_dy = a.more_dy[i];
             return e;
         };
         s.read_ahead(strand, load, [&](size_t i, const element &e) {
-            const float u = p.u(e, i, row);
-            const curve_point at = curve_at(p.d.activation, fmaf(u, gain, offset) + e.addend);
-            float dz = e.dy + e.more_dy;
-            if (r.scale > 0) {
-                const float exact = at.value / r.scale,
-                            code = fminf(fmaxf(rintf(exact), r.lo), r.hi);
-                const bool inside = code == rintf(exact);
-                by_scale += dz * (inside ? code - exact : code);
-                stopped += inside ? 0 : dz;
-                dz = inside ? dz : 0;
-            }
-            dz *= at.slope;
+            const float u = a.in.remainders ? 0 : p.u(e, i, row), dy = e.dy + e.more_dy;
+            const slopes y =
+                a.in.remainders
+                    ? slopes_in(e.remainder, r)
+                    : slopes_at(curve_at(p.d.activation, fmaf(u, gain, offset) + e.addend), r);
+            const float dz = (y.inside ? dy : 0) * y.by_z;
+            by_scale += dy * y.by_scale;
+            stopped += y.inside ? 0 : dy;
             plain += dz;
             centred += dz * (u - centre);
             store_grad(p, a, i, dz * factor, is_final);

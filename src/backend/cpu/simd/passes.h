@@ -1,5 +1,5 @@
-// The fused pass and its gradient. Each loop is compiled twice: for clipping, which is nearly every
-// pass, and for any curve.
+// The fused pass and its gradient. Each loop is compiled for clipping, which is nearly every pass,
+// for clipping with remainders, and for any curve.
 #pragma once
 
 #include "backend/cpu/simd/prologues.h"
@@ -68,12 +68,15 @@ INLINE curve_point activate(const pass_view *v, size_t at, size_t i, size_t n) {
     return curve_at(v->curve, v->alpha, v->beta, z_at(v, at, i, n));
 }
 
-// Keep the division: a * (1 / scale) can fall on the other side of a tie.
-INLINE vec code_of(const pass_view *v, vec a) {
-    return keep(is_number(a), clamp(vec_round(a / v->scale), v->lo, v->hi));
+INLINE vec remainder_of(vec exact, vec code, vec slope) {
+    const vec clamped = choose(exact > code, splat(QY_CLAMPED), splat(-QY_CLAMPED));
+    const vec steps = vec_round((exact - code) * QY_FULL_STEP);
+    return choose(code == vec_round(exact), steps, clamped) +
+           choose(slope > 0, splat(QY_ON_GRID), splat(QY_ON_GRID + QY_FLAT));
 }
 
-INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kind curve) {
+INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kind curve,
+                            uint8_t *remainders) {
     const qy_stripe_sums tally = qy_stripe_sums_of(&job->stripes, part.index);
     pass_view v = view_of(job, curve);
     float *y = job->y;
@@ -84,12 +87,17 @@ INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kin
         const size_t length = qy_stripe_length(&job->stripes, stripe);
         v.u = u_of(job, start, length, &tally);
         EACH_VECTOR(i, n, length, {
-            vec a = activate(&v, start + i, i, n).value;
+            const curve_point point = activate(&v, start + i, i, n);
+            vec a = point.value;
             if (n < LANES) a = choose(first_lanes(n), a, splat(NAN));
             least = vec_min(a, least);
             most = vec_max(a, most);
             if (v.rounds) {
-                const vec code = code_of(&v, a);
+                // Keep the division: a * (1 / scale) can fall on the other side of a tie.
+                const vec exact = a / v.scale;
+                const vec code = keep(is_number(a), clamp(vec_round(exact), v.lo, v.hi));
+                if (remainders)
+                    store_bytes(remainders + start + i, remainder_of(exact, code, point.slope), n);
                 if (bytes) store_bytes(bytes + start + i, code - v.lo, n);
                 a = code * v.scale;
             }
@@ -105,10 +113,12 @@ INLINE void forward_stripes(const pass_job *job, qy_part part, qy_activation_kin
 static void forward_part(const void *context, qy_part part) {
     const pass_job *job = context;
     const qy_activation_kind curve = job->pass->activation.kind;
-    if (curve == QY_ACT_CLIP)
-        forward_stripes(job, part, QY_ACT_CLIP);
+    if (job->pass->remainders)
+        forward_stripes(job, part, QY_ACT_CLIP, job->pass->remainders);
+    else if (curve == QY_ACT_CLIP)
+        forward_stripes(job, part, QY_ACT_CLIP, NULL);
     else
-        forward_stripes(job, part, curve);
+        forward_stripes(job, part, curve, NULL);
 }
 
 static qy_extremes pass_forward(const qy_fused_fake_quant *pass, float *y, uint8_t *bytes,
@@ -143,8 +153,22 @@ INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) 
     return keep(inside, dy);
 }
 
+// The same from a remainder, and on through the activation.
+INLINE vec through_remainder(const pass_view *v, vec byte, vec dy, step_sums *sums) {
+    const ivec flat = byte >= splat(QY_FLAT);
+    const vec steps = byte - choose(flat, splat(QY_ON_GRID + QY_FLAT), splat(QY_ON_GRID));
+    const ivec inside = steps * steps < splat(QY_CLAMPED * QY_CLAMPED);
+    if (sums) {
+        const vec end = choose(steps > 0, v->hi, v->lo);
+        const vec by_scale = choose(inside, steps * (-1 / QY_FULL_STEP), end);
+        sums->by_scale = vec_fma(dy, by_scale, sums->by_scale);
+        sums->stopped += keep(~inside, dy);
+    }
+    return keep(inside & ~flat, dy);
+}
+
 INLINE void backward_stripes(const pass_job *job, qy_part part, qy_stripe_sums tally,
-                             qy_activation_kind curve) {
+                             qy_activation_kind curve, const uint8_t *remainders) {
     pass_view v = view_of(job, curve);
     const qy_fused_fake_quant_grad g = *job->grad;
     const float *centre = job->centre, *factors = job->factors;
@@ -155,16 +179,19 @@ INLINE void backward_stripes(const pass_job *job, qy_part part, qy_stripe_sums t
         v.u = u_of(job, start, length, &tally);
         EACH_VECTOR(i, n, length, {
             const size_t at = start + i;
-            const curve_point a = activate(&v, at, i, n);
+            step_sums *wanted = g.scale_grad ? &sums : NULL;
             vec dz = load(g.dy + at, n);
             if (g.more_dy) dz += load(g.more_dy + at, n);
-            if (v.rounds) dz = through_rounding(&v, a.value, dz, g.scale_grad ? &sums : NULL);
-            dz *= a.slope;
-            if (g.sums) {
-                accumulate(tally.first + i, dz, LANES);
+            if (remainders) {
+                dz = through_remainder(&v, load_bytes(remainders + at, n), dz, wanted);
+            } else {
+                const curve_point a = activate(&v, at, i, n);
+                dz = (v.rounds ? through_rounding(&v, a.value, dz, wanted) : dz) * a.slope;
+            }
+            if (g.sums) accumulate(tally.first + i, dz, LANES);
+            if (g.sums && !remainders)
                 accumulate(tally.second + i, dz * (load(v.u + i, n) - load(centre + i, LANES)),
                            LANES);
-            }
             store_grad(g.dx, at, g.factors ? dz * load(factors + i, LANES) : dz, n);
         });
         if (job->pass->prologue.kind) prologue_grad(job->pass, &g, start, length, &tally);
@@ -180,10 +207,12 @@ static void backward_part(const void *context, qy_part part) {
     qy_stripe_sums_clear(&job->stripes, tally);
     for (size_t begin = part.begin; begin < part.end; begin += QY_FOLD_STRIPES) {
         const qy_part some = {begin, QY_MIN(begin + QY_FOLD_STRIPES, part.end)};
-        if (curve == QY_ACT_CLIP)
-            backward_stripes(job, some, tally, QY_ACT_CLIP);
+        if (job->pass->remainders)
+            backward_stripes(job, some, tally, QY_ACT_CLIP, job->pass->remainders);
+        else if (curve == QY_ACT_CLIP)
+            backward_stripes(job, some, tally, QY_ACT_CLIP, NULL);
         else
-            backward_stripes(job, some, tally, curve);
+            backward_stripes(job, some, tally, curve, NULL);
         if (job->grad->sums) qy_stripe_sums_fold(&job->stripes, tally);
     }
 }
