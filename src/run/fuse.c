@@ -62,6 +62,12 @@ static bool absorb_norm(qy_lowering *l, qy_fused *f) {
     return true;
 }
 
+// A node that stays in float is followed by the conversion to its reader's grid.
+static void absorb_conversion(qy_lowering *l, qy_fused *f) {
+    const qy_node *next = follower(l, f->y);
+    if (next && next->op == &qy_op_requantize) absorb(l, f, next);
+}
+
 static qy_fused starting_at(const qy_lowering *l, const qy_value *x, const qy_value *y) {
     return (qy_fused){x, y, qy_held(l, x)->home, .activation = QY_NO_ACTIVATION};
 }
@@ -118,6 +124,7 @@ bool qy_lower_fused(qy_lowering *l, qy_node *node) {
     } else if (!find_activation(node, &f.activation)) {
         return false;
     }
+    absorb_conversion(l, &f);
     f.rounds = f.observed = has_grid(l, f.y);
     qy_emit_fused(l, &f);
     return true;
