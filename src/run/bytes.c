@@ -33,13 +33,26 @@ qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_memory_format l
     return *bytes;
 }
 
-qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
-    for (const qy_value_slots *held = qy_held(l, value);
-         held->viewed.value && (layout == held->home || !qy_layouts_differ(&value->shape));
-         held = qy_held(l, value)) {
-        value = held->viewed.value;
-        layout = held->viewed.layout;
+// The value whose slot this one has, if it is a view.
+static qy_viewed origin_of(const qy_lowering *l, qy_viewed at) {
+    for (;;) {
+        const qy_value_slots *held = qy_held(l, at.value);
+        const bool at_home = at.layout == held->home || !qy_layouts_differ(&at.value->shape);
+        if (!held->viewed.value || !at_home) return at;
+        at = held->viewed;
     }
+}
+
+void qy_memorize(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
+    const qy_viewed origin = origin_of(l, (qy_viewed){value, layout});
+    if (qy_may_be_bytes(l, origin.value) && qy_held_count(l, value) >= LARGE)
+        qy_fetch_bytes(l, origin.value, origin.layout);
+}
+
+qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
+    const qy_viewed origin = origin_of(l, (qy_viewed){value, layout});
+    value = origin.value;
+    layout = origin.layout;
     const bool pays = qy_held(l, value)->bytes_in_use || qy_held_count(l, value) >= LARGE;
     if (!pays || !*bytes_of(l, value, layout)) return qy_fetch(l, value, layout);
     const qy_slot floats = qy_slot_for(l, value);

@@ -276,6 +276,27 @@ static void a_large_batch_waits_as_bytes(void **state) {
     qy_graph_destroy(graph);
 }
 
+// Its three operands come out of transposes, which write floats.
+static void large_attention_waits_as_bytes(void **state) {
+    (void)state;
+    qy_graph *graph = net_graph(net_named("heads, a mask and a norm"), (qy_allocator){0});
+    census small = {"to bytes"}, large = small;
+    qy_run_config config = {.plan = net_plan(graph, (qy_widths){8, 8}),
+                            .profiler = {NULL, count_tasks, &small}};
+    size_t count;
+    const trainer few = trainer_make(graph, config, false);
+    all_grads(graph, &few, &count);
+    config.samples = 1600;
+    config.profiler.context = &large;
+    const trainer tuned = trainer_make(graph, config, false);
+    config.only_f32 = true;
+    const trainer plain = trainer_make(graph, config, false);
+    const float *want = all_grads(graph, &plain, &count), *got = all_grads(graph, &tuned, &count);
+    assert_int_equal(large.count, small.count + 3);
+    assert_true(relative_error(got, want, count) < 0.005);
+    qy_graph_destroy(graph);
+}
+
 typedef struct {
     const char *why;
     int64_t channels, kernel, stride, dilation, pad;
@@ -423,6 +444,7 @@ int main(void) {
         cmocka_unit_test(threads_and_precision_change_only_rounding),
         cmocka_unit_test(bf16_rounds_only_the_gradients),
         cmocka_unit_test(a_large_batch_waits_as_bytes),
+        cmocka_unit_test(large_attention_waits_as_bytes),
         cmocka_unit_test(pooling_bytes_changes_nothing),
         cmocka_unit_test(statistics_are_summed_over_ranks),
         cmocka_unit_test(a_step_allocates_nothing),
