@@ -96,7 +96,8 @@ static void attach_grid(qy_lowering *l, fused_pass *s) {
     s->learns = !l->config->fixed_scales && !l->config->plan->groups.at[group].fixed &&
                 y->source == QY_SAMPLED;
     const bool only_clips = !f->norm && !f->prologue.kind && f->activation.kind == QY_ACT_CLIP;
-    if (only_clips && qy_runs_on_codes(l->config))
+    // A sum of bytes would save no memory.
+    if (only_clips && s->in.x && qy_runs_on_codes(l->config))
         s->in.remainders = qy_slot_optional(l->program, s->descriptor.count);
 }
 
