@@ -300,7 +300,9 @@ qy_status qy_dataset_feed(const qy_job *job, qy_dataset *set, const qy_graph *mo
     QY_NEW(optional, job->arena, model->inputs.count, err);
     for (int i = 0; i < set->n_feedback; i++) optional[set->feedback[i].input] = true;
     QY_TRY(qy_feed_create(set->samples, model, optional, job->warnings, &set->feed, err));
-    return qy_arena_defer(job->arena, destroy_feed, set->feed, err);
+    QY_TRY(qy_arena_defer(job->arena, destroy_feed, set->feed, err));
+    // Beside a GPU the cores are idle, and one of them could not keep up with it.
+    return job->options.backend ? qy_feed_use_threads(set->feed, job->options.threads, err) : QY_OK;
 }
 
 static qy_status tie_labels(const qy_job *job, qy_dataset *set, const qy_graph *model,
@@ -341,8 +343,6 @@ static qy_status find_labels(const qy_job *job, qy_dataset *set, const qy_graph 
 qy_status qy_dataset_tie(const qy_job *job, qy_dataset *set, const qy_graph *model,
                          bool label_values, qy_error *err) {
     QY_TRY(qy_dataset_feed(job, set, model, err));
-    // Beside a GPU the cores are idle, and one of them could not keep up with it.
-    if (job->options.backend) QY_TRY(qy_feed_use_threads(set->feed, job->options.threads, err));
     const bool detects = job->task->metric.kind == &qy_map_of_boxes;
     if (job->task->head && !detects)
         return qy_fail(err, QY_INVALID_ARGUMENT, "--head needs --metric map");
