@@ -86,12 +86,15 @@ typedef struct {
 } qy_fake_quant_descriptor;
 
 // Where a pass has no prologue, and only clips and rounds z, its gradient needs no x, but one byte
-// for each element: its remainder. That is QY_ON_GRID + round((a / scale - code) * QY_FULL_STEP),
-// or QY_ON_GRID +- QY_CLAMPED if the code was. QY_FLAT is added where the activation has no slope.
+// for each element: its remainder. That is the sum of
+//
+//     QY_ON_GRID
+//     round((a / scale - code) * QY_FULL_STEP), from -62 to 62; or +-QY_CLAMPED for a clamped code
+//     QY_FLAT, where the activation has no slope
 #define QY_FULL_STEP 124.f
-enum { QY_CLAMPED = 63, QY_ON_GRID = 63, QY_FLAT = 128 };
+enum { QY_ON_GRID = 63, QY_CLAMPED = 63, QY_FLAT = 128 };
 
-// Any of these may be left out, but for x as floats or both terms as bytes.
+// Any of these may be left out, but for x as floats, both terms as bytes, or else remainders.
 typedef struct {
     const float *x, *addend;
     const uint8_t *x_bytes, *addend_bytes;

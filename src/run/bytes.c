@@ -43,7 +43,7 @@ static qy_viewed origin_of(const qy_lowering *l, qy_viewed at) {
     }
 }
 
-void qy_memorize(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
+void qy_keep_as_bytes(qy_lowering *l, const qy_value *value, qy_memory_format layout) {
     const qy_viewed origin = origin_of(l, (qy_viewed){value, layout});
     if (qy_may_be_bytes(l, origin.value) && qy_held_count(l, value) >= LARGE)
         qy_fetch_bytes(l, origin.value, origin.layout);

@@ -11,7 +11,7 @@ bool qy_may_be_bytes(const qy_lowering *l, const qy_value *value);
 qy_slot qy_fetch_bytes(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 
 // In the forward pass: makes bytes of a large value that has none yet, for qy_recall to find.
-void qy_memorize(qy_lowering *l, const qy_value *value, qy_memory_format layout);
+void qy_keep_as_bytes(qy_lowering *l, const qy_value *value, qy_memory_format layout);
 // As qy_fetch, for the backward pass: it restores the floats from bytes where that is better than
 // keeping them.
 qy_slot qy_recall(qy_lowering *l, const qy_value *value, qy_memory_format layout);

@@ -82,9 +82,15 @@ static void attach_terms(qy_lowering *l, fused_pass *s) {
     if (f->other) s->in.other = qy_fetch(l, f->other, f->layout);
 }
 
-static void attach_grid(qy_lowering *l, fused_pass *s) {
+// Only a run on codes is sure to round, and so to write them. They must also let floats go.
+static bool leaves_remainders(const qy_lowering *l, const fused_pass *s) {
     const qy_fused *f = &s->fused;
-    const qy_value *y = f->y;
+    const bool only_clips = !f->norm && !f->prologue.kind && f->activation.kind == QY_ACT_CLIP;
+    return only_clips && qy_runs_on_codes(l->config) && s->in.x && !qy_held(l, f->x)->stays;
+}
+
+static void attach_grid(qy_lowering *l, fused_pass *s) {
+    const qy_value *y = s->fused.y;
     const int group = qy_group_of(l, y);
     if (group < 0) {
         s->descriptor.rounding = qy_rounding_to(y->grid->qparams[0], &y->grid->format);
@@ -95,9 +101,7 @@ static void attach_grid(qy_lowering *l, fused_pass *s) {
     s->trace = qy_trace_slot(l, group);
     s->learns = !l->config->fixed_scales && !l->config->plan->groups.at[group].fixed &&
                 y->source == QY_SAMPLED;
-    const bool only_clips = !f->norm && !f->prologue.kind && f->activation.kind == QY_ACT_CLIP;
-    // A sum of bytes would save no memory.
-    if (only_clips && s->in.x && qy_runs_on_codes(l->config))
+    if (leaves_remainders(l, s))
         s->in.remainders = qy_slot_optional(l->program, s->descriptor.count);
 }
 

@@ -5,6 +5,7 @@
 //     x -> [prologue] ------------> [activation] -> [grid] -> y
 //
 // The prologue is a layer or RMS norm, a softmax, or arithmetic with an operand that may broadcast.
+// A pass that starts at a node of its own also takes in a conversion from float that follows it.
 // Where the pass only adds a bias or rounds, x and y are one value, which it defines anew.
 #pragma once
 

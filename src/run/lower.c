@@ -63,6 +63,7 @@ static void lower_forward(qy_lowering *l) {
         const qy_slot slot = qy_slot_for(l, value);
         l->run->inputs[i] = qy_slot_expose(l->program, slot, QY_INPUT);
         qy_define(l, value, QY_ROW_MAJOR, slot, config->input_grads);
+        qy_held(l, value)->stays = true;
         qy_finish(l, value);
     }
     for (qy_node *node = config->graph->first; node; node = node->next) {

@@ -25,6 +25,7 @@ typedef struct {
     bool bytes_in_use;     // some launch reads them
     qy_memory_format home; // the layout that it was made in, and that its gradient has
     qy_viewed viewed;      // optional: another value that has the slot of this one's home
+    bool stays;            // that slot lasts until the backward pass, whoever reads it
     bool given;            // one of the run's inputs
     bool wanted;           // one of its outputs
     bool needs_grad;

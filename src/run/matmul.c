@@ -46,8 +46,8 @@ bool qy_lower_matmul(qy_lowering *l, qy_node *node) {
     const qy_slot y = qy_slot_for(l, p.y);
     QY_EMIT(l->program, MATMUL, &p.shape, y, a, b);
     const bool needs_grad = qy_held(l, p.a)->needs_grad || qy_held(l, p.b)->needs_grad;
-    if (qy_held(l, p.b)->needs_grad) qy_memorize(l, p.a, QY_ROW_MAJOR);
-    if (qy_held(l, p.a)->needs_grad) qy_memorize(l, p.b, QY_ROW_MAJOR);
+    if (qy_held(l, p.b)->needs_grad) qy_keep_as_bytes(l, p.a, QY_ROW_MAJOR);
+    if (qy_held(l, p.a)->needs_grad) qy_keep_as_bytes(l, p.b, QY_ROW_MAJOR);
     qy_define(l, p.y, QY_ROW_MAJOR, y, needs_grad);
     if (needs_grad) qy_tape(l, lower_grad, qy_program_keep(l->program, &p, sizeof p));
     qy_finish(l, p.y);

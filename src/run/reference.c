@@ -163,6 +163,7 @@ bool qy_lower_reference(qy_lowering *l, qy_node *node) {
     for (int i = 0; i < node->n_out; i++) {
         if (qy_held(l, node->out[i])->given) continue;
         qy_define(l, node->out[i], r->layout, r->slots[node->n_in + i], needs_grad);
+        qy_held(l, node->out[i])->stays = needs_grad;
         qy_finish(l, node->out[i]);
     }
     return true;

@@ -82,6 +82,7 @@ void qy_define(qy_lowering *l, const qy_value *value, qy_memory_format layout, q
     held->data[!layout] = QY_NO_SLOT;
     held->home = layout;
     held->viewed.value = NULL;
+    held->stays = false;
     held->needs_grad = needs_grad && l->config->train && qy_is_float(value->dtype);
 }
 

@@ -157,7 +157,7 @@ INLINE vec through_rounding(const pass_view *v, vec a, vec dy, step_sums *sums) 
 INLINE vec through_remainder(const pass_view *v, vec byte, vec dy, step_sums *sums) {
     const ivec flat = byte >= splat(QY_FLAT);
     const vec steps = byte - choose(flat, splat(QY_ON_GRID + QY_FLAT), splat(QY_ON_GRID));
-    const ivec inside = steps * steps < splat(QY_CLAMPED * QY_CLAMPED);
+    const ivec inside = (steps > splat(-QY_CLAMPED)) & (steps < splat(QY_CLAMPED));
     if (sums) {
         const vec end = choose(steps > 0, v->hi, v->lo);
         const vec by_scale = choose(inside, steps * (-1 / QY_FULL_STEP), end);
