@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { MOST_IN_MEMORY = 64 << 20, LARGE_SPAN = 1 << 20 };
+enum { MOST_IN_MEMORY = 64 << 20, LARGE_SPAN = 1 << 20, PIECE = 16 << 20 };
 
 static bool is_read_in(const qy_graph *graph, const qy_block *block, const void *data) {
     for (int id = block->first; id < block->end; id++)
@@ -13,21 +13,31 @@ static bool is_read_in(const qy_graph *graph, const qy_block *block, const void 
 
 typedef enum { SAVE, COMPARE, RESTORE } action;
 
-// Returns whether a comparison found a difference.
-static bool visit(const qy_undo *undo, action what) {
-    uint8_t *at = undo->bytes->data;
-    bool differs = false;
-    for (int i = 0; !differs && i < undo->kept.spans.count; i++) {
-        const qy_span *span = &undo->kept.spans.at[i];
-        if (what == SAVE) memcpy(at, span->data, span->size);
-        if (what == COMPARE) differs = memcmp(at, span->data, span->size) != 0;
-        if (what == RESTORE) memcpy(span->data, at, span->size);
-        at += span->size;
-        if (undo->bytes->kind == QY_IN_MEMORY || span->size < LARGE_SPAN) continue;
+// These two return whether a comparison found a difference.
+
+static bool visit_piece(const qy_undo *undo, action what, uint8_t *kept, uint8_t *own,
+                        size_t size) {
+    if (what == SAVE) memcpy(kept, own, size);
+    if (what == RESTORE) memcpy(own, kept, size);
+    const bool differs = what == COMPARE && memcmp(kept, own, size) != 0;
+    if (undo->bytes->kind != QY_IN_MEMORY && size >= LARGE_SPAN) {
         qy_blob_page_out(undo->bytes, undo->bytes->data, undo->bytes->size);
         qy_graph_page_out(undo->fit->graph);
     }
     return differs;
+}
+
+static bool visit(const qy_undo *undo, action what) {
+    uint8_t *kept = undo->bytes->data;
+    for (int i = 0; i < undo->kept.spans.count; i++) {
+        const qy_span *span = &undo->kept.spans.at[i];
+        for (size_t at = 0; at < span->size; at += PIECE)
+            if (visit_piece(undo, what, kept + at, (uint8_t *)span->data + at,
+                            QY_MIN(span->size - at, PIECE)))
+                return true;
+        kept += span->size;
+    }
+    return false;
 }
 
 qy_status qy_undo_open(const qy_fit *fit, const qy_block *block, qy_arena *arena, qy_undo *out,
